@@ -1,0 +1,3 @@
+"""Foreword: a language model that learns while it reads."""
+
+__version__ = "0.1.0"

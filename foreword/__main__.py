@@ -1,0 +1,5 @@
+"""`python -m foreword` is the `foreword` command."""
+
+from foreword.engine.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Messages between processes, their encoding, and sockets. Holds no model code."""

@@ -1,0 +1,121 @@
+"""What the coordinator and its experts say to each other, and the msgpack form of it.
+
+A frame is `[VERSION, name, field, ...]`. An array is `[shape, little-endian bytes]`.
+Every request gets one reply, and replies come in the order of the requests.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any, get_args
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.protocol.errors import ProtocolError
+
+VERSION = 1
+MAX_FRAME_BYTES = 1 << 28
+
+Ids = NDArray[np.int32]
+Probs = NDArray[np.float64]
+Floats = NDArray[np.float32]
+
+UNKNOWN = 0
+"""The id that stands for every word outside the vocabulary."""
+LINE_END = 1
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Build the named expert, knowing the first `words` ids. Answered by `Ready`."""
+
+    expert: str
+    device: str
+    seed: int
+    words: int
+
+
+@dataclass(frozen=True)
+class Read:
+    """Score a stream's next ids and, if `learn`, then learn them. Answered by `Scores`."""
+
+    stream: int
+    ids: Ids
+    learn: bool
+
+
+@dataclass(frozen=True)
+class Predict:
+    """Ask for `Scores` with a row of `probs` for each known id, and one row of `signals`."""
+
+    stream: int
+
+
+@dataclass(frozen=True)
+class Hello:
+    """A worker's first message: it has connected and awaits `Setup`."""
+
+
+@dataclass(frozen=True)
+class Ready:
+    device: str
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One row per token.
+
+    `probs` has a column for each distribution that the expert offers. `signals` tell the mixer how
+    sure the expert was before it saw the token.
+    """
+
+    probs: Probs
+    signals: Floats
+
+
+@dataclass(frozen=True)
+class Failed:
+    """A worker's last message."""
+
+    reason: str
+
+
+Message = Setup | Read | Predict | Hello | Ready | Scores | Failed
+
+_KINDS = {kind.__name__: kind for kind in get_args(Message)}
+_ARRAYS: dict[Any, tuple[str, int]] = {Ids: ("<i4", 1), Probs: ("<f8", 2), Floats: ("<f4", 2)}
+
+
+def encode(message: Message) -> bytes:
+    values = []
+    for field in fields(message):
+        value = getattr(message, field.name)
+        if field.type in _ARRAYS:
+            value = [value.shape, value.astype(_ARRAYS[field.type][0], copy=False).tobytes()]
+        values.append(value)
+    return msgpack.packb([VERSION, type(message).__name__, *values])
+
+
+def decode(frame: bytes) -> Message:
+    """The message in `frame`, or a `ProtocolError`, which never quotes the frame."""
+    try:
+        version, name, *values = msgpack.unpackb(frame, max_array_len=16, max_map_len=0)
+        if version != VERSION:
+            raise ProtocolError(f"the message is not of protocol version {VERSION}")
+        kind = _KINDS[name]
+        pairs = zip(fields(kind), values, strict=True)
+        message: Message = kind(*(_checked(field.type, value) for field, value in pairs))
+    except (KeyError, TypeError, ValueError) as error:
+        raise ProtocolError("the message is malformed") from error
+    return message
+
+
+def _checked(kind: Any, value: Any) -> Any:
+    if kind in _ARRAYS:
+        dtype, dimensions = _ARRAYS[kind]
+        shape, data = value
+        if len(shape) == dimensions:
+            return np.frombuffer(data, dtype).reshape(shape).copy()
+    elif type(value) is kind:
+        return value
+    raise TypeError
