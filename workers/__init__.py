@@ -1,0 +1,1 @@
+"""The neural experts, their kernels and the worker process. Sees ids, never words."""

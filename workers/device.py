@@ -1,0 +1,77 @@
+"""Where a model's arrays live. Models are written once, against `Device`."""
+
+from typing import Any, Protocol
+
+from foreword.protocol.errors import DeviceError
+
+Array = Any
+"""A float32 or int32 array of the device's namespace: numpy or CuPy."""
+
+
+class Device(Protocol):
+    """An array namespace and its kernels. `kernels.reference` defines what each computes.
+
+    An array that a kernel changes in place must be contiguous.
+    """
+
+    name: str
+    xp: Any
+
+    def upload(self, array: Any) -> Array: ...
+
+    def download(self, array: Array) -> Any:
+        """The only call that waits for the device."""
+
+    def product(self, a: Array, b: Array) -> Array:
+        """`a @ b` for the scoring path: on the CPU a row's result does not depend on the others."""
+
+    def dot_logits(self, hidden: Array, table: Array) -> Array: ...
+
+    def rbm_logits(self, on: Array, gain: Array) -> Array:
+        """Needs `log(1 + gain)` within +-5."""
+
+    def rbm_moments(self, on: Array, gain: Array, weights: Array) -> tuple[Array, Array]: ...
+
+    def rbm_filter(self, drive: Array, link: Array, state: Array) -> Array: ...
+
+    def fofe_scan(self, x: Array, alphas: Array, state: Array) -> Array: ...
+
+    def softmax_summary(self, logits: Array, bias: Array, targets: Array) -> Array: ...
+
+    def spread(self, out: Array, index: Array, shares: Array, rows: Array) -> None: ...
+
+    def adagrad(
+        self, table: Array, energy: Array, index: Array, gradient: Array, rate: float, decay: float
+    ) -> None: ...
+
+
+def open_device(name: str) -> Device:
+    """The device called `cpu` or `cuda`; `auto` is the GPU if there is one."""
+    from foreword.workers.kernels.cpu import Cpu
+    from foreword.workers.kernels.cuda import Cuda
+
+    if name != "cpu":
+        try:
+            return Cuda(find_cupy())
+        except DeviceError:
+            if name == "cuda":
+                raise
+    return Cpu()
+
+
+def find_cupy() -> Any:
+    """The `cupy` module, if it has a GPU to work with."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise DeviceError(
+            "--device cuda needs a GPU and CuPy, which cannot be imported: "
+            "install Foreword's 'cuda' extra, or use --device cpu"
+        ) from error
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise DeviceError(
+            f"--device cuda needs a GPU, and CUDA finds none ({error}): use --device cpu"
+        ) from error
+    return cupy

@@ -1,0 +1,68 @@
+"""The CPU device: numpy arrays and numba kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from foreword.protocol.messages import Floats, Ids
+from foreword.workers.kernels import loops, tiles
+
+_flat = np.ascontiguousarray
+
+
+def _tiled(kernel: Callable[[Floats, Floats, Floats], None], a: Floats, b: Floats) -> Floats:
+    panels = tiles.panels(b)
+    out = np.empty((len(a), len(panels) * tiles.WIDTH), np.float32)
+    kernel(_flat(a), panels, out)
+    return out[:, : b.shape[1]]
+
+
+class Cpu:
+    """Logits are laid out word by word, so that word tables are read as they are stored."""
+
+    name = "cpu"
+    xp: Any = np
+
+    def upload(self, array: Any) -> Any:
+        return _flat(array)
+
+    def download(self, array: Any) -> Any:
+        return array
+
+    def product(self, a: Floats, b: Floats) -> Floats:
+        return _tiled(tiles.sums, a, b)
+
+    def dot_logits(self, hidden: Floats, table: Floats) -> Floats:
+        return _tiled(tiles.sums, table, hidden.T).T
+
+    def rbm_logits(self, on: Floats, gain: Floats) -> Floats:
+        return _tiled(tiles.log_products, gain, on.T).T
+
+    def rbm_moments(self, on: Floats, gain: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        by_token, by_word = np.zeros(on.shape, np.float32), np.zeros(gain.shape, np.float32)
+        loops.rbm_moments(_flat(on), _flat(gain), _flat(weights), by_token, by_word)
+        return by_token, by_word
+
+    def rbm_filter(self, drive: Floats, link: Floats, state: Floats) -> Floats:
+        out = np.empty(drive.shape, np.float32)
+        loops.rbm_filter(_flat(drive), _flat(link), state, out)
+        return out
+
+    def fofe_scan(self, x: Floats, alphas: Floats, state: Floats) -> Floats:
+        out = np.empty((len(x), *state.shape), np.float32)
+        loops.fofe_scan(_flat(x), alphas, state, out)
+        return out
+
+    def softmax_summary(self, logits: Floats, bias: Floats, targets: Ids) -> Floats:
+        out = np.empty((len(logits), 3), np.float32)
+        loops.softmax_summary(_flat(logits.T), _flat(bias), _flat(targets), out)
+        return out
+
+    def spread(self, out: Floats, index: Ids, shares: Floats, rows: Floats) -> None:
+        loops.spread(out, _flat(index), _flat(shares), _flat(rows))
+
+    def adagrad(
+        self, table: Floats, energy: Floats, index: Ids, gradient: Floats, rate: float, decay: float
+    ) -> None:
+        loops.adagrad(table, energy, _flat(index), _flat(gradient), rate, decay)

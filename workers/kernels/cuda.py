@@ -1,0 +1,90 @@
+"""The GPU device: CuPy arrays, cuBLAS for plain products, and the kernels of `kernels.cu`."""
+
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from foreword.workers.device import Array
+
+SOURCE = files(__package__).joinpath("kernels.cu").read_text(encoding="utf-8")
+BLOCK, TOKENS = 128, 8  # As in kernels.cu.
+
+
+def _blocks(items: int, each: int) -> int:
+    return -(-items // each)
+
+
+class Cuda:
+    name = "cuda"
+
+    def __init__(self, cupy: Any) -> None:
+        self.xp = cupy
+        self._kernel = cache(cupy.RawModule(code=SOURCE).get_function)
+
+    def _launch(self, name: str, grid: tuple[int, ...], *args: Array | int | float) -> None:
+        if all(grid):
+            self._kernel(name)(grid, (BLOCK,), tuple(map(self._argument, args)))
+
+    def _argument(self, value: Array | int | float) -> Any:
+        # CuPy would pass a Python number as 64 bits, and an array without its strides.
+        if isinstance(value, int):
+            return np.int32(value)
+        if isinstance(value, float):
+            return np.float32(value)
+        return self.xp.ascontiguousarray(value)
+
+    def _empty(self, *shape: int) -> Array:
+        return self.xp.empty(shape, np.float32)
+
+    def upload(self, array: Any) -> Array:
+        return self.xp.asarray(np.ascontiguousarray(array))
+
+    def download(self, array: Array) -> Any:
+        return self.xp.asnumpy(array)
+
+    def product(self, a: Array, b: Array) -> Array:
+        return a @ b
+
+    def dot_logits(self, hidden: Array, table: Array) -> Array:
+        return hidden @ table.T
+
+    def rbm_logits(self, on: Array, gain: Array) -> Array:
+        out = self._empty(len(on), len(gain))
+        grid = _blocks(len(gain), BLOCK), _blocks(len(on), TOKENS)
+        self._launch("rbm_logits", grid, on, gain, out, len(on), *gain.shape)
+        return out
+
+    def rbm_moments(self, on: Array, gain: Array, weights: Array) -> tuple[Array, Array]:
+        sums = self._empty(*on.shape), self._empty(*gain.shape)
+        grid = (len(on) + len(gain),)
+        self._launch("rbm_moments", grid, on, gain, weights, *sums, len(on), *gain.shape)
+        return sums
+
+    def rbm_filter(self, drive: Array, link: Array, state: Array) -> Array:
+        out = self._empty(*drive.shape)
+        self._launch("rbm_filter", (1,), drive, link, state, out, *drive.shape)
+        return out
+
+    def fofe_scan(self, x: Array, alphas: Array, state: Array) -> Array:
+        tokens, width = x.shape
+        out = self._empty(tokens, *state.shape)
+        grid = (_blocks(width, BLOCK),)
+        self._launch("fofe_scan", grid, x, alphas, state, out, tokens, len(alphas), width)
+        return out
+
+    def softmax_summary(self, logits: Array, bias: Array, targets: Array) -> Array:
+        out = self._empty(len(logits), 3)
+        self._launch("softmax_summary", (len(logits),), logits, bias, targets, out, len(bias))
+        return out
+
+    def spread(self, out: Array, index: Array, shares: Array, rows: Array) -> None:
+        sizes = index.shape[1], *rows.shape[1:]
+        self._launch("spread", index.shape, out, index, shares, rows, *sizes)
+
+    def adagrad(
+        self, table: Array, energy: Array, index: Array, gradient: Array, rate: float, decay: float
+    ) -> None:
+        numbers = table.shape[1], float(rate), float(decay)
+        self._launch("adagrad", (len(index),), table, energy, index, gradient, *numbers)

@@ -1,0 +1,161 @@
+// The CUDA kernels. reference.py says what each computes, and cuda.py launches them.
+// Arrays are contiguous and row-major. NVRTC has no standard headers, so none are included.
+
+#define BLOCK 128  // Threads per block in every kernel. A power of 2.
+#define TOKENS 8   // Tokens per thread in rbm_logits.
+#define RUN 16     // Factors per logarithm. Within e ** +-5 each, they stay within float32.
+
+typedef long long Offset;
+
+// The sum or the maximum of one value from each thread of the block, given to all of them.
+template <bool MAXIMUM>
+__device__ float across_block(float value) {
+    __shared__ float values[BLOCK];
+    values[threadIdx.x] = value;
+    __syncthreads();
+    for (int half = BLOCK / 2; half > 0; half /= 2) {
+        if ((int)threadIdx.x < half) {
+            float a = values[threadIdx.x], b = values[threadIdx.x + half];
+            values[threadIdx.x] = MAXIMUM ? fmaxf(a, b) : a + b;
+        }
+        __syncthreads();
+    }
+    value = values[0];
+    __syncthreads();
+    return value;
+}
+
+// A block takes BLOCK words (grid x) by TOKENS tokens (grid y); a thread takes one of the words.
+extern "C" __global__ void rbm_logits(const float* on, const float* gain, float* out, int tokens,
+                                      int words, int units) {
+    __shared__ float ons[TOKENS][RUN];
+    __shared__ float gains[BLOCK][RUN + 1];  // The odd stride avoids bank conflicts.
+    const int first_word = blockIdx.x * BLOCK, first_token = blockIdx.y * TOKENS;
+    float total[TOKENS] = {};
+    for (int start = 0; start < units; start += RUN) {
+        // Past an edge the value is 0, which makes a factor of 1.
+        for (int i = threadIdx.x; i < BLOCK * RUN; i += BLOCK) {
+            const int row = i / RUN, j = start + i % RUN;
+            const int word = first_word + row, token = first_token + row;
+            gains[row][i % RUN] = word < words && j < units ? gain[(Offset)word * units + j] : 0.0f;
+            if (row < TOKENS)
+                ons[row][i % RUN] = token < tokens && j < units ? on[(Offset)token * units + j] : 0.0f;
+        }
+        __syncthreads();
+#pragma unroll
+        for (int t = 0; t < TOKENS; t++) {
+            float product = 1.0f;
+#pragma unroll
+            for (int j = 0; j < RUN; j++) product *= fmaf(ons[t][j], gains[threadIdx.x][j], 1.0f);
+            total[t] += logf(product);
+        }
+        __syncthreads();
+    }
+    const int word = first_word + threadIdx.x;
+#pragma unroll
+    for (int t = 0; t < TOKENS; t++)
+        if (word < words && first_token + t < tokens)
+            out[(Offset)(first_token + t) * words + word] = total[t];
+}
+
+__device__ float posterior(float on, float gain) {
+    return (on + on * gain) / (1.0f + on * gain);
+}
+
+// One block per token, then one per word; a thread per hidden unit.
+extern "C" __global__ void rbm_moments(const float* on, const float* gain, const float* weights,
+                                       float* by_token, float* by_word, int tokens, int words,
+                                       int units) {
+    const Offset row = blockIdx.x;
+    for (int j = threadIdx.x; j < units; j += BLOCK) {
+        float total = 0.0f;
+        if (row < tokens) {
+            for (Offset w = 0; w < words; w++)
+                total += weights[row * words + w] * posterior(on[row * units + j], gain[w * units + j]);
+            by_token[row * units + j] = total;
+        } else {
+            const Offset w = row - tokens;
+            for (Offset t = 0; t < tokens; t++)
+                total += weights[t * words + w] * posterior(on[t * units + j], gain[w * units + j]);
+            by_word[w * units + j] = total;
+        }
+    }
+}
+
+// One block, since each step needs the last; a thread per hidden unit.
+extern "C" __global__ void rbm_filter(const float* drive, const float* link, float* state,
+                                      float* out, int tokens, int units) {
+    for (Offset t = 0; t < tokens; t++) {
+        float* before = out + t * units;
+        for (int j = threadIdx.x; j < units; j += BLOCK) before[j] = state[j];
+        __syncthreads();
+        for (int j = threadIdx.x; j < units; j += BLOCK) {
+            float total = drive[t * units + j];
+            for (Offset i = 0; i < units; i++) total += before[i] * link[i * units + j];
+            state[j] = 1.0f / (1.0f + expf(-total));
+        }
+    }
+}
+
+// A thread per embedding dimension.
+extern "C" __global__ void fofe_scan(const float* x, const float* alphas, float* state, float* out,
+                                     int tokens, int factors, int width) {
+    const int d = blockIdx.x * BLOCK + threadIdx.x;
+    if (d >= width) return;
+    for (Offset t = 0; t < tokens; t++) {
+        for (int k = 0; k <= factors; k++)
+            out[(t * (factors + 1) + k) * width + d] = state[k * width + d];
+        state[factors * width + d] = state[d];
+        for (int k = 0; k < factors; k++)
+            state[k * width + d] = alphas[k] * state[k * width + d] + x[t * width + d];
+    }
+}
+
+// One block per token.
+extern "C" __global__ void softmax_summary(const float* logits, const float* bias,
+                                           const int* targets, float* out, int words) {
+    const Offset t = blockIdx.x;
+    const float* row = logits + t * words;
+    float top = row[0] + bias[0], total = 0.0f, moment = 0.0f;
+    for (int w = threadIdx.x; w < words; w += BLOCK) top = fmaxf(top, row[w] + bias[w]);
+    top = across_block<true>(top);
+    for (int w = threadIdx.x; w < words; w += BLOCK) {
+        const float x = row[w] + bias[w] - top, term = expf(x);
+        total += term;
+        moment += term * x;
+    }
+    total = across_block<false>(total);
+    moment = across_block<false>(moment);
+    if (threadIdx.x == 0) {
+        out[3 * t] = row[targets[t]] + bias[targets[t]] - top - logf(total);
+        out[3 * t + 1] = -logf(total);
+        out[3 * t + 2] = logf(total) - moment / total;
+    }
+}
+
+// One block per token (grid x) and context position (grid y).
+extern "C" __global__ void spread(float* out, const int* index, const float* shares,
+                                  const float* rows, int positions, int parts, int width) {
+    const Offset t = blockIdx.x, j = blockIdx.y, target = index[t * positions + j];
+    for (int d = threadIdx.x; d < width; d += BLOCK) {
+        float total = 0.0f;
+        for (int k = 0; k < parts; k++)
+            total += shares[k * positions + j] * rows[(t * parts + k) * width + d];
+        atomicAdd(out + target * width + d, total);
+    }
+}
+
+// One block per row.
+extern "C" __global__ void adagrad(float* table, float* energy, const int* index,
+                                   const float* gradient, int width, float rate, float decay) {
+    const Offset row = index[blockIdx.x];
+    const float* slope = gradient + (Offset)blockIdx.x * width;
+    const float before = energy[row];  // Read ahead of the barriers, written after them.
+    float square = 0.0f;
+    for (int d = threadIdx.x; d < width; d += BLOCK) square += slope[d] * slope[d];
+    square = across_block<false>(square);
+    if (!(square < 3.4e38f)) return;
+    const float after = decay * before + square / width, step = rate / sqrtf(after + 1e-8f);
+    if (threadIdx.x == 0) energy[row] = after;
+    for (int d = threadIdx.x; d < width; d += BLOCK) table[row * width + d] -= step * slope[d];
+}

@@ -1,0 +1,95 @@
+"""What each kernel computes, in plain numpy and float64. The kernels share no code with this.
+
+Shapes: T tokens, V words, D embedding width, H hidden units, K forgetting factors.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def product(a: Array, b: Array) -> Array:
+    """(M, K), (K, N) -> (M, N)."""
+    return np.asarray(a @ b.astype(float))
+
+
+def dot_logits(hidden: Array, table: Array) -> Array:
+    """(T, D), (V, D) -> (T, V)."""
+    return product(hidden, table.T)
+
+
+def rbm_logits(on: Array, gain: Array) -> Array:
+    """(T, H), (V, H) -> (T, V): minus the free energy, less a term that all words share.
+
+    `on` is sigmoid(a) for the context's input a, and `gain` is exp(B) - 1 for the word's input B.
+    """
+    a, b = _inputs(on, gain)
+    logits: Array = (np.logaddexp(0, a + b) - np.logaddexp(0, a)).sum(axis=2)
+    return logits
+
+
+def rbm_moments(on: Array, gain: Array, weights: Array) -> tuple[Array, Array]:
+    """P(h | context, word) times `weights` (T, V), summed over words (T, H) and tokens (V, H)."""
+    a, b = _inputs(on, gain)
+    weighted = weights[:, :, None] / (1 + np.exp(-(a + b)))
+    return weighted.sum(axis=1), weighted.sum(axis=0)
+
+
+def _inputs(on: Array, gain: Array) -> tuple[Array, Array]:
+    on, gain = on.astype(float), gain.astype(float)
+    return np.log(on / (1 - on))[:, None, :], np.log1p(gain)[None, :, :]
+
+
+def rbm_filter(drive: Array, link: Array, state: Array) -> Array:
+    """(T, H), (H, H), (H,) -> (T, H): the state before each token. Leaves the last in `state`."""
+    states = [state.astype(float)]
+    for row in drive:
+        states.append(1 / (1 + np.exp(-(row + states[-1] @ link))))
+    state[:] = states[-1]
+    return np.array(states)[:-1]
+
+
+def fofe_scan(x: Array, alphas: Array, state: Array) -> Array:
+    """(T, D), (K,), (K + 1, D) -> (T, K + 1, D): the codes before each token.
+
+    Row k is the sum of `alphas[k] ** age * x`, and row K is row 0 one token earlier. Leaves the
+    last codes in `state`.
+    """
+    t = np.arange(len(x) + 1)
+    age = t[:, None] - 1 - t[:-1]
+    codes = [
+        np.where(age >= 0, alpha ** np.abs(age), 0) @ x + alpha ** t[:, None] * start
+        for alpha, start in zip(alphas.astype(float), state[:-1], strict=True)
+    ]
+    history = np.stack([*codes, np.vstack([state[-1], codes[0][:-1]])], axis=1)
+    state[:] = history[-1]
+    return history[:-1]
+
+
+def softmax_summary(logits: Array, bias: Array, targets: Array) -> Array:
+    """(T, V), (V,), (T,) -> (T, 3): the target's log probability, the highest, and the entropy."""
+    scores = logits.astype(float) + bias
+    logs = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+    entropy = -(np.exp(logs) * logs).sum(axis=1)
+    return np.stack([logs[np.arange(len(logs)), targets], logs.max(axis=1), entropy], axis=1)
+
+
+def spread(out: Array, index: Array, shares: Array, rows: Array) -> None:
+    """Add the sum over k of `shares[k, j] * rows[t, k]` to `out[index[t, j]]`, for all t and j."""
+    np.add.at(out, index, np.einsum("kj,tkd->tjd", shares.astype(float), rows))
+
+
+def adagrad(
+    table: Array, energy: Array, index: Array, gradient: Array, rate: float, decay: float
+) -> None:
+    """Step the distinct rows `index` of `table` downhill, with one accumulator per row.
+
+    A row whose gradient is not finite stays as it is.
+    """
+    good = np.isfinite(gradient).all(axis=1)
+    index, gradient = index[good], gradient[good].astype(float)
+    energy[index] = decay * energy[index] + (gradient**2).mean(axis=1)
+    table[index] -= rate * gradient / np.sqrt(energy[index] + 1e-8)[:, None]

@@ -1,0 +1,197 @@
+"""The CPU kernels that keep a tile of results in vector registers.
+
+LLVM does not find this shape in scalar loops, so they are written on `Lanes`, a vector of 16 floats
+that it splits over whatever registers the processor has. Each result is summed in one fixed order
+wherever it falls in a tile. Unlike with BLAS, a token's score is thus the same, to the bit, in a
+message of any size.
+
+The intrinsics share this file with their callers because numba's cache watches only one file.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import models, register_model
+
+from foreword.protocol.messages import Floats
+
+WIDTH = 16
+BLOCK = 48
+"""Rows that stay in the first-level cache while the panels pass by."""
+RUN = 16
+"""Factors multiplied between rescalings. Within e ** +-5 each, they stay within float32."""
+
+_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_INTS = ir.VectorType(ir.IntType(32), WIDTH)
+
+
+class Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Lanes")
+
+
+intrinsic: Callable[..., Any] = numba.extending.intrinsic
+_lanes = Lanes()
+register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), _FLOATS.as_pointer())
+
+
+def _broadcast(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_FLOATS(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTS(None))
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    """The lanes at a flat offset into a contiguous array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, args), align=4)
+
+    return _lanes(array, types.intp), emit
+
+
+@intrinsic
+def repeat(_: Any, array: Any, offset: Any) -> Any:
+    """The one float at a flat offset, in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _pointer(context, builder, signature, args)
+        value = builder.load(builder.bitcast(pointer, ir.FloatType().as_pointer()))
+        return _broadcast(builder, value)
+
+    return _lanes(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _pointer(context, builder, signature, args), align=4)
+
+    return types.void(array, types.intp, value), emit
+
+
+@intrinsic
+def full(_: Any, value: Any) -> Any:
+    return _lanes(types.float32), lambda _, builder, __, args: _broadcast(builder, args[0])
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one instruction where there is one."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, name = ir.FunctionType(_FLOATS, [_FLOATS] * 3), f"llvm.fmuladd.v{WIDTH}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return _lanes(a, b, c), emit
+
+
+@intrinsic
+def mul(_: Any, a: Any, b: Any) -> Any:
+    return _lanes(a, b), lambda _, builder, __, args: builder.fmul(*args)
+
+
+@intrinsic
+def div(_: Any, a: Any, b: Any) -> Any:
+    return _lanes(a, b), lambda _, builder, __, args: builder.fdiv(*args)
+
+
+@intrinsic
+def rescale(_: Any, value: Any, exponent: Any) -> Any:
+    """Positive `value` brought into [1, 2), and `exponent` plus the power of 2 taken out of it."""
+    pair = types.UniTuple(_lanes, 2)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], _INTS)
+        mantissa = builder.or_(builder.and_(bits, _INTS(0x007FFFFF)), _INTS(0x3F800000))
+        power = builder.sitofp(builder.sub(builder.lshr(bits, _INTS(23)), _INTS(127)), _FLOATS)
+        parts = [builder.bitcast(mantissa, _FLOATS), builder.fadd(args[1], power)]
+        return context.make_tuple(builder, pair, parts)
+
+    return pair(value, exponent), emit
+
+
+@numba.njit(cache=True)
+def _log(mantissa: Any, exponent: Any) -> Any:
+    """log(mantissa * 2 ** exponent) for a mantissa in [1, 2), by the series of 2 atanh."""
+    one = full(1.0)
+    z = div(fma(mantissa, one, full(-1.0)), fma(mantissa, one, one))
+    square, series = mul(z, z), full(2 / 11)
+    for power in (9, 7, 5, 3, 1):
+        series = fma(series, square, full(2 / power))
+    return fma(exponent, full(0.6931471805599453), mul(series, z))
+
+
+def panels(b: Floats) -> Floats:
+    """(K, N) -> (N / WIDTH, K, WIDTH), padded with zeros: the right operand of the kernels."""
+    depth, columns = b.shape
+    if columns % WIDTH:
+        padded = np.zeros((depth, columns + -columns % WIDTH), np.float32)
+        padded[:, :columns] = b
+        b = padded
+    return b.reshape(depth, b.shape[1] // WIDTH, WIDTH).transpose(1, 0, 2).copy()
+
+
+@numba.njit(cache=True)
+def sums(a: Floats, b: Floats, out: Floats) -> None:
+    """out[i, n] = the sum over k of a[i, k] * b[k, n], with `b` as `panels`."""
+    rows, depth = a.shape
+    stride, last = out.shape[1], rows - 1
+    for block in range(0, rows, BLOCK):
+        for panel in range(len(b)):
+            for i0 in range(block, min(block + BLOCK, rows), 6):
+                # Past the end, a tile repeats the last row.
+                i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+                i4, i5 = min(i0 + 4, last), min(i0 + 5, last)
+                c0 = c1 = c2 = c3 = c4 = c5 = full(0.0)
+                for k in range(depth):
+                    column = load(b, (panel * depth + k) * WIDTH)
+                    c0 = fma(repeat(a, i0 * depth + k), column, c0)
+                    c1 = fma(repeat(a, i1 * depth + k), column, c1)
+                    c2 = fma(repeat(a, i2 * depth + k), column, c2)
+                    c3 = fma(repeat(a, i3 * depth + k), column, c3)
+                    c4 = fma(repeat(a, i4 * depth + k), column, c4)
+                    c5 = fma(repeat(a, i5 * depth + k), column, c5)
+                store(out, i0 * stride + panel * WIDTH, c0)
+                store(out, i1 * stride + panel * WIDTH, c1)
+                store(out, i2 * stride + panel * WIDTH, c2)
+                store(out, i3 * stride + panel * WIDTH, c3)
+                store(out, i4 * stride + panel * WIDTH, c4)
+                store(out, i5 * stride + panel * WIDTH, c5)
+
+
+@numba.njit(cache=True)
+def log_products(a: Floats, b: Floats, out: Floats) -> None:
+    """out[i, n] = the log of the product over k of 1 + a[i, k] * b[k, n], with `b` as `panels`."""
+    rows, depth = a.shape
+    stride, last = out.shape[1], rows - 1
+    for block in range(0, rows, BLOCK):
+        for panel in range(len(b)):
+            for i0 in range(block, min(block + BLOCK, rows), 4):
+                i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+                c0 = c1 = c2 = c3 = full(1.0)
+                e0 = e1 = e2 = e3 = full(0.0)
+                for start in range(0, depth, RUN):
+                    for k in range(start, min(start + RUN, depth)):
+                        column = load(b, (panel * depth + k) * WIDTH)
+                        c0 = fma(mul(repeat(a, i0 * depth + k), column), c0, c0)
+                        c1 = fma(mul(repeat(a, i1 * depth + k), column), c1, c1)
+                        c2 = fma(mul(repeat(a, i2 * depth + k), column), c2, c2)
+                        c3 = fma(mul(repeat(a, i3 * depth + k), column), c3, c3)
+                    c0, e0 = rescale(c0, e0)
+                    c1, e1 = rescale(c1, e1)
+                    c2, e2 = rescale(c2, e2)
+                    c3, e3 = rescale(c3, e3)
+                store(out, i0 * stride + panel * WIDTH, _log(c0, e0))
+                store(out, i1 * stride + panel * WIDTH, _log(c1, e1))
+                store(out, i2 * stride + panel * WIDTH, _log(c2, e2))
+                store(out, i3 * stride + panel * WIDTH, _log(c3, e3))

@@ -1,0 +1,84 @@
+"""What a neural model provides, and the pieces that all of them are made of."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.workers.device import Array, Device
+
+DECAY = 0.999
+"""Per step, of Adagrad's accumulators. Without it, learning would stop on an endless stream."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """T scored tokens, from any streams, and N noise words that they share.
+
+    Words are given as positions in `touched`, the distinct slots of the batch, so that a model
+    gathers each row once and its gradient has one row per slot.
+    """
+
+    inputs: Array
+    """(T, F): what `advance` gave."""
+    touched: Array
+    context: Array
+    """(T, window): the words before each token, latest first."""
+    candidates: Array
+    """(T + N,): the tokens, then the noise words."""
+    offsets: Array
+    """(T + N,): each candidate's log prior, less the log of its expected count in the noise."""
+
+
+class Weights:
+    """A matrix that learns by Adagrad, with one slowly decaying accumulator per row."""
+
+    def __init__(self, device: Device, values: NDArray[Any], rate: float) -> None:
+        self.values = device.upload(values.astype(np.float32))
+        self._energy = device.xp.zeros(len(values), np.float32)
+        self._all = device.xp.arange(len(values), dtype=np.int32)
+        self._device, self._rate = device, rate
+
+    def step(self, gradient: Array, rows: Array | None = None) -> None:
+        """Move against `gradient`, which has a row for each of `rows`, or else for all."""
+        rows = self._all if rows is None else rows
+        self._device.adagrad(self.values, self._energy, rows, gradient, self._rate, DECAY)
+
+
+class Model(Protocol):
+    """A model over shortlist slots. Its logits are added to a running log unigram."""
+
+    device: Device
+    window: int
+    """How many words of context it needs."""
+    tables: dict[str, Weights]
+    """The weights with a row per slot, `bias` among them."""
+    layers: dict[str, Weights]
+    """The other weights."""
+
+    def start(self) -> Array:
+        """The running state of a stream that has read nothing."""
+
+    def advance(self, state: Array, context: Array, slots: Array) -> Array:
+        """Move `state` over `slots`. Returns each token's inputs, which have not seen the token."""
+
+    def logits(self, inputs: Array, size: int) -> Array:
+        """(T, size): the scores of the first `size` slots, without their biases."""
+
+    def gradients(self, batch: Batch) -> dict[str, Array]:
+        """The batch's summed gradient for each layer, and for the touched rows of each table."""
+
+    def refresh(self, size: int) -> None:
+        """The weights have changed: bring what is derived from them up to date."""
+
+
+def sigmoid(xp: Any, x: Array) -> Array:
+    return 0.5 + 0.5 * xp.tanh(0.5 * x)
+
+
+def gather_sum(device: Device, size: int, index: Array, rows: Array) -> Array:
+    """(size, D): the sum of the `rows` (N, D) that `index` (N,) sends to each position."""
+    out = device.xp.zeros((size, rows.shape[1]), np.float32)
+    device.spread(out, index[:, None], device.xp.ones((1, 1), np.float32), rows[:, None, :])
+    return out

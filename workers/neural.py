@@ -1,0 +1,124 @@
+"""A neural model as an expert: its shortlist, its streams' states and when it learns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from foreword.protocol.messages import Floats, Ids, Probs, Scores
+from foreword.workers.device import Array
+from foreword.workers.model import Batch, Model
+from foreword.workers.shortlist import ESCAPE, Shortlist
+
+
+@dataclass(frozen=True)
+class Schedule:
+    batch: int = 128
+    """Weights change each time this many tokens have been learnt, wherever messages end."""
+    noise: int = 256
+    noise_power: float = 0.75
+
+
+@dataclass
+class NeuralState:
+    running: Array
+    recent: Ids
+    """The last `window` slots, oldest first."""
+
+
+class NeuralExpert:
+    def __init__(
+        self, model: Model, rng: np.random.Generator, words: int, schedule: Schedule
+    ) -> None:
+        self.model = model
+        self._device, self._rng, self._schedule = model.device, rng, schedule
+        self._shortlist = Shortlist(len(model.tables["bias"].values), words)
+        self._pending: list[tuple[Array, Ids]] = []
+        self._room = schedule.batch
+        self._refresh()
+
+    def start(self) -> NeuralState:
+        return NeuralState(self.model.start(), np.full(self.model.window, ESCAPE, np.int32))
+
+    def read(self, state: NeuralState, ids: Ids, learn: bool) -> Scores:
+        shares, summaries = [np.empty(0)], [self._device.xp.empty((0, 3), np.float32)]
+        while len(ids):
+            cut = self._room if learn else self._schedule.batch
+            (slots, share), ids = self._shortlist.read(ids[:cut], learn), ids[cut:]
+            inputs, grams, targets = self._advance(state, slots)
+            logits = self.model.logits(inputs, self._shortlist.size)
+            summaries.append(self._device.softmax_summary(logits, self._bias, targets))
+            shares.append(share)
+            if learn:
+                self._pending.append((inputs, grams))
+                self._room -= len(slots)
+                if not self._room:
+                    self._learn()
+        summary = self._device.download(self._device.xp.concatenate(summaries))
+        probs = _probabilities(summary[:, 0]) * np.concatenate(shares)
+        return Scores(probs[:, None], _signals(summary))
+
+    def predict(self, state: NeuralState) -> Scores:
+        scratch = NeuralState(state.running.copy(), state.recent)
+        inputs, _, targets = self._advance(scratch, np.array([ESCAPE], np.int32))
+        logits = self.model.logits(inputs, self._shortlist.size)
+        summary = self._device.download(self._device.softmax_summary(logits, self._bias, targets))
+        scores = self._device.download(logits[0] + self._bias)
+        probs = _probabilities(scores - scores.max() + summary[0, 1])
+        return Scores(self._shortlist.expand(probs)[:, None], _signals(summary))
+
+    def _advance(self, state: NeuralState, slots: Ids) -> tuple[Array, Ids, Array]:
+        """The model's inputs; each slot followed by its context; and the slots on the device."""
+        window = self.model.window
+        history = np.concatenate([state.recent, slots])
+        state.recent = history[-window:].copy()
+        grams = history[np.arange(window, len(history))[:, None] - np.arange(window + 1)]
+        placed = self._device.upload(grams)
+        return self.model.advance(state.running, placed[:, 1:], placed[:, 0]), grams, placed[:, 0]
+
+    def _learn(self) -> None:
+        batch = self._batch()
+        self._pending.clear()
+        self._room = self._schedule.batch
+        gradients = self.model.gradients(batch)
+        for name, layer in self.model.layers.items():
+            layer.step(gradients[name])
+        for name, table in self.model.tables.items():
+            table.step(gradients[name], batch.touched)
+        self._shortlist.promote()
+        self._refresh()
+
+    def _batch(self) -> Batch:
+        inputs, pieces = zip(*self._pending, strict=True)
+        grams, draws = np.concatenate(pieces), self._schedule.noise
+        weights = np.exp(self._schedule.noise_power * self._prior.astype(np.float64))
+        edges = np.cumsum(weights)
+        # Evenly spaced draws from one random start have the same mean and less variance.
+        noise = np.searchsorted(edges, (np.arange(draws) + self._rng.random()) * edges[-1] / draws)
+        candidates = np.concatenate([grams[:, 0], np.minimum(noise, len(edges) - 1)])
+        offsets = self._prior[candidates] - np.log(draws * weights[candidates] / edges[-1])
+        touched, index = np.unique(np.append(candidates, grams[:, 1:]), return_inverse=True)
+        placed = self._device.upload(np.concatenate([index, touched]).astype(np.int32))
+        return Batch(
+            inputs=self._device.xp.concatenate(inputs),
+            touched=placed[len(index) :],
+            context=placed[len(candidates) : len(index)].reshape(len(grams), -1),
+            candidates=placed[: len(candidates)],
+            offsets=self._device.upload(offsets.astype(np.float32)),
+        )
+
+    def _refresh(self) -> None:
+        counts = self._shortlist.counts()
+        self._prior = np.log(counts / counts.sum()).astype(np.float32)
+        learnt = self.model.tables["bias"].values[: len(counts), 0]
+        self._bias = learnt + self._device.upload(self._prior)
+        self.model.refresh(len(counts))
+
+
+def _probabilities(logs: Floats) -> Probs:
+    """Never zero, however sure of another word the model was."""
+    return np.exp(np.maximum(logs, -200).astype(np.float64))
+
+
+def _signals(summary: Floats) -> Floats:
+    """The top probability and the entropy, both scaled to about 1."""
+    return np.stack([np.exp(summary[:, 1]), summary[:, 2] / 4 - 1], axis=1)

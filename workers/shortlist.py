@@ -1,0 +1,68 @@
+"""The bounded vocabulary of a neural model."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.protocol.messages import UNKNOWN, Ids, Probs
+from foreword.workers.unigram import Unigram
+
+ESCAPE = 0
+"""The slot that all words without one of their own share."""
+MIN_COUNT = 2
+MARGIN = 2
+"""A word takes another's slot when it is this many times as frequent, so that slots settle."""
+
+
+class Shortlist:
+    """Gives frequent words a slot each, and divides the escape among the rest by their counts."""
+
+    def __init__(self, capacity: int, words: int) -> None:
+        self.size = 1
+        self._tail = Unigram(words)
+        self._word_of = np.full(capacity, UNKNOWN, np.int32)
+        self._slot_of = np.full(words, ESCAPE, np.int32)
+        self._candidates: list[int] = []
+
+    def read(self, ids: Ids, learn: bool) -> tuple[Ids, Probs]:
+        """Each id's slot, and its share of that slot's probability."""
+        shares, targets = self._tail.read(ids, learn)
+        if self._tail.words > len(self._slot_of):
+            self._slot_of = np.pad(self._slot_of, (0, self._tail.words), constant_values=ESCAPE)
+        slots = self._slot_of[targets]
+        if learn:
+            self._candidates += targets[(slots == ESCAPE) & (targets != UNKNOWN)].tolist()
+        return slots, shares
+
+    def expand(self, probs: Probs) -> Probs:
+        """A distribution over slots as one over the known ids."""
+        return probs[self._slot_of[: self._tail.words]] * self._tail.predict()
+
+    def counts(self) -> NDArray[np.int64]:
+        """How often each slot's words have come. Always positive."""
+        counts = self._tail.counts[self._word_of[: self.size]]
+        counts[ESCAPE] += self._tail.mass
+        return counts
+
+    def promote(self) -> None:
+        """Give slots to the words that have earned one since the last call.
+
+        When all are taken, the rarest word gives up its slot. Its weights, which have had the
+        fewest updates, stay as the newcomer's starting point.
+        """
+        counts = self._tail.counts
+        words = [word for word in dict.fromkeys(self._candidates) if counts[word] >= MIN_COUNT]
+        self._candidates.clear()
+        held = counts[self._word_of]
+        held[ESCAPE] = np.iinfo(held.dtype).max
+        for word in words:
+            if self.size < len(self._word_of):
+                slot = self.size
+                self.size += 1
+            else:
+                slot = int(held.argmin())
+                if counts[word] // MARGIN < held[slot]:
+                    continue
+                self._slot_of[self._word_of[slot]] = ESCAPE
+                self._tail.include(self._word_of[slot], True)
+            self._slot_of[word], self._word_of[slot], held[slot] = slot, word, counts[word]
+            self._tail.include(word, False)

@@ -1,0 +1,87 @@
+"""Running word counts: the distribution to fall back on when context says nothing."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.protocol.messages import UNKNOWN, Ids, Probs
+
+MEMORY = 0.998
+"""Decay per token of the share of unknown words, which falls as the vocabulary fills."""
+
+_TALLY = np.dtype([("words", "i8"), ("mass", "i8"), ("unknown", "f8"), ("seen", "f8")])
+
+
+class Unigram:
+    """A distribution over `UNKNOWN` and the known words that have not been excluded.
+
+    `UNKNOWN` gets its recent share, and the words split the rest by their counts. Words that are
+    known before they are seen start with a count of 1.
+    """
+
+    def __init__(self, words: int) -> None:
+        self._counts = np.ones(words, np.int64)
+        self._included = np.ones(words, np.bool_)
+        self._tally = np.array([(words, words - 1, 0.0, 0.0)], _TALLY)
+
+    @property
+    def words(self) -> int:
+        """How many ids are known."""
+        return int(self._tally["words"][0])
+
+    @property
+    def counts(self) -> NDArray[np.int64]:
+        return self._counts[: self.words]
+
+    @property
+    def mass(self) -> int:
+        """The summed counts of the included words."""
+        return int(self._tally["mass"][0])
+
+    def include(self, word: int, included: bool) -> None:
+        change = int(included) - int(self._included[word])
+        self._tally["mass"] += change * self._counts[word]
+        self._included[word] = included
+
+    def read(self, ids: Ids, learn: bool) -> tuple[Probs, Ids]:
+        """Each id's probability (1 if it is excluded), and the ids with new words as `UNKNOWN`."""
+        room = self.words + len(ids)
+        if room > len(self._counts):
+            self._counts = np.pad(self._counts, (0, room))
+            self._included = np.pad(self._included, (0, room), constant_values=True)
+        probs, targets = np.ones(len(ids)), ids.copy()
+        _read(self._counts, self._included, self._tally, targets, learn, probs)
+        return probs, targets
+
+    def predict(self) -> Probs:
+        """What `read` would give each known id."""
+        probs, ids = np.ones(self.words), np.arange(self.words, dtype=np.int32)
+        _read(self._counts, self._included, self._tally, ids, False, probs)
+        return probs
+
+
+@numba.njit(cache=True)
+def _read(
+    counts: NDArray[np.int64],
+    included: NDArray[np.bool_],
+    tallies: NDArray[np.void],
+    ids: Ids,
+    learn: bool,
+    probs: Probs,
+) -> None:
+    tally = tallies[0]
+    for t in range(len(ids)):
+        word = ids[t]
+        unknown = word == UNKNOWN or word >= tally.words
+        share = (tally.unknown + 0.5) / (tally.seen + 1.0) if tally.mass else 1.0
+        if unknown:
+            probs[t], ids[t] = share, UNKNOWN
+        elif included[word]:
+            probs[t] = (1.0 - share) * counts[word] / tally.mass
+        if learn and word <= tally.words:
+            tally.words = max(tally.words, word + 1)
+            counts[word] += 1
+            if included[word]:
+                tally.mass += word != UNKNOWN
+                tally.unknown = MEMORY * tally.unknown + unknown
+                tally.seen = MEMORY * tally.seen + 1.0
