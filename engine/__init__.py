@@ -1,0 +1,1 @@
+"""Text to ids, the count-based experts, the mixer, the coordinator and the command line."""

@@ -1,0 +1,107 @@
+"""Decaying word and n-gram caches: what this stream has said lately, it will say again."""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from foreword.protocol.messages import UNKNOWN, Floats, Ids, Probs, Scores
+from foreword.workers.unigram import Unigram
+
+WINDOW = 4096
+"""Ids that a stream remembers. They are all of its state: counts are summed from them afresh."""
+LONGEST = 3
+"""Words of context in the longest cache."""
+CACHES = 2 + LONGEST
+"""A fast and a slow word cache, and one for each length of context."""
+
+_AGES = np.arange(WINDOW - LONGEST)[::-1]
+_FAST = (0.99 ** np.minimum(_AGES, 2000)).astype(np.float32)
+_SLOW = (1 / (1 + _AGES / 200)).astype(np.float32)
+_PRIORS = np.array([5.0, 20.0, 0.02, 0.02, 0.02])
+"""How many decayed counts' worth of trust each cache gives to the one it backs off to."""
+_NOTHING = -1
+
+
+@dataclass
+class Memory:
+    window: Ids
+    """The last ids that were learnt."""
+    context: Ids
+    """The last ids that were read."""
+
+
+class Cache:
+    """The `cache` expert. It offers the mixer each cache, smoothed, as a column of its own.
+
+    Remembering is learning, so text that is only scored gives context but does not enter the
+    caches. Its signals are the decayed counts of the contexts.
+    """
+
+    def __init__(self, words: int) -> None:
+        self._unigram = Unigram(words)
+
+    def start(self) -> Memory:
+        return Memory(np.full(WINDOW, _NOTHING, np.int32), np.full(LONGEST, _NOTHING - 1, np.int32))
+
+    def read(self, state: Memory, ids: Ids, learn: bool) -> Scores:
+        base, targets = self._unigram.read(ids, learn)
+        contexts = np.concatenate([state.context, ids])
+        window = np.concatenate([state.window, ids]) if learn else state.window
+        hits, totals = np.empty((2, len(ids), CACHES), np.float32)
+        _count(window, int(learn), contexts, targets, _FAST, _SLOW, hits, totals)
+        state.window, state.context = window[-WINDOW:].copy(), contexts[-LONGEST:].copy()
+        return _smoothed(base, hits, totals)
+
+    def predict(self, state: Memory) -> Scores:
+        base, matches = self._unigram.predict(), state.window[LONGEST:] != _NOTHING
+        weights = [_FAST * matches, _SLOW * matches]
+        for back in range(1, LONGEST + 1):
+            matches &= state.window[LONGEST - back : -back] == state.context[-back]
+            weights.append(_SLOW * matches)
+        words = np.maximum(state.window[LONGEST:], UNKNOWN)
+        hits = np.stack([np.bincount(words, each, len(base)) for each in weights], axis=1)
+        return _smoothed(base, hits, hits.sum(axis=0, keepdims=True))
+
+
+def _smoothed(base: Probs, hits: np.ndarray, totals: np.ndarray) -> Scores:
+    probs = np.empty(hits.shape)
+    for k in range(CACHES):
+        shorter = base if k < 2 else probs[:, k - 1]
+        probs[:, k] = (hits[:, k] + _PRIORS[k] * shorter) / (totals[:, k] + _PRIORS[k])
+    return Scores(probs, (np.log1p(totals[:, 2:] / _PRIORS[2:]) / 4).astype(np.float32))
+
+
+@numba.njit(cache=True, fastmath={"reassoc"})
+def _count(
+    window: Ids,
+    slide: int,
+    contexts: Ids,
+    targets: Ids,
+    fast: Floats,
+    slow: Floats,
+    hits: Floats,
+    totals: Floats,
+) -> None:
+    """For each token, the decayed counts in the window of its contexts, with it and with any word.
+
+    Every token's sums run over the same number of places, and so are rounded the same way.
+    """
+    zero = np.float32(0)
+    for t in range(len(targets)):
+        past, target = window[t * slide :], targets[t]
+        third, second, first = contexts[t], contexts[t + 1], contexts[t + 2]
+        h0 = h1 = h2 = h3 = h4 = n0 = n1 = n2 = n3 = n4 = zero
+        for i in range(len(slow)):
+            word, w0, w1 = past[i + 3], fast[i], slow[i]
+            if word == _NOTHING:
+                w0 = w1 = zero
+            w2 = w1 if past[i + 2] == first else zero
+            w3 = w2 if past[i + 1] == second else zero
+            w4 = w3 if past[i] == third else zero
+            hit = np.float32(word == target)
+            n0, n1, n2, n3, n4 = n0 + w0, n1 + w1, n2 + w2, n3 + w3, n4 + w4
+            h0, h1, h2 = h0 + hit * w0, h1 + hit * w1, h2 + hit * w2
+            h3, h4 = h3 + hit * w3, h4 + hit * w4
+        hits[t, 0], hits[t, 1], hits[t, 2], hits[t, 3], hits[t, 4] = h0, h1, h2, h3, h4
+        totals[t, 0], totals[t, 1], totals[t, 2], totals[t, 3], totals[t, 4] = n0, n1, n2, n3, n4

@@ -1,0 +1,47 @@
+"""Ctrl-C and SIGTERM, held back until the program is somewhere that it can stop cleanly."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+
+class Interrupts:
+    """Within this block, a first signal raises `KeyboardInterrupt` only in `allowed`.
+
+    Compiled code can swallow the exception or turn it into another, and totals must not be left
+    half updated. A second signal raises wherever the program is.
+    """
+
+    def __init__(self) -> None:
+        self.signal = 0
+        """The signal that came, or 0."""
+        self._allowed = False
+
+    def __enter__(self) -> Self:
+        numbers = signal.SIGINT, signal.SIGTERM
+        self._before = {number: signal.signal(number, self._handle) for number in numbers}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, _: object) -> None:
+        again, self.signal = self.signal, number
+        if self._allowed or again:
+            raise KeyboardInterrupt
+
+    def check(self) -> None:
+        if self.signal:
+            raise KeyboardInterrupt
+
+    @contextmanager
+    def allowed(self) -> Iterator[None]:
+        """For a wait that may never end."""
+        self._allowed = True
+        try:
+            self.check()
+            yield
+        finally:
+            self._allowed = False

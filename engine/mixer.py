@@ -1,0 +1,165 @@
+"""The gated linear mixture: a small net chooses the weights for each token, and learns from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from foreword.protocol.messages import LINE_END, Floats, Ids, Probs, Scores
+
+HIDDEN = 32
+BUCKETS = 1 << 14
+"""The previous word biases the hidden layer, through a table that its id is folded into."""
+MEMORIES = np.array([0.7, 0.97], np.float32)
+"""Decays of the running averages of how much each column has been beating its weight."""
+RATE, WORD_RATE, DECAY = 0.02, 0.05, 0.9999
+FLOOR = 1e-4
+"""Weight that is shared out evenly, so that no expert is ever ruled out."""
+
+
+@dataclass
+class Form:
+    """A stream's previous id, and how each column has been doing on it."""
+
+    previous: Ids
+    credit: Floats
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """Per token: the mixture's probability, and per expert its probability and its weight."""
+
+    mixture: Probs
+    probs: Probs
+    weights: Probs
+
+
+class Mixer:
+    """Mixes all the columns of all the experts. `shapes` is each one's columns and signals."""
+
+    def __init__(self, shapes: Sequence[tuple[int, int]], rng: np.random.Generator) -> None:
+        columns, signals = np.array(shapes).T
+        self._firsts, self._columns = np.cumsum(columns) - columns, int(columns.sum())
+        inputs = 1 + signals.sum() + len(MEMORIES) * self._columns
+        # The last column of each matrix is its row's Adagrad accumulator.
+        self._hidden = np.zeros((inputs, HIDDEN + 1), np.float32)
+        self._hidden[:, :HIDDEN] = rng.normal(0, inputs**-0.5, (inputs, HIDDEN))
+        self._words = np.zeros((BUCKETS, HIDDEN + 1), np.float32)
+        self._output = np.zeros((self._columns, HIDDEN + 1), np.float32)
+        self._bias = -np.log(np.repeat(columns, columns))  # Experts start out equal.
+
+    def start(self) -> Form:
+        credit = np.zeros((len(MEMORIES), self._columns), np.float32)
+        return Form(np.array([LINE_END], np.int32), credit)
+
+    def read(self, state: Form, ids: Ids, scores: Sequence[Scores], learn: bool) -> Mixed:
+        probs = np.hstack([each.probs for each in scores])
+        return self._by_expert(probs, self._weigh(state, ids, probs, scores, learn))
+
+    def predict(self, state: Form, scores: Sequence[Scores]) -> Mixed:
+        """The mixture of the experts' whole distributions."""
+        probs = np.hstack([each.probs for each in scores])
+        scratch = Form(state.previous.copy(), state.credit.copy())
+        return self._by_expert(probs, self._weigh(scratch, state.previous, probs, scores, False))
+
+    def _weigh(
+        self, state: Form, ids: Ids, probs: Probs, scores: Sequence[Scores], learn: bool
+    ) -> Probs:
+        weights = np.ones((len(ids), self._columns))
+        if self._columns > 1:
+            signals = np.hstack([each.signals for each in scores])
+            net = self._hidden, self._words, self._output, self._bias
+            _gate(*net, state.previous, state.credit, ids, probs, signals, learn, weights)
+        return weights
+
+    def _by_expert(self, probs: Probs, weights: Probs) -> Mixed:
+        parts = np.add.reduceat(probs * weights, self._firsts, axis=1)
+        weights = np.add.reduceat(weights, self._firsts, axis=1)
+        return Mixed(parts.sum(axis=1), parts / weights, weights)
+
+
+@numba.njit(cache=True, error_model="numpy", forceinline=True)
+def _step(matrix: Floats, row: int, scale: float, slope: Floats, size: float, rate: float) -> None:
+    """Move a row along `scale * slope`, where `size` is the mean square of `slope`."""
+    matrix[row, HIDDEN] = DECAY * matrix[row, HIDDEN] + scale * scale * size
+    step = np.float32(rate * scale / np.sqrt(matrix[row, HIDDEN] + EPS))
+    for j in range(HIDDEN):
+        matrix[row, j] += step * slope[j]
+
+
+EPS = 1e-3
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _gate(
+    first: Floats,
+    words: Floats,
+    second: Floats,
+    bias: Probs,
+    previous: Ids,
+    credit: Floats,
+    ids: Ids,
+    probs: Probs,
+    signals: Floats,
+    learn: bool,
+    weights: Probs,
+) -> None:
+    """Fill in each token's weights, which depend only on what came before it."""
+    columns = len(second)
+    x, gate = np.ones(len(first), np.float32), np.empty(columns)
+    hidden, slope = np.empty(HIDDEN, np.float32), np.empty(HIDDEN, np.float32)
+    for t in range(len(ids)):
+        bucket = previous[0] % BUCKETS
+        for i in range(signals.shape[1]):
+            x[1 + i] = signals[t, i]
+        for m in range(len(MEMORIES)):
+            for c in range(columns):
+                x[1 + signals.shape[1] + m * columns + c] = credit[m, c]
+        for j in range(HIDDEN):
+            hidden[j] = words[bucket, j]
+        for i in range(len(x)):
+            value = x[i]
+            for j in range(HIDDEN):
+                hidden[j] += value * first[i, j]
+        hidden_size = 0.0
+        for j in range(HIDDEN):
+            hidden[j] /= 1 + abs(hidden[j])
+            hidden_size += hidden[j] * hidden[j] / HIDDEN
+        top, total, mixture = -np.inf, 0.0, 0.0
+        for c in range(columns):
+            logit = bias[c]
+            for j in range(HIDDEN):
+                logit += second[c, j] * hidden[j]
+            gate[c], top = logit, max(top, logit)
+        for c in range(columns):
+            gate[c] = np.exp(gate[c] - top)
+            total += gate[c]
+        for c in range(columns):
+            gate[c] /= total
+            weights[t, c] = (1 - FLOOR) * gate[c] + FLOOR / columns
+            mixture += weights[t, c] * probs[t, c]
+
+        # From here on the token is known.
+        previous[0] = ids[t]
+        slope[:] = 0
+        for c in range(columns):
+            # The posterior less the prior: the slope of the log likelihood in the logit.
+            error = weights[t, c] * (probs[t, c] / mixture - 1)
+            for m in range(len(MEMORIES)):
+                credit[m, c] = MEMORIES[m] * credit[m, c] + error * np.sqrt(1 - MEMORIES[m]) * GAIN
+            if learn:
+                for j in range(HIDDEN):
+                    slope[j] += np.float32(error) * second[c, j]
+                _step(second, c, error, hidden, hidden_size, RATE)
+        if learn:
+            size = 0.0
+            for j in range(HIDDEN):
+                slope[j] *= (1 - abs(hidden[j])) ** 2
+                size += slope[j] * slope[j] / HIDDEN
+            for i in range(len(x)):
+                _step(first, i, x[i], slope, size, RATE)
+            _step(words, bucket, 1.0, slope, size, WORD_RATE)
+
+
+GAIN = 2.0

@@ -1,0 +1,244 @@
+"""A streaming count table with interpolated modified Kneser-Ney smoothing.
+
+After every token the table holds what `lmplz` would estimate from the text so far. N-grams are rows
+of one integer array, each naming the row of its prefix, and an open-addressed index finds a row by
+prefix and last word. Rows come after their prefixes, so one pass can list, filter or reindex them.
+"""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.protocol.errors import InputError
+from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Ids, Probs, Scores
+
+Table = NDArray[np.int32]
+
+# A row, 32 bytes. COUNT is the raw count at the top order and after START, and elsewhere the number
+# of distinct words seen before the n-gram. The rest describes the row as a context: its followers'
+# summed counts, and how many of them have a count of 1, of 2 and of more.
+PREFIX, WORD, COUNT, TOTAL, ONCE, TWICE, MORE, LENGTH = range(8)
+ROOT, START_ROW = 0, 1
+"""The rows of the empty context and of START. Zero in the index means an empty place."""
+START = -1
+"""The word before a sentence, KenLM's `<s>`. No text can hold it."""
+ROWS, WORDS = range(2)
+LIMIT = 2**31 - 1
+"""Most rows in a table. A context that has been counted this often stops counting."""
+LOAD = 0.7
+
+
+@dataclass
+class History:
+    ids: Ids
+    """The last `order - 1` ids, oldest first, or fewer if they begin with START."""
+
+
+class KneserNey:
+    """The `kn` expert.
+
+    With `restart`, each line is a sentence with no context. With `uniform`, the lowest order backs
+    off evenly to all ids, as in KenLM. Without it, `UNKNOWN` gets the Good-Turing estimate, which
+    is far closer where new words keep coming.
+
+    Its signals are each context's log count and the weight that it leaves to the shorter one.
+    """
+
+    def __init__(self, order: int, words: int, restart: bool, uniform: bool) -> None:
+        self._order, self._restart, self._uniform = order, restart, uniform
+        self._rows = np.zeros((1024, 8), np.int32)
+        self._rows[START_ROW, [WORD, LENGTH]] = START, 1
+        self._sizes = np.array([2, words], np.int64)
+        self._index = _index(self._rows[:2], np.zeros(1024, np.int32))
+        # For each order, how many n-grams have a count of 1 to 4.
+        self._spectrum = np.zeros((order, 5), np.int64)
+
+    def __len__(self) -> int:
+        """The number of n-grams."""
+        return int(self._sizes[ROWS]) - 2
+
+    def start(self) -> History:
+        return History(np.array([START][: self._order - 1], np.int32))
+
+    def read(self, state: History, ids: Ids, learn: bool) -> Scores:
+        if learn:
+            self._reserve(len(ids) * self._order)
+        scores = self._run(state, ids, learn, advance=True)
+        history = np.concatenate([state.ids, ids[max(0, len(ids) - self._order) :]])
+        if self._restart and LINE_END in history:
+            history = history[np.flatnonzero(history == LINE_END)[-1] :]
+            history[0] = START
+        state.ids = history[max(0, len(history) - self._order + 1) :]
+        return scores
+
+    def predict(self, state: History) -> Scores:
+        ids = np.arange(self._sizes[WORDS], dtype=np.int32)
+        scores = self._run(state, ids, learn=False, advance=False)
+        return Scores(scores.probs, scores.signals[:1])
+
+    def _run(self, state: History, ids: Ids, learn: bool, advance: bool) -> Scores:
+        probs, signals = np.empty(len(ids)), np.zeros((len(ids), self._order, 2), np.float32)
+        table = self._rows, self._index, self._sizes, self._spectrum
+        _run(*table, state.ids, ids, learn, advance, self._restart, self._uniform, probs, signals)
+        signals[:, :, 0] = np.log1p(signals[:, :, 0]) / 4
+        return Scores(probs[:, None], signals.reshape(len(ids), 2 * self._order))
+
+    def _reserve(self, more: int) -> None:
+        used = int(self._sizes[ROWS])
+        needed = used + more
+        if needed > LIMIT:
+            raise InputError(f"the count table is full: it holds at most {LIMIT:,} n-grams")
+        if needed > len(self._rows):
+            rows = np.zeros((2 * needed, 8), np.int32)  # Pages cost nothing until they are written.
+            rows[:used] = self._rows[:used]
+            self._rows = rows
+        if needed > LOAD * len(self._index):
+            places = 1 << int(needed / LOAD).bit_length()
+            self._index = _index(self._rows[:used], np.zeros(places, np.int32))
+
+
+@numba.njit(cache=True, forceinline=True)
+def _home(prefix: int, word: int, places: int) -> int:
+    key = (np.uint64(prefix) << np.uint64(32)) + np.uint64(word + 1)
+    key *= np.uint64(0x9E3779B97F4A7C15)
+    key = (key ^ (key >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return int(np.int64(key >> np.uint64(31)) & (places - 1))
+
+
+@numba.njit(cache=True, forceinline=True)
+def _vacancy(index: Table, prefix: int, word: int) -> int:
+    place = _home(prefix, word, len(index))
+    while index[place]:
+        place = (place + 1) & (len(index) - 1)
+    return place
+
+
+@numba.njit(cache=True, forceinline=True)
+def _find(rows: Table, index: Table, prefix: int, word: int) -> int:
+    """The n-gram's row, or 0."""
+    place = _home(prefix, word, len(index))
+    while True:
+        row = int(index[place])
+        if not row or (rows[row, PREFIX] == prefix and rows[row, WORD] == word):
+            return row
+        place = (place + 1) & (len(index) - 1)
+
+
+@numba.njit(cache=True)
+def _index(rows: Table, index: Table) -> Table:
+    for row in range(1, len(rows)):
+        index[_vacancy(index, rows[row, PREFIX], rows[row, WORD])] = row
+    return index
+
+
+@numba.njit(cache=True, error_model="numpy", forceinline=True)
+def _estimate(spectrum: NDArray[np.int64], k: int, discounts: Probs) -> None:
+    """Chen and Goodman's discounts for order k + 1, or fixed ones where the counts give none."""
+    sound = spectrum[k, 1] > 0 and spectrum[k, 2] > 0 and spectrum[k, 3] > 0
+    if sound:
+        y = spectrum[k, 1] / (spectrum[k, 1] + 2 * spectrum[k, 2])
+        for count in range(1, 4):
+            discounts[k, count] = (
+                count - (count + 1) * y * spectrum[k, count + 1] / spectrum[k, count]
+            )
+            sound = sound and discounts[k, count] > 1e-9
+    if not sound:
+        for count in range(1, 4):
+            discounts[k, count] = 0.5 * count
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _run(
+    rows: Table,
+    index: Table,
+    sizes: NDArray[np.int64],
+    spectrum: NDArray[np.int64],
+    history: Ids,
+    ids: Ids,
+    learn: bool,
+    advance: bool,
+    restart: bool,
+    uniform: bool,
+    probs: Probs,
+    signals: Floats,
+) -> None:
+    """Score `ids` one after another or, without `advance`, each straight after `history`."""
+    order = len(spectrum)
+    discounts = np.zeros((order, 4))
+    for k in range(order):
+        _estimate(spectrum, k, discounts)
+    # contexts[k] is the row of the last k words, for k < depth. grams[k] is that plus the token.
+    contexts, grams, depth = np.zeros(order + 1, np.int64), np.zeros(order, np.int64), 1
+    while depth <= len(history):
+        row = ROOT
+        for i in range(len(history) - depth, len(history)):
+            row = _find(rows, index, row, history[i])
+            if not row:
+                break
+        if not row:
+            break
+        contexts[depth] = row
+        depth += 1
+
+    for t in range(len(ids)):
+        word, words = ids[t], sizes[WORDS]
+        target = word if word < words else UNKNOWN
+        found = 0
+        while found < depth and rows[contexts[found], TOTAL]:
+            grams[found] = _find(rows, index, contexts[found], target)
+            if not grams[found]:
+                break
+            found += 1
+
+        p = 1.0 / words
+        for k in range(depth):
+            context = contexts[k]
+            total = rows[context, TOTAL]
+            if not total:
+                break
+            spare = discounts[k, 1] * rows[context, ONCE] + discounts[k, 2] * rows[context, TWICE]
+            spare += discounts[k, 3] * rows[context, MORE]
+            if k == 0 and not uniform:
+                new = max(p, min(rows[ROOT, ONCE] / spare, 0.9))
+                p = new if target == UNKNOWN else (1.0 - new) / (words - 1)
+            count = rows[grams[k], COUNT] if k < found else 0
+            p = (count - discounts[k, min(count, 3)] + spare * p) / total
+            signals[t, k, 0], signals[t, k, 1] = total, spare / total
+        probs[t] = p
+        if not advance:
+            continue
+
+        if word != target:
+            found = 0
+        if learn and word <= words:
+            sizes[WORDS] = max(words, word + 1)
+            for k in range(found, depth):
+                row = grams[k] = sizes[ROWS]
+                sizes[ROWS] += 1
+                rows[row, PREFIX], rows[row, WORD], rows[row, LENGTH] = contexts[k], word, k + 1
+                index[_vacancy(index, contexts[k], word)] = row
+            # The longest n-gram is counted, and each new one gives its suffix a new continuation.
+            for k in range(max(found - 1, 0), depth):
+                context, count = contexts[k], rows[grams[k], COUNT] + 1
+                if rows[context, TOTAL] == LIMIT:
+                    continue
+                rows[grams[k], COUNT] = count
+                rows[context, TOTAL] += 1
+                if count <= 3:
+                    rows[context, TOTAL + count] += 1
+                    if count > 1:
+                        rows[context, TOTAL + count - 1] -= 1
+                if count <= 5:
+                    spectrum[k, count - 1] -= count > 1
+                    if count < 5:
+                        spectrum[k, count] += 1
+                    _estimate(spectrum, k, discounts)
+            found = depth
+
+        if restart and word == LINE_END:
+            grams[0], found = START_ROW, 1
+        depth = min(found + 1, order)
+        for k in range(1, depth):
+            contexts[k] = grams[k - 1]

@@ -1,0 +1,102 @@
+"""Files to text, a block at a time."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from foreword.protocol.errors import InputError
+
+BLOCK = 1 << 16
+STDIN = "-"
+
+_UNPACKERS: dict[str, Callable[[Any], Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with nothing that a terminal would act on."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+class Source:
+    """A file, or standard input. Its text has no BOM, LF for CRLF, and a newline at the end."""
+
+    def __init__(self, path: str, encoding: str = "utf-8") -> None:
+        self.path, self._encoding = path, encoding
+        self.name = "standard input" if path == STDIN else path
+        self.size = os.path.getsize(path) if path != STDIN and os.path.isfile(path) else None
+        """Bytes as stored, or None for a pipe."""
+        self.position = 0
+        """How many bytes have been read."""
+        try:
+            "".encode(encoding)  # Unlike a lookup, this refuses codecs that are not for text.
+        except (LookupError, ValueError):
+            raise InputError(f"--encoding {encoding}: not a known text encoding") from None
+
+    def check(self) -> None:
+        """Fail now if the file is missing or empty, or starts badly. A pipe is left unread."""
+        pipe = self.size is None and os.path.exists(self.path) and not os.path.isdir(self.path)
+        if self.path != STDIN and not pipe:
+            next(iter(self))
+
+    def __iter__(self) -> Iterator[str]:
+        held, last = "", ""
+        for text in self._decode():
+            if not (last or held):
+                text = text.removeprefix("\ufeff")
+            text = (held + text).replace("\r\n", "\n")
+            held = "\r" if text.endswith("\r") else ""
+            if text := text.removesuffix(held):
+                last = text[-1]
+                yield text
+        if not (last or held):
+            raise InputError(f"{self.name}: there is no text: it is empty")
+        if held or last != "\n":
+            yield held + "\n"
+
+    def _decode(self) -> Iterator[str]:
+        decoder = codecs.getincrementaldecoder(self._encoding)()
+        line, offset = 1, 0
+        for block in self._blocks():
+            offset += len(block)
+            try:
+                text = decoder.decode(block, final=not block)
+                text.encode()  # A few codecs let lone surrogates through.
+            except UnicodeError as error:
+                place = f"after line {line}"
+                if isinstance(error, UnicodeDecodeError):
+                    line += error.object[: error.start].count(b"\n")
+                    place = f"line {line}, byte {offset - len(error.object) + error.start + 1}"
+                raise InputError(
+                    f"{self.name}: {place}: not valid {self._encoding.upper()}; "
+                    "name the file's encoding with --encoding, such as --encoding cp1252"
+                ) from None
+            line += text.count("\n")
+            if text:
+                yield text
+
+    def _blocks(self) -> Iterator[bytes]:
+        """Whatever has arrived, without waiting for a full block; and last, an empty one."""
+        try:
+            with ExitStack() as stack:
+                stdin = self.path == STDIN
+                stored = stack.enter_context(
+                    open(0 if stdin else self.path, "rb", closefd=not stdin)
+                )
+                file: io.BufferedIOBase = stored
+                if unpack := _UNPACKERS.get(Path(self.path).suffix.lower()):
+                    file = stack.enter_context(unpack(stored))
+                while block := file.read1(BLOCK):
+                    self.position = stored.tell() if self.size else self.position + len(block)
+                    yield block
+        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+            reason = getattr(error, "strerror", None) or f"cannot be unpacked: {error}"
+            raise InputError(f"{self.name}: {reason}") from None
+        yield b""

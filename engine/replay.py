@@ -1,0 +1,123 @@
+"""`foreword replay`: stream files through the engine and keep the score."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tqdm import tqdm
+
+from foreword.engine.coordinator import Engine, Scored
+from foreword.engine.interrupts import Interrupts
+from foreword.engine.plot import Curves
+from foreword.engine.reader import Source, printable
+from foreword.engine.report import score_lines
+from foreword.engine.settings import Settings
+from foreword.engine.tally import Tally
+from foreword.engine.tokenise import RawTokeniser, SplitTokeniser, Tokeniser
+from foreword.protocol.errors import InputError
+
+MESSAGE = 4096
+"""Characters in a message: enough to hide the cost of sending, few enough to stop at once."""
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    device: str
+    train: Sequence[Source]
+    files: Sequence[Source]
+    frozen: bool
+    scores: str | None
+    plot: str | None
+
+
+@contextmanager
+def _naming(path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+@contextmanager
+def _created(path: str) -> Iterator[BinaryIO]:
+    with _naming(path):
+        file = open(path, "wb")  # noqa: SIM115
+    try:
+        yield file
+    finally:
+        with _naming(path):
+            file.close()
+
+
+class Replay:
+    """All the files are one stream: the training text, then the scored text."""
+
+    def __init__(self, job: Job, interrupts: Interrupts) -> None:
+        self._job, self._interrupts = job, interrupts
+        experts = job.settings.experts
+        self._trained, self._scored, self._curves = Tally(experts), Tally(experts), Curves(experts)
+        self._tokeniser: Tokeniser = (
+            SplitTokeniser() if job.settings.pretokenized else RawTokeniser()
+        )
+        self._scores: BinaryIO | None = None
+
+    def run(self) -> dict[str, Any]:
+        """The figures, as `--json` prints them. If interrupted, those of the text so far."""
+        job, device, plot, finished = self._job, None, None, False
+        with ExitStack() as outputs:
+            with suppress(KeyboardInterrupt), Engine(job.settings, job.device) as engine:
+                device = engine.device
+                if job.scores:
+                    self._scores = outputs.enter_context(_created(job.scores))
+                if job.plot:
+                    plot = outputs.enter_context(_created(job.plot))
+                for source in job.train:
+                    self._read(engine, source, self._trained, learn=True)
+                for source in job.files:
+                    self._read(engine, source, self._scored, learn=not job.frozen)
+                finished = True
+            if job.plot and plot:
+                with _naming(job.plot):
+                    self._curves.draw(plot, Path(job.plot).suffix[1:], self._trained.tokens)
+        return self._scored.figures() | {
+            "train": self._trained.figures() if job.train else None,
+            "device": device,
+            "interrupted": not finished,
+        }
+
+    def _read(self, engine: Engine, source: Source, tally: Tally, learn: bool) -> None:
+        started, blocks = time.perf_counter() - tally.seconds, iter(source)
+        name = printable(os.path.basename(source.name))
+        bar = tqdm(
+            desc=name, total=source.size, unit="B", unit_scale=True, leave=False, disable=None
+        )
+        with bar:
+            while True:
+                with self._interrupts.allowed():
+                    block = next(blocks, "")
+                if not block:
+                    return
+                # The pipeline drains after each block, so nothing is in flight while a pipe waits.
+                starts = range(0, len(block), MESSAGE)
+                messages = (self._tokeniser.feed(block[i : i + MESSAGE]) for i in starts)
+                step = (source.position - bar.n) / len(starts)
+                for scored in engine.read(messages, learn):
+                    self._record(scored, tally)
+                    tally.seconds = time.perf_counter() - started
+                    bar.update(step)
+                    self._interrupts.check()
+
+    def _record(self, scored: Scored, tally: Tally) -> None:
+        tally.add(scored)
+        if self._job.plot:
+            self._curves.add(scored)
+        if self._scores and tally is self._scored:
+            lines = score_lines(scored, self._tokeniser.show(scored.tokens.words), tally.experts)
+            with _naming(self._job.scores):
+                self._scores.write("".join(lines).encode())
+                self._scores.flush()

@@ -1,0 +1,42 @@
+"""Figures as a table, and scores as JSON lines."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from foreword.engine.coordinator import Scored
+
+
+def table(result: dict[str, Any]) -> str:
+    """The `--json` object for people. If scoring had not begun, it shows the training text."""
+    figures, lines = result, []
+    if result["interrupted"]:
+        if not result["tokens"] and result["train"]:
+            figures = result["train"]
+        text = "text" if figures is result else "training text"
+        lines += [f"Interrupted. These figures are for the {text} read so far.", ""]
+    if not figures["tokens"]:
+        return "Interrupted before the first token was scored."
+
+    lines.append(f"{'expert':<8}{'perplexity':>13}{'bits/word':>11}{'bits/byte':>11}{'weight':>8}")
+    for name, row in [*figures["experts"].items(), ("mixture", figures | {"weight": 1})]:
+        perplexity = format(row["perplexity"], ".3f" if row["perplexity"] < 1e8 else ".3e")
+        lines.append(
+            f"{name:<8}{perplexity:>13}{row['bits_per_word']:>11.3f}"
+            f"{row['bits_per_byte']:>11.3f}{row['weight']:>8.3f}"
+        )
+    lines.append(
+        f"\n{figures['tokens']:,} tokens, {figures['bytes']:,} bytes, "
+        f"{figures['unknown_rate']:.2%} unknown words, "
+        f"{figures['tokens_per_second']:,.0f} tokens/s on {result['device']}"
+    )
+    return "\n".join(lines)
+
+
+def score_lines(scored: Scored, shown: Sequence[str], experts: Sequence[str]) -> Iterator[str]:
+    """All ASCII, so that no character of a token can end a line or reach a terminal."""
+    columns = scored.mixture.tolist(), scored.unknown.tolist(), scored.experts.tolist()
+    for token, logprob, unknown, each in zip(shown, *columns, strict=True):
+        named = dict(zip(experts, each, strict=True))
+        line = {"token": token, "logprob": logprob, "unknown": unknown, "experts": named}
+        yield json.dumps(line) + "\n"

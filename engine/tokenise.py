@@ -1,0 +1,99 @@
+"""Text to tokens. The tokens do not depend on the pieces in which the text arrives."""
+
+import string
+from dataclasses import dataclass
+from typing import Protocol
+
+import regex
+
+LONGEST_WORD = 32
+"""Characters in a word of raw text. A longer run is cut into pieces."""
+LONGEST_FIELD = 4096
+"""The same for pretokenized text."""
+
+_UNSPACED = "".join(
+    rf"\p{{{script}}}"
+    for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+)
+_LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}\u30fc]]"
+_INNER = rf"(?:{_LETTER}|[\p{{M}}\u200c\u200d]|['\u2019](?={_LETTER}))"
+_RUNS = "|".join(f"{regex.escape(mark)}{{2,{LONGEST_WORD}}}" for mark in string.punctuation)
+_GLYPH = r"\p{RI}\p{RI}|\S(?:[\p{M}\p{Emoji_Modifier}]|\u200d\p{Extended_Pictographic}){0,12}"
+# A piece of full length may run on into the next, so it spells out its space as a symbol does.
+_WORD = rf"{_LETTER}{_INNER}{{0,{LONGEST_WORD - 2}}}(?:{_INNER} ?)?"
+_SYMBOL = rf" ?(?!{_LETTER})(?:{_RUNS}|{_GLYPH}) ?"
+_BLANK = rf"\n|[^\S\n]{{1,{LONGEST_WORD}}}"
+_TOKEN = regex.compile(rf"({_WORD}|{_SYMBOL}|{_BLANK})(?:(?<!\s) (?={_LETTER}))?", regex.V1)
+_STARTS_WORD = regex.compile(_LETTER, regex.V1).match
+_SETTLED = 2 * LONGEST_WORD
+"""No token depends on text this far past its start."""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    words: list[str]
+    size: int
+    """Bytes of UTF-8 text that they account for."""
+
+
+class Tokeniser(Protocol):
+    def feed(self, text: str) -> Tokens:
+        """The tokens that `text` settles. A line end, which is the token "\\n", settles all."""
+
+    def show(self, words: list[str]) -> list[str]:
+        """Tokens as they are shown to people. Call it on all of a stream's tokens, in order."""
+
+
+class RawTokeniser:
+    """Loses nothing: `show` gives back the text.
+
+    A word is the same token wherever it stands, because spaces are kept off it. One space between
+    two words goes without saying. Any other token takes in the space on either side of it.
+    """
+
+    def __init__(self) -> None:
+        self._held = ""
+        self._after_word = False
+
+    def feed(self, text: str) -> Tokens:
+        text = self._held + text
+        end = text.rfind("\n") + 1
+        words = _TOKEN.findall(text, 0, end)
+        for match in _TOKEN.finditer(text, end):
+            if match.start() + _SETTLED > len(text):
+                break
+            words.append(match[1])
+            end = match.end()
+        self._held = text[end:]
+        return Tokens(words, len(text[:end].encode()))
+
+    def show(self, words: list[str]) -> list[str]:
+        shown = []
+        for word in words:
+            lettered = bool(_STARTS_WORD(word))
+            shown.append(" " + word if lettered and self._after_word else word)
+            self._after_word = lettered and len(word) < LONGEST_WORD
+        return shown
+
+
+class SplitTokeniser:
+    """Splits on whitespace. No word is special: only a line end ends a sentence."""
+
+    def __init__(self) -> None:
+        self._held = ""
+
+    def feed(self, text: str) -> Tokens:
+        text = self._held + text
+        words: list[str] = []
+        for line in text.split("\n"):
+            words += line.split()
+            words.append("\n")
+        words.pop()
+        if len(text) > LONGEST_FIELD and max(map(len, words), default=0) > LONGEST_FIELD:
+            step = LONGEST_FIELD
+            words = [word[i : i + step] for word in words for i in range(0, len(word), step)]
+        self._held = words.pop() if text and not text[-1].isspace() else ""
+        return Tokens(words, len(text.encode()) - len(self._held.encode()))
+
+    def show(self, words: list[str]) -> list[str]:
+        return ["</s>" if word == "\n" else word for word in words]
