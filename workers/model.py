@@ -10,6 +10,8 @@ from foreword.workers.device import Array, Device
 
 DECAY = 0.999
 """Per step, of Adagrad's accumulators. Without it, learning would stop on an endless stream."""
+FIRST_ENERGY = 1e-3
+"""Where they start. From 0, a gradient that is mere rounding error would get a full step."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Weights:
 
     def __init__(self, device: Device, values: NDArray[Any], rate: float) -> None:
         self.values = device.upload(values.astype(np.float32))
-        self._energy = device.xp.zeros(len(values), np.float32)
+        self._energy = device.xp.full(len(values), FIRST_ENERGY, np.float32)
         self._all = device.xp.arange(len(values), dtype=np.int32)
         self._device, self._rate = device, rate
 

@@ -76,14 +76,15 @@ class NeuralExpert:
         return self.model.advance(state.running, placed[:, 1:], placed[:, 0]), grams, placed[:, 0]
 
     def _learn(self) -> None:
-        batch = self._batch()
+        if self._shortlist.size > 1:  # With one slot to choose from, a gradient is only rounding.
+            batch = self._batch()
+            gradients = self.model.gradients(batch)
+            for name, layer in self.model.layers.items():
+                layer.step(gradients[name])
+            for name, table in self.model.tables.items():
+                table.step(gradients[name], batch.touched)
         self._pending.clear()
         self._room = self._schedule.batch
-        gradients = self.model.gradients(batch)
-        for name, layer in self.model.layers.items():
-            layer.step(gradients[name])
-        for name, table in self.model.tables.items():
-            table.step(gradients[name], batch.touched)
         self._shortlist.promote()
         self._refresh()
 

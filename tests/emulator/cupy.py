@@ -1,0 +1,133 @@
+"""A stand-in for CuPy that runs CUDA source on the CPU, and is at least as strict as the real one.
+
+Its arrays refuse to mix with host arrays, to become float64, or to be read without `asnumpy`, which
+counts its calls. With this folder on the path, `--device cuda` runs without a GPU.
+"""
+
+import ctypes
+import functools
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+FUNCTIONS = [
+    *("abs", "arange", "ascontiguousarray", "clip", "concatenate", "empty", "exp", "full"),
+    *("log", "maximum", "ones", "tanh", "zeros"),
+]
+METHODS = ["copy", "max", "reshape", "sum"]
+OPERATORS = "add radd sub rsub isub mul rmul truediv matmul neg lt gt getitem setitem"
+GUARD = 64
+"""NaNs on either side of every array that a kernel gets, to show reads and writes out of bounds."""
+
+waits = 0
+cuda = SimpleNamespace(
+    runtime=SimpleNamespace(
+        getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": b"an emulated GPU"}
+    ),
+    Device=lambda: SimpleNamespace(id=0),
+)
+__version__ = "emulated"
+
+
+class ndarray:
+    __array_ufunc__ = None
+
+    def __init__(self, data):
+        assert data.dtype in (np.float32, np.int32, np.bool_), f"{data.dtype} on the device"
+        self._data = data
+
+    shape = property(lambda self: self._data.shape)
+    size = property(lambda self: self._data.size)
+    T = property(lambda self: ndarray(self._data.T))
+
+    def __len__(self):
+        return len(self._data)
+
+    def __array__(self, *_, **__):
+        raise TypeError("a device array was read on the host")
+
+    __bool__ = __float__ = __int__ = __iter__ = __array__
+
+
+def _unwrapped(value):
+    if isinstance(value, np.ndarray):
+        raise TypeError("a host array was used on the device")
+    if isinstance(value, list | tuple):
+        return tuple(map(_unwrapped, value))
+    return value._data if isinstance(value, ndarray) else value
+
+
+def _wrapped(function):
+    def call(*args, **options):
+        result = function(*_unwrapped(args), **{k: _unwrapped(v) for k, v in options.items()})
+        return None if result is None else ndarray(np.asarray(result))
+
+    return call
+
+
+globals().update({name: _wrapped(getattr(np, name)) for name in FUNCTIONS})
+for _name in METHODS + [f"__{name}__" for name in OPERATORS.split()]:
+    setattr(ndarray, _name, _wrapped(getattr(np.ndarray, _name)))
+
+
+def asarray(array):
+    return ndarray(array.copy())
+
+
+def asnumpy(array):
+    global waits
+    waits += 1
+    return array._data.copy()
+
+
+@functools.cache
+def _compiled(code):
+    kernels = dict(re.findall(r"__global__ void (\w+)\((.*?)\)", code, re.DOTALL))
+    entries = [
+        f'extern "C" bool run_{name}(unsigned* s, void** a) {{ return launch({name}, s, a); }}'
+        for name in kernels
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        library, header = Path(folder, "kernels.so"), Path(__file__).with_name("cuda.h")
+        flags = ["-O2", "-shared", "-fPIC", "-include", header, "-o", library, "-x", "c++", "-"]
+        subprocess.run(["g++", *flags], input="\n".join([code, *entries]), text=True, check=True)
+        return ctypes.CDLL(str(library)), kernels
+
+
+class RawModule:
+    def __init__(self, *, code):
+        self._library, self._kernels = _compiled(code)
+
+    def get_function(self, name):
+        entry = self._library[f"run_{name}"]
+        entry.restype = ctypes.c_bool
+        return functools.partial(_launch, entry, self._kernels[name].split(","))
+
+
+def _launch(entry, parameters, grid, block, args):
+    assert all(grid), "CUDA refuses an empty grid"
+    values, copies = [], []
+    for parameter, arg in zip(parameters, args, strict=True):
+        dtype = np.int32 if "int" in re.findall(r"\w+", parameter) else np.float32
+        if "*" not in parameter:
+            assert type(arg) is dtype, parameter
+            values.append(np.array(arg))
+            continue
+        assert arg._data.dtype == dtype, parameter
+        assert arg._data.flags.c_contiguous, parameter
+        padded = np.full(arg.size + 2 * GUARD, np.nan, np.float32)
+        inner = padded[GUARD:-GUARD].view(dtype).reshape(arg.shape)
+        inner[...] = arg._data
+        values.append(np.array(padded.ctypes.data + 4 * GUARD, np.uintp))
+        copies.append((parameter, arg, padded, inner))
+    shape = (ctypes.c_uint * 3)(*(*grid, 1)[:2], *block)
+    pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+    assert entry(shape, pointers), "some threads missed a barrier"
+    for parameter, arg, padded, inner in copies:
+        assert np.isnan(np.append(padded[:GUARD], padded[-GUARD:])).all(), parameter
+        if "const" not in parameter:
+            arg._data[...] = inner
