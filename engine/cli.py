@@ -60,12 +60,15 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _check_paths(inputs: Sequence[str], outputs: Sequence[str]) -> None:
-    """Refuse to read standard input twice, or to write over a file that is in use."""
+    """Refuse now what would fail after a long run, or would destroy a file that is in use."""
     if inputs.count(STDIN) > 1:
         raise InputError("standard input can be read only once")
     for i, output in enumerate(outputs):
         if output == STDIN:
             raise InputError("--scores needs a file name: standard output carries the figures")
+        place = output if os.path.exists(output) else os.path.dirname(output) or "."
+        if os.path.isdir(output) or not os.access(place, os.W_OK):
+            raise InputError(f"{output}: cannot be written: it needs a name in a writable folder")
         for other in [*inputs, *outputs[:i]]:
             try:
                 same = os.path.samestat(os.stat(0 if other == STDIN else other), os.stat(output))
@@ -111,8 +114,10 @@ def _replay(args: argparse.Namespace) -> int:
         from foreword.engine.report import table
 
         job = Job(settings, args.device, train, files, args.frozen, args.scores, args.plot)
-        result = Replay(job, interrupts).run()
+        replay = Replay(job, interrupts)
+        result = replay.run()
     print(json.dumps(result, allow_nan=False) if args.json else table(result), flush=True)
+    replay.draw()
     return 128 + interrupts.signal if result["interrupted"] else 0
 
 

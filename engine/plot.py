@@ -1,7 +1,6 @@
 """Learning curves and mixture weights along the stream."""
 
 from collections.abc import Sequence
-from typing import BinaryIO
 
 import numpy as np
 
@@ -39,7 +38,7 @@ class Curves:
         middles = np.cumsum(counts) - counts[:, 0] / 2
         return middles, -sums[:, 1:split] / counts / np.log(2), sums[:, split:] / counts
 
-    def draw(self, file: BinaryIO, kind: str, trained: int) -> None:
+    def draw(self, path: str, trained: int) -> None:
         """`trained` is how many of the tokens were training text."""
         from matplotlib.figure import Figure  # Slow to import, and most runs draw nothing.
 
@@ -56,6 +55,6 @@ class Curves:
         top.grid(alpha=0.3)
         top.legend()
         bottom.set(xlabel="tokens read", ylabel="mixture weight", ylim=(0, 1))
-        bottom.set_xlim(0, max(self._tokens, 1))
+        bottom.set_xlim(0, self._tokens)
         bottom.xaxis.set_major_formatter("{x:,.0f}")
-        figure.savefig(file, format=kind, dpi=110)
+        figure.savefig(path, dpi=110)

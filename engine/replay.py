@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from tqdm import tqdm
@@ -68,27 +67,28 @@ class Replay:
 
     def run(self) -> dict[str, Any]:
         """The figures, as `--json` prints them. If interrupted, those of the text so far."""
-        job, device, plot, finished = self._job, None, None, False
-        with ExitStack() as outputs:
-            with suppress(KeyboardInterrupt), Engine(job.settings, job.device) as engine:
-                device = engine.device
-                if job.scores:
-                    self._scores = outputs.enter_context(_created(job.scores))
-                if job.plot:
-                    plot = outputs.enter_context(_created(job.plot))
-                for source in job.train:
-                    self._read(engine, source, self._trained, learn=True)
-                for source in job.files:
-                    self._read(engine, source, self._scored, learn=not job.frozen)
-                finished = True
-            if job.plot and plot:
-                with _naming(job.plot):
-                    self._curves.draw(plot, Path(job.plot).suffix[1:], self._trained.tokens)
+        job, device, finished = self._job, None, False
+        with suppress(KeyboardInterrupt), ExitStack() as stack:
+            engine = stack.enter_context(Engine(job.settings, job.device))
+            device = engine.device
+            if job.scores:
+                self._scores = stack.enter_context(_created(job.scores))
+            for source in job.train:
+                self._read(engine, source, self._trained, learn=True)
+            for source in job.files:
+                self._read(engine, source, self._scored, learn=not job.frozen)
+            finished = True
         return self._scored.figures() | {
             "train": self._trained.figures() if job.train else None,
             "device": device,
             "interrupted": not finished,
         }
+
+    def draw(self) -> None:
+        """Write the plot, if one was asked for and there is anything to show."""
+        if self._job.plot and self._trained.tokens + self._scored.tokens:
+            with _naming(self._job.plot):
+                self._curves.draw(self._job.plot, self._trained.tokens)
 
     def _read(self, engine: Engine, source: Source, tally: Tally, learn: bool) -> None:
         started, blocks = time.perf_counter() - tally.seconds, iter(source)

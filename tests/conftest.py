@@ -1,0 +1,32 @@
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from foreword.workers.kernels.cpu import Cpu
+from foreword.workers.kernels.cuda import Cuda
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def emulated():
+    """The CUDA device, running its own kernels' source on the CPU."""
+    if not shutil.which("g++"):
+        pytest.skip("running the CUDA source on a CPU needs g++")
+    from tests.emulator import cupy
+
+    return Cuda(cupy)
+
+
+@pytest.fixture(scope="session", params=["cpu", "emulated"])
+def device(request):
+    return Cpu() if request.param == "cpu" else request.getfixturevalue("emulated")

@@ -1,0 +1,55 @@
+from contextlib import suppress
+
+import msgpack
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from foreword.protocol.errors import ProtocolError
+from foreword.protocol.messages import Failed, Hello, Read, Scores, Setup, decode, encode
+
+MESSAGES = [
+    Hello(),
+    Setup("fofe", "cpu", 2**63 - 1, 2),
+    Read(7, np.int32([5, 1, 2]), True),
+    Read(7, np.int32([]), False),
+    Scores(np.array([[1e-300, 0.5]]).T, np.zeros((2, 0), np.float32)),
+    Failed("naïve"),
+]
+
+
+@pytest.mark.parametrize("message", MESSAGES)
+def test_round_trip(message):
+    decoded = decode(encode(message))
+    assert type(decoded) is type(message)
+    np.testing.assert_equal(vars(decoded), vars(message))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        None,
+        [2, "Hello"],
+        [1, "Goodbye"],
+        [1, "Hello", 1],
+        [1, "Predict", True],
+        [1, "Predict", "1"],
+        [1, "Read", 0, [[2], b"1234"], True],
+        [1, "Read", 0, [[1, 1], b"1234"], True],
+        [1, "Read", 0, [[2**64 - 1], b""], True],
+        {"kind": "Hello"},
+    ],
+)
+def test_malformed_messages_are_refused(value):
+    with pytest.raises(ProtocolError):
+        decode(msgpack.packb(value))
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(MESSAGES), st.integers(0, 60), st.binary(max_size=3))
+def test_a_damaged_frame_is_a_message_or_a_protocol_error(message, place, damage):
+    frame = encode(message)
+    with suppress(ProtocolError):
+        decoded = decode(frame[:place] + damage + frame[place + 1 :])
+        assert encode(decode(encode(decoded))) == encode(decoded)

@@ -1,0 +1,96 @@
+"""Inputs and helpers that several test files share."""
+
+import json
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+from foreword.workers.fofe import Fofe, FofeSettings
+from foreword.workers.kernels.cpu import Cpu
+from foreword.workers.neural import NeuralExpert, Schedule
+from foreword.workers.tfrbm import Tfrbm, TfrbmSettings
+
+ROOT = Path(__file__).resolve().parent.parent
+REPLAY = [sys.executable, str(ROOT / "tools" / "replay")]
+CORPORA = ROOT.parent / "shared" / "corpora"
+needs_corpora = pytest.mark.skipif(not CORPORA.is_dir(), reason="needs ../shared/corpora")
+
+cuts = st.lists(st.integers(0, 400), max_size=8)
+
+
+def pieces(sequence, places):
+    """`sequence` cut at `places`. Some pieces may be empty."""
+    edges = sorted(place % (len(sequence) + 1) for place in places)
+    return [sequence[a:b] for a, b in pairwise([0, *edges, len(sequence)])]
+
+
+def numbered(words):
+    """Ids in order of first sight, as an open vocabulary gives them. Word 0 is the line end."""
+    ids = {None: 0, 0: 1}
+    return np.array([ids.setdefault(word, len(ids)) for word in words], np.int32)
+
+
+def zipf(seed, length, words=30):
+    return numbered((np.random.default_rng(seed).zipf(1.3, length) % words).tolist())
+
+
+texts = st.one_of(
+    st.lists(st.integers(0, 5), min_size=1, max_size=60).map(numbered),
+    st.builds(zipf, st.integers(0, 999), st.integers(1, 300)),
+)
+
+
+def tiny_model(name, device=None, **changes):
+    device, rng = device or Cpu(), np.random.default_rng(0)
+    sizes = {"slots": 9, "width": 6, "hidden": 5} | changes
+    if name == "fofe":
+        return Fofe(device, rng, FofeSettings(**sizes))
+    return Tfrbm(device, rng, TfrbmSettings(**sizes))
+
+
+def tiny_expert(name, words=2, device=None, **changes):
+    """Small enough that a short text fills its shortlist and takes many learning steps."""
+    model = tiny_model(name, device, **changes)
+    return NeuralExpert(model, np.random.default_rng(0), words, Schedule(batch=8, noise=4))
+
+
+def randomise(model):
+    """Weights large enough for every term to matter. Returns them by name, in float64."""
+    rng, weights = np.random.default_rng(1), model.tables | model.layers
+    for each in weights.values():
+        each.values[:] = rng.normal(0, 0.5, each.values.shape)
+    model.refresh(len(weights["bias"].values))
+    return {name: each.values.astype(float) for name, each in weights.items()}
+
+
+def contexts(slots, window):
+    """For each slot, those before it, latest first. Slot 0 stands before the start."""
+    rows = [
+        [slots[t - j] if t >= j else 0 for j in range(1, window + 1)] for t in range(len(slots))
+    ]
+    return np.array(rows, np.int32).reshape(len(slots), window)
+
+
+def numeric_gradient(loss, values, step=1e-6):
+    gradient = np.zeros_like(values)
+    for place in np.ndindex(values.shape):
+        before = values[place]
+        values[place] = before + step
+        above = loss()
+        values[place] = before - step
+        gradient[place] = (above - loss()) / (2 * step)
+        values[place] = before
+    return gradient
+
+
+def run_replay(*args, **options):
+    return subprocess.run([*REPLAY, *map(str, args)], capture_output=True, timeout=900, **options)
+
+
+def strict_json(text):
+    return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))

@@ -1,0 +1,91 @@
+import re
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from foreword.workers.kernels import cuda, reference
+from foreword.workers.kernels.check import KERNELS, TOLERANCE, kernel_error
+from foreword.workers.kernels.cpu import Cpu
+from tests.emulator import cupy as stand_in
+from tests.support import tiny_expert, zipf
+
+needs_cupy = pytest.mark.skipif(not find_spec("cupy"), reason="needs CuPy, though no GPU")
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@settings(max_examples=15)
+@given(tokens=st.integers(0, 35), words=st.integers(1, 140), width=st.integers(1, 140))
+@example(tokens=0, words=1, width=1)
+@example(tokens=17, words=257, width=129)
+def test_kernel_equals_reference(device, kernel, tokens, words, width):
+    assert kernel_error(device, kernel, tokens, words, width) < TOLERANCE
+
+
+def test_every_kernel_is_checked():
+    assert set(KERNELS) == {name for name in vars(Cpu) if name[0] != "_"} - {
+        *("name", "xp", "upload", "download")
+    }
+    assert set(re.findall(r"__global__ void (\w+)", cuda.SOURCE)) <= set(KERNELS)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "right", "wrong"),
+    [
+        ("rbm_logits", "        __syncthreads();\n#pragma", "#pragma"),
+        ("rbm_filter", "state[j];\n        __syncthreads();", "state[j];"),
+        ("softmax_summary", "w < words; w += BLOCK) {", "w <= words; w += BLOCK) {"),
+    ],
+)
+def test_the_check_sees_a_missing_barrier_or_bound(emulated, monkeypatch, kernel, right, wrong):
+    assert right in cuda.SOURCE
+    monkeypatch.setattr(cuda, "SOURCE", cuda.SOURCE.replace(right, wrong))
+    assert kernel_error(cuda.Cuda(emulated.xp), kernel, 9, 129, 40) > TOLERANCE
+
+
+def test_fofe_code_of_the_paper():
+    a, state = 0.7, np.zeros((2, 3))
+    reference.fofe_scan(np.eye(3)[[0, 1, 2, 1, 2]], np.array([a]), state)
+    assert_allclose(state, [[a**4, a**3 + a, a**2 + 1], [a**3, a**2 + 1, a]])
+
+
+@pytest.mark.parametrize("kernel", ["dot_logits", "rbm_logits"])
+def test_a_cpu_row_is_the_same_to_the_bit_in_any_company(kernel):
+    rng, cpu = np.random.default_rng(0), Cpu()
+    rows, table, bias = (rng.random(shape, np.float32) for shape in [(70, 50), (333, 50), 333])
+
+    def score(some):
+        logits = getattr(cpu, kernel)(cpu.product(some, table[:50] / 50), table)
+        return cpu.softmax_summary(logits, bias, np.zeros(len(some), np.int32))
+
+    assert_array_equal(np.vstack([score(row[None]) for row in rows]), score(rows))
+
+
+@pytest.mark.parametrize("name", ["fofe", "tfrbm"])
+def test_one_model_code_serves_both_devices(emulated, name):
+    ids, gpu, cpu = zipf(0, 64), tiny_expert(name, device=emulated), tiny_expert(name)
+    on_gpu, on_cpu, waits = gpu.start(), cpu.start(), stand_in.waits
+    assert_allclose(gpu.read(on_gpu, ids, True).probs, cpu.read(on_cpu, ids, True).probs, 1e-3)
+    assert stand_in.waits == waits + 1, "eight batches should cost one wait for the device"
+    assert_allclose(gpu.predict(on_gpu).probs, cpu.predict(on_cpu).probs, 1e-3)
+
+
+@needs_cupy
+def test_the_stand_in_offers_nothing_that_cupy_lacks():
+    import cupy
+
+    assert [name for name in stand_in.FUNCTIONS if not hasattr(cupy, name)] == []
+    assert [name for name in stand_in.METHODS if not hasattr(cupy.ndarray, name)] == []
+
+
+@needs_cupy
+def test_kernels_compile_for_sm_90_without_spills():
+    from cupy.cuda import nvrtc
+
+    program = nvrtc.createProgram(cuda.SOURCE, "kernels.cu", [], [])
+    nvrtc.compileProgram(program, ["-arch=sm_90", "--ptxas-options=-v"])
+    spills = re.findall(r"(\d+) bytes spill stores", nvrtc.getProgramLog(program))
+    assert spills == ["0"] * cuda.SOURCE.count("__global__")

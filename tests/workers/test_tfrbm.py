@@ -1,0 +1,74 @@
+"""The TFRBM against its definition: an energy, summed over every binary hidden vector."""
+
+from itertools import product
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from foreword.workers.model import Batch
+from foreword.workers.tfrbm import TfrbmSettings
+from tests.support import contexts, cuts, numeric_gradient, pieces, randomise, tiny_model
+
+HIDDEN = np.array(list(product([0.0, 1.0], repeat=5)))
+REST = 1 / (1 + np.exp(-TfrbmSettings().rest))
+sequences = st.lists(st.integers(0, 8), min_size=1, max_size=30).map(np.int32)
+
+
+def joint(weights, context, before):
+    """(words, 2 ** H): P(word, h | context, the state before)."""
+    features = weights["features"]
+    shared = features[context].ravel() @ weights["context"] + (before - REST) @ weights["link"]
+    field = shared + weights["hidden_bias"] + features @ weights["word"]
+    unnormalised = np.exp(field @ HIDDEN.T + weights["bias"])
+    return unnormalised / unnormalised.sum()
+
+
+def states_from_scratch(weights, context, slots):
+    states = [np.full(5, REST)]
+    for words, slot in zip(context, slots, strict=True):
+        posterior = joint(weights, words, states[-1])[slot]
+        states.append(posterior @ HIDDEN / posterior.sum())
+    return np.array(states)
+
+
+@given(sequences, cuts)
+def test_running_state_and_scores_equal_those_from_scratch(slots, places):
+    model = tiny_model("tfrbm")
+    weights, state, context = randomise(model), model.start(), contexts(slots, model.window)
+    messages = zip(pieces(context, places), pieces(slots, places), strict=True)
+    inputs = np.vstack([model.advance(state, *message) for message in messages])
+    states = states_from_scratch(weights, context, slots)
+    assert_allclose(np.vstack([inputs[:, -5:] + REST, state]), states, atol=1e-5)
+
+    probs = np.exp(model.logits(inputs, 9) + weights["bias"].T)
+    exact = [joint(weights, *past).sum(axis=1) for past in zip(context, states, strict=False)]
+    assert_allclose(probs / probs.sum(axis=1, keepdims=True), exact, rtol=1e-4)
+
+
+@settings(max_examples=6)
+@given(sequences.map(lambda slots: slots[:6]), st.integers(0, 99))
+def test_cd_approaches_the_exact_gradient(slots, seed):
+    model, rng = tiny_model("tfrbm"), np.random.default_rng(seed)
+    weights, context = randomise(model), contexts(slots, model.window)
+    states = states_from_scratch(weights, context, slots)
+
+    def loss():
+        cases = zip(context, states, slots, strict=False)
+        return -sum(np.log(joint(weights, words, h)[slot].sum()) for words, h, slot in cases)
+
+    def cd(draws):
+        expected = draws * rng.dirichlet(np.full(9, 10))  # Uneven noise, which must cancel out.
+        candidates = np.append(slots, rng.choice(9, draws, p=expected / draws)).astype(np.int32)
+        offsets = -np.log(expected[candidates]).astype(np.float32)
+        inputs = model.advance(model.start(), context, slots)
+        batch = Batch(inputs, np.arange(9, dtype=np.int32), context, candidates, offsets)
+        return model.gradients(batch)
+
+    many, few = cd(100_000), [cd(16) for _ in range(100)]
+    assert many.keys() == weights.keys()
+    for name, values in weights.items():
+        exact, mean = numeric_gradient(loss, values), np.mean([each[name] for each in few], axis=0)
+        assert_allclose(many[name], exact, atol=0.03 * np.abs(exact).max() + 0.005, err_msg=name)
+        assert (mean * exact).sum() >= 0.9 * np.linalg.norm(mean) * np.linalg.norm(exact), name
