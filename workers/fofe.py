@@ -98,5 +98,5 @@ class Fofe:
             "output": hidden.T @ d_query,
         }
 
-    def refresh(self, size: int) -> None:
+    def refresh(self, size: int, touched: Array) -> None:
         """Nothing is derived from the weights."""

@@ -1,6 +1,8 @@
 """What a neural model provides, and the pieces that all of them are made of."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any, Protocol
 
 import numpy as np
@@ -36,15 +38,24 @@ class Batch:
 class Weights:
     """A matrix that learns by Adagrad, with one slowly decaying accumulator per row."""
 
-    def __init__(self, device: Device, values: NDArray[Any], rate: float) -> None:
+    def __init__(self, device: Device, values: NDArray[Any], rate: float, period: int = 1) -> None:
         self.values = device.upload(values.astype(np.float32))
+        self.version = 0
+        """How many times `step` has changed the values."""
         self._energy = device.xp.full(len(values), FIRST_ENERGY, np.float32)
         self._all = device.xp.arange(len(values), dtype=np.int32)
-        self._device, self._rate = device, rate
+        self._device, self._rate, self._period = device, rate, period
+        self._saved: list[Array] = []
 
-    def step(self, gradient: Array, rows: Array | None = None) -> None:
-        """Move against `gradient`, which has a row for each of `rows`, or else for all."""
-        rows = self._all if rows is None else rows
+    def step(self, gradient: Array) -> None:
+        """Move against the summed gradients of each `period` calls."""
+        self._saved.append(gradient)
+        if len(self._saved) == self._period:
+            self.step_rows(reduce(add, self._saved), self._all)
+            self._saved.clear()
+            self.version += 1
+
+    def step_rows(self, gradient: Array, rows: Array) -> None:
         self._device.adagrad(self.values, self._energy, rows, gradient, self._rate, DECAY)
 
 
@@ -71,8 +82,8 @@ class Model(Protocol):
     def gradients(self, batch: Batch) -> dict[str, Array]:
         """The batch's summed gradient for each layer, and for the touched rows of each table."""
 
-    def refresh(self, size: int) -> None:
-        """The weights have changed: bring what is derived from them up to date."""
+    def refresh(self, size: int, touched: Array) -> None:
+        """Layers and the `touched` slots have changed: update what is derived from them."""
 
 
 def sigmoid(xp: Any, x: Array) -> Array:

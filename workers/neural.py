@@ -34,7 +34,8 @@ class NeuralExpert:
         self._shortlist = Shortlist(len(model.tables["bias"].values), words)
         self._pending: list[tuple[Array, Ids]] = []
         self._room = schedule.batch
-        self._refresh()
+        self._no_slots = self._device.xp.empty(0, np.int32)
+        self._refresh(self._no_slots)
 
     def start(self) -> NeuralState:
         return NeuralState(self.model.start(), np.full(self.model.window, ESCAPE, np.int32))
@@ -76,17 +77,18 @@ class NeuralExpert:
         return self.model.advance(state.running, placed[:, 1:], placed[:, 0]), grams, placed[:, 0]
 
     def _learn(self) -> None:
+        touched = self._no_slots
         if self._shortlist.size > 1:  # With one slot to choose from, a gradient is only rounding.
             batch = self._batch()
-            gradients = self.model.gradients(batch)
+            gradients, touched = self.model.gradients(batch), batch.touched
             for name, layer in self.model.layers.items():
                 layer.step(gradients[name])
             for name, table in self.model.tables.items():
-                table.step(gradients[name], batch.touched)
+                table.step_rows(gradients[name], touched)
         self._pending.clear()
         self._room = self._schedule.batch
         self._shortlist.promote()
-        self._refresh()
+        self._refresh(touched)
 
     def _batch(self) -> Batch:
         inputs, pieces = zip(*self._pending, strict=True)
@@ -107,12 +109,12 @@ class NeuralExpert:
             offsets=self._device.upload(offsets.astype(np.float32)),
         )
 
-    def _refresh(self) -> None:
+    def _refresh(self, touched: Array) -> None:
         counts = self._shortlist.counts()
         self._prior = np.log(counts / counts.sum()).astype(np.float32)
         learnt = self.model.tables["bias"].values[: len(counts), 0]
         self._bias = learnt + self._device.upload(self._prior)
-        self.model.refresh(len(counts))
+        self.model.refresh(len(counts), touched)
 
 
 def _probabilities(logs: Floats) -> Probs:

@@ -9,6 +9,7 @@ state. That state is filtered: sigmoid(a + B[w]) for the word w that came.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,8 @@ class TfrbmSettings:
     """Where hidden biases start. The last state is centred on its sigmoid."""
     table_rate: float = 0.15
     layer_rate: float = 0.03
+    period: int = 8
+    """Batches between changes to `word`, each of which means computing B anew for every word."""
 
 
 class Tfrbm:
@@ -39,8 +42,8 @@ class Tfrbm:
         self._centre = float(sigmoid(np, settings.rest))
         self._shares = device.upload(np.eye(self.window, dtype=np.float32))
 
-        def weights(rows: int, columns: int, mean: float, scale: float, rate: float) -> Weights:
-            return Weights(device, rng.normal(mean, scale, (rows, columns)), rate)
+        def weights(rows: int, columns: int, mean: float, scale: float, *pace: Any) -> Weights:
+            return Weights(device, rng.normal(mean, scale, (rows, columns)), *pace)
 
         self.tables = {
             "features": weights(slots, width, 0, 0.1, settings.table_rate),
@@ -48,11 +51,12 @@ class Tfrbm:
         }
         self.layers = {
             "context": weights(self.window * width, hidden, 0, width**-0.5, settings.layer_rate),
-            "word": weights(width, hidden, 0, width**-0.5, settings.layer_rate),
+            "word": weights(width, hidden, 0, width**-0.5, settings.layer_rate, settings.period),
             "link": weights(hidden, hidden, 0, 0, settings.layer_rate),
             "hidden_bias": weights(1, hidden, settings.rest, 0, settings.layer_rate),
         }
-        self._gain = device.xp.zeros((slots, hidden), np.float32)
+        self._gain = device.xp.zeros((slots, hidden), np.float32)  # exp(B) - 1
+        self._valid = self._version = 0
 
     def start(self) -> Array:
         return self.device.xp.full(self._gain.shape[1], self._centre, np.float32)
@@ -130,7 +134,9 @@ class Tfrbm:
             "hidden_bias": d_hidden.sum(axis=0, keepdims=True),
         }
 
-    def refresh(self, size: int) -> None:
-        gain = self._gain[:size]
-        self.device.xp.exp(self._word_input(self.tables["features"].values[:size]), out=gain)
-        gain -= 1
+    def refresh(self, size: int, touched: Array) -> None:
+        features, version = self.tables["features"].values, self.layers["word"].version
+        valid = self._valid if version == self._version else 0
+        for rows in touched, slice(valid, size):
+            self._gain[rows] = self.device.xp.exp(self._word_input(features[rows])) - 1
+        self._valid, self._version = size, version

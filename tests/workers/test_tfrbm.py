@@ -9,7 +9,16 @@ from numpy.testing import assert_allclose
 
 from foreword.workers.model import Batch
 from foreword.workers.tfrbm import TfrbmSettings
-from tests.support import contexts, cuts, numeric_gradient, pieces, randomise, tiny_model
+from tests.support import (
+    contexts,
+    cuts,
+    numeric_gradient,
+    pieces,
+    randomise,
+    tiny_expert,
+    tiny_model,
+    zipf,
+)
 
 HIDDEN = np.array(list(product([0.0, 1.0], repeat=5)))
 REST = 1 / (1 + np.exp(-TfrbmSettings().rest))
@@ -45,6 +54,17 @@ def test_running_state_and_scores_equal_those_from_scratch(slots, places):
     probs = np.exp(model.logits(inputs, 9) + weights["bias"].T)
     exact = [joint(weights, *past).sum(axis=1) for past in zip(context, states, strict=False)]
     assert_allclose(probs / probs.sum(axis=1, keepdims=True), exact, rtol=1e-4)
+
+
+def test_the_scoring_table_keeps_up_with_the_weights():
+    expert = tiny_expert("tfrbm", slots=40)
+    state, model = expert.start(), expert.model
+    for ids in np.array_split(zipf(0, 600, words=200), 75):
+        expert.read(state, ids, learn=True)
+        size = expert._shortlist.size
+        b = model.tables["features"].values[:size] @ model.layers["word"].values
+        assert_allclose(model._gain[:size], np.expm1(b), atol=1e-5)
+    assert (size, model.layers["word"].version) == (40, 9)
 
 
 @settings(max_examples=6)

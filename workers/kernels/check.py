@@ -43,7 +43,7 @@ def _arguments(kernel: str, tokens: int, words: int, width: int) -> list[Any]:
         "rbm_logits": [on, gain],
         "rbm_moments": [on, gain, floats(tokens, words)],
         "rbm_filter": [4 * floats(tokens, width), floats(width, width) / width**0.5, floats(width)],
-        "fofe_scan": [floats(tokens, width), np.float32([0.7, 0, 0.95]), floats(4, width)],
+        "fofe_scan": [floats(tokens, width), np.array([0.7, 0, 0.95], "f"), floats(4, width)],
         "softmax_summary": [100 + 8 * floats(tokens, words), floats(words), ids(tokens)],
         "spread": [floats(words, width), ids(tokens, 3), floats(2, 3), floats(tokens, 2, width)],
         "adagrad": [floats(words, width), floats(words, low=0), rows, gradient, 0.1, 0.9],
