@@ -17,8 +17,8 @@ CACHES = 2 + LONGEST
 
 _AGES = np.arange(WINDOW - LONGEST)[::-1]
 _FAST = (0.99 ** np.minimum(_AGES, 2000)).astype(np.float32)
-_SLOW = (1 / (1 + _AGES / 200)).astype(np.float32)
-_PRIORS = np.array([5.0, 20.0, 0.02, 0.02, 0.02])
+_SLOW = (1 / (1 + _AGES / 70)).astype(np.float32)
+_PRIORS = np.array([10.0, 20.0, 0.01, 0.01, 0.01])
 """How many decayed counts' worth of trust each cache gives to the one it backs off to."""
 _NOTHING = -1
 

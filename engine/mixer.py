@@ -13,7 +13,8 @@ BUCKETS = 1 << 14
 """The previous word biases the hidden layer, through a table that its id is folded into."""
 MEMORIES = np.array([0.7, 0.97], np.float32)
 """Decays of the running averages of how much each column has been beating its weight."""
-RATE, WORD_RATE, DECAY = 0.02, 0.05, 0.9999
+_GAINS = 2 * np.sqrt(1 - MEMORIES)  # These keep the averages near the size of the other inputs.
+RATE, WORD_RATE, DECAY = 0.05, 0.1, 0.9999
 FLOOR = 1e-4
 """Weight that is shared out evenly, so that no expert is ever ruled out."""
 
@@ -83,12 +84,9 @@ class Mixer:
 def _step(matrix: Floats, row: int, scale: float, slope: Floats, size: float, rate: float) -> None:
     """Move a row along `scale * slope`, where `size` is the mean square of `slope`."""
     matrix[row, HIDDEN] = DECAY * matrix[row, HIDDEN] + scale * scale * size
-    step = np.float32(rate * scale / np.sqrt(matrix[row, HIDDEN] + EPS))
+    step = np.float32(rate * scale / np.sqrt(matrix[row, HIDDEN] + 1e-3))
     for j in range(HIDDEN):
         matrix[row, j] += step * slope[j]
-
-
-EPS = 1e-3
 
 
 @numba.njit(cache=True, error_model="numpy")
@@ -147,7 +145,7 @@ def _gate(
             # The posterior less the prior: the slope of the log likelihood in the logit.
             error = weights[t, c] * (probs[t, c] / mixture - 1)
             for m in range(len(MEMORIES)):
-                credit[m, c] = MEMORIES[m] * credit[m, c] + error * np.sqrt(1 - MEMORIES[m]) * GAIN
+                credit[m, c] = MEMORIES[m] * credit[m, c] + error * _GAINS[m]
             if learn:
                 for j in range(HIDDEN):
                     slope[j] += np.float32(error) * second[c, j]
@@ -160,6 +158,3 @@ def _gate(
             for i in range(len(x)):
                 _step(first, i, x[i], slope, size, RATE)
             _step(words, bucket, 1.0, slope, size, WORD_RATE)
-
-
-GAIN = 2.0

@@ -185,6 +185,11 @@ def _run(
     for t in range(len(ids)):
         word, words = ids[t], sizes[WORDS]
         target = word if word < words else UNKNOWN
+        # A prefetch: with no branches between them, the orders' cache misses overlap.
+        for k in range(depth):
+            grams[k] = index[_home(contexts[k], target, len(index))]
+        for k in range(depth):
+            grams[k] = rows[grams[k], WORD]
         found = 0
         while found < depth and rows[contexts[found], TOTAL]:
             grams[found] = _find(rows, index, contexts[found], target)

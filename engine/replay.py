@@ -64,6 +64,7 @@ class Replay:
             SplitTokeniser() if job.settings.pretokenized else RawTokeniser()
         )
         self._scores: BinaryIO | None = None
+        self._seconds = 0.0
 
     def run(self) -> dict[str, Any]:
         """The figures, as `--json` prints them. If interrupted, those of the text so far."""
@@ -78,7 +79,9 @@ class Replay:
             for source in job.files:
                 self._read(engine, source, self._scored, learn=not job.frozen)
             finished = True
+        tokens = self._trained.tokens + self._scored.tokens
         return self._scored.figures() | {
+            "tokens_per_second": tokens / self._seconds if self._seconds else None,
             "train": self._trained.figures() if job.train else None,
             "device": device,
             "interrupted": not finished,
@@ -91,7 +94,7 @@ class Replay:
                 self._curves.draw(self._job.plot, self._trained.tokens)
 
     def _read(self, engine: Engine, source: Source, tally: Tally, learn: bool) -> None:
-        started, blocks = time.perf_counter() - tally.seconds, iter(source)
+        started, blocks = time.perf_counter() - self._seconds, iter(source)
         name = printable(os.path.basename(source.name))
         bar = tqdm(
             desc=name, total=source.size, unit="B", unit_scale=True, leave=False, disable=None
@@ -108,7 +111,7 @@ class Replay:
                 step = (source.position - bar.n) / len(starts)
                 for scored in engine.read(messages, learn):
                     self._record(scored, tally)
-                    tally.seconds = time.perf_counter() - started
+                    self._seconds = time.perf_counter() - started
                     bar.update(step)
                     self._interrupts.check()
 

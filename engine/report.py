@@ -28,7 +28,7 @@ def table(result: dict[str, Any]) -> str:
     lines.append(
         f"\n{figures['tokens']:,} tokens, {figures['bytes']:,} bytes, "
         f"{figures['unknown_rate']:.2%} unknown words, "
-        f"{figures['tokens_per_second']:,.0f} tokens/s on {result['device']}"
+        f"{result['tokens_per_second']:,.0f} tokens/s on {result['device']}"
     )
     return "\n".join(lines)
 

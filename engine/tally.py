@@ -19,7 +19,6 @@ class Tally:
     def __init__(self, experts: Sequence[str]) -> None:
         self.experts = experts
         self.tokens = self.bytes = self.unknown = 0
-        self.seconds = 0.0
         self._nats = 0.0
         self._expert_nats, self._weights = np.zeros((2, len(experts)))
 
@@ -50,8 +49,6 @@ class Tally:
             "bytes": self.bytes,
             **cost(self._nats),
             "unknown_rate": ratio(self.unknown, self.tokens),
-            "seconds": self.seconds,
-            "tokens_per_second": ratio(self.tokens, self.seconds),
             "experts": {
                 name: {**cost(nats), "weight": ratio(weight, self.tokens)}
                 for name, nats, weight in columns

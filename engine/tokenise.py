@@ -23,7 +23,10 @@ _GLYPH = r"\p{RI}\p{RI}|\S(?:[\p{M}\p{Emoji_Modifier}]|\u200d\p{Extended_Pictogr
 _WORD = rf"{_LETTER}{_INNER}{{0,{LONGEST_WORD - 2}}}(?:{_INNER} ?)?"
 _SYMBOL = rf" ?(?!{_LETTER})(?:{_RUNS}|{_GLYPH}) ?"
 _BLANK = rf"\n|[^\S\n]{{1,{LONGEST_WORD}}}"
-_TOKEN = regex.compile(rf"({_WORD}|{_SYMBOL}|{_BLANK})(?:(?<!\s) (?={_LETTER}))?", regex.V1)
+_COMMON = rf"[a-zA-Z]{{1,{LONGEST_WORD - 1}}}+(?=[ ,.\n])|\n|[,.] "  # Only a shortcut.
+_TOKEN = regex.compile(
+    rf"({_COMMON}|{_WORD}|{_SYMBOL}|{_BLANK})(?: (?<!\s )(?={_LETTER}))?", regex.V1
+)
 _STARTS_WORD = regex.compile(_LETTER, regex.V1).match
 _SETTLED = 2 * LONGEST_WORD
 """No token depends on text this far past its start."""
@@ -57,13 +60,10 @@ class RawTokeniser:
 
     def feed(self, text: str) -> Tokens:
         text = self._held + text
-        end = text.rfind("\n") + 1
-        words = _TOKEN.findall(text, 0, end)
-        for match in _TOKEN.finditer(text, end):
-            if match.start() + _SETTLED > len(text):
-                break
-            words.append(match[1])
-            end = match.end()
+        words, end = _TOKEN.findall(text), len(text)
+        while words and words[-1] != "\n" and len(text) - end < _SETTLED:
+            word = words.pop()
+            end -= len(word) + (not text.endswith(word, 0, end))  # Plus an unspoken space.
         self._held = text[end:]
         return Tokens(words, len(text[:end].encode()))
 

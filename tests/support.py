@@ -64,7 +64,7 @@ def randomise(model):
     rng, weights = np.random.default_rng(1), model.tables | model.layers
     for each in weights.values():
         each.values[:] = rng.normal(0, 0.5, each.values.shape)
-    model.refresh(len(weights["bias"].values))
+    model.refresh(9, np.arange(9))
     return {name: each.values.astype(float) for name, each in weights.items()}
 
 

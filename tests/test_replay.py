@@ -45,6 +45,7 @@ def scores(path):
 
 
 def test_figures_scores_and_plot_agree(replay, folder):
+    started = time.perf_counter()
     result = replay("a.txt --scores s.jsonl --plot p.png")
     lines = scores(folder / "s.jsonl")
     nats = -sum(line["logprob"] for line in lines)
@@ -53,7 +54,7 @@ def test_figures_scores_and_plot_agree(replay, folder):
     assert result["perplexity"] == pytest.approx(math.exp(nats / len(lines)))
     assert result["bits_per_byte"] == pytest.approx(nats / math.log(2) / result["bytes"])
     assert result["unknown_rate"] == sum(line["unknown"] for line in lines) / len(lines)
-    assert result["tokens_per_second"] == pytest.approx(len(lines) / result["seconds"])
+    assert result["tokens_per_second"] > len(lines) / (time.perf_counter() - started)
     assert list(result["experts"]) == ["kn", "cache", "fofe", "tfrbm"]
     assert sum(each["weight"] for each in result["experts"].values()) == pytest.approx(1)
     for name, each in result["experts"].items():

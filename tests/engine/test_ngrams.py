@@ -68,9 +68,8 @@ def test_streams_share_counts_but_not_context():
     for state, word in [(one, 2), (two, 3), (one, 4), (two, 5), (one, 1), (two, 1)]:
         table.read(state, np.int32([word]), learn=True)
     table.read(one, np.int32([2]), learn=True)
-    assert_allclose(
-        table.predict(one).probs[:, 0], batch_kneser_ney([2, 4, 1, 3, 5, 1, 2], 3, True)[0]
-    )
+    in_turn, _ = batch_kneser_ney([2, 4, 1, 3, 5, 1, 2], 3, restart=True)
+    assert_allclose(table.predict(one).probs[:, 0], in_turn)
 
 
 def test_new_words_are_expected_about_as_often_as_they_come():
