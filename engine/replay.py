@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, BinaryIO
 
 from tqdm import tqdm
@@ -21,6 +22,8 @@ from foreword.protocol.errors import InputError
 
 MESSAGE = 4096
 """Characters in a message: enough to hide the cost of sending, few enough to stop at once."""
+
+_progress = partial(tqdm, leave=False, disable=None)  # Only on a terminal.
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,8 @@ class Replay:
         """The figures, as `--json` prints them. If interrupted, those of the text so far."""
         job, device, finished = self._job, None, False
         with suppress(KeyboardInterrupt), ExitStack() as stack:
-            engine = stack.enter_context(Engine(job.settings, job.device))
+            with _progress(bar_format="starting (the first run compiles its kernels)"):
+                engine = stack.enter_context(Engine(job.settings, job.device))
             device = engine.device
             if job.scores:
                 self._scores = stack.enter_context(_created(job.scores))
@@ -96,10 +100,7 @@ class Replay:
     def _read(self, engine: Engine, source: Source, tally: Tally, learn: bool) -> None:
         started, blocks = time.perf_counter() - self._seconds, iter(source)
         name = printable(os.path.basename(source.name))
-        bar = tqdm(
-            desc=name, total=source.size, unit="B", unit_scale=True, leave=False, disable=None
-        )
-        with bar:
+        with _progress(desc=name, total=source.size, unit="B", unit_scale=True) as bar:
             while True:
                 with self._interrupts.allowed():
                     block = next(blocks, "")

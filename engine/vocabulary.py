@@ -20,18 +20,23 @@ class Encoded:
     """The log probability of each unknown word's spelling, and 0 for the other tokens."""
 
 
+def _unspaced(words: Iterable[str]) -> list[str]:
+    return [word.strip(" ") or word for word in words]
+
+
 class Vocabulary:
     """Open unless `closed` lists its words.
 
     While it is open, an unknown word costs `UNKNOWN` plus its spelling, and learning gives it the
-    next id. Once closed, all other words are the one word `UNKNOWN`, written `<unk>`.
+    next id. Once closed, all other words are the one word `UNKNOWN`, written `<unk>`, and a
+    listed symbol stands for itself however it is spaced.
     """
 
     def __init__(self, closed: Iterable[str] | None = None) -> None:
         # No token is empty, so "" keeps UNKNOWN's place.
         self._ids = {"": UNKNOWN, "\n": LINE_END}
         self._speller = Speller() if closed is None else None
-        for word in closed or ():
+        for word in _unspaced(closed or ()):
             if word != "<unk>":
                 self._ids.setdefault(word, len(self._ids))
 
@@ -39,6 +44,8 @@ class Vocabulary:
         return len(self._ids)
 
     def encode(self, words: list[str], learn: bool) -> Encoded:
+        if not self._speller:
+            words = _unspaced(words)
         ids = np.fromiter(map(self._ids.get, words, repeat(UNKNOWN)), np.int32, len(words))
         unknown, spelling = ids == UNKNOWN, np.zeros(len(words))
         if self._speller and unknown.any():

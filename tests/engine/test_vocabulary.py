@@ -26,6 +26,11 @@ def test_a_closed_vocabulary_neither_grows_nor_spells():
     assert not encoded.spelling.any()
 
 
+def test_a_listed_symbol_is_known_however_it_is_spaced():
+    encoded = Vocabulary([", ", "("]).encode([",", " , ", " (", "  "], learn=True)
+    assert encoded.ids.tolist() == [2, 2, 3, 0]
+
+
 def test_spelling_learns_until_its_budget_wherever_messages_end(monkeypatch):
     monkeypatch.setattr(spelling, "BUDGET", 22)
     words, one, other = (
