@@ -57,12 +57,14 @@ class Engine:
             for host in self._hosts:
                 if isinstance(host, RemoteHost):
                     self.device = host.wait_ready()
-            # Scoring one token shows each expert's shape and loads its kernels.
-            self._submit(Read(_PROBE, np.zeros(1, np.int32), learn=False))
+            # Scoring one unknown word shows each expert's shape, and loads all the kernels.
+            probe = self._vocabulary.encode([" "], learn=False).ids
+            self._submit(Read(_PROBE, probe, learn=False))
             replies = [host.collect() for host in self._hosts]
             shapes = [(each.probs.shape[1], each.signals.shape[1]) for each in replies]
             self._mixer = Mixer(shapes, np.random.default_rng(settings.seed))
             self._forms: dict[int, Form] = defaultdict(self._mixer.start)
+            self._mixer.read(self._mixer.start(), probe, replies, learn=False)
             self._stack = stack.pop_all()
 
     def _host(self, name: str, device: str, in_process: bool) -> Host:

@@ -10,7 +10,7 @@ import threading
 from foreword.protocol import sockets
 from foreword.protocol.errors import ForewordError, ProtocolError
 from foreword.protocol.messages import Failed, Hello, Predict, Read, Ready, Setup, decode, encode
-from foreword.workers.catalogue import build_expert
+from foreword.workers.catalogue import build_expert, warm_up
 from foreword.workers.device import open_device
 from foreword.workers.expert import LocalHost
 
@@ -23,6 +23,7 @@ def serve(socket: sockets.Socket) -> None:
     device = open_device(setup.device)
     host = LocalHost(build_expert(setup.expert, device, setup.seed, setup.words))
     socket.send(encode(Ready(device.name)))
+    warm_up(setup.expert, device)
     while isinstance(request := decode(socket.recv()), Read | Predict):
         host.submit(request)
         socket.send(encode(host.collect()))
