@@ -13,7 +13,6 @@ from foreword import __version__
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.reader import STDIN, Source, printable
 from foreword.engine.settings import DEVICES, EXPERTS, MAX_ORDER, Settings
-from foreword.engine.tokenise import RawTokeniser, SplitTokeniser
 from foreword.protocol.errors import ForewordError, InputError
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -80,7 +79,9 @@ def _check_paths(inputs: Sequence[str], outputs: Sequence[str]) -> None:
 
 def _read_vocabulary(source: Source, pretokenized: bool) -> tuple[str, ...]:
     """The tokens of a word list or a sample text. KenLM's markers in it stand for no word."""
-    tokeniser = SplitTokeniser() if pretokenized else RawTokeniser()
+    from foreword.engine.tokenise import new_tokeniser
+
+    tokeniser = new_tokeniser(pretokenized)
     words = dict.fromkeys(word for block in source for word in tokeniser.feed(block).words)
     if not any(word.strip() for word in words):
         raise InputError(f"{source.name}: there are no words in this vocabulary")

@@ -1,7 +1,7 @@
 """The one scoring loop: tokens to ids, ids to every expert, their answers to the mixer."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Self
@@ -17,7 +17,7 @@ from foreword.engine.settings import Settings
 from foreword.engine.tokenise import Tokens
 from foreword.engine.vocabulary import Encoded, Vocabulary
 from foreword.protocol.messages import Predict, Probs, Read, Setup
-from foreword.workers.catalogue import MODELS, build_expert
+from foreword.workers.catalogue import build_expert
 from foreword.workers.device import find_cupy, open_device
 from foreword.workers.expert import Host, LocalHost
 
@@ -41,13 +41,20 @@ class Scored:
 class Engine:
     """The experts and their mixture, shared by any number of streams.
 
-    Each neural expert gets a worker process, unless `in_process`. Use it in a `with` block.
+    Each neural expert gets a worker process, unless `in_process`. While a worker is slow to answer,
+    `waiting` is called now and then, and may raise to give up. Use the engine in a `with` block.
     """
 
-    def __init__(self, settings: Settings, device: str = "auto", in_process: bool = False) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        device: str = "auto",
+        in_process: bool = False,
+        waiting: Callable[[], None] = lambda: None,
+    ) -> None:
         if device == "cuda":
             find_cupy()
-        self.settings, self.device = settings, "cpu"
+        self.settings, self.device, self._waiting = settings, "cpu", waiting
         self._vocabulary = Vocabulary(settings.vocabulary)
         self._hosts: list[Host] = []
         with ExitStack() as stack:
@@ -69,15 +76,13 @@ class Engine:
 
     def _host(self, name: str, device: str, in_process: bool) -> Host:
         settings, words = self.settings, len(self._vocabulary)
-        if name not in MODELS:
-            kenlm = settings.pretokenized
-            uniform = kenlm or settings.vocabulary is not None
-            kn = name == "kn"
-            return LocalHost(
-                KneserNey(settings.order, words, kenlm, uniform) if kn else Cache(words)
-            )
+        if name == "kn":
+            uniform = settings.pretokenized or settings.vocabulary is not None
+            return LocalHost(KneserNey(settings.order, words, settings.pretokenized, uniform))
+        if name == "cache":
+            return LocalHost(Cache(words))
         if not in_process:
-            return RemoteHost(Setup(name, device, settings.seed, words))
+            return RemoteHost(Setup(name, device, settings.seed, words), self._waiting)
         opened = open_device(device)
         self.device = opened.name
         return LocalHost(build_expert(name, opened, settings.seed, words))
@@ -90,15 +95,15 @@ class Engine:
 
     def read(self, messages: Iterable[Tokens], learn: bool, stream: int = 0) -> Iterator[Scored]:
         """Score each message and, if `learn`, learn it. Read to the end before the next call."""
-        waiting: deque[tuple[Tokens, Encoded]] = deque()
+        pending: deque[tuple[Tokens, Encoded]] = deque()
         for tokens in messages:
             encoded = self._vocabulary.encode(tokens.words, learn)
             self._submit(Read(stream, encoded.ids, learn))
-            waiting.append((tokens, encoded))
-            if len(waiting) == IN_FLIGHT:
-                yield self._mix(stream, *waiting.popleft(), learn)
-        while waiting:
-            yield self._mix(stream, *waiting.popleft(), learn)
+            pending.append((tokens, encoded))
+            if len(pending) == IN_FLIGHT:
+                yield self._mix(stream, *pending.popleft(), learn)
+        while pending:
+            yield self._mix(stream, *pending.popleft(), learn)
 
     def predict(self, stream: int = 0) -> Mixed:
         """The next token's distribution over the vocabulary's ids."""

@@ -7,7 +7,7 @@ from typing import Self
 
 
 class Interrupts:
-    """Within this block, a first signal raises `KeyboardInterrupt` only in `allowed`.
+    """Within this block, a first signal raises `KeyboardInterrupt` only in `check` or `allowed`.
 
     Compiled code can swallow the exception or turn it into another, and totals must not be left
     half updated. A second signal raises wherever the program is.

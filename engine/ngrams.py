@@ -17,8 +17,8 @@ from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Ids, Probs, Sc
 Table = NDArray[np.int32]
 
 # A row, 32 bytes. COUNT is the raw count at the top order and after START, and elsewhere the number
-# of distinct words seen before the n-gram. The rest describes the row as a context: its followers'
-# summed counts, and how many of them have a count of 1, of 2 and of more.
+# of distinct words seen before the n-gram. LENGTH is its n. The rest describes it as a context:
+# its followers' summed counts, and how many of them have a count of 1, of 2 and of more.
 PREFIX, WORD, COUNT, TOTAL, ONCE, TWICE, MORE, LENGTH = range(8)
 ROOT, START_ROW = 0, 1
 """The rows of the empty context and of START. Zero in the index means an empty place."""
@@ -54,10 +54,6 @@ class KneserNey:
         self._index = _index(self._rows[:2], np.zeros(1024, np.int32))
         # For each order, how many n-grams have a count of 1 to 4.
         self._spectrum = np.zeros((order, 5), np.int64)
-
-    def __len__(self) -> int:
-        """The number of n-grams."""
-        return int(self._sizes[ROWS]) - 2
 
     def start(self) -> History:
         return History(np.array([START][: self._order - 1], np.int32))

@@ -4,6 +4,7 @@ import os
 import secrets
 import subprocess
 import sys
+from collections.abc import Callable
 from typing import TypeVar
 
 import zmq
@@ -40,7 +41,8 @@ class RemoteHost:
     even if this process is killed.
     """
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, waiting: Callable[[], None] = lambda: None) -> None:
+        self._waiting = waiting
         self._setup, self._identity = setup, secrets.token_hex().encode()
         self._socket, endpoint = sockets.listen()
         self._process = subprocess.Popen(
@@ -81,6 +83,7 @@ class RemoteHost:
             elif status is not None:
                 cause = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
                 raise WorkerError(f"{worker} {cause}")
+            self._waiting()
         reply = decode(frames[0])
         if not isinstance(reply, kind):
             reason = reply.reason if isinstance(reply, Failed) else "it answered out of turn"

@@ -17,7 +17,7 @@ from foreword.engine.reader import Source, printable
 from foreword.engine.report import score_lines
 from foreword.engine.settings import Settings
 from foreword.engine.tally import Tally
-from foreword.engine.tokenise import RawTokeniser, SplitTokeniser, Tokeniser
+from foreword.engine.tokenise import new_tokeniser
 from foreword.protocol.errors import InputError
 
 MESSAGE = 4096
@@ -63,9 +63,7 @@ class Replay:
         self._job, self._interrupts = job, interrupts
         experts = job.settings.experts
         self._trained, self._scored, self._curves = Tally(experts), Tally(experts), Curves(experts)
-        self._tokeniser: Tokeniser = (
-            SplitTokeniser() if job.settings.pretokenized else RawTokeniser()
-        )
+        self._tokeniser = new_tokeniser(job.settings.pretokenized)
         self._scores: BinaryIO | None = None
         self._seconds = 0.0
 
@@ -74,7 +72,8 @@ class Replay:
         job, device, finished = self._job, None, False
         with suppress(KeyboardInterrupt), ExitStack() as stack:
             with _progress(bar_format="starting (the first run compiles its kernels)"):
-                engine = stack.enter_context(Engine(job.settings, job.device))
+                engine = Engine(job.settings, job.device, waiting=self._interrupts.check)
+                stack.enter_context(engine)
             device = engine.device
             if job.scores:
                 self._scores = stack.enter_context(_created(job.scores))

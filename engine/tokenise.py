@@ -97,3 +97,7 @@ class SplitTokeniser:
 
     def show(self, words: list[str]) -> list[str]:
         return ["</s>" if word == "\n" else word for word in words]
+
+
+def new_tokeniser(pretokenized: bool) -> Tokeniser:
+    return SplitTokeniser() if pretokenized else RawTokeniser()

@@ -221,6 +221,17 @@ def test_an_interrupt_during_training_shows_the_training_text(folder):
     assert "\nmixture " in out
 
 
+def test_an_interrupt_does_not_wait_for_a_hung_worker(running):
+    process, workers = running
+    workers[0].suspend()
+    process.stdin.write(b"more\n")
+    time.sleep(0.3)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130
+    assert strict_json(process.stdout.read())["tokens"] == 5
+    assert all(map(gone, workers))
+
+
 def test_workers_do_not_outlive_a_killed_coordinator(running):
     process, workers = running
     process.kill()

@@ -46,13 +46,13 @@ class Device(Protocol):
 
 
 def open_device(name: str) -> Device:
-    """The device called `cpu` or `cuda`; `auto` is the GPU if there is one."""
+    """The device called `cpu` or `cuda`; `auto` is the GPU if there is one that works."""
     from foreword.workers.kernels.cpu import Cpu
     from foreword.workers.kernels.cuda import Cuda
 
     if name != "cpu":
         try:
-            return Cuda(find_cupy())
+            return Cuda(find_cupy()).proven()
         except DeviceError:
             if name == "cuda":
                 raise

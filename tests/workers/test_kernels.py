@@ -1,4 +1,5 @@
 import re
+import sys
 from importlib.util import find_spec
 
 import numpy as np
@@ -7,6 +8,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from foreword.protocol.errors import DeviceError
+from foreword.workers.device import open_device
 from foreword.workers.kernels import cuda, reference
 from foreword.workers.kernels.check import KERNELS, TOLERANCE, kernel_error
 from foreword.workers.kernels.cpu import Cpu
@@ -71,6 +74,18 @@ def test_one_model_code_serves_both_devices(emulated, name):
     assert_allclose(gpu.read(on_gpu, ids, True).probs, cpu.read(on_cpu, ids, True).probs, 1e-3)
     assert stand_in.waits == waits + 1, "eight batches should cost one wait for the device"
     assert_allclose(gpu.predict(on_gpu).probs, cpu.predict(on_cpu).probs, 1e-3)
+
+
+def test_a_gpu_without_its_libraries_is_passed_over_or_named(emulated, monkeypatch):
+    def missing(*_):
+        raise ImportError("libcublas.so.13")
+
+    monkeypatch.setitem(sys.modules, "cupy", emulated.xp)
+    assert open_device("auto").name == "cuda"
+    monkeypatch.setattr(stand_in.ndarray, "__matmul__", missing)
+    assert open_device("auto").name == "cpu"
+    with pytest.raises(DeviceError, match="cannot use it: libcublas"):
+        open_device("cuda")
 
 
 @needs_cupy

@@ -2,10 +2,11 @@
 
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from foreword.protocol.errors import DeviceError
 from foreword.workers.device import Array
 
 SOURCE = files(__package__).joinpath("kernels.cu").read_text(encoding="utf-8")
@@ -22,6 +23,15 @@ class Cuda:
     def __init__(self, cupy: Any) -> None:
         self.xp = cupy
         self._kernel = cache(cupy.RawModule(code=SOURCE).get_function)
+
+    def proven(self) -> Self:
+        """CuPy loads NVRTC and cuBLAS on first use, so a GPU that is found may not work."""
+        try:
+            one = self.xp.ones((2, 2), np.float32)
+            self.download(self.rbm_logits(one, self.product(one, one)))
+        except Exception as error:
+            raise DeviceError(f"there is a GPU, but CuPy cannot use it: {error}") from error
+        return self
 
     def _launch(self, name: str, grid: tuple[int, ...], *args: Array | int | float) -> None:
         if all(grid):
