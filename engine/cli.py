@@ -46,9 +46,10 @@ def _parser() -> argparse.ArgumentParser:
 
     add = replay.add_argument_group("model").add_argument
     add("--experts", default=",".join(EXPERTS), metavar="LIST", help="default: %(default)s")
-    add("--order", type=int, default=5, metavar="N", help=f"of kn, 1 to {MAX_ORDER} (default: 5)")
+    orders = f"of kn, 1 to {MAX_ORDER} (default: %(default)s)"
+    add("--order", type=int, default=Settings.order, metavar="N", help=orders)
     add("--vocab", metavar="FILE", help="know only the words in FILE; all others are <unk>")
-    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add("--seed", type=int, default=Settings.seed, metavar="N", help="default: %(default)s")
     add("--device", choices=DEVICES, default="auto", help="of fofe and tfrbm (default: auto)")
 
     add = replay.add_argument_group("output").add_argument

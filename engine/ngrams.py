@@ -17,9 +17,10 @@ from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Ids, Probs, Sc
 Table = NDArray[np.int32]
 
 # A row, 32 bytes. COUNT is the raw count at the top order and after START, and elsewhere the number
-# of distinct words seen before the n-gram. LENGTH is its n. The rest describes it as a context:
-# its followers' summed counts, and how many of them have a count of 1, of 2 and of more.
-PREFIX, WORD, COUNT, TOTAL, ONCE, TWICE, MORE, LENGTH = range(8)
+# of distinct words seen before the n-gram. The rest describes it as a context: its followers'
+# summed counts, and how many of them have a count of 1, of 2 and of more. An eighth column pads the
+# row to half a cache line.
+PREFIX, WORD, COUNT, TOTAL, ONCE, TWICE, MORE = range(7)
 ROOT, START_ROW = 0, 1
 """The rows of the empty context and of START. Zero in the index means an empty place."""
 START = -1
@@ -49,7 +50,7 @@ class KneserNey:
     def __init__(self, order: int, words: int, restart: bool, uniform: bool) -> None:
         self._order, self._restart, self._uniform = order, restart, uniform
         self._rows = np.zeros((1024, 8), np.int32)
-        self._rows[START_ROW, [WORD, LENGTH]] = START, 1
+        self._rows[START_ROW, WORD] = START
         self._sizes = np.array([2, words], np.int64)
         self._index = _index(self._rows[:2], np.zeros(1024, np.int32))
         # For each order, how many n-grams have a count of 1 to 4.
@@ -166,7 +167,7 @@ def _run(
     for k in range(order):
         _estimate(spectrum, k, discounts)
     # contexts[k] is the row of the last k words, for k < depth. grams[k] is that plus the token.
-    contexts, grams, depth = np.zeros(order + 1, np.int64), np.zeros(order, np.int64), 1
+    contexts, grams, depth = np.zeros(order, np.int64), np.zeros(order, np.int64), 1
     while depth <= len(history):
         row = ROOT
         for i in range(len(history) - depth, len(history)):
@@ -218,7 +219,7 @@ def _run(
             for k in range(found, depth):
                 row = grams[k] = sizes[ROWS]
                 sizes[ROWS] += 1
-                rows[row, PREFIX], rows[row, WORD], rows[row, LENGTH] = contexts[k], word, k + 1
+                rows[row, PREFIX], rows[row, WORD] = contexts[k], word
                 index[_vacancy(index, contexts[k], word)] = row
             # The longest n-gram is counted, and each new one gives its suffix a new continuation.
             for k in range(max(found - 1, 0), depth):

@@ -6,6 +6,7 @@ with a first factor of 0, every other z[t - 1] is a linear function of these.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -40,18 +41,17 @@ class Fofe:
         shares = np.vstack([shares, np.append(0, shares[0, :-1])]) * scales
         self._shares = device.upload(np.where(shares > 0.01, shares, 0).astype(np.float32))
 
-        def weights(rows: int, columns: int, scale: float, rate: float) -> Weights:
-            return Weights(device, rng.normal(0, scale, (rows, columns)), rate)
-
-        inputs = self._shape[0] * width
+        slots, inputs = settings.slots, self._shape[0] * width
+        table = partial(Weights, device, rate=settings.table_rate)
+        layer = partial(Weights, device, rate=settings.layer_rate)
         self.tables = {
-            "embedding": weights(settings.slots, width, 0.01, settings.table_rate),
-            "bias": weights(settings.slots, 1, 0, settings.table_rate),
+            "embedding": table(rng.normal(0, 0.01, (slots, width))),
+            "bias": table(rng.normal(0, 0, (slots, 1))),
         }
         self.layers = {
-            "hidden": weights(inputs, hidden, inputs**-0.5, settings.layer_rate),
-            "hidden_bias": weights(1, hidden, 0, settings.layer_rate),
-            "output": weights(hidden, width, hidden**-0.5, settings.layer_rate),
+            "hidden": layer(rng.normal(0, inputs**-0.5, (inputs, hidden))),
+            "hidden_bias": layer(rng.normal(0, 0, (1, hidden))),
+            "output": layer(rng.normal(0, hidden**-0.5, (hidden, width))),
         }
 
     def start(self) -> Array:

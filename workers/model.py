@@ -20,8 +20,8 @@ FIRST_ENERGY = 1e-3
 class Batch:
     """T scored tokens, from any streams, and N noise words that they share.
 
-    Words are given as positions in `touched`, the distinct slots of the batch, so that a model
-    gathers each row once and its gradient has one row per slot.
+    Words are given as positions in `touched`, the distinct slots of the batch, so that a table's
+    gradient has one row per slot.
     """
 
     inputs: Array

@@ -9,7 +9,7 @@ state. That state is filtered: sigmoid(a + B[w]) for the word w that came.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -42,18 +42,17 @@ class Tfrbm:
         self._centre = float(sigmoid(np, settings.rest))
         self._shares = device.upload(np.eye(self.window, dtype=np.float32))
 
-        def weights(rows: int, columns: int, mean: float, scale: float, *pace: Any) -> Weights:
-            return Weights(device, rng.normal(mean, scale, (rows, columns)), *pace)
-
+        table = partial(Weights, device, rate=settings.table_rate)
+        layer = partial(Weights, device, rate=settings.layer_rate)
         self.tables = {
-            "features": weights(slots, width, 0, 0.1, settings.table_rate),
-            "bias": weights(slots, 1, 0, 0, settings.table_rate),
+            "features": table(rng.normal(0, 0.1, (slots, width))),
+            "bias": table(rng.normal(0, 0, (slots, 1))),
         }
         self.layers = {
-            "context": weights(self.window * width, hidden, 0, width**-0.5, settings.layer_rate),
-            "word": weights(width, hidden, 0, width**-0.5, settings.layer_rate, settings.period),
-            "link": weights(hidden, hidden, 0, 0, settings.layer_rate),
-            "hidden_bias": weights(1, hidden, settings.rest, 0, settings.layer_rate),
+            "context": layer(rng.normal(0, width**-0.5, (self.window * width, hidden))),
+            "word": layer(rng.normal(0, width**-0.5, (width, hidden)), period=settings.period),
+            "link": layer(rng.normal(0, 0, (hidden, hidden))),
+            "hidden_bias": layer(rng.normal(settings.rest, 0, (1, hidden))),
         }
         self._gain = device.xp.zeros((slots, hidden), np.float32)  # exp(B) - 1
         self._valid = self._version = 0
