@@ -1,11 +1,14 @@
 """Decaying word and n-gram caches: what this stream has said lately, it will say again."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numba
 import numpy as np
 
 from foreword.protocol.messages import UNKNOWN, Floats, Ids, Probs, Scores
+from foreword.protocol.trees import Tree, stack, unstack
+from foreword.workers.expert import Runs
 from foreword.workers.unigram import Unigram
 
 WINDOW = 4096
@@ -44,13 +47,14 @@ class Cache:
     def start(self) -> Memory:
         return Memory(np.full(WINDOW, _NOTHING, np.int32), np.full(LONGEST, _NOTHING - 1, np.int32))
 
-    def read(self, state: Memory, ids: Ids, learn: bool) -> Scores:
+    def read(self, runs: Runs[Memory], ids: Ids, learn: bool) -> Scores:
         base, targets = self._unigram.read(ids, learn)
-        contexts = np.concatenate([state.context, ids])
-        window = np.concatenate([state.window, ids]) if learn else state.window
         hits, totals = np.empty((2, len(ids), CACHES), np.float32)
-        _count(window, int(learn), contexts, targets, _FAST, _SLOW, hits, totals)
-        state.window, state.context = window[-WINDOW:].copy(), contexts[-LONGEST:].copy()
+        for state, at in runs:
+            contexts = np.concatenate([state.context, ids[at]])
+            window = np.concatenate([state.window, ids[at]]) if learn else state.window
+            _count(window, int(learn), contexts, targets[at], _FAST, _SLOW, hits[at], totals[at])
+            state.window[:], state.context[:] = window[-WINDOW:], contexts[-LONGEST:]
         return _smoothed(base, hits, totals)
 
     def predict(self, state: Memory) -> Scores:
@@ -62,6 +66,17 @@ class Cache:
         words = np.maximum(state.window[LONGEST:], UNKNOWN)
         hits = np.stack([np.bincount(words, each, len(base)) for each in weights], axis=1)
         return _smoothed(base, hits, hits.sum(axis=0, keepdims=True))
+
+    def save(self, states: Sequence[Memory]) -> Tree:
+        return {
+            "unigram": self._unigram.save(),
+            "windows": stack([state.window for state in states]),
+            "contexts": stack([state.context for state in states]),
+        }
+
+    def load(self, tree: Tree) -> list[Memory]:
+        self._unigram.load(tree["unigram"])
+        return list(map(Memory, unstack(tree["windows"]), unstack(tree["contexts"])))
 
 
 def _smoothed(base: Probs, hits: np.ndarray, totals: np.ndarray) -> Scores:

@@ -1,127 +1,277 @@
 """The one scoring loop: tokens to ids, ids to every expert, their answers to the mixer."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from itertools import compress
+from typing import Any
 
 import numpy as np
+import zmq
 from numpy.typing import NDArray
 
 from foreword.engine.cache import Cache
-from foreword.engine.mixer import Form, Mixed, Mixer
+from foreword.engine.crew import Crew
+from foreword.engine.mixer import Mixed, Mixer
 from foreword.engine.ngrams import KneserNey
-from foreword.engine.remote import RemoteHost
+from foreword.engine.seat import Seat
 from foreword.engine.settings import Settings
-from foreword.engine.tokenise import Tokens
-from foreword.engine.vocabulary import Encoded, Vocabulary
-from foreword.protocol.messages import Predict, Probs, Read, Setup
-from foreword.workers.catalogue import build_expert
-from foreword.workers.device import find_cupy, open_device
-from foreword.workers.expert import Host, LocalHost
+from foreword.engine.vocabulary import Vocabulary
+from foreword.protocol import trees
+from foreword.protocol.messages import (
+    Close,
+    Copy,
+    Done,
+    Predict,
+    Probs,
+    Read,
+    Request,
+    Save,
+    Scores,
+    Setup,
+)
+from foreword.protocol.trees import Tree
+from foreword.workers.catalogue import host_expert
+from foreword.workers.device import Device
+from foreword.workers.expert import Host, LocalHost, Reply
 
-IN_FLIGHT = 4
-"""Messages that the workers may have in hand, so that none waits for the coordinator."""
 _PROBE = -1
+_POLL_MS = 50
 
 
 @dataclass(frozen=True)
 class Scored:
-    """Tokens with their natural log probabilities, spelling included."""
+    """Tokens' natural log probabilities, spelling included."""
 
-    tokens: Tokens
     unknown: NDArray[np.bool_]
     mixture: Probs
     experts: Probs
-    """A column per expert, like `weights`."""
+    """A column per expert, like `weights`. NaN where the mixture went without the expert."""
     weights: Probs
+
+    def charged(self) -> Probs:
+        """`experts`, with the mixture's score where one was absent."""
+        return np.where(self.weights, self.experts, self.mixture[:, None])
+
+    def __getitem__(self, part: slice) -> "Scored":
+        return Scored(*(column[part] for column in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class _Step:
+    request: Request
+    done: Callable[[Any], None] | None
 
 
 class Engine:
     """The experts and their mixture, shared by any number of streams.
 
-    Each neural expert gets a worker process, unless `in_process`. While a worker is slow to answer,
-    `waiting` is called now and then, and may raise to give up. Use the engine in a `with` block.
+    Calls only queue work. It is done in their order, and each result is passed to its `done` by a
+    later `pump`. The neural experts run in the workers of a `Crew`, or here on a `Device`.
+
+    While a worker is absent, a stand-in for the mixer answers without it. The mixer itself takes
+    the same steps later, once all the replies are in. So faults never reach what is learnt.
     """
 
     def __init__(
         self,
         settings: Settings,
-        device: str = "auto",
-        in_process: bool = False,
+        place: Crew | Device,
+        saved: Tree | None = None,
         waiting: Callable[[], None] = lambda: None,
     ) -> None:
-        if device == "cuda":
-            find_cupy()
-        self.settings, self.device, self._waiting = settings, "cpu", waiting
-        self._vocabulary = Vocabulary(settings.vocabulary)
-        self._hosts: list[Host] = []
-        with ExitStack() as stack:
-            for name in settings.experts:
-                self._hosts.append(self._host(name, device, in_process))
-                stack.callback(self._hosts[-1].close)
-            for host in self._hosts:
-                if isinstance(host, RemoteHost):
-                    self.device = host.wait_ready()
-            # Scoring one unknown word shows each expert's shape, and loads all the kernels.
-            probe = self._vocabulary.encode([" "], learn=False).ids
-            self._submit(Read(_PROBE, probe, learn=False))
-            replies = [host.collect() for host in self._hosts]
-            shapes = [(each.probs.shape[1], each.signals.shape[1]) for each in replies]
-            self._mixer = Mixer(shapes, np.random.default_rng(settings.seed))
-            self._forms: dict[int, Form] = defaultdict(self._mixer.start)
-            self._mixer.read(self._mixer.start(), probe, replies, learn=False)
-            self._stack = stack.pop_all()
+        """`waiting` is called now and then while a call blocks, and may raise to give up."""
+        self.settings, self.vocabulary = settings, Vocabulary(settings.vocabulary)
+        self.batch: int | None = None
+        """If set, reads are gathered into one request until `flush`, or until it has this many."""
+        self.in_flight = 0
+        """Reads that have been sent and not answered."""
+        self._place, self._waiting, self._poller = place, waiting, zmq.Poller()
+        for socket in place.sockets if isinstance(place, Crew) else ():
+            self._poller.register(socket, zmq.POLLIN)
+        self._steps: deque[_Step] = deque()
+        self._ahead, self._stand_in = 0, list[Mixer]()
+        self._runs: list[tuple[int, int, Callable[[Scored], None] | None]] = []
+        self._words, self._learn, self._learnt = list[str](), True, 0
+        if saved:
+            self.vocabulary.load(saved["vocabulary"])
+        # Workers are listed last, and must hear first to work beside the local experts.
+        names = reversed(settings.experts)
+        self._hosts = [self._host(name, saved and saved["experts"][name]) for name in names][::-1]
+        self._mixer = self._new_mixer()
+        if saved:
+            self._mixer.load(saved["mixer"])
+        for stream in {_PROBE, *(each for each in self._mixer.forms if each < 0)}:
+            self.close(stream)
 
-    def _host(self, name: str, device: str, in_process: bool) -> Host:
-        settings, words = self.settings, len(self._vocabulary)
+    def _host(self, name: str, saved: Tree | None) -> Host:
+        settings, words = self.settings, len(self.vocabulary)
         if name == "kn":
             uniform = settings.pretokenized or settings.vocabulary is not None
-            return LocalHost(KneserNey(settings.order, words, settings.pretokenized, uniform))
+            return LocalHost(
+                KneserNey(settings.order, words, settings.pretokenized, uniform), saved
+            )
         if name == "cache":
-            return LocalHost(Cache(words))
-        if not in_process:
-            return RemoteHost(Setup(name, device, settings.seed, words), self._waiting)
-        opened = open_device(device)
-        self.device = opened.name
-        return LocalHost(build_expert(name, opened, settings.seed, words))
+            return LocalHost(Cache(words), saved)
+        if isinstance(self._place, Crew):
+            state = b"".join(trees.pack(saved)) if saved else b""
+            return self._place.add(Setup(name, settings.seed, words, state))
+        return host_expert(name, self._place, settings.seed, words, saved)
 
-    def __enter__(self) -> Self:
-        return self
+    def _new_mixer(self) -> Mixer:
+        """Scoring one word shows each expert's shape, and loads all the kernels."""
+        ids = self.vocabulary.encode(["\0 "], learn=False).ids
+        probe = Read(np.array([_PROBE], np.int64), np.ones(1, np.int32), ids, learn=False)
+        for host in reversed(self._hosts):
+            host.submit(probe)
+        self._block(lambda: all(host.replies for host in self._hosts))
+        replies = [each for host in self._hosts if isinstance(each := host.replies.pop(), Scores)]
+        shapes = [(each.probs.shape[1], each.signals.shape[1]) for each in replies]
+        mixer = Mixer(shapes, np.random.default_rng(self.settings.seed))
+        mixer.read(probe, replies)
+        if isinstance(self._place, Crew):
+            self._place.started = True
+        return mixer
 
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+    @property
+    def device(self) -> str:
+        """Where the neural experts run."""
+        if not isinstance(self._place, Crew):
+            return self._place.name
+        seats = [host for host in self._hosts if isinstance(host, Seat)]
+        return next((seat.device for seat in seats if seat.device), "cpu")
 
-    def read(self, messages: Iterable[Tokens], learn: bool, stream: int = 0) -> Iterator[Scored]:
-        """Score each message and, if `learn`, learn it. Read to the end before the next call."""
-        pending: deque[tuple[Tokens, Encoded]] = deque()
-        for tokens in messages:
-            encoded = self._vocabulary.encode(tokens.words, learn)
-            self._submit(Read(stream, encoded.ids, learn))
-            pending.append((tokens, encoded))
-            if len(pending) == IN_FLIGHT:
-                yield self._mix(stream, *pending.popleft(), learn)
-        while pending:
-            yield self._mix(stream, *pending.popleft(), learn)
+    @property
+    def room(self) -> int:
+        """How many more words fill the batch. Batches end where the workers' learning steps do."""
+        return (
+            self.batch - (self._learnt + len(self._words)) % self.batch
+            if self.batch
+            else sys.maxsize
+        )
 
-    def predict(self, stream: int = 0) -> Mixed:
-        """The next token's distribution over the vocabulary's ids."""
-        self._submit(Predict(stream))
-        return self._mixer.predict(self._forms[stream], [host.collect() for host in self._hosts])
+    def read(
+        self, stream: int, words: list[str], learn: bool, done: Callable[[Scored], None] | None
+    ) -> None:
+        """Score a stream's next words and, if `learn`, learn them. Negative streams are scratch."""
+        if learn != self._learn:
+            self.flush()
+        full = not self.batch or len(words) >= self.room
+        self._runs.append((stream, len(words), done))
+        self._words += words
+        self._learn = learn
+        if full:
+            self.flush()
 
-    def _submit(self, request: Read | Predict) -> None:
-        # Workers are listed last, and must hear first to work beside the local experts.
+    def flush(self) -> None:
+        if not self._runs:
+            return
+        runs, encoded = self._runs, self.vocabulary.encode(self._words, self._learn)
+        self._learnt += len(self._words) * self._learn
+        self._runs, self._words = [], []
+
+        def share_out(mixed: Mixed) -> None:
+            mixture = np.log(mixed.mixture) + encoded.spelling
+            experts = np.log(mixed.probs) + encoded.spelling[:, None]
+            scored, start = Scored(encoded.unknown, mixture, experts, mixed.weights), 0
+            self.in_flight -= 1
+            for _, length, done in runs:
+                if done:
+                    done(scored[start : start + length])
+                start += length
+
+        streams, lengths = np.array([run[:2] for run in runs], np.int64).T
+        self.in_flight += 1
+        self._submit(Read(streams, lengths.astype(np.int32), encoded.ids, self._learn), share_out)
+
+    def predict(self, stream: int, done: Callable[[Mixed | None], None]) -> None:
+        """The next token's distribution over the known ids, or None if no expert is there."""
+        self._submit(Predict(stream), done)
+
+    def copy(self, source: int, target: int) -> None:
+        self._submit(Copy(source, target), None)
+
+    def close(self, stream: int) -> None:
+        self._submit(Close(stream), None)
+
+    def save(self, done: Callable[[Tree], None]) -> None:
+        """The state as of this call. It comes only once every worker has got this far."""
+        self.flush()
+        vocabulary = self.vocabulary.save()
+        self._submit(Save(), lambda tree: done(tree | {"vocabulary": vocabulary}))
+
+    def _submit(self, request: Request, done: Callable[[Any], None] | None) -> None:
+        self.flush()
+        self._steps.append(_Step(request, done))
         for host in reversed(self._hosts):
             host.submit(request)
 
-    def _mix(self, stream: int, tokens: Tokens, encoded: Encoded, learn: bool) -> Scored:
-        replies = [host.collect() for host in self._hosts]
-        mixed = self._mixer.read(self._forms[stream], encoded.ids, replies, learn)
-        return Scored(
-            tokens,
-            encoded.unknown,
-            np.log(mixed.mixture) + encoded.spelling,
-            np.log(mixed.probs) + encoded.spelling[:, None],
-            mixed.weights,
-        )
+    def pump(self) -> bool:
+        """Pass on every result that is ready, and say if any was. A `done` must not call back."""
+        if isinstance(self._place, Crew):
+            self._place.attend()
+        unanswered = len(self._steps) - self._ahead
+        self._settle()
+        self._run_ahead()
+        return len(self._steps) - self._ahead < unanswered
+
+    def _settle(self) -> None:
+        hosts = self._hosts
+        while self._steps and all(host.replies for host in hosts):
+            step, replies = self._steps.popleft(), [host.replies.popleft() for host in hosts]
+            answered = self._ahead and not isinstance(step.request, Save)
+            self._ahead = max(self._ahead - 1, 0)
+            result = self._take(self._mixer, step.request, replies)
+            if step.done and not answered:
+                step.done(result)
+        if not self._ahead:
+            self._stand_in.clear()
+
+    def _run_ahead(self) -> None:
+        hosts = self._hosts
+        while (at := self._ahead) < len(self._steps):
+            there = [len(host.replies) > at for host in hosts]
+            if not any(there) or not all(
+                has or host.absent for has, host in zip(there, hosts, strict=True)
+            ):
+                return
+            self._stand_in = self._stand_in or [self._mixer.twin()]
+            step, self._ahead = self._steps[at], at + 1
+            if not isinstance(step.request, Save):
+                replies = [h.replies[at] if len(h.replies) > at else Done() for h in hosts]
+                result = self._take(self._stand_in[0], step.request, replies)
+                if step.done:
+                    step.done(result)
+            if isinstance(step.request, Predict):
+                for host in compress(hosts, there):
+                    host.replies[at] = Done()  # Whole distributions are too large to keep.
+
+    def _take(self, mixer: Mixer, request: Request, replies: Sequence[Reply]) -> Any:
+        scores = [reply if isinstance(reply, Scores) else None for reply in replies]
+        if isinstance(request, Read):
+            return mixer.read(request, scores)
+        if isinstance(request, Predict):
+            return mixer.predict(request.stream, scores) if any(scores) else None
+        if isinstance(request, Save):
+            experts = dict(zip(self.settings.experts, replies, strict=True))
+            return {"experts": experts, "mixer": mixer.save()}
+        return mixer.forms.change(request)
+
+    def wait(self, in_flight: int) -> None:
+        """Block until at most so many reads are unanswered, and no worker is too far behind."""
+        crew = self._place if isinstance(self._place, Crew) else None
+        self._block(lambda: self.in_flight <= in_flight and (not crew or crew.has_room))
+
+    def drain(self) -> None:
+        """Block until all the work is done."""
+        self.flush()
+        self._block(lambda: not self._steps)
+
+    def _block(self, finished: Callable[[], bool]) -> None:
+        while True:
+            self.pump()
+            self._waiting()
+            if finished():
+                return
+            self._poller.poll(_POLL_MS)

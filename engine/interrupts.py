@@ -16,6 +16,8 @@ class Interrupts:
     def __init__(self) -> None:
         self.signal = 0
         """The signal that came, or 0."""
+        self.forced = False
+        """Whether a second one came."""
         self._allowed = False
 
     def __enter__(self) -> Self:
@@ -28,8 +30,8 @@ class Interrupts:
             signal.signal(number, handler)
 
     def _handle(self, number: int, _: object) -> None:
-        again, self.signal = self.signal, number
-        if self._allowed or again:
+        self.forced, self.signal = bool(self.signal), number
+        if self._allowed or self.forced:
             raise KeyboardInterrupt
 
     def check(self) -> None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numba
 import numpy as np
 
-from foreword.protocol.messages import LINE_END, Floats, Ids, Probs, Scores
+from foreword.protocol.messages import LINE_END, Floats, Ids, Probs, Read, Scores
+from foreword.protocol.trees import Tree, stack, unstack
+from foreword.workers.expert import States, copied
 
 HIDDEN = 32
 BUCKETS = 1 << 14
@@ -49,35 +52,67 @@ class Mixer:
         self._words = np.zeros((BUCKETS, HIDDEN + 1), np.float32)
         self._output = np.zeros((self._columns, HIDDEN + 1), np.float32)
         self._bias = -np.log(np.repeat(columns, columns))  # Experts start out equal.
+        self._shapes, self.forms = shapes, States[Form](self._start)
 
-    def start(self) -> Form:
+    def _start(self) -> Form:
         credit = np.zeros((len(MEMORIES), self._columns), np.float32)
         return Form(np.array([LINE_END], np.int32), credit)
 
-    def read(self, state: Form, ids: Ids, scores: Sequence[Scores], learn: bool) -> Mixed:
-        probs = np.hstack([each.probs for each in scores])
-        return self._by_expert(probs, self._weigh(state, ids, probs, scores, learn))
+    def read(self, request: Read, scores: Sequence[Scores | None]) -> Mixed:
+        """An expert without scores gets no weight, and its probabilities are NaN."""
+        probs, signals, bias = self._inputs(scores)
+        weights = np.ones(probs.shape)
+        learn = request.learn and None not in scores
+        for state, at in self.forms.runs(request):
+            self._weigh(state, bias, request.ids[at], probs[at], signals[at], learn, weights[at])
+        return self._by_expert(probs, weights)
 
-    def predict(self, state: Form, scores: Sequence[Scores]) -> Mixed:
+    def predict(self, stream: int, scores: Sequence[Scores | None]) -> Mixed:
         """The mixture of the experts' whole distributions."""
-        probs = np.hstack([each.probs for each in scores])
-        scratch = Form(state.previous.copy(), state.credit.copy())
-        return self._by_expert(probs, self._weigh(scratch, state.previous, probs, scores, False))
+        probs, signals, bias = self._inputs(scores)
+        state, weights = copied(self.forms[stream]), np.ones((1, self._columns))
+        self._weigh(state, bias, state.previous.copy(), probs, signals, False, weights)
+        return self._by_expert(probs, weights)
 
-    def _weigh(
-        self, state: Form, ids: Ids, probs: Probs, scores: Sequence[Scores], learn: bool
-    ) -> Probs:
-        weights = np.ones((len(ids), self._columns))
+    def save(self) -> Tree:
+        return {
+            "hidden": self._hidden.copy(),
+            "words": self._words.copy(),
+            "output": self._output.copy(),
+            "streams": list(self.forms),
+            "previous": stack([form.previous for form in self.forms.values()]),
+            "credit": stack([form.credit for form in self.forms.values()]),
+        }
+
+    def load(self, tree: Tree) -> None:
+        self._hidden[:], self._words[:] = tree["hidden"], tree["words"]
+        self._output[:] = tree["output"]
+        forms = map(Form, unstack(tree["previous"]), unstack(tree["credit"]))
+        self.forms.update(zip(tree["streams"], forms, strict=True))
+
+    def twin(self) -> "Mixer":
+        twin = Mixer(self._shapes, np.random.default_rng(0))
+        twin.load(self.save())
+        return twin
+
+    def _inputs(self, scores: Sequence[Scores | None]) -> tuple[Probs, Floats, Probs]:
+        some, filled = next(each for each in scores if each), []
+        for each, (columns, signals) in zip(scores, self._shapes, strict=True):
+            blank = (len(some.probs), columns), (len(some.signals), signals)
+            filled.append(each or Scores(np.zeros(blank[0]), np.zeros(blank[1], np.float32)))
+        present = np.repeat([each is not None for each in scores], [c for c, _ in self._shapes])
+        probs, signals_ = [each.probs for each in filled], [each.signals for each in filled]
+        return np.hstack(probs), np.hstack(signals_), np.where(present, self._bias, -np.inf)
+
+    def _weigh(self, state: Form, bias: Probs, *tokens: Any) -> None:
         if self._columns > 1:
-            signals = np.hstack([each.signals for each in scores])
-            net = self._hidden, self._words, self._output, self._bias
-            _gate(*net, state.previous, state.credit, ids, probs, signals, learn, weights)
-        return weights
+            net = self._hidden, self._words, self._output, bias
+            _gate(*net, state.previous, state.credit, *tokens)
 
     def _by_expert(self, probs: Probs, weights: Probs) -> Mixed:
         parts = np.add.reduceat(probs * weights, self._firsts, axis=1)
         weights = np.add.reduceat(weights, self._firsts, axis=1)
-        return Mixed(parts.sum(axis=1), parts / weights, weights)
+        return Mixed(parts.sum(axis=1), parts / np.where(weights, weights, np.nan), weights)
 
 
 @numba.njit(cache=True, error_model="numpy", forceinline=True)
@@ -103,8 +138,11 @@ def _gate(
     learn: bool,
     weights: Probs,
 ) -> None:
-    """Fill in each token's weights, which depend only on what came before it."""
-    columns = len(second)
+    """Fill in each token's weights, which depend only on what came before it.
+
+    A column whose bias is minus infinity gets none.
+    """
+    columns, floor = len(second), np.where(bias > -np.inf, FLOOR, 0) / (bias > -np.inf).sum()
     x, gate = np.ones(len(first), np.float32), np.empty(columns)
     hidden, slope = np.empty(HIDDEN, np.float32), np.empty(HIDDEN, np.float32)
     for t in range(len(ids)):
@@ -135,7 +173,7 @@ def _gate(
             total += gate[c]
         for c in range(columns):
             gate[c] /= total
-            weights[t, c] = (1 - FLOOR) * gate[c] + FLOOR / columns
+            weights[t, c] = (1 - FLOOR) * gate[c] + floor[c]
             mixture += weights[t, c] * probs[t, c]
 
         # From here on the token is known.

@@ -5,6 +5,7 @@ of one integer array, each naming the row of its prefix, and an open-addressed i
 prefix and last word. Rows come after their prefixes, so one pass can list, filter or reindex them.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numba
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Ids, Probs, Scores
+from foreword.protocol.trees import Tree, stack, unstack
+from foreword.workers.expert import Runs, joined
 
 Table = NDArray[np.int32]
 
@@ -59,21 +62,38 @@ class KneserNey:
     def start(self) -> History:
         return History(np.array([START][: self._order - 1], np.int32))
 
-    def read(self, state: History, ids: Ids, learn: bool) -> Scores:
+    def read(self, runs: Runs[History], ids: Ids, learn: bool) -> Scores:
         if learn:
             self._reserve(len(ids) * self._order)
+        return joined([self._read(state, ids[part], learn) for state, part in runs])
+
+    def _read(self, state: History, ids: Ids, learn: bool) -> Scores:
         scores = self._run(state, ids, learn, advance=True)
         history = np.concatenate([state.ids, ids[max(0, len(ids) - self._order) :]])
         if self._restart and LINE_END in history:
             history = history[np.flatnonzero(history == LINE_END)[-1] :]
             history[0] = START
-        state.ids = history[max(0, len(history) - self._order + 1) :]
+        state.ids = history[max(0, len(history) - self._order + 1) :].copy()
         return scores
 
     def predict(self, state: History) -> Scores:
         ids = np.arange(self._sizes[WORDS], dtype=np.int32)
         scores = self._run(state, ids, learn=False, advance=False)
         return Scores(scores.probs, scores.signals[:1])
+
+    def save(self, states: Sequence[History]) -> Tree:
+        return {
+            "rows": self._rows[: self._sizes[ROWS]].copy(),
+            "words": int(self._sizes[WORDS]),
+            "spectrum": self._spectrum.copy(),
+            "histories": stack([state.ids for state in states]),
+        }
+
+    def load(self, tree: Tree) -> list[History]:
+        self._rows, self._spectrum = tree["rows"], tree["spectrum"]
+        self._sizes[:] = len(self._rows), tree["words"]
+        self._reindex(len(self._rows))
+        return list(map(History, unstack(tree["histories"])))
 
     def _run(self, state: History, ids: Ids, learn: bool, advance: bool) -> Scores:
         probs, signals = np.empty(len(ids)), np.zeros((len(ids), self._order, 2), np.float32)
@@ -92,8 +112,11 @@ class KneserNey:
             rows[:used] = self._rows[:used]
             self._rows = rows
         if needed > LOAD * len(self._index):
-            places = 1 << int(needed / LOAD).bit_length()
-            self._index = _index(self._rows[:used], np.zeros(places, np.int32))
+            self._reindex(needed)
+
+    def _reindex(self, rows: int) -> None:
+        places = 1 << int(rows / LOAD).bit_length()
+        self._index = _index(self._rows[: self._sizes[ROWS]], np.zeros(places, np.int32))
 
 
 @numba.njit(cache=True, forceinline=True)

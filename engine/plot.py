@@ -27,7 +27,7 @@ class Curves:
                 2 * self._stretch,
             )
         rows = np.column_stack(
-            [np.ones(len(places)), scored.mixture, scored.experts, scored.weights]
+            [np.ones(len(places)), scored.mixture, scored.charged(), scored.weights]
         )
         np.add.at(self._sums, places // self._stretch, rows)
 

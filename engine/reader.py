@@ -28,8 +28,8 @@ def printable(text: str) -> str:
 class Source:
     """A file, or standard input. Its text has no BOM, LF for CRLF, and a newline at the end."""
 
-    def __init__(self, path: str, encoding: str = "utf-8") -> None:
-        self.path, self._encoding = path, encoding
+    def __init__(self, path: str, encoding: str = "utf-8", may_be_empty: bool = False) -> None:
+        self.path, self._encoding, self._may_be_empty = path, encoding, may_be_empty
         self.name = "standard input" if path == STDIN else path
         self.size = os.path.getsize(path) if path != STDIN and os.path.isfile(path) else None
         """Bytes as stored, or None for a pipe."""
@@ -44,7 +44,7 @@ class Source:
         """Fail now if the file is missing or empty, or starts badly. A pipe is left unread."""
         pipe = self.size is None and os.path.exists(self.path) and not os.path.isdir(self.path)
         if self.path != STDIN and not pipe:
-            next(iter(self))
+            next(iter(self), None)
 
     def __iter__(self) -> Iterator[str]:
         held, last = "", ""
@@ -57,6 +57,8 @@ class Source:
                 last = text[-1]
                 yield text
         if not (last or held):
+            if self._may_be_empty:
+                return
             raise InputError(f"{self.name}: there is no text: it is empty")
         if held or last != "\n":
             yield held + "\n"

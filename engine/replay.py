@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -10,26 +10,21 @@ from typing import Any, BinaryIO
 
 from tqdm import tqdm
 
-from foreword.engine.coordinator import Engine, Scored
+from foreword.engine.coordinator import Scored
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.plot import Curves
 from foreword.engine.reader import Source, printable
 from foreword.engine.report import score_lines
-from foreword.engine.settings import Settings
 from foreword.engine.tally import Tally
-from foreword.engine.tokenise import new_tokeniser
+from foreword.engine.targets import Target
 from foreword.protocol.errors import InputError
-
-MESSAGE = 4096
-"""Characters in a message: enough to hide the cost of sending, few enough to stop at once."""
+from foreword.protocol.lines import whole_lines
 
 _progress = partial(tqdm, leave=False, disable=None)  # Only on a terminal.
 
 
 @dataclass(frozen=True)
 class Job:
-    settings: Settings
-    device: str
     train: Sequence[Source]
     files: Sequence[Source]
     frozen: bool
@@ -61,27 +56,31 @@ class Replay:
 
     def __init__(self, job: Job, interrupts: Interrupts) -> None:
         self._job, self._interrupts = job, interrupts
-        experts = job.settings.experts
-        self._trained, self._scored, self._curves = Tally(experts), Tally(experts), Curves(experts)
-        self._tokeniser = new_tokeniser(job.settings.pretokenized)
         self._scores: BinaryIO | None = None
         self._seconds = 0.0
+        self._keep_score_of(())
 
-    def run(self) -> dict[str, Any]:
+    def _keep_score_of(self, experts: Sequence[str]) -> None:
+        self._trained, self._scored, self._curves = Tally(experts), Tally(experts), Curves(experts)
+
+    def run(self, open_target: Callable[[Interrupts, ExitStack], Target]) -> dict[str, Any]:
         """The figures, as `--json` prints them. If interrupted, those of the text so far."""
         job, device, finished = self._job, None, False
         with suppress(KeyboardInterrupt), ExitStack() as stack:
             with _progress(bar_format="starting (the first run compiles its kernels)"):
-                engine = Engine(job.settings, job.device, waiting=self._interrupts.check)
-                stack.enter_context(engine)
-            device = engine.device
+                target = open_target(self._interrupts, stack)
+            device = target.device
+            self._keep_score_of(target.experts)
             if job.scores:
                 self._scores = stack.enter_context(_created(job.scores))
-            for source in job.train:
-                self._read(engine, source, self._trained, learn=True)
-            for source in job.files:
-                self._read(engine, source, self._scored, learn=not job.frozen)
-            finished = True
+            with suppress(KeyboardInterrupt):
+                for source in job.train:
+                    self._read(target, source, self._trained, learn=True)
+                for source in job.files:
+                    self._read(target, source, self._scored, learn=not job.frozen)
+                finished = True
+            if not self._interrupts.forced:  # That may have come in the middle of a change.
+                target.finish()
         tokens = self._trained.tokens + self._scored.tokens
         return self._scored.figures() | {
             "tokens_per_second": tokens / self._seconds if self._seconds else None,
@@ -96,31 +95,32 @@ class Replay:
             with _naming(self._job.plot):
                 self._curves.draw(self._job.plot, self._trained.tokens)
 
-    def _read(self, engine: Engine, source: Source, tally: Tally, learn: bool) -> None:
-        started, blocks = time.perf_counter() - self._seconds, iter(source)
+    def _read(self, target: Target, source: Source, tally: Tally, learn: bool) -> None:
+        started = time.perf_counter() - self._seconds
+        blocks = whole_lines(source) if target.by_line else iter(source)
         name = printable(os.path.basename(source.name))
+
+        def heard(scored: Scored, size: int, shown: Callable[[], list[str]]) -> None:
+            self._record(scored, size, shown, tally)
+            self._seconds = time.perf_counter() - started
+            bar.update(min(size * stored_per_byte, source.position - bar.n))
+
         with _progress(desc=name, total=source.size, unit="B", unit_scale=True) as bar:
             while True:
                 with self._interrupts.allowed():
                     block = next(blocks, "")
                 if not block:
                     return
-                # The pipeline drains after each block, so nothing is in flight while a pipe waits.
-                starts = range(0, len(block), MESSAGE)
-                messages = (self._tokeniser.feed(block[i : i + MESSAGE]) for i in starts)
-                step = (source.position - bar.n) / len(starts)
-                for scored in engine.read(messages, learn):
-                    self._record(scored, tally)
-                    self._seconds = time.perf_counter() - started
-                    bar.update(step)
-                    self._interrupts.check()
+                stored_per_byte = (source.position - bar.n) / len(block.encode())
+                target.read(block, learn, heard)
 
-    def _record(self, scored: Scored, tally: Tally) -> None:
-        tally.add(scored)
+    def _record(
+        self, scored: Scored, size: int, shown: Callable[[], list[str]], tally: Tally
+    ) -> None:
+        tally.add(scored, size)
         if self._job.plot:
             self._curves.add(scored)
         if self._scores and tally is self._scored:
-            lines = score_lines(scored, self._tokeniser.show(scored.tokens.words), tally.experts)
             with _naming(self._job.scores):
-                self._scores.write("".join(lines).encode())
+                self._scores.write("".join(score_lines(scored, shown(), tally.experts)).encode())
                 self._scores.flush()

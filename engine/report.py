@@ -1,8 +1,10 @@
-"""Figures as a table, and scores as JSON lines."""
+"""Figures as a table, and scores as JSON lines and as the protocol's columns."""
 
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from foreword.engine.coordinator import Scored
 
@@ -35,8 +37,38 @@ def table(result: dict[str, Any]) -> str:
 
 def score_lines(scored: Scored, shown: Sequence[str], experts: Sequence[str]) -> Iterator[str]:
     """All ASCII, so that no character of a token can end a line or reach a terminal."""
-    columns = scored.mixture.tolist(), scored.unknown.tolist(), scored.experts.tolist()
+    columns = scored.mixture.tolist(), scored.unknown.tolist(), _listed(scored.experts)
     for token, logprob, unknown, each in zip(shown, *columns, strict=True):
         named = dict(zip(experts, each, strict=True))
         line = {"token": token, "logprob": logprob, "unknown": unknown, "experts": named}
         yield json.dumps(line) + "\n"
+
+
+def score_columns(
+    shown: list[str], parts: Sequence[Scored], experts: Sequence[str]
+) -> dict[str, Any]:
+    wide = np.empty((0, len(experts)))
+    empty = Scored(np.empty(0, bool), np.empty(0), wide, wide)
+    whole = Scored(
+        *map(np.concatenate, zip(*(vars(each).values() for each in (empty, *parts)), strict=True))
+    )
+    return {
+        "tokens": shown,
+        "logprobs": whole.mixture.tolist(),
+        "unknown": whole.unknown.tolist(),
+        "experts": dict(zip(experts, _listed(whole.experts.T), strict=True)),
+        "weights": dict(zip(experts, whole.weights.T.tolist(), strict=True)),
+    }
+
+
+def from_columns(scores: dict[str, Any]) -> Scored:
+    experts, weights = (
+        np.array([*scores[key].values()], float).T for key in ("experts", "weights")
+    )
+    return Scored(np.array(scores["unknown"], bool), np.array(scores["logprobs"]), experts, weights)
+
+
+def _listed(logs: np.ndarray) -> list[Any]:
+    """With None for an absent expert's NaN."""
+    absent = np.isnan(logs)
+    return list((np.where(absent, np.array(None), logs) if absent.any() else logs).tolist())

@@ -4,6 +4,7 @@ import numpy as np
 
 from foreword.engine.ngrams import KneserNey
 from foreword.protocol.messages import LINE_END, Probs
+from foreword.protocol.trees import Tree
 
 ORDER = 5
 BUDGET = 2_000_000
@@ -25,9 +26,17 @@ class Speller:
     def read(self, words: list[str], learn: bool) -> Probs:
         """Each word's log probability."""
         ids = _IDS[np.frombuffer(_END.join([*map(str.encode, words), b""]), np.uint8)]
-        state, cut = self._table.start(), min(self._budget, len(ids)) if learn else 0
+        runs = [(self._table.start(), slice(None))]
+        cut = min(self._budget, len(ids)) if learn else 0
         self._budget -= cut
         parts = [(ids[:cut], True), (ids[cut:], False)]
-        probs = [self._table.read(state, *part).probs[:, 0] for part in parts if len(part[0])]
+        probs = [self._table.read(runs, *part).probs[:, 0] for part in parts if len(part[0])]
         starts = np.append(0, np.flatnonzero(ids == LINE_END)[:-1] + 1)
         return np.add.reduceat(np.log(np.concatenate(probs)), starts)
+
+    def save(self) -> Tree:
+        return {"table": self._table.save([]), "budget": self._budget}
+
+    def load(self, tree: Tree) -> None:
+        self._table.load(tree["table"])
+        self._budget = tree["budget"]

@@ -1,18 +1,13 @@
 """Running totals of scored text, in constant memory."""
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from foreword.engine.coordinator import Scored
-
-
-def perplexity(nats_per_token: float) -> float:
-    """Stops at the largest float, which a few very long unknown words can pass."""
-    return math.exp(min(nats_per_token, math.log(sys.float_info.max)))
+from foreword.engine.figures import perplexity
 
 
 class Tally:
@@ -22,12 +17,12 @@ class Tally:
         self._nats = 0.0
         self._expert_nats, self._weights = np.zeros((2, len(experts)))
 
-    def add(self, scored: Scored) -> None:
+    def add(self, scored: Scored, size: int) -> None:
         self.tokens += len(scored.mixture)
-        self.bytes += scored.tokens.size
+        self.bytes += size
         self.unknown += int(scored.unknown.sum())
         self._nats -= float(scored.mixture.sum())
-        self._expert_nats -= scored.experts.sum(axis=0)
+        self._expert_nats -= scored.charged().sum(axis=0)
         self._weights += scored.weights.sum(axis=0)
 
     def figures(self) -> dict[str, Any]:
@@ -38,7 +33,7 @@ class Tally:
 
         def cost(nats: float) -> dict[str, float | None]:
             return {
-                "perplexity": perplexity(nats / self.tokens) if self.tokens else None,
+                "perplexity": perplexity(float(nats) / self.tokens) if self.tokens else None,
                 "bits_per_word": ratio(nats / math.log(2), self.tokens),
                 "bits_per_byte": ratio(nats / math.log(2), self.bytes),
             }

@@ -40,11 +40,14 @@ class Tokens:
 
 
 class Tokeniser(Protocol):
+    held: str
+    """The text that is not settled yet. It is all of the state."""
+
     def feed(self, text: str) -> Tokens:
         """The tokens that `text` settles. A line end, which is the token "\\n", settles all."""
 
-    def show(self, words: list[str]) -> list[str]:
-        """Tokens as they are shown to people. Call it on all of a stream's tokens, in order."""
+    def show(self, words: list[str], previous: str = "\n") -> list[str]:
+        """Tokens as they are shown to people, after the token `previous`."""
 
 
 class RawTokeniser:
@@ -54,36 +57,35 @@ class RawTokeniser:
     two words goes without saying. Any other token takes in the space on either side of it.
     """
 
-    def __init__(self) -> None:
-        self._held = ""
-        self._after_word = False
+    def __init__(self, held: str = "") -> None:
+        self.held = held
 
     def feed(self, text: str) -> Tokens:
-        text = self._held + text
+        text = self.held + text
         words, end = _TOKEN.findall(text), len(text)
         while words and words[-1] != "\n" and len(text) - end < _SETTLED:
             word = words.pop()
             end -= len(word) + (not text.endswith(word, 0, end))  # Plus an unspoken space.
-        self._held = text[end:]
+        self.held = text[end:]
         return Tokens(words, len(text[:end].encode()))
 
-    def show(self, words: list[str]) -> list[str]:
-        shown = []
-        for word in words:
+    def show(self, words: list[str], previous: str = "\n") -> list[str]:
+        shown, after_word = [], False
+        for word in previous, *words:
             lettered = bool(_STARTS_WORD(word))
-            shown.append(" " + word if lettered and self._after_word else word)
-            self._after_word = lettered and len(word) < LONGEST_WORD
-        return shown
+            shown.append(" " + word if lettered and after_word else word)
+            after_word = lettered and len(word) < LONGEST_WORD
+        return shown[1:]
 
 
 class SplitTokeniser:
     """Splits on whitespace. No word is special: only a line end ends a sentence."""
 
-    def __init__(self) -> None:
-        self._held = ""
+    def __init__(self, held: str = "") -> None:
+        self.held = held
 
     def feed(self, text: str) -> Tokens:
-        text = self._held + text
+        text = self.held + text
         words: list[str] = []
         for line in text.split("\n"):
             words += line.split()
@@ -92,12 +94,12 @@ class SplitTokeniser:
         if len(text) > LONGEST_FIELD and max(map(len, words), default=0) > LONGEST_FIELD:
             step = LONGEST_FIELD
             words = [word[i : i + step] for word in words for i in range(0, len(word), step)]
-        self._held = words.pop() if text and not text[-1].isspace() else ""
-        return Tokens(words, len(text.encode()) - len(self._held.encode()))
+        self.held = words.pop() if text and not text[-1].isspace() else ""
+        return Tokens(words, len(text.encode()) - len(self.held.encode()))
 
-    def show(self, words: list[str]) -> list[str]:
+    def show(self, words: list[str], previous: str = "\n") -> list[str]:
         return ["</s>" if word == "\n" else word for word in words]
 
 
-def new_tokeniser(pretokenized: bool) -> Tokeniser:
-    return SplitTokeniser() if pretokenized else RawTokeniser()
+def new_tokeniser(pretokenized: bool, held: str = "") -> Tokeniser:
+    return SplitTokeniser(held) if pretokenized else RawTokeniser(held)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from foreword.engine.spelling import Speller
 from foreword.protocol.messages import LINE_END, UNKNOWN, Ids, Probs
+from foreword.protocol.trees import Tree
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Vocabulary:
         for word in _unspaced(closed or ()):
             if word != "<unk>":
                 self._ids.setdefault(word, len(self._ids))
+        self.words = list(self._ids)
+        """By id."""
+
+    def __contains__(self, word: str) -> bool:
+        return word in self._ids
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -55,4 +61,15 @@ class Vocabulary:
                     ids[t] = self._ids.setdefault(words[t], len(self._ids))
             new = [words[t] for t in np.flatnonzero(unknown).tolist()]
             spelling[unknown] = self._speller.read(new, learn)
+            if learn:
+                self.words += new
         return Encoded(ids, unknown, spelling)
+
+    def save(self) -> Tree:
+        return {"words": self.words.copy(), "speller": self._speller and self._speller.save()}
+
+    def load(self, tree: Tree) -> None:
+        self.words = tree["words"]
+        self._ids = {word: i for i, word in enumerate(self.words)}
+        if self._speller:
+            self._speller.load(tree["speller"])

@@ -19,3 +19,22 @@ class ProtocolError(ForewordError):
 
 class WorkerError(ForewordError):
     """A worker process failed or died."""
+
+
+class StorageError(ForewordError):
+    """A state directory is damaged, in use or cannot be written."""
+
+
+class Unreachable(ForewordError):
+    """The server does not answer, or refuses the key. A feed may or may not have been learnt."""
+
+
+class Refused(ForewordError):
+    """The server turned a request down, and changed nothing. `code` is the protocol's error."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code, self.message = code, message
+
+    def __str__(self) -> str:
+        return self.message

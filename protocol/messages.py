@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from foreword.protocol.errors import ProtocolError
 
 VERSION = 1
-MAX_FRAME_BYTES = 1 << 28
 
 Ids = NDArray[np.int32]
 Probs = NDArray[np.float64]
@@ -26,20 +25,35 @@ LINE_END = 1
 
 
 @dataclass(frozen=True)
+class Hello:
+    """A worker's first message. It asks for the named expert's place, or with "" for any."""
+
+    release: str
+    expert: str
+
+
+@dataclass(frozen=True)
 class Setup:
-    """Build the named expert, knowing the first `words` ids. Answered by `Ready`."""
+    """Build the named expert, knowing the first `words` ids. Answered by `Ready`.
+
+    `state` is empty, or the `State` to go on from.
+    """
 
     expert: str
-    device: str
     seed: int
     words: int
+    state: bytes
 
 
 @dataclass(frozen=True)
 class Read:
-    """Score a stream's next ids and, if `learn`, then learn them. Answered by `Scores`."""
+    """Score ids and, if `learn`, then learn them. Answered by `Scores`.
 
-    stream: int
+    The ids are runs, one after another, of `lengths[i]` ids from stream `streams[i]`.
+    """
+
+    streams: NDArray[np.int64]
+    lengths: Ids
     ids: Ids
     learn: bool
 
@@ -52,8 +66,40 @@ class Predict:
 
 
 @dataclass(frozen=True)
-class Hello:
-    """A worker's first message: it has connected and awaits `Setup`."""
+class Copy:
+    """Give stream `target` a copy of the state of `source`. Answered by `Done`."""
+
+    source: int
+    target: int
+
+
+@dataclass(frozen=True)
+class Close:
+    """Forget a stream's state. Answered by `Done`."""
+
+    stream: int
+
+
+@dataclass(frozen=True)
+class Save:
+    """Answered by `State`."""
+
+
+@dataclass(frozen=True)
+class Ping:
+    """Answered by `Done`."""
+
+
+@dataclass(frozen=True)
+class Done:
+    pass
+
+
+@dataclass(frozen=True)
+class State:
+    """A packed tree of the expert's weights and all its streams."""
+
+    packed: bytes
 
 
 @dataclass(frozen=True)
@@ -75,15 +121,21 @@ class Scores:
 
 @dataclass(frozen=True)
 class Failed:
-    """A worker's last message."""
+    """A worker's last message, or the coordinator's to a worker that it turns away."""
 
     reason: str
 
 
-Message = Setup | Read | Predict | Hello | Ready | Scores | Failed
+Request = Read | Predict | Copy | Close | Save | Ping
+Message = Request | Hello | Setup | Ready | Scores | Done | State | Failed
 
 _KINDS = {kind.__name__: kind for kind in get_args(Message)}
-_ARRAYS: dict[Any, tuple[str, int]] = {Ids: ("<i4", 1), Probs: ("<f8", 2), Floats: ("<f4", 2)}
+_ARRAYS: dict[Any, tuple[str, int]] = {
+    NDArray[np.int64]: ("<i8", 1),
+    Ids: ("<i4", 1),
+    Probs: ("<f8", 2),
+    Floats: ("<f4", 2),
+}
 
 
 def encode(message: Message) -> bytes:

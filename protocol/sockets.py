@@ -1,30 +1,130 @@
 """ZeroMQ sockets, set up so that they neither drop a message silently nor hang on closing."""
 
-import zmq
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Self
 
-from foreword.protocol.messages import MAX_FRAME_BYTES
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from foreword.protocol.errors import InputError, Unreachable
+from foreword.protocol.keys import Keys
 
 Socket = zmq.Socket[bytes]
+Context = zmq.Context[Socket]
+
+MAX_FRAME_BYTES = 1 << 30
+"""Past this, ZeroMQ hangs up without a word. Stated limits are lower, so they can be reported."""
+
+_ENDPOINT = re.compile(r"tcp://(?P<host>.+):(?P<port>\*|[0-9]{1,5})|ipc://(?P<path>.+)")
+_monitors = itertools.count()
 
 
-def _open(kind: int, linger_ms: int) -> Socket:
-    socket: Socket = zmq.Context.instance().socket(kind)
-    socket.linger = linger_ms
+def split_endpoint(endpoint: str) -> dict[str, str]:
+    """`host` and `port`, or `path`. The others are empty."""
+    match = _ENDPOINT.fullmatch(endpoint)
+    if not match or not endpoint.isprintable() or int((match["port"] or "").strip("*") or 0) >> 16:
+        raise InputError(f"{endpoint}: an endpoint is tcp://HOST:PORT or ipc://PATH")
+    if len((match["path"] or "").encode()) > zmq.IPC_PATH_MAX_LEN:
+        raise InputError(f"{endpoint}: an ipc path holds at most {zmq.IPC_PATH_MAX_LEN} bytes")
+    return match.groupdict("")
+
+
+def open_socket(kind: int, context: Context | None = None) -> Socket:
+    socket: Socket = (context or zmq.Context.instance()).socket(kind)
+    socket.linger = 0
     socket.maxmsgsize = MAX_FRAME_BYTES
+    # A peer whose machine has vanished is noticed within half a minute.
+    socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 10
+    socket.tcp_keepalive_intvl, socket.tcp_keepalive_cnt = 5, 4
+    if kind == zmq.ROUTER:
+        socket.router_mandatory = 1
     return socket
 
 
-def listen() -> tuple[Socket, str]:
-    """A ROUTER on a free loopback port, and its endpoint."""
-    socket = _open(zmq.ROUTER, linger_ms=0)
-    socket.router_mandatory = 1
-    socket.bind("tcp://127.0.0.1:*")
-    return socket, socket.getsockopt_string(zmq.LAST_ENDPOINT)
+def received(socket: Socket, most: int = 1000) -> Iterator[list[bytes]]:
+    """The messages that are waiting, but not so many that a flood could keep the caller here."""
+    for _ in range(most):
+        try:
+            yield socket.recv_multipart(zmq.DONTWAIT)
+        except zmq.Again:
+            return
 
 
-def connect(endpoint: str, identity: bytes) -> Socket:
-    """A DEALER that the ROUTER at `endpoint` knows as `identity`."""
-    socket = _open(zmq.DEALER, linger_ms=1000)
-    socket.routing_id = identity
-    socket.connect(endpoint)
-    return socket
+class Monitor:
+    """The comings and goings of a socket's connections. Close it before the socket."""
+
+    def __init__(self, watched: Socket, events: int) -> None:
+        self._watched, address = watched, f"inproc://foreword.monitor.{next(_monitors)}"
+        watched.monitor(address, events)
+        self.socket = open_socket(zmq.PAIR, watched.context)
+        self.socket.rcvhwm = 0  # Or ZeroMQ's own thread would wait for this one.
+        self.socket.connect(address)
+
+    def events(self) -> Iterator[tuple[int, int]]:
+        """Each event so far, with its value: for a disconnection, the file descriptor."""
+        while self.socket.poll(0):
+            message = recv_monitor_message(self.socket)
+            yield message["event"], int(message["value"])
+
+    def close(self) -> None:
+        self._watched.monitor(None, 0)
+        self.socket.close()
+
+
+class Link:
+    """A socket that keeps trying to connect, and is used until that one connection ends.
+
+    ZeroMQ's own reconnection would carry on after a silent hole in the messages.
+    """
+
+    def __init__(self, kind: int, endpoint: str, keys: Keys | None, identity: bytes = b"") -> None:
+        host = split_endpoint(endpoint)["host"]
+        self.greeted = self.ended = False
+        self._endpoint, self.socket = endpoint, open_socket(kind)
+        self.socket.sndhwm, self.socket.ipv6 = 0, host.startswith("[")
+        if identity:
+            self.socket.routing_id = identity
+        if keys:
+            self.socket.curve_publickey, self.socket.curve_secretkey = keys.public, keys.secret
+            self.socket.curve_serverkey = keys.server
+        events = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+        self._monitor = Monitor(self.socket, events | zmq.EVENT_DISCONNECTED)
+        self._poller = zmq.Poller()
+        for each in self.socket, self._monitor.socket:
+            self._poller.register(each, zmq.POLLIN)
+        try:
+            self.socket.connect(endpoint)
+        except zmq.ZMQError as error:
+            self.close()
+            raise InputError(f"{endpoint}: cannot be connected to: {error.strerror}") from None
+
+    def wake_on(self, descriptor: int) -> None:
+        self._poller.register(descriptor, zmq.POLLIN)
+
+    def wait(self, seconds: float) -> list[list[bytes]]:
+        """The messages that come next. Returns early, perhaps with none, if anything happens."""
+        if self._monitor.socket in dict(self._poller.poll(int(1000 * seconds))):
+            for event, _ in self._monitor.events():
+                if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                    raise Unreachable(f"{self._endpoint}: this key is not on the allow-list")
+                self.greeted |= event == zmq.EVENT_HANDSHAKE_SUCCEEDED
+                self.ended |= event == zmq.EVENT_DISCONNECTED
+        return list(received(self.socket))
+
+    def send(self, frame: bytes) -> None:
+        try:
+            self.socket.send(frame, zmq.DONTWAIT)
+        except zmq.Again:  # After a failed handshake there is no queue.
+            self.ended = True
+
+    def close(self) -> None:
+        self._monitor.close()
+        self.socket.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -3,10 +3,12 @@
 import json
 import subprocess
 import sys
+import time
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import strategies as st
 
@@ -27,6 +29,15 @@ def pieces(sequence, places):
     """`sequence` cut at `places`. Some pieces may be empty."""
     edges = sorted(place % (len(sequence) + 1) for place in places)
     return [sequence[a:b] for a, b in pairwise([0, *edges, len(sequence)])]
+
+
+def read_one(expert, state, ids, learn):
+    """A message of one stream."""
+    return expert.read([(state, slice(0, len(ids)))], ids, learn)
+
+
+def advance_one(model, state, context, slots):
+    return model.advance([(state, slice(0, len(slots)))], context, slots)
 
 
 def numbered(words):
@@ -94,3 +105,17 @@ def run_replay(*args, **options):
 
 def strict_json(text):
     return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

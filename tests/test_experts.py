@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from foreword.engine.cache import WINDOW, Cache
 from foreword.engine.ngrams import KneserNey
+from foreword.protocol import trees
 from foreword.protocol.messages import UNKNOWN
-from tests.support import cuts, pieces, texts, tiny_expert, zipf
+from tests.support import cuts, pieces, read_one, texts, tiny_expert, zipf
 
 EXPERTS = {
     "kn": lambda words: KneserNey(4, words, restart=False, uniform=False),
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.parametrize("build", EXPERTS.values(), ids=EXPERTS)
 
 
 def read(expert, state, messages, learn=True):
-    replies = [expert.read(state, ids, learn) for ids in messages]
+    replies = [read_one(expert, state, ids, learn) for ids in messages]
     return np.vstack([np.hstack([each.probs, each.signals]) for each in replies])
 
 
@@ -37,7 +38,7 @@ def test_each_token_is_scored_from_a_distribution_made_before_it(build, ids, clo
         assert (before.probs > 0).all()
         known = word if word < len(before.probs) else UNKNOWN
         learn = t < frozen_from
-        scores = expert.read(state, np.int32([word if learn else known]), learn)
+        scores = read_one(expert, state, np.int32([word if learn else known]), learn)
         assert_allclose(scores.probs[0], before.probs[known], rtol=1e-4)
         assert_allclose(scores.signals, before.signals, rtol=1e-4, atol=1e-6)
 
@@ -75,7 +76,7 @@ def test_scoring_and_predicting_teach_nothing(build, ids, other):
         state, bystander, rows = expert.start(), expert.start(), []
         for message in np.array_split(ids, 3):
             if disturb:
-                expert.read(bystander, other, learn=False)
+                read_one(expert, bystander, other, learn=False)
                 expert.predict(state)
             rows.append(read(expert, state, [message]))
         return np.vstack(rows)
@@ -83,8 +84,31 @@ def test_scoring_and_predicting_teach_nothing(build, ids, other):
     assert_array_equal(run(True), run(False))
 
 
+@given(ids=texts, places=cuts)
+def test_streams_that_share_a_message_score_as_in_messages_of_their_own(build, ids, places):
+    parts, together, apart = pieces(ids, places), build(2), build(2)
+    edges = np.cumsum([0, *map(len, parts)]).tolist()
+    states, own = ([expert.start() for _ in range(3)] for expert in (together, apart))
+    runs = [(states[i % 3], slice(*edges[i : i + 2])) for i in range(len(parts))]
+    scores = together.read(runs, ids, True)
+    expected = np.vstack([read(apart, own[i % 3], [part]) for i, part in enumerate(parts)])
+    assert_array_equal(np.hstack([scores.probs, scores.signals]), expected)
+
+
+@given(ids=texts, place=st.integers(0, 300))
+def test_a_saved_expert_goes_on_as_the_original_does(build, ids, place):
+    (before, after), original, restored = pieces(ids, [place]), build(2), build(2)
+    states = [original.start(), original.start()]
+    read(original, states[1], [before])
+    saved = original.save(states)
+    # What was saved is a copy, so the original may go on before it is written.
+    expected = [read(original, state, [after, ids]) for state in states]
+    loaded = restored.load(trees.unpack(b"".join(trees.pack(saved))))
+    assert_array_equal([read(restored, state, [after, ids]) for state in loaded], expected)
+
+
 def test_it_learns_a_pattern(build):
     expert, ids = build(2), np.tile(np.int32([2, 3, 2, 4, 1]), 600)
-    probs = expert.read(expert.start(), ids, learn=True).probs[-50:, -1]
+    probs = read_one(expert, expert.start(), ids, learn=True).probs[-50:, -1]
     unigram = build is EXPERTS["kn of order 1"]
     assert_allclose(np.exp(np.log(probs).mean()), 0.264 if unigram else 1, rtol=0.1)

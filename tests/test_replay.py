@@ -15,7 +15,16 @@ import pytest
 
 from foreword.engine.cli import main
 from foreword.workers.device import open_device
-from tests.support import CORPORA, REPLAY, ROOT, needs_corpora, run_replay, strict_json
+from tests.support import (
+    CORPORA,
+    REPLAY,
+    ROOT,
+    gone,
+    needs_corpora,
+    run_replay,
+    strict_json,
+    wait_until,
+)
 
 PROSE = topics["assignment"][:6000] + "\n"
 PTB = CORPORA / "ptb"
@@ -169,20 +178,6 @@ def test_a_full_disk_is_named(capfd):
         capfd.readouterr().err
         == "foreword: /dev/full: cannot be written: No space left on device\n"
     )
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture

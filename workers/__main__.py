@@ -1,33 +1,21 @@
-"""The worker process: `python -m foreword.workers NAME ENDPOINT`, with its identity on stdin.
+"""A coordinator's own worker: `python -m foreword.workers NAME DEVICE ENDPOINT`.
 
-NAME is only there for process listings.
+Its identity comes on standard input, and it exits when that closes.
 """
 
 import os
 import sys
 import threading
 
-from foreword.protocol import sockets
-from foreword.protocol.errors import ForewordError, ProtocolError
-from foreword.protocol.messages import Failed, Hello, Predict, Read, Ready, Setup, decode, encode
-from foreword.workers.catalogue import build_expert, warm_up
+import zmq
+
+from foreword import __version__
+from foreword.protocol.errors import ForewordError
+from foreword.protocol.messages import Failed, Hello, Setup, encode
+from foreword.protocol.sockets import Link
+from foreword.workers.catalogue import warm_up
 from foreword.workers.device import open_device
-from foreword.workers.expert import LocalHost
-
-
-def serve(socket: sockets.Socket) -> None:
-    socket.send(encode(Hello()))
-    setup = decode(socket.recv())
-    if not isinstance(setup, Setup):
-        raise ProtocolError("expected Setup")
-    device = open_device(setup.device)
-    host = LocalHost(build_expert(setup.expert, device, setup.seed, setup.words))
-    socket.send(encode(Ready(device.name)))
-    warm_up(setup.expert, device)
-    while isinstance(request := decode(socket.recv()), Read | Predict):
-        host.submit(request)
-        socket.send(encode(host.collect()))
-    raise ProtocolError("expected Read or Predict")
+from foreword.workers.loop import messages, work
 
 
 def exit_with_parent() -> None:
@@ -36,16 +24,25 @@ def exit_with_parent() -> None:
     os._exit(0)
 
 
-def main() -> int:
-    socket = sockets.connect(sys.argv[2], sys.stdin.buffer.readline().strip())
+def main(expert: str, device_name: str, endpoint: str) -> int:
+    identity = sys.stdin.buffer.readline().strip()
     threading.Thread(target=exit_with_parent, daemon=True).start()
-    try:
-        serve(socket)
-    except Exception as error:
-        socket.send(encode(Failed(str(error) if isinstance(error, ForewordError) else repr(error))))
-    socket.context.destroy()
+    with Link(zmq.DEALER, endpoint, None, identity or b"orphan") as link:
+        try:
+            device = open_device(device_name)
+            warm_up(expert, device)
+            link.send(encode(Hello(__version__, expert)))
+            incoming = messages(link)
+            if isinstance(setup := next(incoming, None), Setup):
+                work(link, device, setup, incoming)
+        except Exception as error:
+            link.send(
+                encode(Failed(str(error) if isinstance(error, ForewordError) else repr(error)))
+            )
+            link.socket.linger = 1000
+    link.socket.context.term()
     return 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*sys.argv[1:]))

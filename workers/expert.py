@@ -1,15 +1,33 @@
 """What every expert promises, and the host that keeps one's streams."""
 
 from collections import defaultdict, deque
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, Protocol, TypeVar
 
-from foreword.protocol.messages import Ids, Predict, Read, Scores
+import numpy as np
+
+from foreword.protocol.messages import (
+    Close,
+    Copy,
+    Done,
+    Ids,
+    Predict,
+    Read,
+    Request,
+    Save,
+    Scores,
+)
+from foreword.protocol.trees import Tree
 
 State = TypeVar("State")
+Runs = Sequence[tuple[State, slice]]
+"""Streams' states, each with its part of a message. The parts follow on and cover the message."""
+Reply = Scores | Done | Tree
 
 
 class Expert(Protocol[State]):
-    """A model of the next id. Weights are shared; a `State` belongs to one stream.
+    """A model of the next id. Weights are shared; a `State`, a dataclass of arrays, is a stream's.
 
     Ids are given out in order of first sight. The id just past the known ones is a new word: it is
     scored as `UNKNOWN`, and known once it has been learnt.
@@ -18,43 +36,80 @@ class Expert(Protocol[State]):
     def start(self) -> State:
         """The state of a stream that has read nothing."""
 
-    def read(self, state: State, ids: Ids, learn: bool) -> Scores:
+    def read(self, runs: Runs[State], ids: Ids, learn: bool) -> Scores:
         """Score each id given those before it, and only then, if `learn`, learn from it.
 
-        Advances `state`. The result does not depend on how the ids are split over calls.
+        Advances the states. The result does not depend on how the ids are split over calls.
         """
 
     def predict(self, state: State) -> Scores:
         """What `read` would give each known id next. Each column sums to 1. Changes nothing."""
 
+    def save(self, states: Sequence[State]) -> Tree:
+        """A copy of all that has been learnt, and of `states`, the same for every device."""
+
+    def load(self, tree: Tree) -> list[State]:
+        """Become the expert that was saved. Returns its states."""
+
+
+def joined(parts: Sequence[Scores]) -> Scores:
+    if len(parts) == 1:
+        return parts[0]
+    probs, signals = zip(*((each.probs, each.signals) for each in parts), strict=True)
+    return Scores(np.concatenate(probs), np.concatenate(signals))
+
+
+class States(defaultdict[int, State]):
+    """The states of the streams, by number. A stream starts when it is first used."""
+
+    def runs(self, request: Read) -> Runs[State]:
+        parts = (slice(*each) for each in pairwise([0, *accumulate(request.lengths.tolist())]))
+        return list(zip(map(self.__getitem__, request.streams.tolist()), parts, strict=True))
+
+    def change(self, request: Request) -> None:
+        """Carry out a `Copy` or a `Close`."""
+        if isinstance(request, Copy) and request.source in self:
+            self[request.target] = copied(self[request.source])
+        elif isinstance(request, Copy | Close):
+            self.pop(request.target if isinstance(request, Copy) else request.stream, None)
+
+
+def copied(state: State) -> State:
+    return type(state)(*(array.copy() for array in vars(state).values()))
+
 
 class Host(Protocol):
-    """An expert in this process or behind a socket. Replies come in the order of the requests."""
+    """An expert in this process or behind a socket."""
 
-    def submit(self, request: Read | Predict) -> None: ...
+    replies: deque[Reply]
+    """One for each request, in order. The caller takes them away."""
 
-    def collect(self) -> Scores: ...
+    @property
+    def absent(self) -> bool:
+        """Whether its replies will be too late to wait for."""
 
-    def close(self) -> None: ...
+    def submit(self, request: Request) -> None: ...
 
 
 class LocalHost:
-    """Runs an expert in this process. A stream starts with its first request."""
+    """Runs an expert in this process, from the start or from its reply to `Save`."""
 
-    def __init__(self, expert: Expert[Any]) -> None:
-        self._expert = expert
-        self._states: dict[int, Any] = defaultdict(expert.start)
-        self._replies: deque[Scores] = deque()
+    absent = False
 
-    def submit(self, request: Read | Predict) -> None:
-        state = self._states[request.stream]
+    def __init__(self, expert: Expert[Any], saved: Tree | None = None) -> None:
+        self._expert, self._states = expert, States[Any](expert.start)
+        self.replies: deque[Reply] = deque()
+        if saved:
+            self._states.update(zip(saved["streams"], expert.load(saved), strict=True))
+
+    def submit(self, request: Request) -> None:
+        expert, states = self._expert, self._states
         if isinstance(request, Read):
-            self._replies.append(self._expert.read(state, request.ids, request.learn))
+            self.replies.append(expert.read(states.runs(request), request.ids, request.learn))
+        elif isinstance(request, Predict):
+            self.replies.append(expert.predict(states[request.stream]))
+        elif isinstance(request, Save):
+            self.replies.append(expert.save(list(states.values())) | {"streams": list(states)})
         else:
-            self._replies.append(self._expert.predict(state))
-
-    def collect(self) -> Scores:
-        return self._replies.popleft()
-
-    def close(self) -> None:
-        self._states.clear()
+            states.change(request)
+            self.replies.append(Done())

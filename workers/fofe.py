@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from foreword.workers.device import Array, Device
+from foreword.workers.expert import Runs
 from foreword.workers.model import Batch, Weights, gather_sum, sigmoid
 
 
@@ -30,7 +31,7 @@ class Fofe:
     """Codes, one ReLU layer, and a projection back onto the same embeddings."""
 
     def __init__(self, device: Device, rng: np.random.Generator, settings: FofeSettings) -> None:
-        self.device, self.window = device, settings.window
+        self.device, self.settings, self.window = device, settings, settings.window
         alphas, width, hidden = np.array(settings.alphas), settings.width, settings.hidden
         self._shape = len(alphas) + 1, width
         self._alphas = device.upload(alphas.astype(np.float32))
@@ -57,9 +58,10 @@ class Fofe:
     def start(self) -> Array:
         return self.device.xp.zeros(self._shape, np.float32)
 
-    def advance(self, state: Array, context: Array, slots: Array) -> Array:
-        codes = self.device.fofe_scan(self.tables["embedding"].values[slots], self._alphas, state)
-        return (codes * self._scales).reshape(len(slots), state.size)
+    def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
+        device, words = self.device, self.tables["embedding"].values[slots]
+        codes = [device.fofe_scan(words[part], self._alphas, state) for state, part in runs]
+        return (device.xp.concatenate(codes) * self._scales).reshape(len(slots), runs[0][0].size)
 
     def _forward(self, inputs: Array) -> tuple[Array, Array]:
         device, layers = self.device, self.layers

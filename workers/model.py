@@ -8,7 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from foreword.protocol.trees import Tree
 from foreword.workers.device import Array, Device
+from foreword.workers.expert import Runs
 
 DECAY = 0.999
 """Per step, of Adagrad's accumulators. Without it, learning would stop on an endless stream."""
@@ -41,7 +43,7 @@ class Weights:
     def __init__(self, device: Device, values: NDArray[Any], rate: float, period: int = 1) -> None:
         self.values = device.upload(values.astype(np.float32))
         self.version = 0
-        """How many times `step` has changed the values."""
+        """Goes up when `step` or `load` changes the values."""
         self._energy = device.xp.full(len(values), FIRST_ENERGY, np.float32)
         self._all = device.xp.arange(len(values), dtype=np.int32)
         self._device, self._rate, self._period = device, rate, period
@@ -58,11 +60,23 @@ class Weights:
     def step_rows(self, gradient: Array, rows: Array) -> None:
         self._device.adagrad(self.values, self._energy, rows, gradient, self._rate, DECAY)
 
+    def save(self) -> Tree:
+        arrays = [self.values, self._energy, *self._saved]
+        values, energy, *saved = (self._device.download(each).copy() for each in arrays)
+        return {"values": values, "energy": energy, "gradients": saved}
+
+    def load(self, tree: Tree) -> None:
+        arrays = [tree["values"], tree["energy"], *tree["gradients"]]
+        self.values, self._energy, *self._saved = map(self._device.upload, arrays)
+        self.version += 1
+
 
 class Model(Protocol):
     """A model over shortlist slots. Its logits are added to a running log unigram."""
 
     device: Device
+    settings: Any
+    """The dataclass that it was built from."""
     window: int
     """How many words of context it needs."""
     tables: dict[str, Weights]
@@ -73,8 +87,8 @@ class Model(Protocol):
     def start(self) -> Array:
         """The running state of a stream that has read nothing."""
 
-    def advance(self, state: Array, context: Array, slots: Array) -> Array:
-        """Move `state` over `slots`. Returns each token's inputs, which have not seen the token."""
+    def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
+        """Move the states over `slots`. Returns each token's inputs, which have not seen it."""
 
     def logits(self, inputs: Array, size: int) -> Array:
         """(T, size): the scores of the first `size` slots, without their biases."""

@@ -1,11 +1,15 @@
 """A neural model as an expert: its shortlist, its streams' states and when it learns."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from foreword.protocol.messages import Floats, Ids, Probs, Scores
+from foreword.protocol.trees import Tree, stack, unstack
 from foreword.workers.device import Array
+from foreword.workers.expert import Runs, copied
 from foreword.workers.model import Batch, Model
 from foreword.workers.shortlist import ESCAPE, Shortlist
 
@@ -40,12 +44,13 @@ class NeuralExpert:
     def start(self) -> NeuralState:
         return NeuralState(self.model.start(), np.full(self.model.window, ESCAPE, np.int32))
 
-    def read(self, state: NeuralState, ids: Ids, learn: bool) -> Scores:
+    def read(self, runs: Runs[NeuralState], ids: Ids, learn: bool) -> Scores:
         shares, summaries = [np.empty(0)], [self._device.xp.empty((0, 3), np.float32)]
-        while len(ids):
-            cut = self._room if learn else self._schedule.batch
-            (slots, share), ids = self._shortlist.read(ids[:cut], learn), ids[cut:]
-            inputs, grams, targets = self._advance(state, slots)
+        start = 0
+        while start < len(ids):
+            stop = start + (self._room if learn else self._schedule.batch)
+            slots, share = self._shortlist.read(ids[start:stop], learn)
+            inputs, grams, targets = self._advance(_within(runs, start, stop), slots)
             logits = self.model.logits(inputs, self._shortlist.size)
             summaries.append(self._device.softmax_summary(logits, self._bias, targets))
             shares.append(share)
@@ -54,27 +59,56 @@ class NeuralExpert:
                 self._room -= len(slots)
                 if not self._room:
                     self._learn()
+            start = stop
         summary = self._device.download(self._device.xp.concatenate(summaries))
         probs = _probabilities(summary[:, 0]) * np.concatenate(shares)
         return Scores(probs[:, None], _signals(summary))
 
     def predict(self, state: NeuralState) -> Scores:
-        scratch = NeuralState(state.running.copy(), state.recent)
-        inputs, _, targets = self._advance(scratch, np.array([ESCAPE], np.int32))
+        runs = [(copied(state), slice(0, 1))]
+        inputs, _, targets = self._advance(runs, np.array([ESCAPE], np.int32))
         logits = self.model.logits(inputs, self._shortlist.size)
         summary = self._device.download(self._device.softmax_summary(logits, self._bias, targets))
         scores = self._device.download(logits[0] + self._bias)
         probs = _probabilities(scores - scores.max() + summary[0, 1])
         return Scores(self._shortlist.expand(probs)[:, None], _signals(summary))
 
-    def _advance(self, state: NeuralState, slots: Ids) -> tuple[Array, Ids, Array]:
+    def save(self, states: Sequence[NeuralState]) -> Tree:
+        model, download = self.model, self._device.download
+        return {
+            "settings": asdict(model.settings),
+            "schedule": asdict(self._schedule),
+            "weights": {name: each.save() for name, each in (model.tables | model.layers).items()},
+            "shortlist": self._shortlist.save(),
+            "prior": self._prior,
+            "pending": [[download(inputs), grams] for inputs, grams in self._pending],
+            "generator": json.dumps(self._rng.bit_generator.state),  # It has 128-bit numbers.
+            "running": stack([download(state.running) for state in states]),
+            "recent": stack([state.recent for state in states]),
+        }
+
+    def load(self, tree: Tree) -> list[NeuralState]:
+        upload = self._device.upload
+        for name, each in (self.model.tables | self.model.layers).items():
+            each.load(tree["weights"][name])
+        self._shortlist.load(tree["shortlist"])
+        self._pending = [(upload(inputs), grams) for inputs, grams in tree["pending"]]
+        self._room = self._schedule.batch - sum(len(grams) for _, grams in self._pending)
+        self._rng.bit_generator.state = json.loads(tree["generator"])
+        self._refresh(self._no_slots, tree["prior"])
+        running = map(upload, unstack(tree["running"]))
+        return list(map(NeuralState, running, unstack(tree["recent"])))
+
+    def _advance(self, runs: Runs[NeuralState], slots: Ids) -> tuple[Array, Ids, Array]:
         """The model's inputs; each slot followed by its context; and the slots on the device."""
         window = self.model.window
-        history = np.concatenate([state.recent, slots])
-        state.recent = history[-window:].copy()
-        grams = history[np.arange(window, len(history))[:, None] - np.arange(window + 1)]
-        placed = self._device.upload(grams)
-        return self.model.advance(state.running, placed[:, 1:], placed[:, 0]), grams, placed[:, 0]
+        grams, back = np.empty((len(slots), window + 1), np.int32), np.arange(window + 1)
+        for state, part in runs:
+            history = np.concatenate([state.recent, slots[part]])
+            state.recent = history[-window:].copy()
+            grams[part] = history[np.arange(window, len(history))[:, None] - back]
+        placed, running = self._device.upload(grams), [(each.running, part) for each, part in runs]
+        return self.model.advance(running, placed[:, 1:], placed[:, 0]), grams, placed[:, 0]
 
     def _learn(self) -> None:
         touched = self._no_slots
@@ -109,12 +143,22 @@ class NeuralExpert:
             offsets=self._device.upload(offsets.astype(np.float32)),
         )
 
-    def _refresh(self, touched: Array) -> None:
-        counts = self._shortlist.counts()
-        self._prior = np.log(counts / counts.sum()).astype(np.float32)
-        learnt = self.model.tables["bias"].values[: len(counts), 0]
-        self._bias = learnt + self._device.upload(self._prior)
-        self.model.refresh(len(counts), touched)
+    def _refresh(self, touched: Array, prior: Floats | None = None) -> None:
+        if prior is None:
+            counts = self._shortlist.counts()
+            prior = np.log(counts / counts.sum()).astype(np.float32)
+        self._prior: Floats = prior
+        self._bias = self.model.tables["bias"].values[: len(prior), 0] + self._device.upload(prior)
+        self.model.refresh(len(prior), touched)
+
+
+def _within(runs: Runs[NeuralState], start: int, stop: int) -> Runs[NeuralState]:
+    """The runs of the message's tokens from `start` to `stop`."""
+    return [
+        (state, slice(max(part.start, start) - start, min(part.stop, stop) - start))
+        for state, part in runs
+        if part.start < stop and part.stop > start
+    ]
 
 
 def _probabilities(logs: Floats) -> Probs:

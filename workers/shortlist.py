@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foreword.protocol.messages import UNKNOWN, Ids, Probs
+from foreword.protocol.trees import Tree
 from foreword.workers.unigram import Unigram
 
 ESCAPE = 0
@@ -66,3 +67,14 @@ class Shortlist:
                 self._tail.include(self._word_of[slot], True)
             self._slot_of[word], self._word_of[slot], held[slot] = slot, word, counts[word]
             self._tail.include(word, False)
+
+    def save(self) -> Tree:
+        words, candidates = self._word_of[: self.size].copy(), self._candidates.copy()
+        return {"tail": self._tail.save(), "words": words, "candidates": candidates}
+
+    def load(self, tree: Tree) -> None:
+        self._tail.load(tree["tail"])
+        self.size, self._candidates = len(tree["words"]), tree["candidates"]
+        self._word_of[: self.size] = tree["words"]
+        self._slot_of = np.full(self._tail.words, ESCAPE, np.int32)
+        self._slot_of[tree["words"]] = np.arange(self.size)

@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 
 from foreword.workers.device import Array, Device
+from foreword.workers.expert import Runs
 from foreword.workers.model import Batch, Weights, gather_sum, sigmoid
 
 LIMIT = 5.0
@@ -37,7 +38,7 @@ class TfrbmSettings:
 
 class Tfrbm:
     def __init__(self, device: Device, rng: np.random.Generator, settings: TfrbmSettings) -> None:
-        self.device, self.window = device, settings.window
+        self.device, self.settings, self.window = device, settings, settings.window
         slots, width, hidden = settings.slots, settings.width, settings.hidden
         self._centre = float(sigmoid(np, settings.rest))
         self._shares = device.upload(np.eye(self.window, dtype=np.float32))
@@ -78,12 +79,13 @@ class Tfrbm:
         context, before = self._split(inputs)
         return self._drive(context) + self.device.product(before, self.layers["link"].values)
 
-    def advance(self, state: Array, context: Array, slots: Array) -> Array:
+    def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
         features, link = self.tables["features"].values, self.layers["link"].values
         context = features[context].reshape(len(slots), self.window * features.shape[1])
         drive = self._drive(context) + self._word_input(features[slots])
-        before = self.device.rbm_filter(drive - self._centre * link.sum(axis=0), link, state)
-        return self.device.xp.concatenate([context, before - self._centre], axis=1)
+        drive, xp = drive - self._centre * link.sum(axis=0), self.device.xp
+        before = [self.device.rbm_filter(drive[part], link, state) for state, part in runs]
+        return xp.concatenate([context, xp.concatenate(before) - self._centre], axis=1)
 
     def logits(self, inputs: Array, size: int) -> Array:
         on = sigmoid(self.device.xp, self._context_input(inputs))

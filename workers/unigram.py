@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foreword.protocol.messages import UNKNOWN, Ids, Probs
+from foreword.protocol.trees import Tree
 
 MEMORY = 0.998
 """Decay per token of the share of unknown words, which falls as the vocabulary fills."""
@@ -58,6 +59,14 @@ class Unigram:
         probs, ids = np.ones(self.words), np.arange(self.words, dtype=np.int32)
         _read(self._counts, self._included, self._tally, ids, False, probs)
         return probs
+
+    def save(self) -> Tree:
+        included = self._included[: self.words].copy()
+        return {"counts": self.counts.copy(), "included": included, "tally": self._tally[0].item()}
+
+    def load(self, tree: Tree) -> None:
+        self._counts, self._included = tree["counts"], tree["included"]
+        self._tally[0] = tuple(tree["tally"])
 
 
 @numba.njit(cache=True)

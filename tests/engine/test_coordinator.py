@@ -1,4 +1,4 @@
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import numpy as np
 import psutil
@@ -8,14 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from foreword import __version__
+from foreword.engine import crew as crew_module
+from foreword.engine import seat
 from foreword.engine.coordinator import Engine
-from foreword.engine.remote import RemoteHost
+from foreword.engine.crew import Crew
 from foreword.engine.settings import Settings
-from foreword.engine.tokenise import Tokens
-from foreword.protocol import sockets
 from foreword.protocol.errors import WorkerError
-from foreword.protocol.messages import Failed, Read, Setup, encode
-from tests.support import cuts, pieces, zipf
+from foreword.protocol.messages import Failed, Hello, Setup, encode
+from foreword.protocol.sockets import Link
+from foreword.workers.kernels.cpu import Cpu
+from tests.support import cuts, pieces, wait_until, zipf
 
 seeds = st.integers(0, 999)
 
@@ -24,13 +27,34 @@ def text(seed, length=420):
     return ["\n" if word == 1 else f"w{word}" for word in zipf(seed, length)]
 
 
-def read(engine, messages, learn=True, stream=0):
-    scored = engine.read([Tokens(words, 0) for words in messages], learn, stream)
+def table(scored):
     return np.vstack([np.column_stack([s.mixture, s.experts, s.weights]) for s in scored])
 
 
+def read(engine, messages, learn=True, stream=0):
+    scored = []
+    for words in messages:
+        engine.read(stream, words, learn, scored.append)
+    engine.flush()
+    engine.wait(in_flight=0)
+    return table(scored)
+
+
+def predict(engine):
+    mixed = []
+    engine.predict(0, mixed.append)
+    engine.drain()
+    return mixed[0]
+
+
+@contextmanager
+def opened(options=None, in_process=True):
+    with closing(Crew("cpu")) as crew:
+        yield Engine(options or Settings(), Cpu() if in_process else crew)
+
+
 def scores(messages, in_process=True, **options):
-    with Engine(Settings(**options), "cpu", in_process) as engine:
+    with opened(Settings(**options), in_process) as engine:
         return read(engine, messages)
 
 
@@ -39,10 +63,10 @@ def scores(messages, in_process=True, **options):
 def test_the_mixture_and_each_expert_sum_to_one(seed, pretokenized, closed):
     vocabulary = tuple(f"w{i}" for i in range(2, 12)) if closed else None
     options = Settings(pretokenized=pretokenized, vocabulary=vocabulary)
-    with Engine(options, "cpu", in_process=True) as engine:
+    with opened(options) as engine:
         for message in [], text(seed), text(seed + 1, 7):
             read(engine, [message])
-            mixed = engine.predict()
+            mixed = predict(engine)
             assert_allclose([mixed.mixture.sum(), *mixed.probs.sum(axis=0)], 1, rtol=1e-5)
             assert_allclose(mixed.weights.sum(), 1)
             line_end = [*np.log([mixed.mixture[1], *mixed.probs[1]]), *mixed.weights[0]]
@@ -74,7 +98,7 @@ def test_the_seed_matters_and_the_order_of_experts_does_not():
 
 
 def test_frozen_streams_are_independent_and_change_nothing():
-    with Engine(Settings(), "cpu", in_process=True) as engine:
+    with opened() as engine:
         read(engine, [text(0)])
         words = [*text(1), "unheard"]
         alone, first = read(engine, [words], False, 1), read(engine, [words[:99]], False, 2)
@@ -82,19 +106,52 @@ def test_frozen_streams_are_independent_and_change_nothing():
         assert_array_equal(np.vstack([first, read(engine, [words[99:]], False, 2)]), alone)
 
 
-def test_a_worker_that_fails_says_why():
-    with closing(RemoteHost(Setup("no such model", "cpu", 0, 2))) as host:
+@settings(max_examples=5)
+@given(seeds, cuts, st.sampled_from([7, 128]))
+def test_gathering_streams_into_batches_changes_no_bit(seed, places, batch):
+    def run(batch):
+        with opened() as engine:
+            engine.batch, scored = batch, []
+            for i, words in enumerate(pieces(text(seed), places)):
+                engine.read(i % 3, words, i != 4, scored.append)
+            engine.drain()
+            return table(scored)
+
+    assert_array_equal(run(batch), run(None))
+
+
+def test_a_hung_worker_is_replaced_and_leaves_no_trace(monkeypatch):
+    monkeypatch.setattr(seat, "CHECKPOINT", 500)
+    monkeypatch.setattr(crew_module, "LATE", 0.5)
+    options, messages = Settings(experts=("kn", "fofe")), [text(i, 200) for i in range(9)]
+    with closing(Crew("cpu", timeout=2)) as crew:
+        engine = Engine(options, crew)
+        before = read(engine, messages[:4])
+        psutil.Process(crew.status()["fofe"]["pid"]).suspend()
+        during = read(engine, messages[4:6])
+        engine.drain()
+        after = read(engine, messages[6:])
+        assert (crew.status()["fofe"]["state"], crew.status()["fofe"]["restarts"]) == ("ready", 1)
+    calm = scores(messages, in_process=False, experts=options.experts)
+    assert_array_equal(np.vstack([before, after]), np.vstack([calm[:800], calm[1200:]]))
+    kn = calm[800:1200, 1:2]
+    assert_allclose(during, np.hstack([kn, kn, np.tile([np.nan, 1, 0], (400, 1))]))
+
+
+@pytest.mark.parametrize("timeout", [None, 10], ids=["replay", "serve"])
+def test_a_worker_that_cannot_start_says_why(monkeypatch, timeout):
+    monkeypatch.setattr(crew_module, "ATTEMPTS", 2)
+    with closing(Crew("cpu", timeout)) as crew:
+        crew.add(Setup("no such model", 0, 2, b""))
         with pytest.raises(WorkerError, match=r"worker failed: KeyError\('no such model'\)"):
-            host.wait_ready()
-        host._process.wait()
-        with pytest.raises(WorkerError, match="exited with 1"):
-            host.submit(Read(0, np.int32([1]), True)), host.collect()
+            wait_until(crew.attend)
 
 
 def test_only_the_worker_is_heard():
-    with closing(RemoteHost(Setup("fofe", "cpu", 0, 2))) as host:
-        endpoint = host._socket.getsockopt_string(zmq.LAST_ENDPOINT)
-        with sockets.connect(endpoint, b"stranger") as stranger:
+    with closing(Crew("cpu")) as crew:
+        endpoint = crew.sockets[0].getsockopt_string(zmq.LAST_ENDPOINT)
+        with Link(zmq.DEALER, endpoint, None, b"stranger") as stranger:
+            stranger.send(encode(Hello(__version__, "fofe")))
             stranger.send(encode(Failed("not the worker")))
-            assert host.wait_ready() == "cpu"
-            assert not stranger.poll(50)
+            assert read(Engine(Settings(experts=("fofe",)), crew), [["a"]])[0, 2] == 1
+            assert not stranger.socket.poll(50)

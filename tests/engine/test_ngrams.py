@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from foreword.engine import ngrams
 from foreword.engine.ngrams import KneserNey
 from foreword.protocol.messages import LINE_END, UNKNOWN
-from tests.support import texts, zipf
+from tests.support import read_one, texts, zipf
 
 
 def batch_kneser_ney(ids, order, restart):
@@ -46,7 +46,7 @@ def batch_kneser_ney(ids, order, restart):
 def test_streaming_table_equals_batch_estimate_at_every_token(ids, order, restart):
     table = KneserNey(order, 2, restart, uniform=True)
     ids = ids[:120]
-    for t, p in enumerate(table.read(table.start(), ids, learn=True).probs[:, 0]):
+    for t, p in enumerate(read_one(table, table.start(), ids, learn=True).probs[:, 0]):
         probs, _ = batch_kneser_ney(ids[:t].tolist(), order, restart)
         assert_allclose(p, probs[ids[t] if ids[t] < len(probs) else UNKNOWN], rtol=1e-9)
 
@@ -55,8 +55,8 @@ def test_a_grown_table_with_estimated_discounts_equals_the_batch_estimate():
     ids, table = zipf(0, 20_000, words=3000), KneserNey(4, 2, restart=True, uniform=True)
     state = table.start()
     for message in np.array_split(ids, 200):
-        table.read(state, message, learn=True)
-    table.read(state, ids[:3], learn=True)
+        read_one(table, state, message, learn=True)
+    read_one(table, state, ids[:3], learn=True)
     probs, discounts = batch_kneser_ney([*ids.tolist(), *ids[:3].tolist()], 4, restart=True)
     assert [0.5, 1, 1.5] not in discounts
     assert_allclose(table.predict(state).probs[:, 0], probs, rtol=1e-9)
@@ -66,8 +66,8 @@ def test_streams_share_counts_but_not_context():
     table = KneserNey(3, 2, restart=True, uniform=True)
     one, two = table.start(), table.start()
     for state, word in [(one, 2), (two, 3), (one, 4), (two, 5), (one, 1), (two, 1)]:
-        table.read(state, np.int32([word]), learn=True)
-    table.read(one, np.int32([2]), learn=True)
+        read_one(table, state, np.int32([word]), learn=True)
+    read_one(table, one, np.int32([2]), learn=True)
     in_turn, _ = batch_kneser_ney([2, 4, 1, 3, 5, 1, 2], 3, restart=True)
     assert_allclose(table.predict(one).probs[:, 0], in_turn)
 
@@ -75,7 +75,7 @@ def test_streams_share_counts_but_not_context():
 def test_new_words_are_expected_about_as_often_as_they_come():
     ids, table = zipf(0, 20_000, words=10**9), KneserNey(1, 2, restart=False, uniform=False)
     state = table.start()
-    table.read(state, ids, learn=True)
+    read_one(table, state, ids, learn=True)
     rate = (ids.max() - ids[:-2000].max()) / 2000
     assert_allclose(table.predict(state).probs[UNKNOWN, 0], rate, rtol=0.15)
 
@@ -83,9 +83,9 @@ def test_new_words_are_expected_about_as_often_as_they_come():
 def test_counts_stop_before_they_overflow():
     table = KneserNey(1, 3, restart=False, uniform=True)
     state = table.start()
-    table.read(state, np.int32([2] * 9), learn=True)
+    read_one(table, state, np.int32([2] * 9), learn=True)
     table._rows[ngrams.ROOT, ngrams.TOTAL] = table._rows[2, ngrams.COUNT] = ngrams.LIMIT - 1
-    table.read(state, np.int32([2, 2, 1, 3, 2]), learn=True)
+    read_one(table, state, np.int32([2, 2, 1, 3, 2]), learn=True)
     probs = table.predict(state).probs
     assert (probs > 0).all()
     assert_allclose(probs.sum(), 1)

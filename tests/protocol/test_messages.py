@@ -10,10 +10,10 @@ from foreword.protocol.errors import ProtocolError
 from foreword.protocol.messages import Failed, Hello, Read, Scores, Setup, decode, encode
 
 MESSAGES = [
-    Hello(),
-    Setup("fofe", "cpu", 2**63 - 1, 2),
-    Read(7, np.int32([5, 1, 2]), True),
-    Read(7, np.int32([]), False),
+    Hello("0.1.0", ""),
+    Setup("fofe", 2**63 - 1, 2, b"state"),
+    Read(np.int64([7, 2**40]), np.int32([1, 2]), np.int32([5, 1, 2]), True),
+    Read(np.int64([-1]), np.int32([0]), np.int32([]), False),
     Scores(np.array([[1e-300, 0.5]]).T, np.zeros((2, 0), np.float32)),
     Failed("naïve"),
 ]
@@ -30,14 +30,14 @@ def test_round_trip(message):
     "value",
     [
         None,
-        [2, "Hello"],
+        [2, "Ping"],
         [1, "Goodbye"],
-        [1, "Hello", 1],
+        [1, "Ping", 1],
         [1, "Predict", True],
         [1, "Predict", "1"],
-        [1, "Read", 0, [[2], b"1234"], True],
-        [1, "Read", 0, [[1, 1], b"1234"], True],
-        [1, "Read", 0, [[2**64 - 1], b""], True],
+        [1, "Read", [[0], b""], [[0], b""], [[2], b"1234"], True],
+        [1, "Read", [[0], b""], [[0], b""], [[1, 1], b"1234"], True],
+        [1, "Read", [[0], b""], [[0], b""], [[2**64 - 1], b""], True],
         {"kind": "Hello"},
     ],
 )

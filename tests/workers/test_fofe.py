@@ -5,7 +5,15 @@ from numpy.testing import assert_allclose
 
 from foreword.workers.fofe import FofeSettings
 from foreword.workers.model import Batch
-from tests.support import contexts, cuts, numeric_gradient, pieces, randomise, tiny_model
+from tests.support import (
+    advance_one,
+    contexts,
+    cuts,
+    numeric_gradient,
+    pieces,
+    randomise,
+    tiny_model,
+)
 
 ALPHAS = FofeSettings().alphas
 
@@ -29,7 +37,7 @@ def inputs_from_scratch(embedding, slots):
 def test_running_state_equals_codes_from_scratch(slots, places):
     model = tiny_model("fofe")
     embedding, state = randomise(model)["embedding"], model.start()
-    running = np.vstack([model.advance(state, None, piece) for piece in pieces(slots, places)])
+    running = np.vstack([advance_one(model, state, None, piece) for piece in pieces(slots, places)])
     assert_allclose(running, inputs_from_scratch(embedding, slots), atol=1e-5)
 
 
@@ -50,7 +58,7 @@ def test_nce_gradients_match_finite_differences(slots, seed):
     # Slot 8 stands before the start, where the codes are zero, so its gradient is left out.
     context = contexts(slots + 1, model.window)
     context = np.where(context == 0, 8, context - 1)
-    inputs = model.advance(model.start(), context, slots)
+    inputs = advance_one(model, model.start(), context, slots)
     batch = Batch(inputs, np.arange(9, dtype=np.int32), context, candidates, offsets)
     gradients = model.gradients(batch)
     assert gradients.keys() == weights.keys()

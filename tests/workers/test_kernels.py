@@ -14,7 +14,7 @@ from foreword.workers.kernels import cuda, reference
 from foreword.workers.kernels.check import KERNELS, TOLERANCE, kernel_error
 from foreword.workers.kernels.cpu import Cpu
 from tests.emulator import cupy as stand_in
-from tests.support import tiny_expert, zipf
+from tests.support import read_one, tiny_expert, zipf
 
 needs_cupy = pytest.mark.skipif(not find_spec("cupy"), reason="needs CuPy, though no GPU")
 
@@ -71,7 +71,9 @@ def test_a_cpu_row_is_the_same_to_the_bit_in_any_company(kernel):
 def test_one_model_code_serves_both_devices(emulated, name):
     ids, gpu, cpu = zipf(0, 64), tiny_expert(name, device=emulated), tiny_expert(name)
     on_gpu, on_cpu, waits = gpu.start(), cpu.start(), stand_in.waits
-    assert_allclose(gpu.read(on_gpu, ids, True).probs, cpu.read(on_cpu, ids, True).probs, 1e-3)
+    assert_allclose(
+        read_one(gpu, on_gpu, ids, True).probs, read_one(cpu, on_cpu, ids, True).probs, 1e-3
+    )
     assert stand_in.waits == waits + 1, "eight batches should cost one wait for the device"
     assert_allclose(gpu.predict(on_gpu).probs, cpu.predict(on_cpu).probs, 1e-3)
 

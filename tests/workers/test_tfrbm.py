@@ -10,11 +10,13 @@ from numpy.testing import assert_allclose
 from foreword.workers.model import Batch
 from foreword.workers.tfrbm import TfrbmSettings
 from tests.support import (
+    advance_one,
     contexts,
     cuts,
     numeric_gradient,
     pieces,
     randomise,
+    read_one,
     tiny_expert,
     tiny_model,
     zipf,
@@ -47,7 +49,7 @@ def test_running_state_and_scores_equal_those_from_scratch(slots, places):
     model = tiny_model("tfrbm")
     weights, state, context = randomise(model), model.start(), contexts(slots, model.window)
     messages = zip(pieces(context, places), pieces(slots, places), strict=True)
-    inputs = np.vstack([model.advance(state, *message) for message in messages])
+    inputs = np.vstack([advance_one(model, state, *message) for message in messages])
     states = states_from_scratch(weights, context, slots)
     assert_allclose(np.vstack([inputs[:, -5:] + REST, state]), states, atol=1e-5)
 
@@ -60,7 +62,7 @@ def test_the_scoring_table_keeps_up_with_the_weights():
     expert = tiny_expert("tfrbm", slots=40)
     state, model = expert.start(), expert.model
     for ids in np.array_split(zipf(0, 600, words=200), 75):
-        expert.read(state, ids, learn=True)
+        read_one(expert, state, ids, learn=True)
         size = expert._shortlist.size
         b = model.tables["features"].values[:size] @ model.layers["word"].values
         assert_allclose(model._gain[:size], np.expm1(b), atol=1e-5)
@@ -82,7 +84,7 @@ def test_cd_approaches_the_exact_gradient(slots, seed):
         expected = draws * rng.dirichlet(np.full(9, 10))  # Uneven noise, which must cancel out.
         candidates = np.append(slots, rng.choice(9, draws, p=expected / draws)).astype(np.int32)
         offsets = -np.log(expected[candidates]).astype(np.float32)
-        inputs = model.advance(model.start(), context, slots)
+        inputs = advance_one(model, model.start(), context, slots)
         batch = Batch(inputs, np.arange(9, dtype=np.int32), context, candidates, offsets)
         return model.gradients(batch)
 

@@ -1,0 +1,122 @@
+"""Flags that several commands share."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+from foreword.engine.flags import Flags
+from foreword.engine.reader import Source
+from foreword.engine.settings import DEVICES, EXPERTS, MAX_ORDER, Settings
+from foreword.protocol.api import DEFAULT_ENDPOINT, DEFAULT_STREAM
+from foreword.protocol.client import Client
+from foreword.protocol.errors import InputError
+
+Parser = argparse.ArgumentParser
+Arguments = argparse.Namespace
+
+
+class NewCommand(Protocol):
+    def __call__(
+        self, name: str, run: Callable[[Arguments], int | None], summary: str
+    ) -> Parser: ...
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError("must be a positive number of seconds")
+    return float(text)
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
+def path(text: str) -> str:
+    if not text:
+        raise InputError("a file name is empty")
+    return text
+
+
+def add_model(parser: Parser) -> None:
+    add = parser.add_argument_group(
+        "model", "A stored model keeps its own, but for --device."
+    ).add_argument
+    add(
+        "--pretokenized",
+        action="store_const",
+        const=True,
+        help="split on whitespace, a sentence a line",
+    )
+    add("--experts", metavar="LIST", help=f"default: {','.join(EXPERTS)}")
+    add(
+        "--order",
+        type=int,
+        metavar="N",
+        help=f"of kn, 1 to {MAX_ORDER} (default: {Settings.order})",
+    )
+    add(
+        "--vocab",
+        type=path,
+        metavar="FILE",
+        help="know only the words in FILE; all others are <unk>",
+    )
+    add("--seed", type=int, metavar="N", help=f"default: {Settings.seed}")
+    add("--device", choices=DEVICES, default="auto", help="of fofe and tfrbm (default: auto)")
+
+
+def model_flags(args: Arguments) -> Flags:
+    given = {name: getattr(args, name) for name in ("pretokenized", "order", "seed")}
+    if args.experts is not None:
+        given["experts"] = tuple(name.strip() for name in args.experts.split(","))
+    vocabulary = Source(args.vocab, args.encoding) if args.vocab else None
+    if vocabulary:
+        vocabulary.check()
+    return Flags({name: value for name, value in given.items() if value is not None}, vocabulary)
+
+
+def add_mask(parser: Parser) -> None:
+    summary = "read each match, such as a timestamp, as one token; may be repeated"
+    parser.add_argument("--mask", action="append", default=[], metavar="REGEX", help=summary)
+
+
+def add_encoding(parser: Parser) -> None:
+    parser.add_argument(
+        "--encoding", default="utf-8", metavar="NAME", help="of files (default: utf-8)"
+    )
+
+
+def add_stream(parser: Parser) -> None:
+    parser.add_argument(
+        "--stream", default=DEFAULT_STREAM, metavar="NAME", help="default: %(default)s"
+    )
+
+
+def add_connection(
+    parser: Parser, default: str | None = DEFAULT_ENDPOINT, timeout: float = 10
+) -> None:
+    add = parser.add_argument_group("server").add_argument
+    add(
+        "--connect",
+        default=default,
+        metavar="ENDPOINT",
+        help="its --bind endpoint" + (" (default: %(default)s)" if default else ""),
+    )
+    add(
+        "--timeout",
+        type=seconds,
+        default=timeout,
+        metavar="SECONDS",
+        help="give up after this much silence (default: %(default)s)",
+    )
+    add("--key", type=path, metavar="FILE", help="this client's .key_secret")
+    add("--server-key", type=path, metavar="FILE", help="the server's .key")
+
+
+def client(args: Arguments) -> Client:
+    masks = getattr(args, "mask", ())
+    return Client(
+        args.connect, timeout=args.timeout, key=args.key, server_key=args.server_key, masks=masks
+    )

@@ -1,0 +1,107 @@
+"""`foreword replay`."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from foreword.engine.commands import options
+from foreword.engine.commands.options import Arguments, NewCommand, path
+from foreword.engine.interrupts import Interrupts
+from foreword.engine.reader import STDIN, Source
+from foreword.protocol.errors import InputError
+from foreword.protocol.lines import Masks
+
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def add(new: NewCommand) -> None:
+    parser = new("replay", replay, "stream text through the model, scoring and then learning it")
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="+",
+        type=path,
+        metavar="FILE",
+        help="text, also .gz, .xz or .bz2; - is standard input",
+    )
+    add(
+        "--train",
+        action="append",
+        type=path,
+        default=[],
+        metavar="FILE",
+        help="learn FILE first, unscored",
+    )
+    add("--frozen", action="store_true", help="do not learn from the scored text")
+    add("--load", type=path, metavar="DIR", help="start from the state in DIR")
+    add("--save", type=path, metavar="DIR", help="keep the state in DIR")
+    options.add_stream(parser)
+    options.add_mask(parser)
+    options.add_encoding(parser)
+    options.add_model(parser)
+    options.add_connection(parser, default=None)
+
+    add = parser.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print one JSON object in place of the table")
+    add("--scores", type=path, metavar="FILE", help="write one JSON line per scored token")
+    add(
+        "--plot", type=path, metavar="FILE.png", help="draw the learning curves and mixture weights"
+    )
+
+
+def _check_paths(inputs: Sequence[str], outputs: Sequence[str], states: Sequence[str]) -> None:
+    """Refuse now what would fail after a long run, or would destroy a file that is in use."""
+    if inputs.count(STDIN) > 1:
+        raise InputError("standard input can be read only once")
+    stored = [str(each) for state in states for each in Path(state).glob("*-[0-9]*[0-9]")]
+    for i, output in enumerate(outputs):
+        if output == STDIN:
+            raise InputError("--scores needs a file name: standard output carries the figures")
+        place = output if os.path.exists(output) else os.path.dirname(output) or "."
+        if os.path.isdir(output) or not os.access(place, os.W_OK):
+            raise InputError(f"{output}: cannot be written: it needs a name in a writable folder")
+        for other in [*inputs, *stored, *outputs[:i]]:
+            try:
+                same = os.path.samestat(os.stat(0 if other == STDIN else other), os.stat(output))
+            except OSError:
+                same = os.path.realpath(other) == os.path.realpath(output)
+            if same:
+                raise InputError(f"{output}: refusing to overwrite a file that this run uses")
+
+
+def replay(args: Arguments) -> int:
+    if args.plot and Path(args.plot).suffix.lower() not in PLOT_SUFFIXES:
+        raise InputError(f"{args.plot}: a plot's name must end in {', '.join(PLOT_SUFFIXES)}")
+    if args.connect is not None and (args.load or args.save or args.vocab):
+        raise InputError("--connect uses the server's model, so not --load, --save or --vocab")
+    flags, masks = options.model_flags(args), Masks(args.mask)
+    train, files = (
+        [Source(each, args.encoding) for each in group] for group in (args.train, args.files)
+    )
+    for source in *train, *files:
+        source.check()
+    groups = (
+        (args.vocab, *args.train, *args.files),
+        (args.scores, args.plot),
+        (args.load, args.save),
+    )
+    _check_paths(*([each for each in group if each] for group in groups))
+
+    with Interrupts() as interrupts:
+        from foreword.engine.replay import Job, Replay
+        from foreword.engine.report import table
+        from foreword.engine.targets import Local, Remote, Target
+
+        target: Callable[..., Target]
+        if args.connect is None:
+            load, save = (Path(each) if each else None for each in (args.load, args.save))
+            target = partial(Local, flags, args.device, load, save, masks, args.stream)
+        else:
+            target = partial(Remote, options.client(args), args.connect, flags, args.stream)
+        run = Replay(Job(train, files, args.frozen, args.scores, args.plot), interrupts)
+        result = run.run(target)
+    print(json.dumps(result, allow_nan=False) if args.json else table(result), flush=True)
+    run.draw()
+    return 128 + interrupts.signal if result["interrupted"] else 0

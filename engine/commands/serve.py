@@ -1,0 +1,152 @@
+"""`foreword serve`, and the commands that go with running one: `worker` and `keygen`."""
+
+import json
+import logging
+import os
+import signal
+from pathlib import Path
+
+from foreword.engine.commands import options
+from foreword.engine.commands.options import Arguments, NewCommand, count, path, seconds
+from foreword.engine.reader import printable
+from foreword.engine.server.gate import Access
+from foreword.engine.settings import DEVICES, NEURAL
+from foreword.protocol import keys
+from foreword.protocol.api import DEFAULT_ENDPOINT
+from foreword.protocol.lines import Masks
+from foreword.protocol.sockets import split_endpoint
+from foreword.workers import ONE_THREAD
+
+
+def add(new: NewCommand) -> None:
+    parser = new("serve", serve, "learn from many streams and answer requests")
+    parser.add_argument(
+        "--state", required=True, type=path, metavar="DIR", help="created if need be"
+    )
+    options.add_mask(parser)
+    options.add_encoding(parser)
+    options.add_model(parser)
+
+    add = parser.add_argument_group(
+        "sockets", "tcp://HOST:PORT or ipc://PATH; port * is any free one."
+    ).add_argument
+    add(
+        "--bind",
+        default=DEFAULT_ENDPOINT,
+        metavar="ENDPOINT",
+        help="requests (default: %(default)s)",
+    )
+    add("--text", metavar="ENDPOINT", help="raw UTF-8 from PUSH sockets (default: none)")
+    add(
+        "--text-framing",
+        choices=("stream", "message"),
+        default="stream",
+        help="message: each frame is a line",
+    )
+    add("--events", metavar="ENDPOINT", help="each token's surprise (default: beside --bind)")
+    add("--workers", metavar="ENDPOINT", help="let 'foreword worker' join (default: none)")
+
+    add = parser.add_argument_group(
+        "access", "Beyond loopback, give keys or --insecure."
+    ).add_argument
+    add("--key", type=path, metavar="FILE", help="the server's .key_secret")
+    add(
+        "--allow",
+        action="append",
+        type=path,
+        default=[],
+        metavar="PATH",
+        help="a client's .key, or a folder of them",
+    )
+    add("--insecure", action="store_true", help="let anyone who can reach a socket use it")
+
+    add = parser.add_argument_group("limits").add_argument
+    default = "(default: %(default)s)"
+    add("--max-streams", type=count, default=10_000, metavar="N", help=f"open at once {default}")
+    add(
+        "--idle-timeout",
+        type=seconds,
+        default=3600,
+        metavar="SECONDS",
+        help=f"then a stream is closed {default}",
+    )
+    add(
+        "--worker-timeout",
+        type=seconds,
+        default=10,
+        metavar="SECONDS",
+        help=f"then a silent worker is replaced {default}",
+    )
+    add("--snapshot-every", type=count, default=100_000, metavar="TOKENS", help=default)
+
+    parser = new("worker", worker, "run a neural expert for a server on another machine")
+    parser.add_argument(
+        "--expert", choices=NEURAL, default="", help="default: the first that is free"
+    )
+    parser.add_argument("--device", choices=DEVICES, default="auto", help="default: auto")
+    options.add_connection(parser, timeout=120)
+
+    parser = new("keygen", keygen, "make a CURVE key pair, NAME.key and NAME.key_secret")
+    parser.add_argument("name", metavar="NAME", help="such as keys/server")
+    parser.add_argument("--json", action="store_true")
+
+
+def serve(args: Arguments) -> None:
+    near = split_endpoint(args.bind)
+    events = f"tcp://{near['host']}:*" if near["host"] else f"{args.bind}.events"
+    events = events if args.events is None else args.events
+    access, flags, masks = (
+        Access(args.key, args.allow, args.insecure),
+        options.model_flags(args),
+        Masks(args.mask),
+    )
+    access.check(
+        [each for each in (args.bind, args.text, events, args.workers) if each is not None]
+    )
+
+    from foreword.engine.server import serve
+    from foreword.engine.server.service import Policy
+
+    def announce(endpoints: dict[str, str]) -> None:
+        print("ready", *(f"{name}={printable(at)}" for name, at in endpoints.items()), flush=True)
+
+    serve.serve(
+        serve.Options(
+            state=Path(args.state),
+            bind=args.bind,
+            events=events,
+            text=args.text,
+            workers=args.workers,
+            by_message=args.text_framing == "message",
+            access=access,
+            flags=flags,
+            device=args.device,
+            policy=Policy(masks, args.max_streams, args.idle_timeout),
+            worker_timeout=args.worker_timeout,
+            snapshot_every=args.snapshot_every,
+        ),
+        announce,
+    )
+
+
+def worker(args: Arguments) -> None:
+    split_endpoint(args.connect)
+    pair = keys.client_keys(args.key, args.server_key)
+    os.environ.update(ONE_THREAD)
+    signal.signal(
+        signal.SIGINT, signal.SIG_DFL
+    )  # It holds nothing, and kernels swallow exceptions.
+
+    from foreword.workers.device import open_device
+    from foreword.workers.loop import join
+
+    tell = logging.getLogger("foreword").info
+    join(args.connect, pair, args.expert, open_device(args.device), args.timeout, tell)
+
+
+def keygen(args: Arguments) -> None:
+    public, secret = keys.generate(args.name)
+    if args.json:
+        print(json.dumps({"public": public, "secret": secret}))
+    else:
+        print(f"{printable(public)}: public, to hand out\n{printable(secret)}: secret, to keep")

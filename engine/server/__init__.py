@@ -1,0 +1,1 @@
+"""`foreword serve`: the sockets, and the order in which their work reaches the learner."""

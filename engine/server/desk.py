@@ -1,0 +1,93 @@
+"""The request socket: checked calls in, replies out, without ever waiting for a client."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import zmq
+
+from foreword.engine.server.gate import Gate
+from foreword.protocol import api
+from foreword.protocol.api import Call, Reply
+from foreword.protocol.errors import Refused
+from foreword.protocol.sockets import received
+
+MAX_QUEUED = 32 << 20
+"""Bytes of calls that may wait their turn. Then the socket is not read, which slows the clients."""
+MAX_UNREAD = 64 << 20
+"""Bytes of replies kept for clients that are not reading. Then the worst loses its own."""
+_OVERHEAD = 1000
+_CUT_OFF = 64 << 20
+"""A frame this large is not even received, so it gets no error."""
+
+
+@dataclass(frozen=True)
+class Ticket:
+    call: Call
+    peer: bytes
+    size: int
+    """What it counts for while it waits."""
+    answer: Callable[[Reply | Refused], None]
+
+
+class Desk:
+    def __init__(self, gate: Gate, endpoint: str) -> None:
+        options = {"rcvhwm": 16, "sndhwm": 64, "router_handover": 1, "maxmsgsize": _CUT_OFF}
+        self.socket = gate.listen("bind", zmq.ROUTER, endpoint, linger=1000, **options)
+        self.unread: dict[bytes, deque[list[bytes]]] = {}
+        self._unread_bytes: dict[bytes, int] = {}
+        self.dropped = 0
+
+    def tickets(self) -> Iterator[Ticket]:
+        """Calls that have come. Pings and bad requests are answered here."""
+        for frames in received(self.socket, 64):
+            # A REQ socket puts an empty frame, and perhaps a number, in front of the request.
+            split = frames.index(b"", 1) + 1 if b"" in frames[1:3] else 1
+            envelope, tag = frames[:split], None
+            try:
+                request = api.read_frame(frames[split:])
+                tag = request.get("id")
+                call = api.check(request)
+            except Refused as error:
+                self._reply(envelope, tag, error)
+                continue
+            answer = partial(self._reply, envelope, tag)
+            if call.op == "ping":
+                answer({})
+            else:
+                strings = 60 * (len(call.tokens) + len(call.masked))
+                yield Ticket(call, frames[0], sum(map(len, frames)) + strings + _OVERHEAD, answer)
+
+    def _reply(self, envelope: list[bytes], tag: int | str | None, result: Reply | Refused) -> None:
+        frames, peer = [*envelope, api.reply_frame(tag, result)], envelope[0]
+        if peer not in self.unread and self._send(frames):
+            return
+        self.unread.setdefault(peer, deque()).append(frames)
+        self._unread_bytes[peer] = self._unread_bytes.get(peer, 0) + _cost(frames)
+        if sum(self._unread_bytes.values()) > MAX_UNREAD:
+            worst = max(self._unread_bytes, key=self._unread_bytes.__getitem__)
+            self.dropped += len(self.unread.pop(worst))
+            del self._unread_bytes[worst]
+
+    def retry(self) -> None:
+        for peer, queue in list(self.unread.items()):
+            while queue and self._send(queue[0]):
+                self._unread_bytes[peer] -= _cost(queue.popleft())
+            if not queue:
+                del self.unread[peer], self._unread_bytes[peer]
+
+    def _send(self, frames: list[bytes]) -> bool:
+        """False if the client has no room for it yet."""
+        try:
+            self.socket.send_multipart(frames, zmq.DONTWAIT)
+        except zmq.Again:
+            return False
+        except zmq.ZMQError as error:
+            if error.errno != zmq.EHOSTUNREACH:  # A client that has left will ask again.
+                raise
+        return True
+
+
+def _cost(frames: list[bytes]) -> int:
+    return sum(map(len, frames)) + 200

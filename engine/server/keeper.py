@@ -1,0 +1,131 @@
+"""Keeps a running learner on disk. The waiting is done by threads, so the server goes on."""
+
+import logging
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from foreword.engine.learner import Learner
+from foreword.engine.storage.directory import Directory
+from foreword.engine.storage.log import Record
+from foreword.protocol.errors import Refused, StorageError
+from foreword.protocol.trees import Tree
+
+DUTY = 20
+"""A snapshot is not due until this many times as long as the last one took has passed."""
+_RETRY = 30.0
+
+log = logging.getLogger("foreword")
+
+
+class Keeper:
+    def __init__(self, directory: Directory, learner: Learner, snapshot: int, every: int) -> None:
+        self._directory, self._learner, self._every = directory, learner, every
+        self.snapshot, self.failure = snapshot, ""
+        """The newest snapshot's number, and why the log cannot be written, if it cannot."""
+        self.snapshotting = False
+        self._durable = self._written = learner.totals.records
+        self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
+        self._syncing, self._not_before = False, 0.0
+        # After a crash, one is due at once. Or a log could grow for ever from start to start.
+        self._saved_size = self._size() if snapshot == self._written else -every
+        self._threads = ThreadPoolExecutor(2, "foreword storage")
+        self._running: dict[Future[None], Callable[[Future[None]], None]] = {}
+        self.bell, self._ringer = socket.socketpair()
+        """Becomes readable when there is something for `attend` to do."""
+        self.bell.setblocking(False)
+
+    def close(self) -> None:
+        self._threads.shutdown()
+        self.bell.close()
+        self._ringer.close()
+
+    @property
+    def idle(self) -> bool:
+        return self._durable == self._written and not self.snapshotting
+
+    @property
+    def snapshot_due(self) -> bool:
+        grown = self._size() - self._saved_size >= self._every
+        return grown and not self.snapshotting and time.monotonic() >= self._not_before
+
+    def _size(self) -> int:
+        return self._learner.totals.tokens + self._learner.totals.records
+
+    def append(self, record: Record) -> None:
+        try:
+            self._directory.append(record)
+        except StorageError as error:
+            if not self.failure:
+                log.warning(f"{error}; refusing text until there is room")
+            self.failure = str(error)
+            raise Refused("disk_full", f"nothing was learnt: {error}") from None
+        if self.failure:
+            log.info("the log can be written again")
+        self._written, self.failure = self._written + 1, ""
+
+    def when_durable(self, then: Callable[[], None]) -> None:
+        """Once all that has been appended is on disk. Calls are made in order."""
+        self._waiting.append((self._written, then))
+
+    def attend(self) -> None:
+        with suppress(BlockingIOError):
+            self.bell.recv(4096)
+        for future in [future for future in self._running if future.done()]:
+            self._running.pop(future)(future)
+        while self._waiting and self._waiting[0][0] <= self._durable:
+            self._waiting.popleft()[1]()
+        if self._durable < self._written and not self._syncing:
+            self._syncing, covered = True, self._written
+
+            def synced(future: Future[None]) -> None:
+                future.result()
+                self._syncing, self._durable = False, covered
+
+            self._start(synced, self._directory.sync)
+
+    def take_snapshot(self, answer: Callable[[dict[str, Any] | Refused], None]) -> None:
+        """Call it between records, and not while `snapshotting`."""
+        number, size, started = self._written, self._size(), time.monotonic()
+        tokens = self._learner.totals.tokens
+
+        def finish(error: BaseException | None) -> None:
+            self.snapshotting, now = False, time.monotonic()
+            if isinstance(error, StorageError):
+                log.warning(f"{error}; the log still holds everything")
+                self._not_before = now + _RETRY
+                return answer(Refused("disk_full", str(error)))
+            if error:
+                raise error
+            self.snapshot, self._saved_size = number, size
+            self._not_before = now + DUTY * (now - started)
+            answer({"snapshot": number, "tokens": tokens})
+
+        def write(tree: Tree) -> None:
+            nonlocal started
+            started = max(started, time.monotonic() - copying)  # Waiting for a worker is free.
+            self._start(
+                lambda future: finish(future.exception()),
+                self._directory.write_snapshot,
+                number,
+                tree,
+            )
+
+        try:
+            self._directory.start_log(number)
+        except StorageError as error:
+            return finish(error)
+        self.snapshotting = True
+        self._learner.save(write)
+        copying = time.monotonic() - started
+
+    def _start(
+        self, then: Callable[[Future[None]], None], call: Callable[..., None], *args: Any
+    ) -> None:
+        future = self._threads.submit(call, *args)
+        self._running[future] = then
+        future.add_done_callback(lambda _: self._ringer.send(b"!"))

@@ -1,0 +1,159 @@
+"""Whose turn it is. Connections take turns to learn, and predictions go between any two batches."""
+
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from functools import partial
+
+from foreword.engine.crew import Crew
+from foreword.engine.learner import Job, Learner
+from foreword.engine.server.desk import Ticket
+from foreword.engine.server.inlet import Backlog
+from foreword.engine.server.keeper import Keeper
+from foreword.engine.server.service import Answer, Service
+from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
+from foreword.protocol.errors import Refused
+
+BATCHES = 2
+"""In the workers' hands at once: one to work on and the next. A prediction waits for both."""
+PREDICTIONS = 4
+_SLICE = 0.005
+"""Seconds of work after which the sockets are looked at again."""
+_RETRY = 1.0
+
+STOPPING = Refused("stopping", "the server is stopping: send this again to the next one")
+_STUCK = Refused("unavailable", "a worker keeps failing: see the server's standard error")
+
+
+def _unanswered(_: object) -> None:
+    pass
+
+
+class Scheduler:
+    def __init__(
+        self, learner: Learner, crew: Crew, service: Service, keeper: Keeper, backlog: Backlog
+    ) -> None:
+        self._engine, self._crew, self._service = learner.engine, crew, service
+        self._keeper, self._backlog = keeper, backlog
+        self._lanes: OrderedDict[bytes, deque[Ticket]] = OrderedDict()
+        self._predictions: deque[Ticket] = deque()
+        self._job: tuple[Job, Answer] | None = None
+        self._snapshots: list[Answer] = []
+        self._sources: deque[Callable[[], tuple[Job, Answer] | None]] = deque(
+            [self._requested, self._piped, self._expired]
+        )
+        self._full_until = 0.0
+        self.queued = 0
+        """The size of the tickets that are waiting."""
+        self.winding_up = False
+        """Once set, only the job in hand is finished."""
+
+    @property
+    def between_jobs(self) -> bool:
+        return self._job is None
+
+    @property
+    def idle(self) -> bool:
+        text = self._backlog.texts and not self._keeper.failure
+        return not (self._job or self._lanes or text or self._snapshots)
+
+    def add(self, ticket: Ticket) -> None:
+        if self._crew.stuck:
+            return ticket.answer(_STUCK)
+        self.queued += ticket.size
+        if ticket.call.op == "predict":
+            self._predictions.append(ticket)
+        else:
+            self._lanes.setdefault(ticket.peer, deque()).append(ticket)
+
+    def refuse_waiting(self, error: Refused) -> None:
+        for lane in self._lanes.values():
+            for ticket in lane:
+                self.queued -= ticket.size
+                ticket.answer(error)
+        self._lanes.clear()
+
+    def work(self) -> bool:
+        """Give the engine what it has room for. True if more could be given at once."""
+        engine, deadline = self._engine, time.monotonic() + _SLICE
+        if self._lanes and self._crew.stuck:
+            self.refuse_waiting(_STUCK)
+        while self._predictions and self._service.predicting < PREDICTIONS:
+            ticket = self._predictions.popleft()
+            self.queued -= ticket.size
+            self._service.predict(ticket.call, ticket.answer)
+        while engine.in_flight < BATCHES and self._crew.has_room and self._step():
+            if time.monotonic() > deadline:
+                return True
+        if not engine.in_flight:  # While the workers are busy, a part batch may as well fill up.
+            engine.flush()
+        return False
+
+    def _step(self) -> bool:
+        self._job = self._job or self._next_job()
+        if not self._job:
+            return False
+        job, answer = self._job
+        try:
+            next(job)
+        except StopIteration:
+            self._job = None
+        except Refused as error:
+            self._job = None
+            answer(error)
+        return True
+
+    def _next_job(self) -> tuple[Job, Answer] | None:
+        if self.winding_up:
+            return None
+        if self._keeper.snapshot_due or (self._snapshots and not self._keeper.snapshotting):
+            answers, self._snapshots = self._snapshots, []
+            self._keeper.take_snapshot(partial(_answer_all, answers))
+        for _ in range(len(self._sources)):
+            self._sources.rotate()
+            if job := self._sources[0]():
+                return job
+        return None
+
+    def _requested(self) -> tuple[Job, Answer] | None:
+        if not self._lanes:
+            return None
+        peer, lane = self._lanes.popitem(last=False)
+        ticket = lane.popleft()
+        self.queued -= ticket.size
+        if lane:
+            self._lanes[peer] = lane
+        if ticket.call.op == "snapshot":
+            self._snapshots.append(ticket.answer)
+            return iter(()), ticket.answer
+        start = self._service.score if ticket.call.op == "score" else self._service.write
+        return start(ticket.call, ticket.answer), ticket.answer
+
+    def _piped(self) -> tuple[Job, Answer] | None:
+        if not self._backlog.texts or time.monotonic() < self._full_until:
+            return None
+
+        def job() -> Job:
+            steps = self._service.write(
+                Call("feed", DEFAULT_STREAM, self._backlog.texts[0]), _unanswered, piped=True
+            )
+            next(steps, None)
+            self._backlog.pop()  # Only now is it in the log.
+            yield
+            yield from steps
+
+        return job(), self._wait_for_room
+
+    def _expired(self) -> tuple[Job, Answer] | None:
+        name = self._service.idle_stream()
+        if not name or time.monotonic() < self._full_until:
+            return None
+        return self._service.write(Call("close", name), _unanswered), self._wait_for_room
+
+    def _wait_for_room(self, _: object) -> None:
+        self._full_until = time.monotonic() + _RETRY
+
+
+def _answer_all(answers: list[Answer], result: Reply | Refused) -> None:
+    for answer in answers:
+        answer(result)

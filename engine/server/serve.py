@@ -1,0 +1,256 @@
+"""The server's life: start, recover, serve, and stop without losing anything."""
+
+import gc
+import logging
+import signal
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import zmq
+
+from foreword import __version__
+from foreword.engine.crew import Crew
+from foreword.engine.flags import Flags
+from foreword.engine.opening import open_learner, save_learner
+from foreword.engine.server.desk import MAX_QUEUED, Desk, Ticket
+from foreword.engine.server.events import Events
+from foreword.engine.server.gate import Access, Gate
+from foreword.engine.server.inlet import MAX_BACKLOG, Backlog, Inlet
+from foreword.engine.server.keeper import Keeper
+from foreword.engine.server.scheduler import STOPPING, Scheduler
+from foreword.engine.server.service import Policy, Service
+from foreword.engine.settings import NEURAL
+from foreword.engine.storage.directory import Directory
+from foreword.protocol.api import Reply
+from foreword.protocol.errors import Refused, StorageError
+from foreword.workers.device import find_cupy
+
+DRAIN = 20.0
+"""Seconds for which a stopping server goes on learning what it has received."""
+GRACE = 30.0
+"""Seconds more for the snapshot, after which the log has to do."""
+_LAST_CALL, _QUIET, _LAST_TEXT = 3.0, 0.25, 64 << 20
+_TICK_MS = 100
+
+log = logging.getLogger("foreword")
+
+
+@dataclass(frozen=True)
+class Options:
+    state: Path
+    bind: str
+    events: str
+    text: str | None
+    workers: str | None
+    by_message: bool
+    access: Access
+    flags: Flags
+    device: str
+    policy: Policy
+    worker_timeout: float
+    snapshot_every: int
+
+
+class _StopNow(Exception):
+    pass
+
+
+def serve(options: Options, announce: Callable[[dict[str, str]], None]) -> None:
+    """Returns after SIGTERM or Ctrl-C."""
+    if options.device == "cuda":
+        find_cupy()
+    with ExitStack() as stack:
+        server = Server(options, stack)
+        try:
+            server.recover()
+        except _StopNow:
+            return
+        announce(server.endpoints)
+        server.run()
+
+
+class Server:
+    def __init__(self, options: Options, stack: ExitStack) -> None:
+        self._options, self._stack, self._signals, self._began = options, stack, 0, time.monotonic()
+        for number in signal.SIGINT, signal.SIGTERM:
+            stack.callback(signal.signal, number, signal.signal(number, self._signalled))
+        self._directory = stack.enter_context(Directory(options.state))
+        self._gate = gate = Gate(options.access, stack)
+        self.endpoints = gate.endpoints
+        self._desk, self._backlog = Desk(gate, options.bind), Backlog()
+        self._inlet = Inlet(gate, options.text, options.by_message) if options.text else None
+        self._events = Events(gate, options.events)
+        door = (
+            gate.listen("workers", zmq.ROUTER, options.workers, sndhwm=0)
+            if options.workers
+            else None
+        )
+        self._crew = stack.enter_context(
+            closing(Crew(options.device, options.worker_timeout, door))
+        )
+        self._early: list[Ticket] = []
+        self._stopping = False
+
+    def _signalled(self, *_: object) -> None:
+        self._signals += 1
+
+    def recover(self) -> None:
+        options, directory = self._options, self._directory
+        stored = directory.recover()
+        settings = options.flags.settings(
+            stored.tree["settings"] if stored else None, options.state
+        )
+        self._learner = learner = open_learner(settings, stored, self._crew, self._while_recovering)
+        if not stored:
+            save_learner(learner, directory)
+        self._backlog.extend(directory.read_spool(learner.totals.piped))
+        # A batch is what a prediction may have to wait for.
+        slow = learner.engine.device == "cpu" and set(settings.experts) & set(NEURAL)
+        learner.engine.batch = 128 if slow else 1024
+        keeper = Keeper(directory, learner, stored.number if stored else 0, options.snapshot_every)
+        self._keeper = self._stack.enter_context(closing(keeper))
+        self._service = Service(learner, keeper, self._events, options.policy)
+        self._scheduler = Scheduler(learner, self._crew, self._service, keeper, self._backlog)
+        gc.freeze()  # Or each full collection would pause for the libraries' million objects.
+
+    def _while_recovering(self) -> None:
+        """Clients that get their pings answered will wait."""
+        if self._signals:
+            raise _StopNow
+        self._admit()
+        if sum(ticket.size for ticket in self._early) < MAX_QUEUED:
+            self._early += self._desk.tickets()
+
+    def _admit(self) -> None:
+        self._gate.attend(self._inlet.note_departures if self._inlet else lambda: None)
+
+    def run(self) -> None:
+        while self._early:
+            self._dispatch(self._early.pop(0))
+        self._until(lambda: self._signals > 0)
+        self._stop()
+
+    def _until(self, finished: Callable[[], bool], seconds: float = float("inf")) -> bool:
+        """Serve. False if time ran out, or a second signal came."""
+        deadline, more = time.monotonic() + seconds, True
+        while not finished():
+            if self._signals > 1 or time.monotonic() > deadline:
+                return False
+            self._listen(0 if more else 5 if self._desk.unread else _TICK_MS)
+            engine = self._learner.engine
+            engine.pump()
+            more = self._scheduler.work()
+            # The experts in this process have answered already, and that may make room.
+            more |= engine.pump()
+            self._keeper.attend()
+        return True
+
+    def _listen(self, timeout_ms: int) -> None:
+        desk, inlet, backlog = self._desk, self._inlet, self._backlog
+        wanted: list[Any] = [
+            self._gate.socket,
+            self._events.socket,
+            self._keeper.bell,
+            *self._crew.sockets,
+        ]
+        wanted += [desk.socket] * (self._scheduler.queued < MAX_QUEUED)
+        if inlet:
+            wanted += [inlet.monitor.socket] + [inlet.socket] * (backlog.size < MAX_BACKLOG)
+        ready = dict(zmq.zmq_poll([(each, zmq.POLLIN) for each in wanted], timeout_ms))
+        if self._gate.socket in ready:
+            self._admit()
+        if self._events.socket in ready:
+            self._events.attend()
+        if inlet:
+            inlet.read(backlog)
+        if desk.socket in ready:
+            for ticket in desk.tickets():
+                self._dispatch(ticket)
+                if self._scheduler.queued >= MAX_QUEUED:
+                    break
+        desk.retry()
+
+    def _dispatch(self, ticket: Ticket) -> None:
+        if ticket.call.op == "stats":
+            ticket.answer(self._stats())
+        elif self._stopping and ticket.call.op != "predict":
+            ticket.answer(STOPPING)
+        else:
+            self._scheduler.add(ticket)
+
+    def _stop(self) -> None:
+        log.info("stopping; a second signal skips the snapshot, and loses nothing")
+        self._stopping, scheduler, keeper = True, self._scheduler, self._keeper
+        self._close_inlet()
+        try:
+            self._spool()  # First, in case whoever sent the signal does not wait.
+        except StorageError as error:
+            log.warning(str(error))
+        self._until(lambda: scheduler.idle, DRAIN)
+        scheduler.winding_up = True
+        scheduler.refuse_waiting(STOPPING)
+        results: list[Reply | Refused] = []
+        deadline = time.monotonic() + GRACE
+        if self._until(lambda: scheduler.between_jobs and keeper.idle, GRACE):
+            if keeper.snapshot != self._learner.totals.records:
+                keeper.take_snapshot(results.append)
+            self._until(
+                lambda: keeper.idle and not self._learner.engine.in_flight,
+                deadline - time.monotonic(),
+            )
+        self._directory.sync()
+        keeper.attend()
+        self._spool()
+        if self._backlog.texts:
+            log.info(
+                f"{sum(map(len, self._backlog.texts)):,} characters are kept for the next start"
+            )
+
+    def _close_inlet(self) -> None:
+        """Take in what is on its way, since its senders will not send it again."""
+        inlet, self._inlet, deadline = self._inlet, None, time.monotonic() + _LAST_CALL
+        if inlet:
+            heard = time.monotonic()
+            while time.monotonic() < min(deadline, heard + _QUIET):
+                self._gate.attend(inlet.note_departures)
+                if inlet.read(self._backlog, _LAST_TEXT):
+                    heard = time.monotonic()
+                else:
+                    time.sleep(0.002)
+            inlet.finish(self._backlog)
+
+    def _spool(self) -> None:
+        self._directory.sync()
+        self._directory.write_spool(self._learner.totals.piped, list(self._backlog.texts))
+
+    def _stats(self) -> Reply:
+        learner, settings = self._learner, self._learner.engine.settings
+        return {
+            "release": __version__,
+            "uptime": time.monotonic() - self._began,
+            "endpoints": self.endpoints,
+            "settings": {
+                "experts": settings.experts,
+                "order": settings.order,
+                "seed": settings.seed,
+                "pretokenized": settings.pretokenized,
+                "closed_vocabulary": settings.vocabulary is not None,
+            },
+            "device": learner.engine.device,
+            "tokens": learner.totals.tokens,
+            "bytes": learner.totals.bytes,
+            "vocabulary": len(learner.engine.vocabulary) - 1,
+            "streams": len(learner.streams),
+            "records": learner.totals.records,
+            "snapshot": self._keeper.snapshot,
+            "waiting": self._scheduler.queued + self._backlog.size,
+            "disk_error": self._keeper.failure or None,
+            "text_errors": self._backlog.problems,
+            "dropped_replies": self._desk.dropped,
+            "workers": self._crew.status(),
+            "since_start": self._service.tally.figures(),
+        }

@@ -1,0 +1,1 @@
+"""State directories: a log of what was accepted, and snapshots of what was learnt from it."""

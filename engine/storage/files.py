@@ -1,0 +1,96 @@
+"""What all stored files share: a header with the format version, checksums and atomic writes."""
+
+import mmap
+import os
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from foreword.protocol import trees
+from foreword.protocol.errors import StorageError
+from foreword.protocol.trees import Tree
+
+FORMAT = 1
+MAGIC = b"FOREWORD"
+UNFINISHED = ".unfinished"
+
+_HEAD = struct.Struct("<8s4sIQ")
+"""The magic, the file's kind, FORMAT and a record number. Every later format keeps this."""
+CRC = struct.Struct("<I")
+HEADER_SIZE = _HEAD.size + CRC.size
+
+
+class Damaged(StorageError):
+    """A file is not what was written."""
+
+
+@contextmanager
+def naming(path: Path, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"{path}: cannot be {verb}: {error.strerror}") from error
+
+
+def checked(data: bytes) -> bytes:
+    return data + CRC.pack(zlib.crc32(data))
+
+
+def header(kind: bytes, number: int) -> bytes:
+    return checked(_HEAD.pack(MAGIC, kind, FORMAT, number))
+
+
+def check_header(path: Path, data: bytes, kind: bytes, number: int) -> None:
+    if len(data) < HEADER_SIZE or data[:HEADER_SIZE] != checked(data[: _HEAD.size]):
+        raise Damaged(f"{path}: is damaged: its header fails its checksum")
+    version = _HEAD.unpack_from(data)[2]
+    if version > FORMAT:
+        raise StorageError(f"{path}: is of format {version}, which needs a later release")
+    if data[:HEADER_SIZE] != header(kind, number):
+        raise Damaged(f"{path}: is damaged: it holds another file than its name says")
+
+
+def write_whole(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
+    """The file is either all there and on disk, or as it was before."""
+    temporary = path.with_name(path.name + UNFINISHED)
+    try:
+        with naming(path, "written"):
+            with open(temporary, "wb") as file:
+                file.writelines(pieces)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary, path)
+            sync_folder(path.parent)
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def sync_folder(path: Path) -> None:
+    if os.name == "posix":
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def write_tree(path: Path, kind: bytes, number: int, tree: Tree) -> None:
+    """A header, the packed tree, and the tree's CRC-32."""
+    pieces, crc = trees.pack(tree), 0
+    for piece in pieces:
+        crc = zlib.crc32(piece, crc)
+    write_whole(path, [header(kind, number), *pieces, CRC.pack(crc)])
+
+
+def read_tree(path: Path, kind: bytes, number: int) -> Tree:
+    with naming(path, "read"), open(path, "rb") as file:
+        check_header(path, file.read(HEADER_SIZE), kind, number)
+        data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[HEADER_SIZE:]
+    body = data[: -CRC.size]
+    if data[-CRC.size :] == CRC.pack(zlib.crc32(body)):
+        with suppress(ValueError):
+            return trees.unpack(body)
+    raise Damaged(f"{path}: is damaged: it fails its checksum")

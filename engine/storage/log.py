@@ -1,0 +1,110 @@
+"""One file of the append-only log.
+
+After the header, each record is its length and its CRC-32, the CRC-32 of those two, and a msgpack
+map. Since the length has a checksum of its own, a cut-off end can be told from damage.
+"""
+
+import os
+import struct
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgpack
+
+from foreword.engine.storage import files
+from foreword.engine.storage.files import CRC, HEADER_SIZE, Damaged, checked, naming
+from foreword.protocol.errors import ForewordError
+
+KIND = b"LOG "
+_SIZES = struct.Struct("<II")
+_FRAME = _SIZES.size + CRC.size
+
+
+@dataclass(frozen=True)
+class Record:
+    stream: str
+    text: str = ""
+    tokens: Sequence[str] = ()
+    close: bool = False
+    producer: str | None = None
+    seq: int = 0
+    piped: bool = False
+    """Whether it came through the text socket."""
+
+
+class LogBroken(ForewordError):
+    """What the log holds is no longer known, so its writer must stop."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    records: list[Record]
+    size: int
+    """Bytes up to the end of the last whole record."""
+    torn: bool
+    """Whether an unfinished write follows."""
+
+
+def read_segment(path: Path, first: int) -> Segment:
+    with naming(path, "read"):
+        data = path.read_bytes()
+    if len(data) < HEADER_SIZE and files.header(KIND, first).startswith(data):
+        return Segment([], 0, bool(data))
+    files.check_header(path, data, KIND, first)
+    records, at = [], HEADER_SIZE
+    while at + _FRAME <= len(data):
+        length, crc = _SIZES.unpack_from(data, at)
+        sound = data[at : at + _FRAME] == checked(data[at : at + _SIZES.size])
+        body = data[at + _FRAME : at + _FRAME + length]
+        # A power cut can leave zeros where the last write should be.
+        if len(body) < length if sound else not data[at:].strip(b"\0"):
+            break
+        if not sound or zlib.crc32(body) != crc:
+            raise Damaged(
+                f"{path}: is damaged in the record at byte {at}; to give up the text from there "
+                f"on, cut the file to {at} bytes and move any later log files away"
+            )
+        records.append(Record(**msgpack.unpackb(body)))
+        at += _FRAME + length
+    return Segment(records, at, at < len(data))
+
+
+class Appender:
+    """Appends to a file whose first `size` bytes are sound, or to a new one if that is 0."""
+
+    def __init__(self, path: Path, first: int, size: int) -> None:
+        if not size:
+            files.write_whole(path, [files.header(KIND, first)])
+        self.path, self.first, self._size = path, first, size or HEADER_SIZE
+        with naming(path, "written"):
+            self._file = open(path, "ab", buffering=0)  # noqa: SIM115
+            self._file.truncate(self._size)
+        self.sync()  # The last writer may have died before it could.
+
+    def append(self, record: Record) -> None:
+        """All of the record is written, or else none."""
+        body = msgpack.packb({key: value for key, value in vars(record).items() if value})
+        data = memoryview(checked(_SIZES.pack(len(body), zlib.crc32(body))) + body)
+        written = 0
+        with naming(self.path, "written"):
+            try:
+                while written < len(data):
+                    written += self._file.write(data[written:])
+            except OSError:
+                self._insist(os.ftruncate, self._size)
+                raise
+        self._size += written
+
+    def sync(self) -> None:
+        self._insist(os.fsync)
+
+    def _insist(self, call: Callable[..., None], *args: int) -> None:
+        try:
+            call(self._file.fileno(), *args)
+        except OSError as error:
+            raise LogBroken(f"{self.path}: the disk has failed: {error.strerror}") from error
+
+    def close(self) -> None:
+        self._file.close()

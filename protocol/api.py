@@ -1,0 +1,149 @@
+"""The requests that clients make of a server: their limits and checks. docs/protocol.md rules."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+
+from foreword.protocol.errors import Refused
+
+VERSION = 1
+DEFAULT_ENDPOINT = "tcp://127.0.0.1:7370"
+DEFAULT_STREAM = "default"
+
+MAX_REQUEST_BYTES = 1 << 20
+MAX_LIST = 1 << 16
+MAX_TOKEN = 4096
+MAX_NAME = 256
+MAX_K = 1000
+
+Reply = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A request that has passed its checks."""
+
+    op: str
+    stream: str = DEFAULT_STREAM
+    text: str = ""
+    tokens: Sequence[str] = ()
+    masked: Sequence[str] = ()
+    producer: str | None = None
+    seq: int = 0
+    scores: bool = False
+    k: int = 10
+    more: bool = False
+    cursor: int | None = None
+
+
+_INPUT = "stream", "text", "tokens", "masked"
+_OPS = {
+    "feed": (*_INPUT, "producer", "seq", "scores"),
+    "score": (*_INPUT, "more", "cursor"),
+    "predict": (*_INPUT, "k"),
+    "close": ("stream", "producer", "seq"),
+    "stats": (),
+    "snapshot": (),
+    "ping": (),
+}
+
+
+def _name(value: Any) -> bool:
+    return type(value) is str and 0 < len(value) <= MAX_NAME and "\0" not in value
+
+
+def _whole(most: int) -> Callable[[Any], bool]:
+    return lambda value: type(value) is int and 1 <= value <= most
+
+
+def _strings(value: Any) -> bool:
+    return type(value) is list and all(type(each) is str for each in value)
+
+
+def _tokens(value: Any) -> bool:
+    return _strings(value) and all(each == "\n" or (each and "\n" not in each) for each in value)
+
+
+_NAME = _name, f"a string of 1 to {MAX_NAME} characters, without NUL"
+_FLAG = (lambda value: type(value) is bool), "true or false"
+_COUNT = _whole(2**53), "a whole number from 1 to 2^53"
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "stream": _NAME,
+    "producer": _NAME,
+    "text": (lambda value: type(value) is str, "a string"),
+    "tokens": (_tokens, "a list of strings, none empty, with each newline a token of its own"),
+    "masked": (_strings, "a list of strings"),
+    "seq": _COUNT,
+    "cursor": _COUNT,
+    "k": (_whole(MAX_K), f"a whole number from 1 to {MAX_K}"),
+    "scores": _FLAG,
+    "more": _FLAG,
+}
+
+
+def read_frame(frames: Sequence[bytes]) -> dict[str, Any]:
+    """The map in a message, with a sound `id` or none. No error quotes the input."""
+    if len(frames) != 1:
+        raise Refused("malformed", "a request is one frame")
+    if len(frames[0]) > MAX_REQUEST_BYTES:
+        raise Refused("too_large", f"a request holds at most {MAX_REQUEST_BYTES:,} bytes")
+    allowance = iter(range(8))
+
+    def counted(container: Any) -> Any:
+        # Stops early, since a megabyte of empty maps would take 70 once decoded.
+        if next(allowance, None) is None:
+            raise ValueError
+        return container
+
+    try:
+        request = msgpack.unpackb(
+            frames[0],
+            max_array_len=MAX_LIST,
+            max_map_len=32,
+            list_hook=counted,
+            object_hook=counted,
+        )
+    except (ValueError, TypeError, OverflowError):
+        request = None
+    if type(request) is not dict:
+        raise Refused(
+            "malformed",
+            "a request is one msgpack map, with strings in UTF-8 "
+            f"and nothing deeper than a list of at most {MAX_LIST:,} of them",
+        )
+    tag = request.get("id")
+    if not (tag is None or type(tag) is int or _name(tag)):
+        raise Refused("bad_request", f"'id' must be an integer, or {_NAME[1]}")
+    return request
+
+
+def check(request: dict[str, Any]) -> Call:
+    if type(request.get("v")) is not int or request["v"] != VERSION:
+        raise Refused("version", f"'v' must be {VERSION}, the version that this server speaks")
+    op = request.get("op")
+    if type(op) is not str or op not in _OPS:
+        raise Refused("unknown_op", f"'op' must be one of {', '.join(_OPS)}")
+    given = {k: v for k, v in request.items() if k not in ("v", "op", "id") and v is not None}
+    for name, value in given.items():
+        if name not in _OPS[op]:
+            takes = ", ".join(("v", "op", "id", *_OPS[op]))
+            raise Refused("bad_request", f"{op} takes only these fields: {takes}")
+        if not _RULES[name][0](value):
+            raise Refused("bad_request", f"'{name}' must be {_RULES[name][1]}")
+    inputs = ("text" in given) + ("tokens" in given)
+    if inputs > 1 or (not inputs and op in ("feed", "score")):
+        raise Refused("bad_request", f"{op} takes either 'text' or 'tokens'")
+    if ("producer" in given) != ("seq" in given):
+        raise Refused("bad_request", "'producer' and 'seq' go together")
+    if max(map(len, given.get("tokens", ())), default=0) > MAX_TOKEN:
+        raise Refused("too_large", f"a token holds at most {MAX_TOKEN:,} characters")
+    return Call(op, **given)
+
+
+def reply_frame(tag: int | str | None, result: Reply | Refused) -> bytes:
+    ok = not isinstance(result, Refused)
+    if isinstance(result, Refused):
+        result = {"error": result.code, "message": result.message}
+    return msgpack.packb({"v": VERSION, "id": tag, "ok": ok} | result)

@@ -1,0 +1,93 @@
+"""Text as whole lines: cutting it to size, and masking what varies from one to the next."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import regex
+
+from foreword.protocol.errors import InputError
+
+PIECE = 4096
+"""Characters in a message: enough to hide the cost of sending, few enough to give others a turn."""
+LONGEST_LINE = 1 << 16
+"""A longer line travels in parts of this many characters."""
+MASK = "\ufffc"
+"""Stands for masked text. As a symbol, it is one token."""
+
+
+def pieces(text: str, longest: int = LONGEST_LINE) -> Iterator[str]:
+    """`text` cut at line ends into pieces of up to `PIECE`, or else of one line."""
+    start = 0
+    while start < len(text):
+        stop = text.rfind("\n", start, start + PIECE) + 1
+        stop = stop or text.find("\n", start, start + longest) + 1 or start + longest
+        yield text[start:stop]
+        start = stop
+
+
+def whole_lines(blocks: Iterable[str]) -> Iterator[str]:
+    """The same text as soon as it comes, but cut only where `pieces` may cut it."""
+    held = ""
+    for block in blocks:
+        held += block
+        stop = len(held) - (len(held) - held.rfind("\n") - 1) % LONGEST_LINE
+        if stop:
+            yield held[:stop]
+        held = held[stop:]
+    if held:
+        yield held
+
+
+class Masks:
+    """Regular expressions whose matches, within a line, are each replaced by `MASK`."""
+
+    def __init__(self, patterns: Sequence[str] = ()) -> None:
+        self._patterns = []
+        for pattern in patterns:
+            try:
+                self._patterns.append(regex.compile(pattern))
+            except (regex.error, RecursionError, OverflowError) as error:
+                raise InputError(f"--mask {pattern}: not a regular expression: {error}") from None
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
+    def apply(self, text: str, masked: Sequence[str] = ()) -> tuple[str, Sequence[str]]:
+        """The new text, and what each `MASK` in it stands for. `masked` says that for `text`."""
+        for pattern in self._patterns:
+            earlier, lines, masked = iter(masked), [], []
+            for line in text.split("\n"):
+                parts, start = [], 0
+                spans = [each.span() for each in pattern.finditer(line) if each[0]]
+                for first, stop in [*spans, (len(line), len(line))]:
+                    parts.append(line[start:first])
+                    masked += [next(earlier, MASK) for _ in range(parts[-1].count(MASK))]
+                    if stop > first:
+                        masked.append(_unmask(line[first:stop], earlier))
+                    start = stop
+                lines.append(MASK.join(parts))
+            text = "\n".join(lines)
+        return text, masked
+
+
+def _unmask(text: str, masked: Iterator[str]) -> str:
+    first, *rest = text.split(MASK)
+    return first + "".join(next(masked, MASK) + part for part in rest)
+
+
+class Unmasker:
+    """Puts masked text back into the tokens of a text, which come after any `held` from before."""
+
+    def __init__(self, held: str, masked: Sequence[str]) -> None:
+        self._masked = iter([MASK] * held.count(MASK) + list(masked)) if masked else None
+
+    def __bool__(self) -> bool:
+        return self._masked is not None
+
+    def restore(self, tokens: list[str]) -> list[str]:
+        """Call it on all the tokens, in order."""
+        masked = self._masked
+        return (
+            [_unmask(each, masked) if MASK in each else each for each in tokens]
+            if masked
+            else tokens
+        )

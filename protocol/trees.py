@@ -1,0 +1,66 @@
+"""Saved state as bytes: a tree of maps, lists, plain values and arrays. Reading one runs no code.
+
+The layout is the length of a msgpack document as 8 bytes, the document, and the arrays' bytes. In
+the document an array is an extension value that holds `[dtype, shape, offset]`. All numbers outside
+the document are little-endian.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+
+Tree = dict[str, Any]
+
+_ARRAY = 1
+_DTYPES = ("|b1", "<i4", "<i8", "<f4", "<f8")
+
+
+def pack(tree: Tree) -> list[memoryview]:
+    """The pieces to write one after another. Arrays are not copied."""
+    pieces: list[memoryview] = []
+    offset = 0
+
+    def place(array: NDArray[Any]) -> msgpack.ExtType:
+        nonlocal offset
+        dtype = array.dtype.newbyteorder("<")
+        assert dtype.str in _DTYPES, dtype
+        entry = msgpack.packb([dtype.str, array.shape, offset])
+        pieces.append(np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data)
+        offset += array.nbytes
+        return msgpack.ExtType(_ARRAY, entry)
+
+    document = msgpack.packb(tree, default=place)
+    return [memoryview(len(document).to_bytes(8, "little") + document), *pieces]
+
+
+def unpack(data: bytes | memoryview) -> Tree:
+    """Raises `ValueError` if `data` is not a tree. The arrays are copies."""
+    start = 8 + int.from_bytes(data[:8], "little")
+
+    def fetch(code: int, entry: bytes) -> NDArray[Any]:
+        dtype, shape, offset = msgpack.unpackb(entry)
+        if code != _ARRAY or dtype not in _DTYPES:
+            raise ValueError("not an array")
+        return np.frombuffer(data, dtype, math.prod(shape), start + offset).reshape(shape).copy()
+
+    try:
+        tree = msgpack.unpackb(data[8:start], ext_hook=fetch)
+    except (TypeError, OverflowError) as error:
+        raise ValueError("not an array") from error
+    if not isinstance(tree, dict):
+        raise ValueError("not a tree")
+    return tree
+
+
+def stack(arrays: Sequence[NDArray[Any]]) -> Tree:
+    """Many small arrays that differ at most in length, as two."""
+    values = np.concatenate(arrays) if arrays else np.empty(0)
+    return {"values": values, "lengths": np.array([len(each) for each in arrays], np.int32)}
+
+
+def unstack(tree: Tree) -> list[NDArray[Any]]:
+    return [each.copy() for each in np.split(tree["values"], np.cumsum(tree["lengths"]))[:-1]]

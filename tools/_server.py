@@ -1,0 +1,57 @@
+"""A `foreword serve` process from this checkout, for the tools and the tests."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Self
+
+FOREWORD = [sys.executable, "-P", "-m", "foreword"]
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent.parent)}
+
+
+class Server:
+    """Listens on free loopback ports unless told otherwise, and is killed when its block ends."""
+
+    def __init__(self, state: Path, *flags: str) -> None:
+        self.state, self._flags = state, ["--bind", "tcp://127.0.0.1:*", *flags]
+        self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self.endpoints: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self._stderr.close()
+
+    def launch(self) -> None:
+        """On the same endpoints as before, if it has run before."""
+        again = [f"--{name}={endpoint}" for name, endpoint in self.endpoints.items()]
+        command = [*FOREWORD, "serve", "--state", str(self.state), *self._flags, *again]
+        self.process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=self._stderr, text=True, env=ENVIRONMENT
+        )
+
+    def start(self) -> None:
+        self.launch()
+        assert self.process.stdout
+        ready, *endpoints = self.process.stdout.readline().split() or [""]
+        if ready != "ready":
+            raise RuntimeError(f"the server did not start:\n{self.notices()}")
+        self.endpoints = dict(each.split("=", 1) for each in endpoints)
+
+    def kill(self) -> None:
+        with self.process:
+            self.process.kill()
+
+    def stop(self) -> int:
+        with self.process:
+            self.process.terminate()
+            return self.process.wait(120)
+
+    def notices(self) -> str:
+        self._stderr.seek(0)
+        return self._stderr.read()

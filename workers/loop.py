@@ -1,0 +1,80 @@
+"""A worker's side of its conversation with a coordinator."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+
+import zmq
+
+from foreword import __version__
+from foreword.protocol import trees
+from foreword.protocol.discovery import discover
+from foreword.protocol.errors import ProtocolError, Unreachable
+from foreword.protocol.keys import Keys
+from foreword.protocol.messages import (
+    Failed,
+    Hello,
+    Message,
+    Ready,
+    Request,
+    Setup,
+    State,
+    decode,
+    encode,
+)
+from foreword.protocol.sockets import Link
+from foreword.workers.catalogue import MODELS, host_expert, warm_up
+from foreword.workers.device import Device
+
+
+def messages(link: Link, patience: float = math.inf) -> Iterator[Message]:
+    """Until the connection ends, or none at all if the first takes over `patience` seconds."""
+    deadline = time.monotonic() + patience
+    while not link.ended and time.monotonic() < deadline:
+        for frames in link.wait(1):
+            deadline = math.inf
+            yield decode(frames[0])
+
+
+def work(link: Link, device: Device, setup: Setup, requests: Iterator[Message]) -> None:
+    saved = trees.unpack(setup.state) if setup.state else None
+    host = host_expert(setup.expert, device, setup.seed, setup.words, saved)
+    link.send(encode(Ready(device.name)))
+    for request in requests:
+        if not isinstance(request, Request):
+            return
+        host.submit(request)
+        reply = host.replies.popleft()
+        link.send(encode(State(b"".join(trees.pack(reply))) if isinstance(reply, dict) else reply))
+
+
+def join(
+    endpoint: str,
+    keys: Keys | None,
+    expert: str,
+    device: Device,
+    timeout: float,
+    tell: Callable[[str], None],
+) -> None:
+    """Work for a server, through its restarts, until it has had no place for `timeout` seconds."""
+    for name in [expert] if expert else MODELS:
+        warm_up(name, device)
+    deadline, target, reason = time.monotonic() + timeout, endpoint, ""
+    while time.monotonic() < deadline:
+        with Link(zmq.DEALER, target, keys) as link:
+            link.send(encode(Hello(__version__, expert)))
+            incoming = messages(link, min(timeout, 10))
+            try:
+                first = next(incoming, None)
+            except ProtocolError:  # It answers as a `--bind` socket does.
+                target = discover("workers", endpoint, timeout, keys)
+                continue
+            if isinstance(first, Setup):
+                tell(f"running {first.expert} on {device.name} for {target}")
+                work(link, device, first, incoming)
+                tell("the server has gone, or has dropped this worker")
+                deadline = time.monotonic() + timeout
+            reason = first.reason if isinstance(first, Failed) else ""
+        target = endpoint
+        time.sleep(0.5)
+    raise Unreachable(f"{endpoint}: {reason or f'no answer for {timeout:g} seconds'}")
