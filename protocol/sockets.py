@@ -105,13 +105,14 @@ class Link:
 
     def wait(self, seconds: float) -> list[list[bytes]]:
         """The messages that come next. Returns early, perhaps with none, if anything happens."""
-        if self._monitor.socket in dict(self._poller.poll(int(1000 * seconds))):
+        ready = dict(self._poller.poll(int(1000 * seconds)))
+        if self._monitor.socket in ready:
             for event, _ in self._monitor.events():
                 if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
                     raise Unreachable(f"{self._endpoint}: this key is not on the allow-list")
                 self.greeted |= event == zmq.EVENT_HANDSHAKE_SUCCEEDED
                 self.ended |= event == zmq.EVENT_DISCONNECTED
-        return list(received(self.socket))
+        return list(received(self.socket)) if self.socket in ready else []
 
     def send(self, frame: bytes) -> None:
         try:

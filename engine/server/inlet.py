@@ -2,13 +2,12 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import zmq
 
 from foreword.engine.server.gate import Gate
-from foreword.protocol.lines import pieces
+from foreword.protocol.lines import PIECE, pieces
 from foreword.protocol.sockets import Monitor
 
 MAX_FRAME = 16 << 20
@@ -16,7 +15,6 @@ MAX_HELD = 16 << 20
 """Bytes in the senders' unfinished lines. Past that, the longest is ended."""
 MAX_BACKLOG = 4 << 20
 """Characters that may wait their turn. Then the socket is not read, which slows the senders."""
-_OVERHEAD = 64
 _BOM = b"\xef\xbb\xbf"
 
 log = logging.getLogger("foreword")
@@ -111,15 +109,20 @@ class Backlog:
         text = lines.decode(errors="replace")
         if "\ufffd" in text and text.encode() != lines:
             self.complain("not_utf8", "read bytes that are not UTF-8 as U+FFFD")
-        self.extend(pieces(text, longest=len(text)))
+        for piece in pieces(text, longest=len(text)):
+            if self.texts and len(self.texts[-1]) + len(piece) <= PIECE:
+                self.texts[-1] += piece
+            else:
+                self.texts.append(piece)
+        self.size += len(text)
 
-    def extend(self, texts: Iterable[str]) -> None:
-        for text in texts:
-            self.texts.append(text)
-            self.size += len(text) + _OVERHEAD
+    def restore(self, texts: list[str]) -> None:
+        """The spool counts its pieces, so they stay as they are."""
+        self.texts += texts
+        self.size += sum(map(len, texts))
 
     def pop(self) -> None:
-        self.size -= len(self.texts.popleft()) + _OVERHEAD
+        self.size -= len(self.texts.popleft())
 
     def complain(self, kind: str, problem: str) -> None:
         """The sender cannot be told. The operator is, less and less often."""

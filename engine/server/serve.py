@@ -82,7 +82,7 @@ class Server:
         self._gate = gate = Gate(options.access, stack)
         self.endpoints = gate.endpoints
         self._desk, self._backlog = Desk(gate, options.bind), Backlog()
-        self._inlet = Inlet(gate, options.text, options.by_message) if options.text else None
+        self._inlet: Inlet | None = None
         self._events = Events(gate, options.events)
         door = (
             gate.listen("workers", zmq.ROUTER, options.workers, sndhwm=0)
@@ -107,7 +107,7 @@ class Server:
         self._learner = learner = open_learner(settings, stored, self._crew, self._while_recovering)
         if not stored:
             save_learner(learner, directory)
-        self._backlog.extend(directory.read_spool(learner.totals.piped))
+        self._backlog.restore(directory.read_spool(learner.totals.piped))
         # A batch is what a prediction may have to wait for.
         slow = learner.engine.device == "cpu" and set(settings.experts) & set(NEURAL)
         learner.engine.batch = 128 if slow else 1024
@@ -115,6 +115,8 @@ class Server:
         self._keeper = self._stack.enter_context(closing(keeper))
         self._service = Service(learner, keeper, self._events, options.policy)
         self._scheduler = Scheduler(learner, self._crew, self._service, keeper, self._backlog)
+        if options.text:  # Not sooner: its senders would take their text for delivered.
+            self._inlet = Inlet(self._gate, options.text, options.by_message)
         gc.freeze()  # Or each full collection would pause for the libraries' million objects.
 
     def _while_recovering(self) -> None:

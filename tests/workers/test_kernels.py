@@ -8,6 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from foreword.protocol import trees
 from foreword.protocol.errors import DeviceError
 from foreword.workers.device import open_device
 from foreword.workers.kernels import cuda, reference
@@ -76,6 +77,18 @@ def test_one_model_code_serves_both_devices(emulated, name):
     )
     assert stand_in.waits == waits + 1, "eight batches should cost one wait for the device"
     assert_allclose(gpu.predict(on_gpu).probs, cpu.predict(on_cpu).probs, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["fofe", "tfrbm"])
+def test_a_state_saved_on_one_device_goes_on_on_the_other(emulated, name):
+    ids, plain = zipf(0, 90), tiny_expert(name)
+    expected, saved, got = read_one(plain, plain.start(), ids, True).probs, None, []
+    for device, part in zip([None, emulated, None], np.split(ids, 3), strict=True):
+        expert = tiny_expert(name, device=device)
+        (state,) = expert.load(trees.unpack(saved)) if saved else [expert.start()]
+        got.append(read_one(expert, state, part, True).probs)
+        saved = b"".join(trees.pack(expert.save([state])))
+    assert_allclose(np.vstack(got), expected, 1e-3)
 
 
 def test_a_gpu_without_its_libraries_is_passed_over_or_named(emulated, monkeypatch):
