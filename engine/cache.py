@@ -8,7 +8,7 @@ import numpy as np
 
 from foreword.protocol.messages import UNKNOWN, Floats, Ids, Probs, Scores
 from foreword.protocol.trees import Tree, stack, unstack
-from foreword.workers.expert import Runs
+from foreword.workers.expert import Runs, joined
 from foreword.workers.unigram import Unigram
 
 WINDOW = 4096
@@ -57,15 +57,16 @@ class Cache:
             state.window[:], state.context[:] = window[-WINDOW:], contexts[-LONGEST:]
         return _smoothed(base, hits, totals)
 
-    def predict(self, state: Memory) -> Scores:
+    def predict(self, state: Memory, ids: Ids) -> Scores:
+        context = self.read([(state, slice(None))], ids, learn=False)
         base, matches = self._unigram.predict(), state.window[LONGEST:] != _NOTHING
         weights = [_FAST * matches, _SLOW * matches]
         for back in range(1, LONGEST + 1):
             matches &= state.window[LONGEST - back : -back] == state.context[-back]
             weights.append(_SLOW * matches)
         words = np.maximum(state.window[LONGEST:], UNKNOWN)
-        hits = np.stack([np.bincount(words, each, len(base)) for each in weights], axis=1)
-        return _smoothed(base, hits, hits.sum(axis=0, keepdims=True))
+        hits = np.array([np.bincount(words, each, len(base)) for each in weights]).T
+        return joined([context, _smoothed(base, hits, hits.sum(axis=0, keepdims=True))])
 
     def save(self, states: Sequence[Memory]) -> Tree:
         return {
@@ -80,7 +81,7 @@ class Cache:
 
 
 def _smoothed(base: Probs, hits: np.ndarray, totals: np.ndarray) -> Scores:
-    probs = np.empty(hits.shape)
+    probs = np.empty_like(hits, np.float64)
     for k in range(CACHES):
         shorter = base if k < 2 else probs[:, k - 1]
         probs[:, k] = (hits[:, k] + _PRIORS[k] * shorter) / (totals[:, k] + _PRIORS[k])

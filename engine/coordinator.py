@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from foreword.engine.cache import Cache
 from foreword.engine.crew import Crew
-from foreword.engine.mixer import Mixed, Mixer
+from foreword.engine.mixer import Forecast, Mixed, Mixer
 from foreword.engine.ngrams import KneserNey
 from foreword.engine.seat import Seat
 from foreword.engine.settings import Settings
@@ -143,6 +143,10 @@ class Engine:
         return next((seat.device for seat in seats if seat.device), "cpu")
 
     @property
+    def gathering(self) -> bool:
+        return bool(self._runs)
+
+    @property
     def room(self) -> int:
         """How many more words fill the batch. Batches end where the workers' learning steps do."""
         return (
@@ -185,9 +189,12 @@ class Engine:
         self.in_flight += 1
         self._submit(Read(streams, lengths.astype(np.int32), encoded.ids, self._learn), share_out)
 
-    def predict(self, stream: int, done: Callable[[Mixed | None], None]) -> None:
-        """The next token's distribution over the known ids, or None if no expert is there."""
-        self._submit(Predict(stream), done)
+    def predict(
+        self, stream: int, words: list[str], done: Callable[[Forecast | None], None]
+    ) -> None:
+        """What would follow `words` in the stream, or None if no expert is there."""
+        self.flush()
+        self._submit(Predict(stream, self.vocabulary.ids(words)), done)
 
     def copy(self, source: int, target: int) -> None:
         self._submit(Copy(source, target), None)
@@ -252,7 +259,7 @@ class Engine:
         if isinstance(request, Read):
             return mixer.read(request, scores)
         if isinstance(request, Predict):
-            return mixer.predict(request.stream, scores) if any(scores) else None
+            return mixer.predict(request, scores) if any(scores) else None
         if isinstance(request, Save):
             experts = dict(zip(self.settings.experts, replies, strict=True))
             return {"experts": experts, "mixer": mixer.save()}

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 
 from foreword.engine.coordinator import Engine, Scored
-from foreword.engine.mixer import Mixed
+from foreword.engine.mixer import Forecast
 from foreword.engine.storage.log import Record
 from foreword.engine.tokenise import Tokeniser, Tokens, new_tokeniser
 from foreword.protocol.lines import PIECE
@@ -18,7 +18,7 @@ CONTEXT = 128
 """Tokens of a prediction's text that are read. Each costs as much as scoring it."""
 IN_FLIGHT = 4
 """Messages that the workers may have in hand, so that none waits for the coordinator."""
-_UNUSED, _PREDICTING = 0, -1
+_UNUSED = 0
 
 Job = Iterator[None]
 """Gives the engine a piece of work at each step. Only one that learns may be under way."""
@@ -160,26 +160,27 @@ class Learner:
     def _settled(self, text: str) -> Tokens:
         return _settle(self._tokeniser(text))
 
-    def scratch(self, name: str, number: int, new_line: bool) -> Stream:
-        """A copy of a stream, under a negative number, with all of its text read."""
-        source = self.streams.get(name) or Stream(name, _UNUSED, self._tokeniser())
+    def _unread(self, name: str, new_line: bool) -> tuple[Stream, list[str]]:
+        """A stream, open or not, and the tokens that bring the engine to the end of its text."""
+        stream = self.streams.get(name) or Stream(name, _UNUSED, self._tokeniser())
+        words = [] if stream.busy else self._settled(stream.tokeniser.held).words
+        return stream, words + ["\n"] * (new_line and [stream.last, *words][-1] != "\n")
+
+    def scratch(self, name: str, number: int) -> Stream:
+        """A copy of a stream at the start of a new line, under a negative number."""
+        source, words = self._unread(name, new_line=True)
         self.engine.copy(source.number, number)
-        words = [] if source.busy else self._settled(source.tokeniser.held).words
-        if new_line and [source.last, *words][-1] != "\n":
-            words.append("\n")
         if words:
             self.engine.read(number, words, False, None)
-        return Stream(name, number, self._tokeniser(), last=[source.last, *words][-1])
+        return Stream(name, number, self._tokeniser())
 
     def predict(
-        self, name: str, text: str, tokens: Sequence[str], done: Callable[[Mixed | None], None]
+        self, name: str, text: str, tokens: Sequence[str], done: Callable[[Forecast | None], None]
     ) -> None:
         """What follows a new line that starts with the text or tokens, or else the stream."""
-        stream = self.scratch(name, _PREDICTING, new_line=bool(text or tokens))
-        words = list(tokens[-CONTEXT:]) or self._context(text[-CONTEXT * 16 :])[-CONTEXT:]
-        if words:
-            self.engine.read(stream.number, words, False, None)
-        self.engine.predict(stream.number, done)
+        stream, words = self._unread(name, new_line=bool(text or tokens))
+        words += tokens[-CONTEXT:] or self._context(text[-CONTEXT * 16 :])[-CONTEXT:]
+        self.engine.predict(stream.number, words, done)
 
     def _context(self, text: str) -> list[str]:
         """Tokens of text whose last word is whole, whether or not a space has been typed."""

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numba
 import numpy as np
 
-from foreword.protocol.messages import LINE_END, Floats, Ids, Probs, Read, Scores
+from foreword.protocol.messages import LINE_END, Floats, Ids, Predict, Probs, Read, Scores
 from foreword.protocol.trees import Tree, stack, unstack
-from foreword.workers.expert import States, copied
+from foreword.workers.expert import States
 
 HIDDEN = 32
 BUCKETS = 1 << 14
@@ -36,6 +35,14 @@ class Mixed:
 
     mixture: Probs
     probs: Probs
+    weights: Probs
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The mixture's probability of each known id, and each expert's weight in it."""
+
+    mixture: Probs
     weights: Probs
 
 
@@ -67,12 +74,13 @@ class Mixer:
             self._weigh(state, bias, request.ids[at], probs[at], signals[at], learn, weights[at])
         return self._by_expert(probs, weights)
 
-    def predict(self, stream: int, scores: Sequence[Scores | None]) -> Mixed:
-        """The mixture of the experts' whole distributions."""
+    def predict(self, request: Predict, scores: Sequence[Scores | None]) -> Forecast:
         probs, signals, bias = self._inputs(scores)
-        state, weights = copied(self.forms[stream]), np.ones((1, self._columns))
-        self._weigh(state, bias, state.previous.copy(), probs, signals, False, weights)
-        return self._by_expert(probs, weights)
+        ids, state = np.append(request.ids, np.int32(LINE_END)), self.forms.spare(request.stream)
+        weights = np.ones((len(ids), self._columns))
+        self._weigh(state, bias, ids, probs[: len(ids)], signals, False, weights)
+        mixture = np.einsum("wc,c->w", probs[len(request.ids) :], weights[-1])
+        return Forecast(mixture, np.add.reduceat(weights[-1], self._firsts))
 
     def save(self) -> Tree:
         return {
@@ -104,10 +112,20 @@ class Mixer:
         probs, signals_ = [each.probs for each in filled], [each.signals for each in filled]
         return np.hstack(probs), np.hstack(signals_), np.where(present, self._bias, -np.inf)
 
-    def _weigh(self, state: Form, bias: Probs, *tokens: Any) -> None:
+    def _weigh(
+        self,
+        state: Form,
+        bias: Probs,
+        ids: Ids,
+        probs: Probs,
+        signals: Floats,
+        learn: bool,
+        weights: Probs,
+    ) -> None:
         if self._columns > 1:
             net = self._hidden, self._words, self._output, bias
-            _gate(*net, state.previous, state.credit, *tokens)
+            columns = np.ascontiguousarray(probs)
+            _gate(*net, state.previous, state.credit, ids, columns, signals, learn, weights)
 
     def _by_expert(self, probs: Probs, weights: Probs) -> Mixed:
         parts = np.add.reduceat(probs * weights, self._firsts, axis=1)

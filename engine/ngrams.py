@@ -21,9 +21,9 @@ Table = NDArray[np.int32]
 
 # A row, 32 bytes. COUNT is the raw count at the top order and after START, and elsewhere the number
 # of distinct words seen before the n-gram. The rest describes it as a context: its followers'
-# summed counts, and how many of them have a count of 1, of 2 and of more. An eighth column pads the
-# row to half a cache line.
-PREFIX, WORD, COUNT, TOTAL, ONCE, TWICE, MORE = range(7)
+# summed counts, and how many of them have a count of 1, of 2 and of more. LINK chains the bigrams
+# of a word: in a unigram's row it is the newest of them, and in a bigram's the one before.
+PREFIX, WORD, COUNT, TOTAL, ONCE, TWICE, MORE, LINK = range(8)
 ROOT, START_ROW = 0, 1
 """The rows of the empty context and of START. Zero in the index means an empty place."""
 START = -1
@@ -56,6 +56,7 @@ class KneserNey:
         self._rows[START_ROW, WORD] = START
         self._sizes = np.array([2, words], np.int64)
         self._index = _index(self._rows[:2], np.zeros(1024, np.int32))
+        self._unigrams = np.zeros(words, np.int32)  # Their counts again, by word, for `predict`.
         # For each order, how many n-grams have a count of 1 to 4.
         self._spectrum = np.zeros((order, 5), np.int64)
 
@@ -65,21 +66,28 @@ class KneserNey:
     def read(self, runs: Runs[History], ids: Ids, learn: bool) -> Scores:
         if learn:
             self._reserve(len(ids) * self._order)
+            if (room := self._sizes[WORDS] + len(ids)) > len(self._unigrams):
+                self._unigrams = np.pad(self._unigrams, (0, room))
         return joined([self._read(state, ids[part], learn) for state, part in runs])
 
     def _read(self, state: History, ids: Ids, learn: bool) -> Scores:
-        scores = self._run(state, ids, learn, advance=True)
+        probs, signals = np.empty(len(ids)), np.zeros((len(ids), self._order, 2), np.float32)
+        table = self._rows, self._index, self._unigrams, self._sizes, self._spectrum
+        _run(*table, state.ids, ids, learn, self._restart, self._uniform, probs, signals)
+        signals[:, :, 0] = np.log1p(signals[:, :, 0]) / 4
         history = np.concatenate([state.ids, ids[max(0, len(ids) - self._order) :]])
         if self._restart and LINE_END in history:
             history = history[np.flatnonzero(history == LINE_END)[-1] :]
             history[0] = START
         state.ids = history[max(0, len(history) - self._order + 1) :].copy()
-        return scores
+        return Scores(probs[:, None], signals.reshape(len(ids), 2 * self._order))
 
-    def predict(self, state: History) -> Scores:
-        ids = np.arange(self._sizes[WORDS], dtype=np.int32)
-        scores = self._run(state, ids, learn=False, advance=False)
-        return Scores(scores.probs, scores.signals[:1])
+    def predict(self, state: History, ids: Ids) -> Scores:
+        context, probs = self._read(state, ids, learn=False), np.empty(self._sizes[WORDS])
+        table = self._rows, self._index, self._unigrams, self._spectrum
+        _predict(*table, state.ids, self._uniform, probs)
+        signals = self._read(state, np.array([UNKNOWN], np.int32), learn=False).signals
+        return joined([context, Scores(probs[:, None], signals)])
 
     def save(self, states: Sequence[History]) -> Tree:
         return {
@@ -93,14 +101,10 @@ class KneserNey:
         self._rows, self._spectrum = tree["rows"], tree["spectrum"]
         self._sizes[:] = len(self._rows), tree["words"]
         self._reindex(len(self._rows))
+        unigrams = self._rows[2:][self._rows[2:, PREFIX] == ROOT]
+        self._unigrams = np.zeros(tree["words"], np.int32)
+        self._unigrams[unigrams[:, WORD]] = unigrams[:, COUNT]
         return list(map(History, unstack(tree["histories"])))
-
-    def _run(self, state: History, ids: Ids, learn: bool, advance: bool) -> Scores:
-        probs, signals = np.empty(len(ids)), np.zeros((len(ids), self._order, 2), np.float32)
-        table = self._rows, self._index, self._sizes, self._spectrum
-        _run(*table, state.ids, ids, learn, advance, self._restart, self._uniform, probs, signals)
-        signals[:, :, 0] = np.log1p(signals[:, :, 0]) / 4
-        return Scores(probs[:, None], signals.reshape(len(ids), 2 * self._order))
 
     def _reserve(self, more: int) -> None:
         used = int(self._sizes[ROWS])
@@ -170,38 +174,104 @@ def _estimate(spectrum: NDArray[np.int64], k: int, discounts: Probs) -> None:
 
 
 @numba.njit(cache=True, error_model="numpy")
-def _run(
-    rows: Table,
-    index: Table,
-    sizes: NDArray[np.int64],
-    spectrum: NDArray[np.int64],
-    history: Ids,
-    ids: Ids,
-    learn: bool,
-    advance: bool,
-    restart: bool,
-    uniform: bool,
-    probs: Probs,
-    signals: Floats,
-) -> None:
-    """Score `ids` one after another or, without `advance`, each straight after `history`."""
-    order = len(spectrum)
-    discounts = np.zeros((order, 4))
-    for k in range(order):
+def _discounts(spectrum: NDArray[np.int64]) -> Probs:
+    discounts = np.zeros((len(spectrum), 4))
+    for k in range(len(spectrum)):
         _estimate(spectrum, k, discounts)
-    # contexts[k] is the row of the last k words, for k < depth. grams[k] is that plus the token.
-    contexts, grams, depth = np.zeros(order, np.int64), np.zeros(order, np.int64), 1
+    return discounts
+
+
+@numba.njit(cache=True)
+def _contexts(rows: Table, index: Table, history: Ids, order: int) -> tuple[NDArray[np.int64], int]:
+    """The row of the last k words, for each k under the second result."""
+    contexts, depth = np.zeros(order, np.int64), 1
     while depth <= len(history):
         row = ROOT
         for i in range(len(history) - depth, len(history)):
             row = _find(rows, index, row, history[i])
             if not row:
-                break
-        if not row:
-            break
+                return contexts, depth
         contexts[depth] = row
         depth += 1
+    return contexts, depth
 
+
+@numba.njit(cache=True, forceinline=True)
+def _spare(rows: Table, context: int, discounts: Probs, k: int) -> float:
+    """The count that discounting takes from a context's followers."""
+    spare = discounts[k, 1] * rows[context, ONCE] + discounts[k, 2] * rows[context, TWICE]
+    return float(spare + discounts[k, 3] * rows[context, MORE])
+
+
+@numba.njit(cache=True, error_model="numpy", forceinline=True)
+def _lowest(rows: Table, spare: float, words: int, word: int) -> float:
+    """A word's share of the unigrams' spare count, when new words get the Good-Turing estimate."""
+    new = max(1.0 / words, min(rows[ROOT, ONCE] / spare, 0.9))
+    return float(new if word == UNKNOWN else (1.0 - new) / (words - 1))
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _predict(
+    rows: Table,
+    index: Table,
+    unigrams: Table,
+    spectrum: NDArray[np.int64],
+    history: Ids,
+    uniform: bool,
+    probs: Probs,
+) -> None:
+    """Order by order. A word can follow a context only if it follows the shorter one."""
+    discounts, words = _discounts(spectrum), len(probs)
+    contexts, depth = _contexts(rows, index, history, len(spectrum))
+    followers, counts, found = np.arange(words), unigrams[:words].copy(), words
+    probs[:] = 1.0 / words
+    for k in range(depth):
+        context, total = contexts[k], rows[contexts[k], TOTAL]
+        if not total:
+            break
+        spare = _spare(rows, context, discounts, k)
+        if k == 0 and not uniform:
+            probs[:] = _lowest(rows, spare, words, LINE_END)
+            probs[UNKNOWN] = _lowest(rows, spare, words, UNKNOWN)
+        elif k == 1:
+            row, found = rows[context, LINK], 0
+            while row:
+                followers[found], counts[found] = rows[row, WORD], rows[row, COUNT]
+                row, found = rows[row, LINK], found + 1
+        elif k > 1:
+            for i in range(found):  # A prefetch, as in `_run`.
+                counts[i] = rows[index[_home(context, followers[i], len(index))], WORD]
+            candidates, found = found, 0
+            for i in range(candidates):
+                row = _find(rows, index, context, followers[i])
+                if row:
+                    followers[found], counts[found] = followers[i], rows[row, COUNT]
+                    found += 1
+        for word in range(words):
+            probs[word] *= spare / total
+        for i in range(found):
+            probs[followers[i]] += (counts[i] - discounts[k, min(counts[i], 3)]) / total
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _run(
+    rows: Table,
+    index: Table,
+    unigrams: Table,
+    sizes: NDArray[np.int64],
+    spectrum: NDArray[np.int64],
+    history: Ids,
+    ids: Ids,
+    learn: bool,
+    restart: bool,
+    uniform: bool,
+    probs: Probs,
+    signals: Floats,
+) -> None:
+    """Score `ids` one after another."""
+    order, discounts = len(spectrum), _discounts(spectrum)
+    # grams[k] is the row of contexts[k] plus the token.
+    (contexts, depth), grams = _contexts(rows, index, history, order), np.zeros(order, np.int64)
     for t in range(len(ids)):
         word, words = ids[t], sizes[WORDS]
         target = word if word < words else UNKNOWN
@@ -223,17 +293,13 @@ def _run(
             total = rows[context, TOTAL]
             if not total:
                 break
-            spare = discounts[k, 1] * rows[context, ONCE] + discounts[k, 2] * rows[context, TWICE]
-            spare += discounts[k, 3] * rows[context, MORE]
+            spare = _spare(rows, context, discounts, k)
             if k == 0 and not uniform:
-                new = max(p, min(rows[ROOT, ONCE] / spare, 0.9))
-                p = new if target == UNKNOWN else (1.0 - new) / (words - 1)
+                p = _lowest(rows, spare, words, target)
             count = rows[grams[k], COUNT] if k < found else 0
             p = (count - discounts[k, min(count, 3)] + spare * p) / total
             signals[t, k, 0], signals[t, k, 1] = total, spare / total
         probs[t] = p
-        if not advance:
-            continue
 
         if word != target:
             found = 0
@@ -244,12 +310,16 @@ def _run(
                 sizes[ROWS] += 1
                 rows[row, PREFIX], rows[row, WORD] = contexts[k], word
                 index[_vacancy(index, contexts[k], word)] = row
+                if k == 1:
+                    rows[row, LINK], rows[contexts[k], LINK] = rows[contexts[k], LINK], row
             # The longest n-gram is counted, and each new one gives its suffix a new continuation.
             for k in range(max(found - 1, 0), depth):
                 context, count = contexts[k], rows[grams[k], COUNT] + 1
                 if rows[context, TOTAL] == LIMIT:
                     continue
                 rows[grams[k], COUNT] = count
+                if k == 0:
+                    unigrams[word] = count
                 rows[context, TOTAL] += 1
                 if count <= 3:
                     rows[context, TOTAL + count] += 1

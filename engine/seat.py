@@ -145,8 +145,8 @@ def _checked(entry: _Entry, message: Message) -> Reply:
         return message
     if not (isinstance(message, Scores) and isinstance(request, Read | Predict)):
         raise ProtocolError("it answered out of turn")
-    rows = (len(request.ids),) * 2 if isinstance(request, Read) else (len(message.probs), 1)
-    if (len(message.probs), len(message.signals)) != rows:
+    rows = len(request.ids) + isinstance(request, Predict)
+    if len(message.signals) != rows or (isinstance(request, Read) and len(message.probs) != rows):
         raise ProtocolError("it scored the wrong number of tokens")
     if not (
         ((message.probs > 0) & (message.probs < 2)).all() and np.isfinite(message.signals).all()

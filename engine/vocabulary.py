@@ -49,10 +49,13 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self._ids)
 
-    def encode(self, words: list[str], learn: bool) -> Encoded:
+    def ids(self, words: list[str]) -> Ids:
         if not self._speller:
             words = _unspaced(words)
-        ids = np.fromiter(map(self._ids.get, words, repeat(UNKNOWN)), np.int32, len(words))
+        return np.fromiter(map(self._ids.get, words, repeat(UNKNOWN)), np.int32, len(words))
+
+    def encode(self, words: list[str], learn: bool) -> Encoded:
+        ids = self.ids(words)
         unknown, spelling = ids == UNKNOWN, np.zeros(len(words))
         if self._speller and unknown.any():
             if learn:

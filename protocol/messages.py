@@ -60,9 +60,13 @@ class Read:
 
 @dataclass(frozen=True)
 class Predict:
-    """Ask for `Scores` with a row of `probs` for each known id, and one row of `signals`."""
+    """What would follow `ids` in a stream, which does not move on. Answered by `Scores`.
+
+    After a row for each of `ids` come a row of `probs` for each known id, and one of `signals`.
+    """
 
     stream: int
+    ids: Ids
 
 
 @dataclass(frozen=True)

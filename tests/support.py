@@ -12,6 +12,7 @@ import psutil
 import pytest
 from hypothesis import strategies as st
 
+from foreword.workers.expert import copied
 from foreword.workers.fofe import Fofe, FofeSettings
 from foreword.workers.kernels.cpu import Cpu
 from foreword.workers.neural import NeuralExpert, Schedule
@@ -34,6 +35,10 @@ def pieces(sequence, places):
 def read_one(expert, state, ids, learn):
     """A message of one stream."""
     return expert.read([(state, slice(0, len(ids)))], ids, learn)
+
+
+def predict_one(expert, state):
+    return expert.predict(copied(state), np.int32([]))
 
 
 def advance_one(model, state, context, slots):

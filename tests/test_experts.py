@@ -10,7 +10,8 @@ from foreword.engine.cache import WINDOW, Cache
 from foreword.engine.ngrams import KneserNey
 from foreword.protocol import trees
 from foreword.protocol.messages import UNKNOWN
-from tests.support import cuts, pieces, read_one, texts, tiny_expert, zipf
+from foreword.workers.expert import copied, joined
+from tests.support import cuts, pieces, predict_one, read_one, texts, tiny_expert, zipf
 
 EXPERTS = {
     "kn": lambda words: KneserNey(4, words, restart=False, uniform=False),
@@ -33,7 +34,7 @@ def test_each_token_is_scored_from_a_distribution_made_before_it(build, ids, clo
     expert = build(ids.max() + 3 if closed else 2)
     state = expert.start()
     for t, word in enumerate(np.where(ids == 3, UNKNOWN, ids) if closed else ids):
-        before = expert.predict(state)
+        before = predict_one(expert, state)
         assert_allclose(before.probs.sum(axis=0), 1, rtol=1e-5)
         assert (before.probs > 0).all()
         known = word if word < len(before.probs) else UNKNOWN
@@ -77,7 +78,7 @@ def test_scoring_and_predicting_teach_nothing(build, ids, other):
         for message in np.array_split(ids, 3):
             if disturb:
                 read_one(expert, bystander, other, learn=False)
-                expert.predict(state)
+                predict_one(expert, state)
             rows.append(read(expert, state, [message]))
         return np.vstack(rows)
 
@@ -105,6 +106,17 @@ def test_a_saved_expert_goes_on_as_the_original_does(build, ids, place):
     expected = [read(original, state, [after, ids]) for state in states]
     loaded = restored.load(trees.unpack(b"".join(trees.pack(saved))))
     assert_array_equal([read(restored, state, [after, ids]) for state in loaded], expected)
+
+
+@given(ids=texts, context=texts)
+def test_predicting_after_a_context_is_reading_it_and_then_predicting(build, ids, context):
+    expert = build(2)
+    state = expert.start()
+    read(expert, state, [ids])
+    both = expert.predict(copied(state), context)
+    apart = joined([read_one(expert, state, context, False), predict_one(expert, state)])
+    assert_array_equal(both.probs, apart.probs)
+    assert_array_equal(both.signals, apart.signals)
 
 
 def test_it_learns_a_pattern(build):

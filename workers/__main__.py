@@ -6,6 +6,7 @@ Its identity comes on standard input, and it exits when that closes.
 import os
 import sys
 import threading
+from contextlib import suppress
 
 import zmq
 
@@ -26,6 +27,10 @@ def exit_with_parent() -> None:
 
 def main(expert: str, device_name: str, endpoint: str) -> int:
     identity = sys.stdin.buffer.readline().strip()
+    if sys.platform == "linux":
+        # Waking a worker must not push the coordinator off its core in the middle of a request.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     threading.Thread(target=exit_with_parent, daemon=True).start()
     with Link(zmq.DEALER, endpoint, None, identity or b"orphan") as link:
         try:

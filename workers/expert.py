@@ -42,8 +42,11 @@ class Expert(Protocol[State]):
         Advances the states. The result does not depend on how the ids are split over calls.
         """
 
-    def predict(self, state: State) -> Scores:
-        """What `read` would give each known id next. Each column sums to 1. Changes nothing."""
+    def predict(self, state: State, ids: Ids) -> Scores:
+        """What `read` gives `ids` unlearnt, and then what it would give each known id.
+
+        Each column of that second part sums to 1. Changes nothing but `state`.
+        """
 
     def save(self, states: Sequence[State]) -> Tree:
         """A copy of all that has been learnt, and of `states`, the same for every device."""
@@ -65,6 +68,11 @@ class States(defaultdict[int, State]):
     def runs(self, request: Read) -> Runs[State]:
         parts = (slice(*each) for each in pairwise([0, *accumulate(request.lengths.tolist())]))
         return list(zip(map(self.__getitem__, request.streams.tolist()), parts, strict=True))
+
+    def spare(self, stream: int) -> State:
+        """A copy, which leaves a stream that has not started as it is."""
+        assert self.default_factory
+        return copied(self[stream]) if stream in self else self.default_factory()
 
     def change(self, request: Request) -> None:
         """Carry out a `Copy` or a `Close`."""
@@ -107,7 +115,7 @@ class LocalHost:
         if isinstance(request, Read):
             self.replies.append(expert.read(states.runs(request), request.ids, request.learn))
         elif isinstance(request, Predict):
-            self.replies.append(expert.predict(states[request.stream]))
+            self.replies.append(expert.predict(states.spare(request.stream), request.ids))
         elif isinstance(request, Save):
             self.replies.append(expert.save(list(states.values())) | {"streams": list(states)})
         else:

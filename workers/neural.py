@@ -9,7 +9,7 @@ import numpy as np
 from foreword.protocol.messages import Floats, Ids, Probs, Scores
 from foreword.protocol.trees import Tree, stack, unstack
 from foreword.workers.device import Array
-from foreword.workers.expert import Runs, copied
+from foreword.workers.expert import Runs
 from foreword.workers.model import Batch, Model
 from foreword.workers.shortlist import ESCAPE, Shortlist
 
@@ -64,14 +64,17 @@ class NeuralExpert:
         probs = _probabilities(summary[:, 0]) * np.concatenate(shares)
         return Scores(probs[:, None], _signals(summary))
 
-    def predict(self, state: NeuralState) -> Scores:
-        runs = [(copied(state), slice(0, 1))]
-        inputs, _, targets = self._advance(runs, np.array([ESCAPE], np.int32))
+    def predict(self, state: NeuralState, ids: Ids) -> Scores:
+        """One pass over the word table serves both parts, and for a few ids costs no more."""
+        slots, shares = self._shortlist.read(ids, learn=False)
+        slots = np.append(slots, np.int32(ESCAPE))
+        inputs, _, targets = self._advance([(state, slice(0, len(slots)))], slots)
         logits = self.model.logits(inputs, self._shortlist.size)
         summary = self._device.download(self._device.softmax_summary(logits, self._bias, targets))
-        scores = self._device.download(logits[0] + self._bias)
-        probs = _probabilities(scores - scores.max() + summary[0, 1])
-        return Scores(self._shortlist.expand(probs)[:, None], _signals(summary))
+        scores = self._device.download(logits[-1] + self._bias)
+        probs = self._shortlist.expand(_probabilities(scores - scores.max() + summary[-1, 1]))
+        probs = np.concatenate([_probabilities(summary[:-1, 0]) * shares, probs])
+        return Scores(probs[:, None], _signals(summary))
 
     def save(self, states: Sequence[NeuralState]) -> Tree:
         model, download = self.model, self._device.download

@@ -1,5 +1,6 @@
 """Whose turn it is. Connections take turns to learn, and predictions go between any two batches."""
 
+import math
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -11,12 +12,17 @@ from foreword.engine.server.desk import Ticket
 from foreword.engine.server.inlet import Backlog
 from foreword.engine.server.keeper import Keeper
 from foreword.engine.server.service import Answer, Service
+from foreword.engine.settings import NEURAL
 from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
 from foreword.protocol.errors import Refused
 
 BATCHES = 2
 """In the workers' hands at once: one to work on and the next. A prediction waits for both."""
 PREDICTIONS = 4
+BRISK, _ATTENTION = 32, 2.0
+"""Tokens in a slow engine's batch for so many seconds after a prediction, since more may follow."""
+_GATHER = 0.02
+"""Seconds that a part batch waits to be filled, unless its scores are wanted."""
 _SLICE = 0.005
 """Seconds of work after which the sockets are looked at again."""
 _RETRY = 1.0
@@ -42,7 +48,10 @@ class Scheduler:
         self._sources: deque[Callable[[], tuple[Job, Answer] | None]] = deque(
             [self._requested, self._piped, self._expired]
         )
-        self._full_until = 0.0
+        self._full_until = self._predicted = self._flushed = 0.0
+        self._urgent = False
+        neural = set(self._engine.settings.experts) & set(NEURAL)
+        self._batches = (128, BRISK) if neural and self._engine.device == "cpu" else (1024, 1024)
         self.queued = 0
         """The size of the tickets that are waiting."""
         self.winding_up = False
@@ -73,21 +82,26 @@ class Scheduler:
                 ticket.answer(error)
         self._lanes.clear()
 
-    def work(self) -> bool:
-        """Give the engine what it has room for. True if more could be given at once."""
-        engine, deadline = self._engine, time.monotonic() + _SLICE
+    def work(self) -> float:
+        """Give the engine what it has room for. Returns how many seconds the next call can wait."""
+        engine, now = self._engine, time.monotonic()
         if self._lanes and self._crew.stuck:
             self.refuse_waiting(_STUCK)
         while self._predictions and self._service.predicting < PREDICTIONS:
-            ticket = self._predictions.popleft()
+            ticket, self._predicted = self._predictions.popleft(), now
             self.queued -= ticket.size
             self._service.predict(ticket.call, ticket.answer)
+        engine.batch = self._batches[now < self._predicted + _ATTENTION]
         while engine.in_flight < BATCHES and self._crew.has_room and self._step():
-            if time.monotonic() > deadline:
-                return True
-        if not engine.in_flight:  # While the workers are busy, a part batch may as well fill up.
+            if time.monotonic() > now + _SLICE:
+                return 0
+        if engine.in_flight or not engine.gathering:
+            self._flushed = now if engine.in_flight else self._flushed
+            return math.inf
+        if self._urgent or now >= self._flushed + _GATHER:
+            self._urgent, self._flushed = False, now
             engine.flush()
-        return False
+        return self._flushed + _GATHER - now
 
     def _step(self) -> bool:
         self._job = self._job or self._next_job()
@@ -126,6 +140,7 @@ class Scheduler:
         if ticket.call.op == "snapshot":
             self._snapshots.append(ticket.answer)
             return iter(()), ticket.answer
+        self._urgent |= ticket.call.op == "score" or ticket.call.scores
         start = self._service.score if ticket.call.op == "score" else self._service.write
         return start(ticket.call, ticket.answer), ticket.answer
 

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import signal
 import time
 from collections.abc import Callable
@@ -23,9 +24,8 @@ from foreword.engine.server.inlet import MAX_BACKLOG, Backlog, Inlet
 from foreword.engine.server.keeper import Keeper
 from foreword.engine.server.scheduler import STOPPING, Scheduler
 from foreword.engine.server.service import Policy, Service
-from foreword.engine.settings import NEURAL
 from foreword.engine.storage.directory import Directory
-from foreword.protocol.api import Reply
+from foreword.protocol.api import DEFAULT_STREAM, Reply
 from foreword.protocol.errors import Refused, StorageError
 from foreword.workers.device import find_cupy
 
@@ -34,7 +34,7 @@ DRAIN = 20.0
 GRACE = 30.0
 """Seconds more for the snapshot, after which the log has to do."""
 _LAST_CALL, _QUIET, _LAST_TEXT = 3.0, 0.25, 64 << 20
-_TICK_MS = 100
+_TICK = 0.1
 
 log = logging.getLogger("foreword")
 
@@ -108,9 +108,8 @@ class Server:
         if not stored:
             save_learner(learner, directory)
         self._backlog.restore(directory.read_spool(learner.totals.piped))
-        # A batch is what a prediction may have to wait for.
-        slow = learner.engine.device == "cpu" and set(settings.experts) & set(NEURAL)
-        learner.engine.batch = 128 if slow else 1024
+        learner.predict(DEFAULT_STREAM, "", (), lambda _: None)  # This loads its kernels.
+        learner.engine.drain()
         keeper = Keeper(directory, learner, stored.number if stored else 0, options.snapshot_every)
         self._keeper = self._stack.enter_context(closing(keeper))
         self._service = Service(learner, keeper, self._events, options.policy)
@@ -136,18 +135,19 @@ class Server:
         self._until(lambda: self._signals > 0)
         self._stop()
 
-    def _until(self, finished: Callable[[], bool], seconds: float = float("inf")) -> bool:
+    def _until(self, finished: Callable[[], bool], seconds: float = math.inf) -> bool:
         """Serve. False if time ran out, or a second signal came."""
-        deadline, more = time.monotonic() + seconds, True
+        deadline, pause = time.monotonic() + seconds, 0.0
         while not finished():
             if self._signals > 1 or time.monotonic() > deadline:
                 return False
-            self._listen(0 if more else 5 if self._desk.unread else _TICK_MS)
+            self._listen(math.ceil(1000 * min(pause, _TICK / 20 if self._desk.unread else _TICK)))
             engine = self._learner.engine
             engine.pump()
-            more = self._scheduler.work()
+            pause = self._scheduler.work()
             # The experts in this process have answered already, and that may make room.
-            more |= engine.pump()
+            if engine.pump():
+                pause = 0
             self._keeper.attend()
         return True
 
@@ -198,6 +198,7 @@ class Server:
         results: list[Reply | Refused] = []
         deadline = time.monotonic() + GRACE
         if self._until(lambda: scheduler.between_jobs and keeper.idle, GRACE):
+            self._learner.engine.flush()
             if keeper.snapshot != self._learner.totals.records:
                 keeper.take_snapshot(results.append)
             self._until(

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from foreword.engine.learner import Job, Learner, Passage, Stream
-from foreword.engine.mixer import Mixed
+from foreword.engine.mixer import Forecast
 from foreword.engine.report import score_columns
 from foreword.engine.server.events import Events
 from foreword.engine.server.keeper import Keeper
@@ -139,8 +139,8 @@ class Service:
             if len(self._cursors) == MAX_CURSORS:
                 del self._cursors[next(iter(self._cursors))]
             taken = {stream.number for stream in self._cursors.values()}
-            number = next(n for n in range(-2, -3 - MAX_CURSORS, -1) if n not in taken)
-            stream = self._learner.scratch(call.stream, number, new_line=True)
+            number = next(n for n in range(-MAX_CURSORS, 0) if n not in taken)
+            stream = self._learner.scratch(call.stream, number)
         elif call.cursor in self._cursors:
             stream = self._cursors.pop(call.cursor)
         else:
@@ -162,19 +162,19 @@ class Service:
     def predict(self, call: Call, answer: Answer) -> None:
         words = self._learner.engine.vocabulary.words
 
-        def done(mixed: Mixed | None) -> None:
+        def done(forecast: Forecast | None) -> None:
             self.predicting -= 1
-            if mixed is None:
+            if forecast is None:
                 return answer(Refused("unavailable", "no expert is running just now: try again"))
-            probs, k = mixed.mixture[UNKNOWN + 1 :], min(call.k, len(mixed.mixture) - 1)
+            probs, k = forecast.mixture[UNKNOWN + 1 :], min(call.k, len(forecast.mixture) - 1)
             best = np.sort(np.argpartition(-probs, k - 1)[:k])
             best = best[np.argsort(-probs[best], kind="stable")]
             predictions = [{"token": words[i + 1], "probability": float(probs[i])} for i in best]
-            weights = dict(zip(self._experts, mixed.weights[0].tolist(), strict=True))
+            weights = dict(zip(self._experts, forecast.weights.tolist(), strict=True))
             answer(
                 {
                     "predictions": predictions,
-                    "unknown": float(mixed.mixture[UNKNOWN]),
+                    "unknown": float(forecast.mixture[UNKNOWN]),
                     "weights": weights,
                 }
             )

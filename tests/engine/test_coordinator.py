@@ -42,7 +42,7 @@ def read(engine, messages, learn=True, stream=0):
 
 def predict(engine):
     mixed = []
-    engine.predict(0, mixed.append)
+    engine.predict(0, [], mixed.append)
     engine.drain()
     return mixed[0]
 
@@ -60,17 +60,17 @@ def scores(messages, in_process=True, **options):
 
 @settings(max_examples=8)
 @given(seeds, st.booleans(), st.booleans())
-def test_the_mixture_and_each_expert_sum_to_one(seed, pretokenized, closed):
+def test_the_mixture_sums_to_one(seed, pretokenized, closed):
     vocabulary = tuple(f"w{i}" for i in range(2, 12)) if closed else None
     options = Settings(pretokenized=pretokenized, vocabulary=vocabulary)
     with opened(options) as engine:
         for message in [], text(seed), text(seed + 1, 7):
             read(engine, [message])
             mixed = predict(engine)
-            assert_allclose([mixed.mixture.sum(), *mixed.probs.sum(axis=0)], 1, rtol=1e-5)
+            assert_allclose(mixed.mixture.sum(), 1, rtol=1e-5)
             assert_allclose(mixed.weights.sum(), 1)
-            line_end = [*np.log([mixed.mixture[1], *mixed.probs[1]]), *mixed.weights[0]]
-            assert_allclose(read(engine, [["\n"]])[0], line_end, atol=1e-4)
+            line_end = [np.log(mixed.mixture[1]), *mixed.weights]
+            assert_allclose(read(engine, [["\n"]])[0, [0, 5, 6, 7, 8]], line_end, atol=1e-4)
 
 
 @settings(max_examples=10)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from foreword.engine import ngrams
 from foreword.engine.ngrams import KneserNey
 from foreword.protocol.messages import LINE_END, UNKNOWN
-from tests.support import read_one, texts, zipf
+from tests.support import predict_one, read_one, texts, zipf
 
 
 def batch_kneser_ney(ids, order, restart):
@@ -59,7 +59,7 @@ def test_a_grown_table_with_estimated_discounts_equals_the_batch_estimate():
     read_one(table, state, ids[:3], learn=True)
     probs, discounts = batch_kneser_ney([*ids.tolist(), *ids[:3].tolist()], 4, restart=True)
     assert [0.5, 1, 1.5] not in discounts
-    assert_allclose(table.predict(state).probs[:, 0], probs, rtol=1e-9)
+    assert_allclose(predict_one(table, state).probs[:, 0], probs, rtol=1e-9)
 
 
 def test_streams_share_counts_but_not_context():
@@ -69,7 +69,7 @@ def test_streams_share_counts_but_not_context():
         read_one(table, state, np.int32([word]), learn=True)
     read_one(table, one, np.int32([2]), learn=True)
     in_turn, _ = batch_kneser_ney([2, 4, 1, 3, 5, 1, 2], 3, restart=True)
-    assert_allclose(table.predict(one).probs[:, 0], in_turn)
+    assert_allclose(predict_one(table, one).probs[:, 0], in_turn)
 
 
 def test_new_words_are_expected_about_as_often_as_they_come():
@@ -77,7 +77,7 @@ def test_new_words_are_expected_about_as_often_as_they_come():
     state = table.start()
     read_one(table, state, ids, learn=True)
     rate = (ids.max() - ids[:-2000].max()) / 2000
-    assert_allclose(table.predict(state).probs[UNKNOWN, 0], rate, rtol=0.15)
+    assert_allclose(predict_one(table, state).probs[UNKNOWN, 0], rate, rtol=0.15)
 
 
 def test_counts_stop_before_they_overflow():
@@ -86,6 +86,6 @@ def test_counts_stop_before_they_overflow():
     read_one(table, state, np.int32([2] * 9), learn=True)
     table._rows[ngrams.ROOT, ngrams.TOTAL] = table._rows[2, ngrams.COUNT] = ngrams.LIMIT - 1
     read_one(table, state, np.int32([2, 2, 1, 3, 2]), learn=True)
-    probs = table.predict(state).probs
+    probs = predict_one(table, state).probs
     assert (probs > 0).all()
     assert_allclose(probs.sum(), 1)

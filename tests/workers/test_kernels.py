@@ -15,7 +15,7 @@ from foreword.workers.kernels import cuda, reference
 from foreword.workers.kernels.check import KERNELS, TOLERANCE, kernel_error
 from foreword.workers.kernels.cpu import Cpu
 from tests.emulator import cupy as stand_in
-from tests.support import read_one, tiny_expert, zipf
+from tests.support import predict_one, read_one, tiny_expert, zipf
 
 needs_cupy = pytest.mark.skipif(not find_spec("cupy"), reason="needs CuPy, though no GPU")
 
@@ -76,7 +76,7 @@ def test_one_model_code_serves_both_devices(emulated, name):
         read_one(gpu, on_gpu, ids, True).probs, read_one(cpu, on_cpu, ids, True).probs, 1e-3
     )
     assert stand_in.waits == waits + 1, "eight batches should cost one wait for the device"
-    assert_allclose(gpu.predict(on_gpu).probs, cpu.predict(on_cpu).probs, 1e-3)
+    assert_allclose(predict_one(gpu, on_gpu).probs, predict_one(cpu, on_cpu).probs, 1e-3)
 
 
 @pytest.mark.parametrize("name", ["fofe", "tfrbm"])

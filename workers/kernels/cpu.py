@@ -31,7 +31,12 @@ class Cpu:
         return array
 
     def product(self, a: Floats, b: Floats) -> Floats:
-        return _tiled(tiles.sums, a, b)
+        if len(a) > tiles.BLOCK or b.shape[1] % tiles.WIDTH:
+            return _tiled(tiles.sums, a, b)
+        # For so few rows, laying `b` out in panels would take longer than the product.
+        out = np.empty((len(a), b.shape[1]), np.float32)
+        tiles.sums(_flat(a), _flat(b)[None], out)
+        return out
 
     def dot_logits(self, hidden: Floats, table: Floats) -> Floats:
         return _tiled(tiles.sums, table, hidden.T).T

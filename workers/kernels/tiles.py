@@ -143,18 +143,19 @@ def panels(b: Floats) -> Floats:
 
 @numba.njit(cache=True)
 def sums(a: Floats, b: Floats, out: Floats) -> None:
-    """out[i, n] = the sum over k of a[i, k] * b[k, n], with `b` as `panels`."""
+    """out[i, n] = the sum over k of a[i, k] * b[k, n]. `b` is `panels`, or all in one panel."""
     rows, depth = a.shape
-    stride, last = out.shape[1], rows - 1
+    stride, last, wide = out.shape[1], rows - 1, b.shape[2]
     for block in range(0, rows, BLOCK):
-        for panel in range(len(b)):
+        for panel in range(stride // WIDTH):
+            first = panel * WIDTH * (depth if wide == WIDTH else 1)
             for i0 in range(block, min(block + BLOCK, rows), 6):
                 # Past the end, a tile repeats the last row.
                 i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
                 i4, i5 = min(i0 + 4, last), min(i0 + 5, last)
                 c0 = c1 = c2 = c3 = c4 = c5 = full(0.0)
                 for k in range(depth):
-                    column = load(b, (panel * depth + k) * WIDTH)
+                    column = load(b, first + k * wide)
                     c0 = fma(repeat(a, i0 * depth + k), column, c0)
                     c1 = fma(repeat(a, i1 * depth + k), column, c1)
                     c2 = fma(repeat(a, i2 * depth + k), column, c2)
