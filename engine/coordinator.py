@@ -202,11 +202,28 @@ class Engine:
     def close(self, stream: int) -> None:
         self._submit(Close(stream), None)
 
-    def save(self, done: Callable[[Tree], None]) -> None:
-        """The state as of this call. It comes only once every worker has got this far."""
+    def save(self, done: Callable[[Tree], None]) -> Callable[[], None]:
+        """The state as of this call, which comes once every worker has got this far.
+
+        It lacks what is in this process until the returned function has copied that. Another thread
+        may do so, while the engine is asked for nothing but predictions.
+        """
         self.flush()
-        vocabulary = self.vocabulary.save()
-        self._submit(Save(), lambda tree: done(tree | {"vocabulary": vocabulary}))
+        vocabulary: Tree = {}
+        copies = [(vocabulary, self.vocabulary.save)]
+        self._steps.append(_Step(Save(), lambda tree: done(tree | {"vocabulary": vocabulary})))
+        for host in self._hosts:
+            if isinstance(host, LocalHost):
+                copies.append(({}, host.save))
+                host.replies.append(copies[-1][0])
+            else:
+                host.submit(Save())
+
+        def copy() -> None:
+            for tree, source in copies:
+                tree.update(source())
+
+        return copy
 
     def _submit(self, request: Request, done: Callable[[Any], None] | None) -> None:
         self.flush()

@@ -80,8 +80,8 @@ class Learner:
                 stream = Stream(name, number, self._tokeniser(held), position, last, unsettled)
                 self.streams[name] = stream
 
-    def save(self, done: Callable[[Tree], None]) -> None:
-        """Call it between records."""
+    def save(self, done: Callable[[Tree], None]) -> Callable[[], None]:
+        """As `Engine.save`. Call it between records."""
         totals = vars(self.totals).copy()
         own = {
             "settings": asdict(self.engine.settings),
@@ -92,7 +92,7 @@ class Learner:
                 for s in self.streams.values()
             ],
         }
-        self.engine.save(lambda tree: done(own | tree))
+        return self.engine.save(lambda tree: done(own | tree))
 
     def run(self, job: Job) -> None:
         """Give the engine the whole job, as fast as it will take it."""

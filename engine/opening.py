@@ -37,6 +37,7 @@ def save_learner(learner: Learner, directory: Directory) -> None:
     """Write a snapshot, and wait for it."""
     saved: list[Tree] = []
     directory.start_log(learner.totals.records)
-    learner.save(saved.append)
+    copy = learner.save(saved.append)
+    copy()
     learner.engine.drain()
     directory.write_snapshot(learner.totals.records, saved[0])

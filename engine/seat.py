@@ -25,9 +25,9 @@ from foreword.protocol.messages import (
 )
 from foreword.workers.expert import Reply
 
-CHECKPOINT = 16_384
+CHECKPOINT = 32_768
 """Tokens between copies of a worker's state, and so the most that its successor reads again."""
-MAX_LAG = 65_536
+MAX_LAG = 3 * CHECKPOINT
 """How far an absent worker may fall behind before learning waits for it."""
 _LEVEL = 512
 """A worker that is this close behind has caught up."""

@@ -110,6 +110,9 @@ class LocalHost:
         if saved:
             self._states.update(zip(saved["streams"], expert.load(saved), strict=True))
 
+    def save(self) -> Tree:
+        return self._expert.save(list(self._states.values())) | {"streams": list(self._states)}
+
     def submit(self, request: Request) -> None:
         expert, states = self._expert, self._states
         if isinstance(request, Read):
@@ -117,7 +120,7 @@ class LocalHost:
         elif isinstance(request, Predict):
             self.replies.append(expert.predict(states.spare(request.stream), request.ids))
         elif isinstance(request, Save):
-            self.replies.append(expert.save(list(states.values())) | {"streams": list(states)})
+            self.replies.append(self.save())
         else:
             states.change(request)
             self.replies.append(Done())

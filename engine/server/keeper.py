@@ -27,7 +27,8 @@ class Keeper:
         self._directory, self._learner, self._every = directory, learner, every
         self.snapshot, self.failure = snapshot, ""
         """The newest snapshot's number, and why the log cannot be written, if it cannot."""
-        self.snapshotting = False
+        self.snapshotting = self.copying = False
+        """While `copying`, the learner must be asked for nothing but predictions."""
         self._durable = self._written = learner.totals.records
         self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
         self._syncing, self._not_before = False, 0.0
@@ -91,37 +92,43 @@ class Keeper:
     def take_snapshot(self, answer: Callable[[dict[str, Any] | Refused], None]) -> None:
         """Call it between records, and not while `snapshotting`."""
         number, size, started = self._written, self._size(), time.monotonic()
-        tokens = self._learner.totals.tokens
+        tokens, spent, trees = self._learner.totals.tokens, 0.0, list[Tree]()
 
-        def finish(error: BaseException | None) -> None:
+        def fail(error: StorageError) -> None:
+            log.warning(f"{error}; the log still holds everything")
+            self._not_before = time.monotonic() + _RETRY
+            answer(Refused("disk_full", str(error)))
+
+        def finish(future: Future[None]) -> None:
             self.snapshotting, now = False, time.monotonic()
-            if isinstance(error, StorageError):
-                log.warning(f"{error}; the log still holds everything")
-                self._not_before = now + _RETRY
-                return answer(Refused("disk_full", str(error)))
-            if error:
-                raise error
+            try:
+                future.result()
+            except StorageError as error:
+                return fail(error)
             self.snapshot, self._saved_size = number, size
             self._not_before = now + DUTY * (now - started)
             answer({"snapshot": number, "tokens": tokens})
 
-        def write(tree: Tree) -> None:
+        def copied(future: Future[None]) -> None:
+            nonlocal spent
+            future.result()
+            self.copying, spent = False, time.monotonic() - started
+            write()
+
+        def write(*tree: Tree) -> None:
+            """Once both this process's part and the workers' are there."""
             nonlocal started
-            started = max(started, time.monotonic() - copying)  # Waiting for a worker is free.
-            self._start(
-                lambda future: finish(future.exception()),
-                self._directory.write_snapshot,
-                number,
-                tree,
-            )
+            trees.extend(tree)
+            if trees and not self.copying:
+                started = time.monotonic() - spent  # Waiting for a worker does not count.
+                self._start(finish, self._directory.write_snapshot, number, trees.pop())
 
         try:
             self._directory.start_log(number)
         except StorageError as error:
-            return finish(error)
-        self.snapshotting = True
-        self._learner.save(write)
-        copying = time.monotonic() - started
+            return fail(error)
+        self.snapshotting = self.copying = True
+        self._start(copied, self._learner.save(write))
 
     def _start(
         self, then: Callable[[Future[None]], None], call: Callable[..., None], *args: Any

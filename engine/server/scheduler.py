@@ -16,11 +16,13 @@ from foreword.engine.settings import NEURAL
 from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
 from foreword.protocol.errors import Refused
 
-BATCHES = 2
-"""In the workers' hands at once: one to work on and the next. A prediction waits for both."""
+FAST, STEADY, BRISK = (1024, 2), (128, 2), (32, 1)
+"""Tokens in a batch, and batches in the workers' hands, all of which a prediction has to wait for.
+
+Neural experts on a CPU go at the second pace, and at the third for a while after each prediction.
+"""
+_ATTENTION = 1.0
 PREDICTIONS = 4
-BRISK, _ATTENTION = 32, 2.0
-"""Tokens in a slow engine's batch for so many seconds after a prediction, since more may follow."""
 _GATHER = 0.02
 """Seconds that a part batch waits to be filled, unless its scores are wanted."""
 _SLICE = 0.005
@@ -51,7 +53,7 @@ class Scheduler:
         self._full_until = self._predicted = self._flushed = 0.0
         self._urgent = False
         neural = set(self._engine.settings.experts) & set(NEURAL)
-        self._batches = (128, BRISK) if neural and self._engine.device == "cpu" else (1024, 1024)
+        self._paces = (STEADY, BRISK) if neural and self._engine.device == "cpu" else (FAST, FAST)
         self.queued = 0
         """The size of the tickets that are waiting."""
         self.winding_up = False
@@ -91,8 +93,8 @@ class Scheduler:
             ticket, self._predicted = self._predictions.popleft(), now
             self.queued -= ticket.size
             self._service.predict(ticket.call, ticket.answer)
-        engine.batch = self._batches[now < self._predicted + _ATTENTION]
-        while engine.in_flight < BATCHES and self._crew.has_room and self._step():
+        engine.batch, batches = self._paces[now < self._predicted + _ATTENTION]
+        while engine.in_flight < batches and self._crew.has_room and self._step():
             if time.monotonic() > now + _SLICE:
                 return 0
         if engine.in_flight or not engine.gathering:
@@ -123,6 +125,8 @@ class Scheduler:
         if self._keeper.snapshot_due or (self._snapshots and not self._keeper.snapshotting):
             answers, self._snapshots = self._snapshots, []
             self._keeper.take_snapshot(partial(_answer_all, answers))
+        if self._keeper.copying:
+            return None
         for _ in range(len(self._sources)):
             self._sources.rotate()
             if job := self._sources[0]():
