@@ -24,12 +24,13 @@ _SLOW = (1 / (1 + _AGES / 70)).astype(np.float32)
 _PRIORS = np.array([10.0, 20.0, 0.01, 0.01, 0.01])
 """How many decayed counts' worth of trust each cache gives to the one it backs off to."""
 _NOTHING = -1
+_EMPTY = np.full(WINDOW, _NOTHING, np.int32)
 
 
 @dataclass
 class Memory:
     window: Ids
-    """The last ids that were learnt."""
+    """The last ids that were learnt, up to WINDOW."""
     context: Ids
     """The last ids that were read."""
 
@@ -45,26 +46,29 @@ class Cache:
         self._unigram = Unigram(words)
 
     def start(self) -> Memory:
-        return Memory(np.full(WINDOW, _NOTHING, np.int32), np.full(LONGEST, _NOTHING - 1, np.int32))
+        return Memory(np.empty(0, np.int32), np.full(LONGEST, _NOTHING - 1, np.int32))
 
     def read(self, runs: Runs[Memory], ids: Ids, learn: bool) -> Scores:
         base, targets = self._unigram.read(ids, learn)
         hits, totals = np.empty((2, len(ids), CACHES), np.float32)
         for state, at in runs:
             contexts = np.concatenate([state.context, ids[at]])
-            window = np.concatenate([state.window, ids[at]]) if learn else state.window
+            window = np.concatenate([_padded(state.window), ids[at] if learn else ids[:0]])
             _count(window, int(learn), contexts, targets[at], _FAST, _SLOW, hits[at], totals[at])
-            state.window[:], state.context[:] = window[-WINDOW:], contexts[-LONGEST:]
+            state.context[:] = contexts[-LONGEST:]
+            if learn:
+                state.window = window[max(WINDOW - len(state.window), len(window) - WINDOW) :].copy()
         return _smoothed(base, hits, totals)
 
     def predict(self, state: Memory, ids: Ids) -> Scores:
         context = self.read([(state, slice(None))], ids, learn=False)
-        base, matches = self._unigram.predict(), state.window[LONGEST:] != _NOTHING
+        base, window = self._unigram.predict(), _padded(state.window)
+        matches = window[LONGEST:] != _NOTHING
         weights = [_FAST * matches, _SLOW * matches]
         for back in range(1, LONGEST + 1):
-            matches &= state.window[LONGEST - back : -back] == state.context[-back]
+            matches &= window[LONGEST - back : -back] == state.context[-back]
             weights.append(_SLOW * matches)
-        words = np.maximum(state.window[LONGEST:], UNKNOWN)
+        words = np.maximum(window[LONGEST:], UNKNOWN)
         hits = np.array([np.bincount(words, each, len(base)) for each in weights]).T
         return joined([context, _smoothed(base, hits, hits.sum(axis=0, keepdims=True))])
 
@@ -78,6 +82,10 @@ class Cache:
     def load(self, tree: Tree) -> list[Memory]:
         self._unigram.load(tree["unigram"])
         return list(map(Memory, unstack(tree["windows"]), unstack(tree["contexts"])))
+
+
+def _padded(window: Ids) -> Ids:
+    return np.concatenate([_EMPTY[len(window) :], window])
 
 
 def _smoothed(base: Probs, hits: np.ndarray, totals: np.ndarray) -> Scores:

@@ -125,7 +125,7 @@ class Crew:
                 stdout=subprocess.DEVNULL,
                 bufsize=0,
                 env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,  # Ctrl-C is for the coordinator.
+                process_group=0,  # Ctrl-C is for the coordinator.
             )
             assert post.process.stdin
             post.process.stdin.write(identity + b"\n")

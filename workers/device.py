@@ -16,6 +16,8 @@ class Device(Protocol):
 
     name: str
     xp: Any
+    rows_at_once: int
+    """Of a word table, for a chain of array operations. Few enough to stay in a CPU's cache."""
 
     def upload(self, array: Any) -> Array: ...
 

@@ -138,6 +138,7 @@ class Tfrbm:
     def refresh(self, size: int, touched: Array) -> None:
         features, version = self.tables["features"].values, self.layers["word"].version
         valid = self._valid if version == self._version else 0
-        for rows in touched, slice(valid, size):
+        step = self.device.rows_at_once
+        for rows in touched, *(slice(i, min(i + step, size)) for i in range(valid, size, step)):
             self._gain[rows] = self.device.xp.exp(self._word_input(features[rows])) - 1
         self._valid, self._version = size, version

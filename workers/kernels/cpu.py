@@ -23,6 +23,7 @@ class Cpu:
 
     name = "cpu"
     xp: Any = np
+    rows_at_once = 384
 
     def upload(self, array: Any) -> Any:
         return _flat(array)

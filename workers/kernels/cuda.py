@@ -19,6 +19,7 @@ def _blocks(items: int, each: int) -> int:
 
 class Cuda:
     name = "cuda"
+    rows_at_once = 1 << 20
 
     def __init__(self, cupy: Any) -> None:
         self.xp = cupy
