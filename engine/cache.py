@@ -57,7 +57,9 @@ class Cache:
             _count(window, int(learn), contexts, targets[at], _FAST, _SLOW, hits[at], totals[at])
             state.context[:] = contexts[-LONGEST:]
             if learn:
-                state.window = window[max(WINDOW - len(state.window), len(window) - WINDOW) :].copy()
+                state.window = window[
+                    max(WINDOW - len(state.window), len(window) - WINDOW) :
+                ].copy()
         return _smoothed(base, hits, totals)
 
     def predict(self, state: Memory, ids: Ids) -> Scores:

@@ -84,7 +84,9 @@ class Engine:
         """`waiting` is called now and then while a call blocks, and may raise to give up."""
         self.settings, self.vocabulary = settings, Vocabulary(settings.vocabulary)
         self.batch: int | None = None
-        """If set, reads are gathered into one request until `flush`, or until it has this many."""
+        """If set, reads are gathered into one request of about this many words, until `flush`."""
+        self.full = False
+        """Whether the batch is complete, so that the next read would flush it."""
         self.in_flight = 0
         """Reads that have been sent and not answered."""
         self._place, self._waiting, self._poller = place, waiting, zmq.Poller()
@@ -159,13 +161,13 @@ class Engine:
         self, stream: int, words: list[str], learn: bool, done: Callable[[Scored], None] | None
     ) -> None:
         """Score a stream's next words and, if `learn`, learn them. Negative streams are scratch."""
-        if learn != self._learn:
+        if learn != self._learn or self.full:
             self.flush()
-        full = not self.batch or len(words) >= self.room
+        self.full = len(words) >= self.room
         self._runs.append((stream, len(words), done))
         self._words += words
         self._learn = learn
-        if full:
+        if not self.batch:
             self.flush()
 
     def flush(self) -> None:
@@ -173,7 +175,7 @@ class Engine:
             return
         runs, encoded = self._runs, self.vocabulary.encode(self._words, self._learn)
         self._learnt += len(self._words) * self._learn
-        self._runs, self._words = [], []
+        self._runs, self._words, self.full = [], [], False
 
         def share_out(mixed: Mixed) -> None:
             mixture = np.log(mixed.mixture) + encoded.spelling
@@ -192,14 +194,20 @@ class Engine:
     def predict(
         self, stream: int, words: list[str], done: Callable[[Forecast | None], None]
     ) -> None:
-        """What would follow `words` in the stream, or None if no expert is there."""
-        self.flush()
+        """What would follow `words` in the stream, or None if no expert is there.
+
+        It goes ahead of a batch that is being gathered, unless that has some of the stream.
+        """
+        if any(run[0] == stream for run in self._runs):
+            self.flush()
         self._submit(Predict(stream, self.vocabulary.ids(words)), done)
 
     def copy(self, source: int, target: int) -> None:
+        self.flush()
         self._submit(Copy(source, target), None)
 
     def close(self, stream: int) -> None:
+        self.flush()
         self._submit(Close(stream), None)
 
     def save(self, done: Callable[[Tree], None]) -> Callable[[], None]:
@@ -226,7 +234,6 @@ class Engine:
         return copy
 
     def _submit(self, request: Request, done: Callable[[Any], None] | None) -> None:
-        self.flush()
         self._steps.append(_Step(request, done))
         for host in reversed(self._hosts):
             host.submit(request)

@@ -50,7 +50,9 @@ class Scheduler:
         self._sources: deque[Callable[[], tuple[Job, Answer] | None]] = deque(
             [self._requested, self._piped, self._expired]
         )
-        self._full_until = self._predicted = self._flushed = 0.0
+        self._full_until = self._predicted = self._begun = 0.0
+        self._writers: list[bytes] = []
+        """The connections that have text in the batch that is being gathered."""
         self._urgent = False
         neural = set(self._engine.settings.experts) & set(NEURAL)
         self._paces = (STEADY, BRISK) if neural and self._engine.device == "cpu" else (FAST, FAST)
@@ -92,18 +94,30 @@ class Scheduler:
         while self._predictions and self._service.predicting < PREDICTIONS:
             ticket, self._predicted = self._predictions.popleft(), now
             self.queued -= ticket.size
+            if ticket.peer in self._writers:
+                engine.flush()
             self._service.predict(ticket.call, ticket.answer)
         engine.batch, batches = self._paces[now < self._predicted + _ATTENTION]
-        while engine.in_flight < batches and self._crew.has_room and self._step():
+        while True:
+            if engine.full and engine.in_flight < batches:
+                engine.flush()
+            if not engine.gathering:
+                self._writers = self._writers[-1:] if self._job else []
+                self._begun = now
+            if (
+                engine.full
+                or engine.in_flight > batches
+                or not (self._crew.has_room and self._step())
+            ):
+                break
             if time.monotonic() > now + _SLICE:
                 return 0
         if engine.in_flight or not engine.gathering:
-            self._flushed = now if engine.in_flight else self._flushed
             return math.inf
-        if self._urgent or now >= self._flushed + _GATHER:
-            self._urgent, self._flushed = False, now
+        if self._urgent or now >= self._begun + _GATHER:
+            self._urgent = False
             engine.flush()
-        return self._flushed + _GATHER - now
+        return max(self._begun + _GATHER - now, 0)
 
     def _step(self) -> bool:
         self._job = self._job or self._next_job()
@@ -144,6 +158,7 @@ class Scheduler:
         if ticket.call.op == "snapshot":
             self._snapshots.append(ticket.answer)
             return iter(()), ticket.answer
+        self._writers.append(peer)
         self._urgent |= ticket.call.op == "score" or ticket.call.scores
         start = self._service.score if ticket.call.op == "score" else self._service.write
         return start(ticket.call, ticket.answer), ticket.answer
