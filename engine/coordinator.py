@@ -98,6 +98,7 @@ class Engine:
         self._words, self._learn, self._learnt = list[str](), True, 0
         if saved:
             self.vocabulary.load(saved["vocabulary"])
+            self._learnt = saved["learnt"]
         # Workers are listed last, and must hear first to work beside the local experts.
         names = reversed(settings.experts)
         self._hosts = [self._host(name, saved and saved["experts"][name]) for name in names][::-1]
@@ -217,9 +218,9 @@ class Engine:
         may do so, while the engine is asked for nothing but predictions.
         """
         self.flush()
-        vocabulary: Tree = {}
-        copies = [(vocabulary, self.vocabulary.save)]
-        self._steps.append(_Step(Save(), lambda tree: done(tree | {"vocabulary": vocabulary})))
+        own: Tree = {"vocabulary": {}, "learnt": self._learnt}
+        copies = [(own["vocabulary"], self.vocabulary.save)]
+        self._steps.append(_Step(Save(), lambda tree: done(tree | own)))
         for host in self._hosts:
             if isinstance(host, LocalHost):
                 copies.append(({}, host.save))

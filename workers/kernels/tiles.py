@@ -22,6 +22,8 @@ from foreword.protocol.messages import Floats
 WIDTH = 16
 BLOCK = 48
 """Rows that stay in the first-level cache while the panels pass by."""
+AHEAD = 12
+"""Rows. With few panels, the kernels would otherwise wait for the word table to arrive."""
 RUN = 16
 """Factors multiplied between rescalings. Within e ** +-5 each, they stay within float32."""
 
@@ -77,6 +79,19 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
         builder.store(args[2], _pointer(context, builder, signature, args), align=4)
 
     return types.void(array, types.intp, value), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start a flat offset on its way to the second-level cache. It may lie past the end."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer, word = _pointer(context, builder, signature, args), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(call, [builder.bitcast(pointer, cgutils.voidptr_t), *map(word, (0, 2, 1))])
+
+    return types.void(array, types.intp), emit
 
 
 @intrinsic
@@ -155,6 +170,7 @@ def sums(a: Floats, b: Floats, out: Floats) -> None:
                 i4, i5 = min(i0 + 4, last), min(i0 + 5, last)
                 c0 = c1 = c2 = c3 = c4 = c5 = full(0.0)
                 for k in range(depth):
+                    prefetch(a, (i0 + AHEAD) * depth + 6 * k)
                     column = load(b, first + k * wide)
                     c0 = fma(repeat(a, i0 * depth + k), column, c0)
                     c1 = fma(repeat(a, i1 * depth + k), column, c1)
@@ -182,6 +198,9 @@ def log_products(a: Floats, b: Floats, out: Floats) -> None:
                 c0 = c1 = c2 = c3 = full(1.0)
                 e0 = e1 = e2 = e3 = full(0.0)
                 for start in range(0, depth, RUN):
+                    if not panel:
+                        for k in range(4):
+                            prefetch(a, (i0 + AHEAD + k) * depth + start)
                     for k in range(start, min(start + RUN, depth)):
                         column = load(b, (panel * depth + k) * WIDTH)
                         c0 = fma(mul(repeat(a, i0 * depth + k), column), c0, c0)
