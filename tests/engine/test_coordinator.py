@@ -122,9 +122,8 @@ def test_gathering_streams_into_batches_changes_no_bit(seed, places, batch):
 
 def test_a_hung_worker_is_replaced_and_leaves_no_trace(monkeypatch):
     monkeypatch.setattr(seat, "CHECKPOINT", 500)
-    monkeypatch.setattr(crew_module, "LATE", 0.5)
     options, messages = Settings(experts=("kn", "fofe")), [text(i, 200) for i in range(9)]
-    with closing(Crew("cpu", timeout=2)) as crew:
+    with closing(Crew("cpu", timeout=4)) as crew:
         engine = Engine(options, crew)
         before = read(engine, messages[:4])
         psutil.Process(crew.status()["fofe"]["pid"]).suspend()

@@ -31,7 +31,8 @@ def test_kernel_equals_reference(device, kernel, tokens, words, width):
 
 def test_every_kernel_is_checked():
     assert set(KERNELS) == {name for name in vars(Cpu) if name[0] != "_"} - {
-        *("name", "xp", "upload", "download")
+        "rows_at_once",
+        *("name", "xp", "upload", "download"),
     }
     assert set(re.findall(r"__global__ void (\w+)", cuda.SOURCE)) <= set(KERNELS)
 
