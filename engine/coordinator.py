@@ -201,7 +201,7 @@ class Engine:
         """
         if any(run[0] == stream for run in self._runs):
             self.flush()
-        self._submit(Predict(stream, self.vocabulary.ids(words)), done)
+        self._submit(Predict(stream, self.vocabulary.ids(words), len(self.vocabulary)), done)
 
     def copy(self, source: int, target: int) -> None:
         self.flush()

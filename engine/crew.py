@@ -24,6 +24,8 @@ LATE = 2.0
 """Seconds after which answers go out without a worker. What the model learns is not affected."""
 STARTING = 180.0
 """Seconds that a worker has to load, which may mean compiling its kernels."""
+JOINING = 30.0
+"""The same for one from elsewhere, which has its kernels and needs only the weights."""
 ATTEMPTS = 3
 _PING, _TICK = 1.0, 0.05
 
@@ -196,7 +198,7 @@ class Crew:
         elif seat.device and not seat.busy:
             if silence > _PING:
                 seat.ping()
-        elif silence > (self._timeout if seat.device else STARTING):
+        elif silence > (self._timeout if seat.device else STARTING if post.process else JOINING):
             self._lose(post, f"did not answer for {silence:.0f} seconds")
         elif silence > LATE and seat.device and not seat.absent:
             log.warning(f"the {seat.setup.expert} worker is late: answering without it")

@@ -24,6 +24,7 @@ from foreword.protocol.messages import (
     encode,
 )
 from foreword.workers.expert import Reply
+from foreword.workers.neural import SHAPE
 
 CHECKPOINT = 32_768
 """Tokens between copies of a worker's state, and so the most that its successor reads again."""
@@ -145,9 +146,13 @@ def _checked(entry: _Entry, message: Message) -> Reply:
         return message
     if not (isinstance(message, Scores) and isinstance(request, Read | Predict)):
         raise ProtocolError("it answered out of turn")
-    rows = len(request.ids) + isinstance(request, Predict)
-    if len(message.signals) != rows or (isinstance(request, Read) and len(message.probs) != rows):
-        raise ProtocolError("it scored the wrong number of tokens")
+    rows, known = len(request.ids), request.known if isinstance(request, Predict) else 0
+    columns, signals = SHAPE
+    if (message.probs.shape, message.signals.shape) != (
+        (rows + known, columns),
+        (rows + bool(known), signals),
+    ):
+        raise ProtocolError("its scores are of the wrong shape")
     if not (
         ((message.probs > 0) & (message.probs < 2)).all() and np.isfinite(message.signals).all()
     ):

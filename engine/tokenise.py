@@ -40,6 +40,8 @@ class Tokens:
 
 
 class Tokeniser(Protocol):
+    separator: str
+    """What goes between tokens as they are shown, to make them text."""
     held: str
     """The text that is not settled yet. It is all of the state."""
 
@@ -56,6 +58,8 @@ class RawTokeniser:
     A word is the same token wherever it stands, because spaces are kept off it. One space between
     two words goes without saying. Any other token takes in the space on either side of it.
     """
+
+    separator = ""
 
     def __init__(self, held: str = "") -> None:
         self.held = held
@@ -80,6 +84,8 @@ class RawTokeniser:
 
 class SplitTokeniser:
     """Splits on whitespace. No word is special: only a line end ends a sentence."""
+
+    separator = " "
 
     def __init__(self, held: str = "") -> None:
         self.held = held

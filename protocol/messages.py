@@ -67,6 +67,8 @@ class Predict:
 
     stream: int
     ids: Ids
+    known: int
+    """How many ids that is."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,9 @@ from foreword.workers.expert import Runs
 from foreword.workers.model import Batch, Model
 from foreword.workers.shortlist import ESCAPE, Shortlist
 
+SHAPE = 1, 2
+"""The columns and the signals of every neural expert's `Scores`."""
+
 
 @dataclass(frozen=True)
 class Schedule:

@@ -67,7 +67,9 @@ def lines(events: Iterable[dict[str, Any]]) -> Iterator[Line]:
             yield from [line] * bool(line.tokens)
             line = Line(name, start)
         for i, (token, bits) in enumerate(zip(event["tokens"], event["bits"], strict=True)):
-            line.tokens.append(token)
+            line.tokens.append(
+                "\n" if i in ends else event["separator"] * bool(line.tokens) + token
+            )
             line.bits.append(bits)
             if i in ends or len(line.tokens) == LONGEST:
                 yield line

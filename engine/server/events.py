@@ -36,6 +36,7 @@ class Events:
             "position": passage.position,
             "tokens": shown,
             "bits": (passage.scored.mixture / -math.log(2)).tolist(),
+            "separator": passage.stream.tokeniser.separator,
             "line_ends": [i for i, word in enumerate(passage.tokens.words) if word == "\n"],
         }
         self.socket.send_multipart([name.encode() + b"\0", msgpack.packb(event)], zmq.DONTWAIT)

@@ -8,8 +8,8 @@ from functools import partial
 
 from foreword.engine.crew import Crew
 from foreword.engine.learner import Job, Learner
+from foreword.engine.server.backlog import Backlog
 from foreword.engine.server.desk import Ticket
-from foreword.engine.server.inlet import Backlog
 from foreword.engine.server.keeper import Keeper
 from foreword.engine.server.service import Answer, Service
 from foreword.engine.settings import NEURAL
@@ -22,6 +22,8 @@ FAST, STEADY, BRISK = (1024, 2), (128, 2), (32, 1)
 Neural experts on a CPU go at the second pace, and at the third for a while after each prediction.
 """
 _ATTENTION = 1.0
+_BEHIND = 5.0
+"""Seconds of always having more to learn, after which the brisk pace is given up as too slow."""
 PREDICTIONS = 4
 _GATHER = 0.02
 """Seconds that a part batch waits to be filled, unless its scores are wanted."""
@@ -50,7 +52,7 @@ class Scheduler:
         self._sources: deque[Callable[[], tuple[Job, Answer] | None]] = deque(
             [self._requested, self._piped, self._expired]
         )
-        self._full_until = self._predicted = self._begun = 0.0
+        self._full_until = self._predicted = self._begun = self._level = 0.0
         self._writers: list[bytes] = []
         """The connections that have text in the batch that is being gathered."""
         self._urgent = False
@@ -97,7 +99,10 @@ class Scheduler:
             if ticket.peer in self._writers:
                 engine.flush()
             self._service.predict(ticket.call, ticket.answer)
-        engine.batch, batches = self._paces[now < self._predicted + _ATTENTION]
+        if self.idle:
+            self._level = now
+        brisk = now < min(self._predicted + _ATTENTION, self._level + _BEHIND)
+        engine.batch, batches = self._paces[brisk]
         while True:
             if engine.full and engine.in_flight < batches:
                 engine.flush()

@@ -4,9 +4,11 @@ import gc
 import logging
 import math
 import signal
+import sys
+import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,10 +19,11 @@ from foreword import __version__
 from foreword.engine.crew import Crew
 from foreword.engine.flags import Flags
 from foreword.engine.opening import open_learner, save_learner
+from foreword.engine.server.backlog import MAX_BACKLOG, Backlog
 from foreword.engine.server.desk import MAX_QUEUED, Desk, Ticket
 from foreword.engine.server.events import Events
 from foreword.engine.server.gate import Access, Gate
-from foreword.engine.server.inlet import MAX_BACKLOG, Backlog, Inlet
+from foreword.engine.server.inlet import Inlet
 from foreword.engine.server.keeper import Keeper
 from foreword.engine.server.scheduler import STOPPING, Scheduler
 from foreword.engine.server.service import Policy, Service
@@ -63,14 +66,27 @@ def serve(options: Options, announce: Callable[[dict[str, str]], None]) -> None:
     """Returns after SIGTERM or Ctrl-C."""
     if options.device == "cuda":
         find_cupy()
+    _allow_many_connections()
     with ExitStack() as stack:
         server = Server(options, stack)
         try:
-            server.recover()
+            with server.answering_pings():
+                server.recover()
         except _StopNow:
             return
+        server.open_inlet()
         announce(server.endpoints)
         server.run()
+
+
+def _allow_many_connections() -> None:
+    """The usual limit of 1,024 open files would be used up by as many clients."""
+    if sys.platform != "win32":
+        import resource
+
+        with suppress(ValueError, OSError):
+            _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 class Server:
@@ -104,7 +120,7 @@ class Server:
         settings = options.flags.settings(
             stored.tree["settings"] if stored else None, options.state
         )
-        self._learner = learner = open_learner(settings, stored, self._crew, self._while_recovering)
+        self._learner = learner = open_learner(settings, stored, self._crew, self._check_signals)
         if not stored:
             save_learner(learner, directory)
         self._backlog.restore(directory.read_spool(learner.totals.piped))
@@ -114,17 +130,34 @@ class Server:
         self._keeper = self._stack.enter_context(closing(keeper))
         self._service = Service(learner, keeper, self._events, options.policy)
         self._scheduler = Scheduler(learner, self._crew, self._service, keeper, self._backlog)
-        if options.text:  # Not sooner: its senders would take their text for delivered.
-            self._inlet = Inlet(self._gate, options.text, options.by_message)
-        gc.freeze()  # Or each full collection would pause for the libraries' million objects.
+        gc.freeze()  # Or each full collection would pause for all of the libraries' objects.
 
-    def _while_recovering(self) -> None:
-        """Clients that get their pings answered will wait."""
+    def _check_signals(self) -> None:
         if self._signals:
             raise _StopNow
-        self._admit()
-        if sum(ticket.size for ticket in self._early) < MAX_QUEUED:
-            self._early += self._desk.tickets()
+
+    @contextmanager
+    def answering_pings(self) -> Iterator[None]:
+        """Lends the request socket to a thread, so that clients wait through a slow start."""
+        over = threading.Event()
+
+        def answer() -> None:
+            while not over.wait(0.02):
+                self._admit()
+                if sum(ticket.size for ticket in self._early) < MAX_QUEUED:
+                    self._early += self._desk.tickets()
+
+        (thread := threading.Thread(target=answer)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
+
+    def open_inlet(self) -> None:
+        """Not before the server is ready: senders would take their text for delivered."""
+        if text := self._options.text:
+            self._inlet = Inlet(self._gate, text, self._options.by_message, self._backlog)
 
     def _admit(self) -> None:
         self._gate.attend(self._inlet.note_departures if self._inlet else lambda: None)
@@ -168,7 +201,7 @@ class Server:
         if self._events.socket in ready:
             self._events.attend()
         if inlet:
-            inlet.read(backlog)
+            inlet.read()
         if desk.socket in ready:
             for ticket in desk.tickets():
                 self._dispatch(ticket)
@@ -220,11 +253,11 @@ class Server:
             heard = time.monotonic()
             while time.monotonic() < min(deadline, heard + _QUIET):
                 self._gate.attend(inlet.note_departures)
-                if inlet.read(self._backlog, _LAST_TEXT):
+                if inlet.read(_LAST_TEXT):
                     heard = time.monotonic()
                 else:
                     time.sleep(0.002)
-            inlet.finish(self._backlog)
+            inlet.finish()
 
     def _spool(self) -> None:
         self._directory.sync()

@@ -100,10 +100,11 @@ def test_watch_shows_the_surprising_lines_with_their_masked_text(serve, stack):
 
 def test_watch_says_when_it_has_missed_events(caplog, monkeypatch):
     monkeypatch.setattr("foreword.engine.commands.watch.log", logging.getLogger("test"))
-    events = [(0, ["a"], []), (1, ["\n", "b"], [0]), (9, ["c", "\n"], [1])]
+    events = [(0, ["a"], []), (1, ["z", "</s>", "b"], [1]), (9, ["c", "\n"], [1])]
     events = [
         {
             "stream": "s",
+            "separator": " ",
             "position": at,
             "tokens": words,
             "bits": [1] * len(words),
@@ -111,8 +112,8 @@ def test_watch_says_when_it_has_missed_events(caplog, monkeypatch):
         }
         for at, words, ends in events
     ]
-    assert [line.tokens for line in lines(events)] == [["a", "\n"], ["b"], ["c", "\n"]]
-    assert caplog.messages == ["missed 6 tokens of stream s"]
+    assert [line.tokens for line in lines(events)] == [["a", " z", "\n"], ["b"], ["c", "\n"]]
+    assert caplog.messages == ["missed 5 tokens of stream s"]
 
 
 def test_replay_evaluates_a_running_server(serve, tmp_path):

@@ -3,12 +3,25 @@
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import psutil
 import pytest
 import zmq
 
-from foreword import Refused
+from foreword import Refused, __version__
+from foreword.protocol.messages import (
+    Done,
+    Failed,
+    Hello,
+    Read,
+    Ready,
+    Scores,
+    Setup,
+    decode,
+    encode,
+)
 from tests.server.wire import PROSE, connect, replayed, run, start
 from tests.support import ROOT, gone, wait_until
 
@@ -79,6 +92,29 @@ def test_a_full_disk_refuses_writes_and_damages_nothing(serve, stack, tmp_path):
     text = PROSE + "this line has to wait for room\naccepted\nthe\n"
     expected = replayed(tmp_path, text, "--experts", "kn,cache")[-2]
     assert client.score("the")["scores"]["logprobs"][0] == expected["logprob"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Scores(np.ones((1, 1)), np.ones((1, 9), np.float32)),
+        Scores(np.full((1, 1), np.nan), np.ones((1, 2), np.float32)),
+    ],
+    ids=["shape", "NaN"],
+)
+def test_a_worker_that_answers_nonsense_is_dropped(serve, stack, reply):
+    server, client = serve("--experts", "kn,fofe", "--workers", FREE)
+    impostor = connect(stack, zmq.DEALER, server.endpoints["workers"])
+    impostor.send(encode(Hello(__version__, "")))
+    with ThreadPoolExecutor() as pool:
+        while not isinstance(request := decode(impostor.recv()), Failed):
+            answers = {Setup: Ready("cpu"), Read: reply}
+            impostor.send(encode(answers.get(type(request), Done())))
+            if isinstance(request, Setup):
+                fed = pool.submit(client.feed, "\n", scores=True)
+    assert fed.result()["scores"]["weights"] == {"kn": [1], "fofe": [0]}
+    assert "the fofe worker failed: its scores are" in server.notices()
+    assert client.snapshot()["tokens"] == 1
 
 
 def test_a_worker_joins_takes_over_and_leaves(serve, stack, tmp_path):

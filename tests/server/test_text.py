@@ -8,6 +8,7 @@ import zmq
 
 from foreword import Client
 from foreword.engine.server import inlet
+from foreword.engine.server.backlog import MAX_BACKLOG
 from tests.server.wire import PROSE, connect, learnt, replayed
 from tests.support import wait_until
 
@@ -53,6 +54,12 @@ def test_senders_never_mix_within_a_line(serve, stack, text):
     assert sorted(learnt(server)) == sorted(expected)
 
 
+def test_only_a_connections_first_bom_is_dropped(serve):
+    server, _ = serve("--text", "tcp://127.0.0.1:*")
+    push(server.endpoints["text"], ["\ufeffa\n".encode(), "\ufeffb\n".encode()])
+    wait_until(lambda: learnt(server) == ["a\n", "\ufeffb\n"])
+
+
 def test_message_framing_makes_each_frame_a_line(serve):
     server, _ = serve("--text", "tcp://127.0.0.1:*", "--text-framing", "message", "--mask", r"\d+")
     push(server.endpoints["text"], [b"one", b"", b"two\r\n", b"at 12"])
@@ -69,7 +76,7 @@ def test_bad_frames_are_reported_and_the_rest_is_learnt(shared):
 
 def test_a_sender_that_is_held_back_and_then_exits_loses_nothing(serve, text):
     server, client = serve("--text", text, "--experts", "kn", "--pretokenized")
-    count = 3 * inlet.MAX_BACKLOG // 100
+    count = 3 * MAX_BACKLOG // 100
     push(server.endpoints["text"], [b"a b c d e f g h " + b"x" * 83 + b"\n"] * count)
-    assert client.stats()["waiting"] < 1.1 * inlet.MAX_BACKLOG
+    assert client.stats()["waiting"] < 1.1 * MAX_BACKLOG
     wait_until(lambda: client.stats()["tokens"] == 10 * count)

@@ -1,0 +1,45 @@
+"""Whole lines from the text socket that are not in the log yet."""
+
+import logging
+from collections import deque
+
+from foreword.protocol.lines import PIECE, pieces
+
+MAX_BACKLOG = 4 << 20
+"""Characters that may wait their turn. Then the socket is not read, which slows the senders."""
+
+log = logging.getLogger("foreword")
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.texts: deque[str] = deque()
+        self.size = 0
+        self.problems = dict.fromkeys(["not_utf8", "too_large", "long_line"], 0)
+
+    def add(self, lines: bytes) -> None:
+        """With LF for CRLF, as a file is read."""
+        lines = lines.replace(b"\r\n", b"\n")
+        text = lines.decode(errors="replace")
+        if "\ufffd" in text and text.encode() != lines:
+            self.complain("not_utf8", "read bytes that are not UTF-8 as U+FFFD")
+        for piece in pieces(text, longest=len(text)):
+            if self.texts and len(self.texts[-1]) + len(piece) <= PIECE:
+                self.texts[-1] += piece
+            else:
+                self.texts.append(piece)
+        self.size += len(text)
+
+    def restore(self, texts: list[str]) -> None:
+        """The spool counts its pieces, so they stay as they are."""
+        self.texts += texts
+        self.size += sum(map(len, texts))
+
+    def pop(self) -> None:
+        self.size -= len(self.texts.popleft())
+
+    def complain(self, kind: str, problem: str) -> None:
+        """The sender cannot be told. The operator is, less and less often."""
+        self.problems[kind] += 1
+        if self.problems[kind].bit_count() == 1:
+            log.warning(f"text socket: {problem} ({self.problems[kind]:,} so far)")
