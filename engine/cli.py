@@ -11,7 +11,6 @@ from contextlib import suppress
 from typing import NoReturn
 
 from foreword import __version__
-from foreword.engine.commands import ask, replay, serve, watch
 from foreword.engine.reader import printable
 from foreword.protocol.errors import ForewordError
 
@@ -28,6 +27,8 @@ class _Notices(logging.Handler):
 
 
 def _parser() -> argparse.ArgumentParser:
+    from foreword.engine.commands import ask, replay, serve, watch  # Slow enough for a Ctrl-C.
+
     # No abbreviations: one that works today would break when a flag is added.
     parser = _Parser(
         "foreword", description="A language model that learns while it reads.", allow_abbrev=False
@@ -54,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log = logging.getLogger("foreword")
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -66,6 +68,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python's last flush fails too.
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            log.error(f"{error.filename or 'input or output failed'}: {error.strerror}")
+        try:
+            sys.stdout.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python's last flush fails too.
         return 1

@@ -146,6 +146,10 @@ class Engine:
         return next((seat.device for seat in seats if seat.device), "cpu")
 
     @property
+    def deserted(self) -> bool:
+        return all(host.absent for host in self._hosts)
+
+    @property
     def gathering(self) -> bool:
         return bool(self._runs)
 

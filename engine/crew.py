@@ -164,7 +164,8 @@ class Crew:
         elif hello.release != __version__:
             reason = f"the worker must be of the server's release, {__version__}"
         else:
-            reason = "the server has no free place for this expert"
+            experts = ", ".join(self.status()) or "none"
+            reason = f"there is no free place for it; the neural experts are: {experts}"
             for post in self._posts:
                 expert = post.seat.setup.expert
                 if hello.expert in ("", expert) and (post.process or not post.peer):

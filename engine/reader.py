@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import os
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -42,6 +43,8 @@ class Source:
 
     def check(self) -> None:
         """Fail now if the file is missing or empty, or starts badly. A pipe is left unread."""
+        if self.path == STDIN and sys.__stdin__ is None:
+            raise InputError(f"{self.name}: is closed")
         pipe = self.size is None and os.path.exists(self.path) and not os.path.isdir(self.path)
         if self.path != STDIN and not pipe:
             next(iter(self), None)

@@ -104,9 +104,6 @@ class Seat:
         self._send = self.device = None
         self._open.extendleft(reversed(self._answered))
         self._answered.clear()
-        for entry in self._open:
-            if isinstance(entry.request, Predict):
-                entry.request = Ping()
         self.lag = sum(entry.cost for entry in self._open)
         self.give_up_waiting()
 

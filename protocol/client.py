@@ -46,6 +46,19 @@ def join_scores(parts: Iterable[Reply]) -> Reply:
     return whole
 
 
+def _check(text: Text) -> None:
+    if not isinstance(text, str | list | tuple):
+        raise InputError(f"expected a string or a list of tokens, not {type(text).__name__}")
+    if not isinstance(text, str):
+        api.check({"v": api.VERSION, "op": "feed", "tokens": list(text)})
+    try:
+        (text if isinstance(text, str) else "".join(text)).encode()
+    except UnicodeEncodeError:
+        raise InputError(
+            "the text is not valid Unicode: was it read in the wrong encoding?"
+        ) from None
+
+
 class _Operations:
     def __init__(
         self,
@@ -56,7 +69,7 @@ class _Operations:
         server_key: PathLike | None = None,
         masks: Sequence[str] = (),
     ) -> None:
-        self._masks = Masks([masks] if isinstance(masks, str) else masks)
+        self._masks = Masks([masks] if isinstance(masks, str) else masks or ())
         self._connection = Connection(endpoint, timeout, client_keys(key, server_key))
         self._finish = weakref.finalize(self, self._connection.close)
         # A producer serves one call at a time, so one thread's failure leaves no gap for another.
@@ -68,14 +81,7 @@ class _Operations:
 
     def _inputs(self, text: Text) -> list[dict[str, Any]]:
         """The fields of a request for each piece. Bad input is refused before any is sent."""
-        if not isinstance(text, str | list | tuple):
-            raise InputError(f"expected a string or a list of tokens, not {type(text).__name__}")
-        if not isinstance(text, str):
-            api.check({"v": api.VERSION, "op": "feed", "tokens": list(text)})
-        try:
-            (text if isinstance(text, str) else "".join(text)).encode()
-        except UnicodeEncodeError:
-            raise InputError("the text is not valid Unicode: it has a lone surrogate") from None
+        _check(text)
         if isinstance(text, str):
             applied = map(self._masks.apply, pieces(text) if text else [""])
             return [{"text": piece, "masked": masked or None} for piece, masked in applied]
@@ -125,6 +131,7 @@ class _Operations:
         return {"scores": join_scores(parts), "cursor": cursor}
 
     def _predict(self, text: Text, stream: str, k: int) -> Steps:
+        _check(text)
         if not isinstance(text, str):
             return self._call("predict", tokens=text, stream=stream, k=k)
         return self._call(

@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import suppress
+from operator import index
 from typing import Any
 
 import msgpack
@@ -32,8 +33,8 @@ class Connection:
 
     def __init__(self, endpoint: str, timeout: float, keys: Keys | None = None) -> None:
         split_endpoint(endpoint)
-        if not 0 < timeout < math.inf:
-            raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
+        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+            raise InputError(f"the timeout must be a positive number of seconds, not {timeout!r}")
         self._endpoint, self._timeout, self._keys = endpoint, timeout, keys
         self._pending: dict[int, tuple[bytes, Future[Reply]]] = {}
         self._ids, self._lock, self._pid = itertools.count(1), threading.RLock(), os.getpid()
@@ -53,7 +54,9 @@ class Connection:
                 raise Unreachable("the client is closed")
             tag = next(self._ids)
             try:
-                frame = msgpack.packb({"v": api.VERSION, "id": tag, "op": op} | fields)
+                frame = msgpack.packb(
+                    {"v": api.VERSION, "id": tag, "op": op} | fields, default=index
+                )
             except (TypeError, ValueError, OverflowError) as error:
                 raise InputError(f"the request cannot be encoded: {error}") from None
             # The server could not say which request it meant by these errors.

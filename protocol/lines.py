@@ -43,6 +43,8 @@ class Masks:
     def __init__(self, patterns: Sequence[str] = ()) -> None:
         self._patterns = []
         for pattern in patterns:
+            if not isinstance(pattern, str):
+                raise InputError(f"a mask is a string, not {type(pattern).__name__}")
             try:
                 self._patterns.append(regex.compile(pattern))
             except (regex.error, RecursionError, OverflowError) as error:

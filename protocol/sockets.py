@@ -23,7 +23,7 @@ _monitors = itertools.count()
 
 def split_endpoint(endpoint: str) -> dict[str, str]:
     """`host` and `port`, or `path`. The others are empty."""
-    match = _ENDPOINT.fullmatch(endpoint)
+    match = _ENDPOINT.fullmatch(endpoint) if isinstance(endpoint, str) else None
     if not match or not endpoint.isprintable() or int((match["port"] or "").strip("*") or 0) >> 16:
         raise InputError(f"{endpoint}: an endpoint is tcp://HOST:PORT or ipc://PATH")
     if len((match["path"] or "").encode()) > zmq.IPC_PATH_MAX_LEN:

@@ -1,8 +1,10 @@
 """The commands that make requests of a server: `send`, `predict`, `score`, `stats`, `snapshot`."""
 
 import json
+import logging
 import math
 import sys
+from itertools import chain
 from typing import Any
 
 from foreword.engine.commands import options
@@ -10,7 +12,9 @@ from foreword.engine.commands.options import Arguments, NewCommand, count, path
 from foreword.engine.figures import perplexity
 from foreword.engine.reader import STDIN, Source, printable
 from foreword.protocol.errors import ForewordError
-from foreword.protocol.lines import whole_lines
+from foreword.protocol.lines import pieces, whole_lines
+
+log = logging.getLogger("foreword")
 
 
 def add(new: NewCommand) -> None:
@@ -39,21 +43,22 @@ def send(args: Arguments) -> None:
     sources = [Source(each, args.encoding, may_be_empty=True) for each in args.files or [STDIN]]
     for source in sources:
         source.check()
-    sent = {"stream": args.stream, "lines": 0, "bytes": 0}
+    lines = size = 0
     with options.client(args) as client:
         client.stats()  # Or a wrong endpoint would show only when the first line came.
         try:
             for source in sources:
-                for text in whole_lines(source):
+                # A piece at a time, so that the count is exact. The server works on meanwhile.
+                for text in chain.from_iterable(map(pieces, whole_lines(source))):
                     client.feed(text, stream=args.stream)
-                    sent["lines"] += text.count("\n")
-                    sent["bytes"] += len(text.encode())
+                    lines, size = lines + text.count("\n"), size + len(text.encode())
         except ForewordError as error:
-            raise ForewordError(
-                f"{error} (lines acknowledged before this: {sent['lines']:,})"
-            ) from None
+            raise ForewordError(f"{error} (lines acknowledged before this: {lines:,})") from None
+        except KeyboardInterrupt:
+            log.warning(f"interrupted (lines acknowledged before this: {lines:,})")
+            raise
     if args.json:
-        print(json.dumps(sent))
+        print(json.dumps({"stream": args.stream, "lines": lines, "bytes": size}))
 
 
 def predict(args: Arguments) -> None:

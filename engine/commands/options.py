@@ -95,14 +95,17 @@ def add_stream(parser: Parser) -> None:
 
 
 def add_connection(
-    parser: Parser, default: str | None = DEFAULT_ENDPOINT, timeout: float = 10
+    parser: Parser,
+    default: str | None = DEFAULT_ENDPOINT,
+    timeout: float = 10,
+    sockets: str = "--bind",
 ) -> None:
     add = parser.add_argument_group("server").add_argument
     add(
         "--connect",
         default=default,
         metavar="ENDPOINT",
-        help="its --bind endpoint" + (" (default: %(default)s)" if default else ""),
+        help=f"its {sockets} endpoint" + (" (default: %(default)s)" if default else ""),
     )
     add(
         "--timeout",

@@ -74,8 +74,10 @@ def _check_paths(inputs: Sequence[str], outputs: Sequence[str], states: Sequence
 def replay(args: Arguments) -> int:
     if args.plot and Path(args.plot).suffix.lower() not in PLOT_SUFFIXES:
         raise InputError(f"{args.plot}: a plot's name must end in {', '.join(PLOT_SUFFIXES)}")
-    if args.connect is not None and (args.load or args.save or args.vocab):
-        raise InputError("--connect uses the server's model, so not --load, --save or --vocab")
+    if args.connect is not None and (args.load or args.save or args.vocab or args.device != "auto"):
+        raise InputError(
+            "--connect uses the server's model, so not --load, --save, --vocab, --device"
+        )
     flags, masks = options.model_flags(args), Masks(args.mask)
     train, files = (
         [Source(each, args.encoding) for each in group] for group in (args.train, args.files)

@@ -84,7 +84,7 @@ def add(new: NewCommand) -> None:
         "--expert", choices=NEURAL, default="", help="default: the first that is free"
     )
     parser.add_argument("--device", choices=DEVICES, default="auto", help="default: auto")
-    options.add_connection(parser, timeout=120)
+    options.add_connection(parser, timeout=120, sockets="--workers or --bind")
 
     parser = new("keygen", keygen, "make a CURVE key pair, NAME.key and NAME.key_secret")
     parser.add_argument("name", metavar="NAME", help="such as keys/server")

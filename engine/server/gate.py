@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 import stat
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -73,14 +74,17 @@ class Gate:
     def __init__(self, access: Access, stack: ExitStack) -> None:
         self._access, self._stack, self._context = access, stack, Context()
         stack.callback(self._context.destroy)
-        self.socket = open_socket(zmq.REP, self._context)
+        self.socket = open_socket(zmq.ROUTER, self._context)
         self.socket.bind("inproc://zeromq.zap.01")
         self.admitted = 0
+        self.text_welcome = False
+        """Until then its senders are kept waiting, or they would take their text for delivered."""
+        self._asked: deque[list[bytes]] = deque(maxlen=10_000)
         self.endpoints: dict[str, str] = {}
 
     def listen(self, name: str, kind: int, endpoint: str, **options: int) -> Socket:
         bound, parts = open_socket(kind, self._context), split_endpoint(endpoint)
-        bound.zap_domain, bound.ipv6 = b"foreword", parts["host"].startswith("[")
+        bound.zap_domain, bound.ipv6 = name.encode(), parts["host"].startswith("[")
         bound.backlog = 1024
         if self._access.key:
             bound.curve_publickey, bound.curve_secretkey = read_pair(self._access.key)
@@ -121,11 +125,18 @@ class Gate:
         return f"ipc://{whole if len(os.fsencode(whole)) <= zmq.IPC_PATH_MAX_LEN else path}"
 
     def attend(self, before_each: Callable[[], None]) -> None:
-        for version, tag, _, address, _, _, *credentials in received(self.socket):
+        asked = [*self._asked, *received(self.socket)]
+        self._asked.clear()
+        for request in asked:
+            peer, _, version, tag, domain, address, _, _, *credentials = request
+            if domain == b"text" and not self.text_welcome:
+                self._asked.append(request)
+                continue
             before_each()
             self.admitted += 1
             allowed = not self._access.key or self._access.admits(z85.encode(credentials[0]))
             if not allowed:
                 log.warning(f"refused a key from {address.decode()} that is not on the allow-list")
-            status = b"200" if allowed else b"400"
-            self.socket.send_multipart([version, tag, status, b"", b"%d" % self.admitted, b""])
+            verdict = [version, tag, b"200" if allowed else b"400", b"", b"%d" % self.admitted, b""]
+            with suppress(zmq.ZMQError):  # It may have hung up meanwhile.
+                self.socket.send_multipart([peer, b"", *verdict], zmq.DONTWAIT)

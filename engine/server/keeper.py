@@ -64,7 +64,7 @@ class Keeper:
             if not self.failure:
                 log.warning(f"{error}; refusing text until there is room")
             self.failure = str(error)
-            raise Refused("disk_full", f"nothing was learnt: {error}") from None
+            raise Refused("disk_full", str(error)) from None
         if self.failure:
             log.info("the log can be written again")
         self._written, self.failure = self._written + 1, ""
@@ -95,7 +95,7 @@ class Keeper:
         tokens, spent, trees = self._learner.totals.tokens, 0.0, list[Tree]()
 
         def fail(error: StorageError) -> None:
-            log.warning(f"{error}; the log still holds everything")
+            log.warning(f"{error}; the log still holds all that was accepted")
             self._not_before = time.monotonic() + _RETRY
             answer(Refused("disk_full", str(error)))
 

@@ -11,7 +11,7 @@ from foreword.engine.learner import Job, Learner
 from foreword.engine.server.backlog import Backlog
 from foreword.engine.server.desk import Ticket
 from foreword.engine.server.keeper import Keeper
-from foreword.engine.server.service import Answer, Service
+from foreword.engine.server.service import NO_EXPERT, Answer, Service
 from foreword.engine.settings import NEURAL
 from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
 from foreword.protocol.errors import Refused
@@ -75,6 +75,8 @@ class Scheduler:
     def add(self, ticket: Ticket) -> None:
         if self._crew.stuck:
             return ticket.answer(_STUCK)
+        if ticket.call.op == "predict" and self._engine.deserted:
+            return ticket.answer(NO_EXPERT)
         self.queued += ticket.size
         if ticket.call.op == "predict":
             self._predictions.append(ticket)

@@ -74,7 +74,6 @@ def serve(options: Options, announce: Callable[[dict[str, str]], None]) -> None:
                 server.recover()
         except _StopNow:
             return
-        server.open_inlet()
         announce(server.endpoints)
         server.run()
 
@@ -98,8 +97,10 @@ class Server:
         self._gate = gate = Gate(options.access, stack)
         self.endpoints = gate.endpoints
         self._desk, self._backlog = Desk(gate, options.bind), Backlog()
-        self._inlet: Inlet | None = None
         self._events = Events(gate, options.events)
+        self._inlet = (
+            Inlet(gate, options.text, options.by_message, self._backlog) if options.text else None
+        )
         door = (
             gate.listen("workers", zmq.ROUTER, options.workers, sndhwm=0)
             if options.workers
@@ -154,15 +155,12 @@ class Server:
             over.set()
             thread.join()
 
-    def open_inlet(self) -> None:
-        """Not before the server is ready: senders would take their text for delivered."""
-        if text := self._options.text:
-            self._inlet = Inlet(self._gate, text, self._options.by_message, self._backlog)
-
     def _admit(self) -> None:
         self._gate.attend(self._inlet.note_departures if self._inlet else lambda: None)
 
     def run(self) -> None:
+        self._gate.text_welcome = True
+        self._admit()
         while self._early:
             self._dispatch(self._early.pop(0))
         self._until(lambda: self._signals > 0)
@@ -218,13 +216,11 @@ class Server:
             self._scheduler.add(ticket)
 
     def _stop(self) -> None:
-        log.info("stopping; a second signal skips the snapshot, and loses nothing")
+        log.info("stopping; a second signal skips the snapshot")
         self._stopping, scheduler, keeper = True, self._scheduler, self._keeper
         self._close_inlet()
-        try:
+        with suppress(StorageError):
             self._spool()  # First, in case whoever sent the signal does not wait.
-        except StorageError as error:
-            log.warning(str(error))
         self._until(lambda: scheduler.idle, DRAIN)
         scheduler.winding_up = True
         scheduler.refuse_waiting(STOPPING)
@@ -240,11 +236,13 @@ class Server:
             )
         self._directory.sync()
         keeper.attend()
-        self._spool()
+        left = f"{self._backlog.size:,} characters from the text socket"
+        try:
+            self._spool()
+        except StorageError as error:
+            raise StorageError(f"{error}; up to {left} are lost") from None
         if self._backlog.texts:
-            log.info(
-                f"{sum(map(len, self._backlog.texts)):,} characters are kept for the next start"
-            )
+            log.info(f"{left} are kept for the next start")
 
     def _close_inlet(self) -> None:
         """Take in what is on its way, since its senders will not send it again."""

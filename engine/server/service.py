@@ -22,6 +22,7 @@ from foreword.protocol.lines import PIECE, Masks, Unmasker
 from foreword.protocol.messages import UNKNOWN
 
 MAX_CURSORS = 64
+NO_EXPERT = Refused("unavailable", "no expert is running just now: try again")
 
 Answer = Callable[[Reply | Refused], None]
 
@@ -100,7 +101,7 @@ class Service:
         ):
             raise Refused(
                 "too_many_streams",
-                f"{len(self._used):,} streams are open: close one, or raise --max-streams",
+                f"the server's --max-streams, {len(self._used):,}, are all open: idle ones expire",
             )
         text, masked = self._policy.masks.apply(call.text, call.masked)
         record = Record(name, text, call.tokens, close, call.producer, call.seq, piped)
@@ -165,7 +166,7 @@ class Service:
         def done(forecast: Forecast | None) -> None:
             self.predicting -= 1
             if forecast is None:
-                return answer(Refused("unavailable", "no expert is running just now: try again"))
+                return answer(NO_EXPERT)
             probs, k = forecast.mixture[UNKNOWN + 1 :], min(call.k, len(forecast.mixture) - 1)
             best = np.sort(np.argpartition(-probs, k - 1)[:k])
             best = best[np.argsort(-probs[best], kind="stable")]

@@ -1,6 +1,7 @@
 """A state directory. `snapshot-N` is the state after N records, and `log-N` goes on from it."""
 
 import logging
+import os
 import re
 import threading
 from contextlib import suppress
@@ -12,7 +13,7 @@ import filelock
 
 from foreword.engine.storage import files
 from foreword.engine.storage.files import UNFINISHED, Damaged, naming
-from foreword.engine.storage.log import Appender, Record, read_segment
+from foreword.engine.storage.log import Appender, LogBroken, Record, read_segment
 from foreword.protocol.errors import StorageError
 from foreword.protocol.trees import Tree
 
@@ -112,6 +113,7 @@ class Directory:
                 self._lock.acquire()
             except filelock.Timeout:
                 raise StorageError(f"{folder}: is in use by another process") from None
+            self._lock_file = (folder / "lock").stat()
 
     def __enter__(self) -> Self:
         return self
@@ -120,6 +122,14 @@ class Directory:
         for appender in self._log:
             appender.close()
         self._lock.release()
+
+    def _check_held(self) -> None:
+        """Open files outlive their names, and another process may have a new state here by now."""
+        with suppress(OSError):
+            held = os.path.samestat(self._lock_file, (self.folder / "lock").stat())
+            if held and all(appender.in_place() for appender in self._log):
+                return
+        raise LogBroken(f"{self.folder}: was removed or replaced while in use")
 
     def recover(self) -> Stored | None:
         """What is stored, if anything, once the traces of a crash have been cleared away."""
@@ -145,12 +155,14 @@ class Directory:
     def sync(self) -> None:
         with self._turning:
             self._log[0].sync()
+            self._check_held()
 
     def start_log(self, number: int) -> None:
         """Comes before the snapshot of that number."""
         if self._log and self._log[0].first == number:
             return
         with self._turning:
+            self._check_held()
             for old in self._log:
                 old.sync()
             new = Appender(_path(self.folder, "log", number), number, 0)
@@ -160,6 +172,8 @@ class Directory:
 
     def write_snapshot(self, number: int, tree: Tree) -> None:
         """Then drops all but the last two snapshots, and the log from before those."""
+        with self._turning:
+            self._check_held()
         files.write_tree(_path(self.folder, "snapshot", number), _SNAPSHOT, number, tree)
         oldest = _numbers(self.folder, "snapshot")[-2:][0]
         for kind in "snapshot", "log":

@@ -100,6 +100,9 @@ class Appender:
     def sync(self) -> None:
         self._insist(os.fsync)
 
+    def in_place(self) -> bool:
+        return os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())
+
     def _insist(self, call: Callable[..., None], *args: int) -> None:
         try:
             call(self._file.fileno(), *args)

@@ -50,6 +50,7 @@ def test_that_holds_for_every_socket(flag, capfd, tmp_path):
         ("serve --state s --bind tcp://127.0.0.1:70000", "an endpoint is"),
         (f"serve --state s --bind ipc://{'x' * 200}", "an ipc path holds at most"),
         ("serve --state s --bind ipc://server.key", "refusing to replace a file"),
+        ("serve --state s --bind ipc://a --text ipc://no/t", "ipc://no/t: cannot be bound"),
         ("serve --state server.key --bind ipc://a", "cannot be used as a state directory"),
         ("stats --connect ipc://a --key stranger.key_secret", "needs both"),
     ],
@@ -61,6 +62,7 @@ def test_bad_flags_get_one_line(command, cause, capfd, tmp_path):
     out, err = capfd.readouterr()
     assert (out, err.count("\n"), cause in err) == ("", 1, True), err
     assert (tmp_path / "server.key").read_bytes() == key
+    assert not list(tmp_path.glob("s/snapshot*"))
 
 
 def test_a_live_address_and_a_state_in_use_are_left_alone(serve, tmp_path):

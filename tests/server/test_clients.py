@@ -82,6 +82,14 @@ def test_no_call_hangs_when_the_server_is_gone_or_frozen(serve):
     assert client.feed("found\n") == {"position": 2}
 
 
+@pytest.mark.parametrize(
+    "wrong", [{"endpoint": None}, {"timeout": None}, {"timeout": 0}, {"masks": [3]}], ids=str
+)
+def test_bad_arguments_are_named(wrong):
+    with pytest.raises(InputError):
+        Client(**{"endpoint": "ipc://nobody"} | wrong)
+
+
 def test_closing_fails_waiting_calls_and_ends_the_thread(tmp_path):
     before = set(threading.enumerate())
     client = Client(f"ipc://{tmp_path}/nobody", timeout=600)

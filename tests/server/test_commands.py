@@ -14,7 +14,7 @@ import pytest
 from foreword.engine.commands.watch import lines
 from tests.server.wire import PROSE, learnt, run, run_json, start
 from tests.support import ROOT, strict_json, wait_until
-from tools._server import ENVIRONMENT
+from tools._server import ENVIRONMENT, FOREWORD
 
 STAMP = r"^\d\d:\d\d"
 
@@ -66,6 +66,17 @@ def test_predict_score_and_stats_for_people_and_for_programs(shared):
     for command in "predict", "score":
         out = run(command, "on \x1b" if command == "score" else "sat on", *at(shared)).stdout
         assert (b"\x1b" in out, rb"\x1b" in out) == (False, True)
+
+
+def test_closed_and_full_standard_streams_get_no_traceback(shared):
+    for redirection, status, message in [
+        ("stats >/dev/full", 1, b"foreword: input or output failed: No space left on device\n"),
+        ("stats >&-", 0, b""),
+        ("send <&-", 1, b"foreword: standard input: is closed\n"),
+    ]:
+        command = ["bash", "-c", f'"$@" {redirection} {" ".join(at(shared))}', "-", *FOREWORD]
+        done = subprocess.run(command, capture_output=True, env=ENVIRONMENT, timeout=60)
+        assert (done.returncode, done.stderr) == (status, message)
 
 
 def test_watch_shows_the_surprising_lines_with_their_masked_text(serve, stack):

@@ -1,5 +1,6 @@
 """Kills, signals, full disks and workers that come and go."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import psutil
 import pytest
 import zmq
 
-from foreword import Refused, __version__
+from foreword import Refused, Unreachable, __version__
 from foreword.protocol.messages import (
     Done,
     Failed,
@@ -73,7 +74,7 @@ def test_a_full_disk_refuses_writes_and_damages_nothing(serve, stack, tmp_path):
     client.feed(PROSE)
     size = (server.state / f"log-{0:016}").stat().st_size
     process.rlimit(psutil.RLIMIT_FSIZE, (size + 20, unlimited))  # A part of the record fits.
-    with pytest.raises(Refused, match=r"nothing was learnt: .*log-0+: cannot be written") as caught:
+    with pytest.raises(Refused, match=r"log-0+: cannot be written") as caught:
         client.feed("refused " * 9 + "\n")
     assert caught.value.code == "disk_full"
     connect(stack, zmq.PUSH, server.endpoints["text"]).send(b"this line has to wait for room\n")
@@ -115,6 +116,36 @@ def test_a_worker_that_answers_nonsense_is_dropped(serve, stack, reply):
     assert fed.result()["scores"]["weights"] == {"kn": [1], "fofe": [0]}
     assert "the fofe worker failed: its scores are" in server.notices()
     assert client.snapshot()["tokens"] == 1
+
+
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs prlimit")
+def test_on_a_full_disk_send_and_the_server_say_how_far_they_got(serve, stack):
+    server, client = serve("--text", FREE)
+    psutil.Process(server.process.pid).rlimit(psutil.RLIMIT_FSIZE, (10_000, 10_000))
+    done = run("send", "--connect", server.endpoints["bind"], input=b"one line\n" * 5000)
+    assert done.stderr.endswith(b"(lines acknowledged before this: 910)\n")
+    assert (done.returncode, client.stats()["tokens"]) == (1, 3 * 910)
+    connect(stack, zmq.PUSH, server.endpoints["text"]).send(b"x" * 19_999 + b"\n")
+    wait_until(lambda: client.stats()["waiting"])
+    assert server.stop() == 1
+    assert "20,000 characters from the text socket are lost" in server.notices()
+
+
+@pytest.mark.parametrize("then", ["feed", "snapshot", "stop"])
+def test_a_server_whose_state_was_replaced_stops_and_leaves_the_new_one_alone(serve, then):
+    old, client = serve(timeout=1)
+    client.feed("old\n")
+    shutil.rmtree(old.state)
+    serve()[1].feed("the new one\n")
+    before = {path: path.read_bytes() for path in old.state.iterdir()}
+    if then == "stop":
+        old.stop()
+    else:
+        with pytest.raises(Unreachable):
+            client.feed("more\n") if then == "feed" else client.snapshot()
+    assert old.process.wait(60) == 1
+    assert "was removed or replaced while in use" in old.notices()
+    assert {path: path.read_bytes() for path in old.state.iterdir()} == before
 
 
 def test_a_worker_joins_takes_over_and_leaves(serve, stack, tmp_path):

@@ -69,7 +69,7 @@ def test_streams_are_limited_and_idle_ones_expire(serve):
     server, client = serve("--max-streams", 2, "--idle-timeout", 3600)
     for name in "default", "a", "b", "a":
         client.feed("x ", stream=name)
-    with pytest.raises(Refused, match="2 streams are open") as caught:
+    with pytest.raises(Refused, match="--max-streams, 2, are all open") as caught:
         client.feed("x", stream="c")
     assert caught.value.code == "too_many_streams"
     assert server.stop() == 0
