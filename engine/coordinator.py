@@ -1,5 +1,6 @@
 """The one scoring loop: tokens to ids, ids to every expert, their answers to the mixer."""
 
+import json
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -119,8 +120,10 @@ class Engine:
             return LocalHost(Cache(words), saved)
         if isinstance(self._place, Crew):
             state = b"".join(trees.pack(saved)) if saved else b""
-            return self._place.add(Setup(name, settings.seed, words, state))
-        return host_expert(name, self._place, settings.seed, words, saved)
+            return self._place.add(
+                Setup(name, json.dumps(settings.recipes[name]), settings.seed, words, state)
+            )
+        return host_expert(name, settings.recipes[name], self._place, settings.seed, words, saved)
 
     def _new_mixer(self) -> Mixer:
         """Scoring one word shows each expert's shape, and loads all the kernels."""

@@ -1,5 +1,6 @@
 """The worker processes: starting them, hearing them, and replacing those that fail."""
 
+import json
 import logging
 import os
 import secrets
@@ -119,10 +120,10 @@ class Crew:
             secrets.token_hex().encode(),
             self._hub.getsockopt_string(zmq.LAST_ENDPOINT),
         )
-        expert, post.seat.heard = post.seat.setup.expert, time.monotonic()
+        model, post.seat.heard = json.loads(post.seat.setup.recipe)["model"], time.monotonic()
         try:
             post.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "foreword.workers", expert, self._device, endpoint],
+                [sys.executable, "-P", "-m", "foreword.workers", model, self._device, endpoint],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 bufsize=0,

@@ -1,32 +1,81 @@
 """The model flags of a command, and the settings that they come to."""
 
-from dataclasses import dataclass
+import tomllib
+from dataclasses import dataclass, field
 from typing import Any
 
+from foreword.engine.presets import DEFAULT, PRESETS
 from foreword.engine.reader import Source
-from foreword.engine.settings import Settings
+from foreword.engine.settings import COUNTING, Settings
 from foreword.engine.tokenise import new_tokeniser
 from foreword.protocol.errors import InputError
+from foreword.workers.recipes import MODELS, complete
+
+MAX_CONFIG = 1 << 16
+_KEYS = {"experts": list, "order": int, "seed": int, "pretokenized": bool}
 
 
 @dataclass(frozen=True)
 class Flags:
+    """A flag overrides the config, which overrides the preset."""
+
     given: dict[str, Any]
     """Fields of `Settings`."""
     vocabulary: Source | None = None
-
-    def __post_init__(self) -> None:
-        Settings(**self.given)
+    preset: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
 
     def settings(self, stored: dict[str, Any] | None = None, owner: object = None) -> Settings:
-        """A `stored` model supplies the flags that were not given, and must agree with the rest."""
-        settings, asked = Settings(**(stored or self.given)), dict(self.given)
+        """A `stored` model supplies what was not given, and must agree with the rest."""
+        preset = PRESETS[self.preset or DEFAULT] if self.preset or not stored else {}
+        asked: dict[str, Any] = {}
+        for layer in preset, self.config:
+            for key, value in layer.items():
+                if key in _KEYS:
+                    asked[key] = value
+                else:
+                    recipes = asked.setdefault("recipes", {})
+                    kept = {} if "model" in value else recipes.get(key, {})
+                    recipes[key] = kept | value
+        asked |= self.given
+        settings = Settings(**(stored or asked))
         if self.vocabulary:
             asked["vocabulary"] = _words(self.vocabulary, settings.pretokenized)
         if not stored:
             return Settings(**asked)
+        if self.preset:  # It stands for the default settings too.
+            asked["recipes"] = {
+                name: {} for name in asked["experts"] if name in MODELS
+            } | asked.get("recipes", {})
         settings.insist(asked, owner)
         return settings
+
+
+def read_config(source: Source) -> dict[str, Any]:
+    """Top-level keys as the flags are named, and a table for each neural expert."""
+    text = ""
+    for block in source:
+        if len(text := text + block) > MAX_CONFIG:
+            raise InputError(f"{source.name}: a config holds at most {MAX_CONFIG:,} characters")
+    try:
+        config = tomllib.loads(text)
+        for key, value in config.items():
+            if isinstance(value, dict) and key not in (*_KEYS, *COUNTING):
+                complete(key, value)
+            elif key not in _KEYS:
+                raise InputError(
+                    f"'{key}' is not a neural expert's table, or one of {', '.join(_KEYS)}"
+                )
+            elif type(value) is not _KEYS[key] or (
+                key == "experts" and {*map(type, config[key])} - {str}
+            ):
+                kind = {list: "a list of names", int: "a whole number", bool: "true or false"}
+                raise InputError(f"'{key}' must be {kind[_KEYS[key]]}")
+    except (ValueError, RecursionError, InputError) as error:
+        raise InputError(f"{source.name}: {error}") from None
+    if "experts" not in config and (unused := config.keys() - _KEYS.keys() - {"fofe", "tfrbm"}):
+        raise InputError(f"{source.name}: [{min(unused)}] needs a list of 'experts' to be in")
+    return config
 
 
 def _words(source: Source, pretokenized: bool) -> tuple[str, ...]:

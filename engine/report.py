@@ -20,11 +20,14 @@ def table(result: dict[str, Any]) -> str:
     if not figures["tokens"]:
         return "Interrupted before the first token was scored."
 
-    lines.append(f"{'expert':<8}{'perplexity':>13}{'bits/word':>11}{'bits/byte':>11}{'weight':>8}")
+    wide = max(8, *(len(name) + 1 for name in figures["experts"]))
+    lines.append(
+        f"{'expert':<{wide}}{'perplexity':>13}{'bits/word':>11}{'bits/byte':>11}{'weight':>8}"
+    )
     for name, row in [*figures["experts"].items(), ("mixture", figures | {"weight": 1})]:
         perplexity = format(row["perplexity"], ".3f" if row["perplexity"] < 1e8 else ".3e")
         lines.append(
-            f"{name:<8}{perplexity:>13}{row['bits_per_word']:>11.3f}"
+            f"{name:<{wide}}{perplexity:>13}{row['bits_per_word']:>11.3f}"
             f"{row['bits_per_byte']:>11.3f}{row['weight']:>8.3f}"
         )
     lines.append(

@@ -1,49 +1,65 @@
 """What decides a model's scores. Importing this loads no numerical library."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from foreword.protocol.errors import InputError
+from foreword.workers.recipes import MODELS, complete
 
-EXPERTS = ("kn", "cache", "fofe", "tfrbm")
-NEURAL = ("fofe", "tfrbm")
+COUNTING = ("kn", "cache")
 DEVICES = ("auto", "cpu", "cuda")
-MAX_ORDER = 16
+MAX_ORDER = MAX_EXPERTS = 16
 MAX_SEED = 2**63 - 1
 
 
 @dataclass(frozen=True)
 class Settings:
-    experts: tuple[str, ...] = EXPERTS
+    experts: tuple[str, ...] = (*COUNTING, "fofe", "tfrbm")
     order: int = 5
     seed: int = 0
     pretokenized: bool = False
     vocabulary: tuple[str, ...] | None = None
     """The words of a closed vocabulary."""
+    recipes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each neural expert, its model and sizes. Those left out are filled in."""
 
     def __post_init__(self) -> None:
+        known = [*COUNTING, *MODELS, *sorted(self.recipes.keys() - MODELS.keys())]
         for name in self.experts or ("",):
-            if name not in EXPERTS:
-                raise InputError(f"unknown expert '{name}': choose from {', '.join(EXPERTS)}")
+            if name not in known:
+                raise InputError(f"unknown expert '{name}': choose from {', '.join(known)}")
+            if name == "mixture" or not re.fullmatch(r"[a-z][a-z0-9_-]{0,23}", name):
+                raise InputError(
+                    f"'{name}' cannot name an expert: use up to 24 of a-z, 0-9, _ and -"
+                )
+        if len(set(self.experts)) > MAX_EXPERTS:
+            raise InputError(f"there can be at most {MAX_EXPERTS} experts")
         if not 1 <= self.order <= MAX_ORDER:
             raise InputError(f"--order must be from 1 to {MAX_ORDER}, not {self.order}")
         if not 0 <= self.seed <= MAX_SEED:
             raise InputError(f"--seed must be from 0 to {MAX_SEED}, not {self.seed}")
         # A set of experts is one model, however it was listed.
-        object.__setattr__(self, "experts", tuple(n for n in EXPERTS if n in self.experts))
+        object.__setattr__(self, "experts", tuple(n for n in known if n in self.experts))
+        neural = (name for name in self.experts if name not in COUNTING)
+        recipes = {name: complete(name, self.recipes.get(name, {})) for name in neural}
+        object.__setattr__(self, "recipes", recipes)
         if self.vocabulary is not None:
             object.__setattr__(self, "vocabulary", tuple(self.vocabulary))
 
     def insist(self, asked: Mapping[str, Any], owner: object) -> None:
         """Refuse flags that ask for another model than this one, which `owner` already is."""
-        wanted = replace(self, **asked)
-        for name in asked:
+        recipes = self.recipes | asked.get("recipes", {})
+        wanted = replace(self, **{**asked, "recipes": recipes})
+        for name in sorted(asked):
             if (value := getattr(self, name)) != getattr(wanted, name):
                 if name == "vocabulary":
                     made = "with another --vocab" if value else "without --vocab"
                 elif name == "pretokenized":
-                    made = "without --pretokenized"
+                    made = f"{'with' if value else 'without'} --pretokenized"
+                elif name == "recipes":
+                    made = "with another --preset or --config"
                 else:
                     made = f"with --{name} {','.join(value) if name == 'experts' else value}"
                 raise InputError(f"{owner}: this model was made {made}, which cannot be changed")

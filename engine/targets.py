@@ -110,7 +110,8 @@ class Remote:
         with interrupts.allowed():
             stats = client.stats()
         theirs = {
-            name: stats["settings"][name] for name in ("experts", "order", "seed", "pretokenized")
+            name: stats["settings"][name]
+            for name in ("experts", "order", "seed", "pretokenized", "recipes")
         }
         self.experts, self.device = flags.settings(theirs, endpoint).experts, stats["device"]
 

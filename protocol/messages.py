@@ -36,10 +36,11 @@ class Hello:
 class Setup:
     """Build the named expert, knowing the first `words` ids. Answered by `Ready`.
 
-    `state` is empty, or the `State` to go on from.
+    `recipe` is its model and settings, as JSON. `state` is empty, or the `State` to go on from.
     """
 
     expert: str
+    recipe: str
     seed: int
     words: int
     state: bytes

@@ -12,11 +12,11 @@ import psutil
 import pytest
 from hypothesis import strategies as st
 
+from foreword.workers.catalogue import MODELS
 from foreword.workers.expert import copied
-from foreword.workers.fofe import Fofe, FofeSettings
 from foreword.workers.kernels.cpu import Cpu
-from foreword.workers.neural import NeuralExpert, Schedule
-from foreword.workers.tfrbm import Tfrbm, TfrbmSettings
+from foreword.workers.neural import NeuralExpert
+from foreword.workers.recipes import complete, split
 
 ROOT = Path(__file__).resolve().parent.parent
 REPLAY = [sys.executable, str(ROOT / "tools" / "replay")]
@@ -61,18 +61,36 @@ texts = st.one_of(
 )
 
 
+def tiny_recipe(name, **changes):
+    sizes = {"slots": 9, "width": 6, "batch": 8, "noise": 4} | (
+        {} if name == "lbl" else {"hidden": 5}
+    )
+    return split(complete(name, sizes | changes))
+
+
 def tiny_model(name, device=None, **changes):
-    device, rng = device or Cpu(), np.random.default_rng(0)
-    sizes = {"slots": 9, "width": 6, "hidden": 5} | changes
-    if name == "fofe":
-        return Fofe(device, rng, FofeSettings(**sizes))
-    return Tfrbm(device, rng, TfrbmSettings(**sizes))
+    return MODELS[name](device or Cpu(), np.random.default_rng(0), tiny_recipe(name, **changes)[0])
 
 
 def tiny_expert(name, words=2, device=None, **changes):
     """Small enough that a short text fills its shortlist and takes many learning steps."""
-    model = tiny_model(name, device, **changes)
-    return NeuralExpert(model, np.random.default_rng(0), words, Schedule(batch=8, noise=4))
+    model, schedule = tiny_model(name, device, **changes), tiny_recipe(name, **changes)[1]
+    return NeuralExpert(model, np.random.default_rng(0), words, schedule)
+
+
+REHEARSING = {"rehearsals": 1, "dropout": 0.02}
+VARIANTS = {
+    "fofe": ("fofe", {}),
+    "tfrbm": ("tfrbm", {}),
+    "fofe as published": (
+        "fofe",
+        {"alphas": [0.7], "depth": 2, "tied": False, "objective": "softmax"},
+    ),
+    "fofe rehearsing": ("fofe", {"order": 1, "objective": "nce-context"} | REHEARSING),
+    "tfrbm rehearsing": ("tfrbm", {"direct": True} | REHEARSING),
+    "frbm": ("frbm", {}),
+    "lbl": ("lbl", {"window": 3}),
+}
 
 
 def randomise(model):

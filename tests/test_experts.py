@@ -1,5 +1,7 @@
 """The promises of `Expert`, checked for every expert."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,16 +13,14 @@ from foreword.engine.ngrams import KneserNey
 from foreword.protocol import trees
 from foreword.protocol.messages import UNKNOWN
 from foreword.workers.expert import copied, joined
-from tests.support import cuts, pieces, predict_one, read_one, texts, tiny_expert, zipf
+from tests.support import VARIANTS, cuts, pieces, predict_one, read_one, texts, tiny_expert, zipf
 
 EXPERTS = {
     "kn": lambda words: KneserNey(4, words, restart=False, uniform=False),
     "kn as KenLM": lambda words: KneserNey(5, words, restart=True, uniform=True),
     "kn of order 1": lambda words: KneserNey(1, words, restart=True, uniform=False),
     "cache": Cache,
-    "fofe": lambda words: tiny_expert("fofe", words),
-    "tfrbm": lambda words: tiny_expert("tfrbm", words),
-}
+} | {label: partial(tiny_expert, name, **changes) for label, (name, changes) in VARIANTS.items()}
 pytestmark = pytest.mark.parametrize("build", EXPERTS.values(), ids=EXPERTS)
 
 

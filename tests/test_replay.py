@@ -146,7 +146,10 @@ def test_a_ten_megabyte_line_of_noise_costs_what_it_holds(replay, folder, flag):
             "latin.txt: line 1, byte 4: not valid UTF-8; name the file's encoding with --e",
         ),
         ("a.txt --encoding rot13", "--encoding rot13: not a known text encoding"),
-        ("a.txt --experts kn,lstm", "unknown expert 'lstm': choose from kn, cache, fofe, tfrbm"),
+        (
+            "a.txt --experts kn,lstm",
+            "unknown expert 'lstm': choose from kn, cache, fofe, tfrbm, frbm",
+        ),
         ("a.txt --order 0", "--order must be from 1 to 16"),
         ("a.txt --seed -1", "--seed must be from 0"),
         ("- --train -", "standard input can be read only once"),

@@ -1,4 +1,4 @@
-"""A coordinator's own worker: `python -m foreword.workers NAME DEVICE ENDPOINT`.
+"""A coordinator's own worker: `python -m foreword.workers MODEL DEVICE ENDPOINT`.
 
 Its identity comes on standard input, and it exits when that closes.
 """
@@ -25,7 +25,7 @@ def exit_with_parent() -> None:
     os._exit(0)
 
 
-def main(expert: str, device_name: str, endpoint: str) -> int:
+def main(model: str, device_name: str, endpoint: str) -> int:
     identity = sys.stdin.buffer.readline().strip()
     if sys.platform == "linux":
         # Waking a worker must not push the coordinator off its core in the middle of a request.
@@ -36,8 +36,8 @@ def main(expert: str, device_name: str, endpoint: str) -> int:
     with Link(zmq.DEALER, endpoint, None, identity or b"orphan") as link:
         try:
             device = open_device(device_name)
-            warm_up(expert, device)
-            link.send(encode(Hello(__version__, expert)))
+            warm_up(model, device)
+            link.send(encode(Hello(__version__, "")))
             incoming = messages(link)
             if isinstance(setup := next(incoming, None), Setup):
                 work(link, device, setup, incoming)

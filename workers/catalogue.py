@@ -1,7 +1,8 @@
 """The neural experts by name."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,31 +11,40 @@ from foreword.protocol.messages import LINE_END, Read
 from foreword.protocol.trees import Tree
 from foreword.workers.device import Device
 from foreword.workers.expert import LocalHost
-from foreword.workers.fofe import Fofe, FofeSettings
+from foreword.workers.fofe import Fofe
+from foreword.workers.lbl import Lbl
 from foreword.workers.model import Model
-from foreword.workers.neural import NeuralExpert, Schedule
-from foreword.workers.tfrbm import Tfrbm, TfrbmSettings
+from foreword.workers.neural import NeuralExpert
+from foreword.workers.rbm import Rbm
+from foreword.workers.recipes import Schedule, split
 
-MODELS: dict[str, tuple[Callable[..., Model], Callable[..., Any]]] = {
-    "fofe": (Fofe, FofeSettings),
-    "tfrbm": (Tfrbm, TfrbmSettings),
+MODELS: dict[str, Callable[[Device, np.random.Generator, Any], Model]] = {
+    "fofe": Fofe,
+    "tfrbm": partial(Rbm, temporal=True),
+    "frbm": partial(Rbm, temporal=False),
+    "lbl": Lbl,
 }
 
 
-def host_expert(name: str, device: Device, seed: int, words: int, saved: Tree | None) -> LocalHost:
+def host_expert(
+    name: str, recipe: Mapping[str, Any], device: Device, seed: int, words: int, saved: Tree | None
+) -> LocalHost:
     """A new expert, or the saved one with the sizes and rates that it was made with.
 
     Random numbers are drawn on the host, so a seed means the same on every device.
     """
-    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
-    model, settings = MODELS[name]
-    sizes, schedule = (saved["settings"], saved["schedule"]) if saved else ({}, {})
-    expert = NeuralExpert(model(device, rng, settings(**sizes)), rng, words, Schedule(**schedule))
-    return LocalHost(expert, saved)
+    rng, model = np.random.default_rng([seed, zlib.crc32(name.encode())]), recipe["model"]
+    settings, schedule = split(
+        {"model": model} | saved["settings"] | saved["schedule"] if saved else recipe
+    )
+    return LocalHost(
+        NeuralExpert(MODELS[model](device, rng, settings), rng, words, schedule), saved
+    )
 
 
-def warm_up(name: str, device: Device) -> None:
+def warm_up(model: str, device: Device) -> None:
     """Have a throwaway expert take a learning step, so that no text waits for a compiler."""
     ids = np.full(2 * Schedule.batch, LINE_END, np.int32)
     stream, length = np.zeros(1, np.int64), np.array([len(ids)], np.int32)
-    host_expert(name, device, 0, 2, None).submit(Read(stream, length, ids, learn=True))
+    host = host_expert(model, {"model": model, "slots": 16}, device, 0, 2, None)
+    host.submit(Read(stream, length, ids, learn=True))

@@ -1,5 +1,6 @@
 """A worker's side of its conversation with a coordinator."""
 
+import json
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -38,7 +39,9 @@ def messages(link: Link, patience: float = math.inf) -> Iterator[Message]:
 
 def work(link: Link, device: Device, setup: Setup, requests: Iterator[Message]) -> None:
     saved = trees.unpack(setup.state) if setup.state else None
-    host = host_expert(setup.expert, device, setup.seed, setup.words, saved)
+    host = host_expert(
+        setup.expert, json.loads(setup.recipe), device, setup.seed, setup.words, saved
+    )
     link.send(encode(Ready(device.name)))
     for request in requests:
         if not isinstance(request, Request):
@@ -57,8 +60,8 @@ def join(
     tell: Callable[[str], None],
 ) -> None:
     """Work for a server, through its restarts, until it has had no place for `timeout` seconds."""
-    for name in [expert] if expert else MODELS:
-        warm_up(name, device)
+    for model in MODELS:
+        warm_up(model, device)
     deadline, target, reason = time.monotonic() + timeout, endpoint, ""
     while time.monotonic() < deadline:
         with Link(zmq.DEALER, target, keys) as link:

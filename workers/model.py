@@ -1,5 +1,6 @@
 """What a neural model provides, and the pieces that all of them are made of."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -27,7 +28,7 @@ class Batch:
     """
 
     inputs: Array
-    """(T, F): what `advance` gave."""
+    """(T, F): what `advance` or `recall` gave."""
     touched: Array
     context: Array
     """(T, window): the words before each token, latest first."""
@@ -35,6 +36,8 @@ class Batch:
     """(T + N,): the tokens, then the noise words."""
     offsets: Array
     """(T + N,): each candidate's log prior, less the log of its expected count in the noise."""
+    mask: Callable[[Array], Array] = lambda _: np.float32(1)
+    """A new dropout mask for an array. Its mean is 1."""
 
 
 class Weights:
@@ -79,6 +82,10 @@ class Model(Protocol):
     """The dataclass that it was built from."""
     window: int
     """How many words of context it needs."""
+    reach: int
+    """How many `recall` needs."""
+    exact: bool
+    """Whether it learns from every slot, once each, in place of noise words."""
     tables: dict[str, Weights]
     """The weights with a row per slot, `bias` among them."""
     layers: dict[str, Weights]
@@ -89,6 +96,9 @@ class Model(Protocol):
 
     def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
         """Move the states over `slots`. Returns each token's inputs, which have not seen it."""
+
+    def recall(self, context: Array) -> Array:
+        """What `advance` would give now, as nearly as the context words tell."""
 
     def logits(self, inputs: Array, size: int) -> Array:
         """(T, size): the scores of the first `size` slots, without their biases."""

@@ -1,28 +1,24 @@
 """A neural model as an expert: its shortlist, its streams' states and when it learns."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foreword.protocol.messages import Floats, Ids, Probs, Scores
 from foreword.protocol.trees import Tree, stack, unstack
 from foreword.workers.device import Array
 from foreword.workers.expert import Runs
 from foreword.workers.model import Batch, Model
+from foreword.workers.recipes import Schedule
+from foreword.workers.rehearsal import NOWHERE, Past
 from foreword.workers.shortlist import ESCAPE, Shortlist
 
 SHAPE = 1, 2
 """The columns and the signals of every neural expert's `Scores`."""
-
-
-@dataclass(frozen=True)
-class Schedule:
-    batch: int = 128
-    """Weights change each time this many tokens have been learnt, wherever messages end."""
-    noise: int = 256
-    noise_power: float = 0.75
 
 
 @dataclass
@@ -30,6 +26,8 @@ class NeuralState:
     running: Array
     recent: Ids
     """The last `window` slots, oldest first."""
+    place: NDArray[np.int64]
+    """Its last token's number in the `Past`."""
 
 
 class NeuralExpert:
@@ -41,11 +39,13 @@ class NeuralExpert:
         self._shortlist = Shortlist(len(model.tables["bias"].values), words)
         self._pending: list[tuple[Array, Ids]] = []
         self._room = schedule.batch
+        self._past = Past(schedule.memory) if schedule.rehearsals else None
         self._no_slots = self._device.xp.empty(0, np.int32)
         self._refresh(self._no_slots)
 
     def start(self) -> NeuralState:
-        return NeuralState(self.model.start(), np.full(self.model.window, ESCAPE, np.int32))
+        recent = np.full(self.model.window, ESCAPE, np.int32)
+        return NeuralState(self.model.start(), recent, np.array([NOWHERE], np.int64))
 
     def read(self, runs: Runs[NeuralState], ids: Ids, learn: bool) -> Scores:
         shares, summaries = [np.empty(0)], [self._device.xp.empty((0, 3), np.float32)]
@@ -53,7 +53,14 @@ class NeuralExpert:
         while start < len(ids):
             stop = start + (self._room if learn else self._schedule.batch)
             slots, share = self._shortlist.read(ids[start:stop], learn)
-            inputs, grams, targets = self._advance(_within(runs, start, stop), slots)
+            parts = _within(runs, start, stop)
+            if self._past:
+                for state, part in parts:
+                    run, after = ids[start:stop][part], int(state.place[0])
+                    state.place[0] = (
+                        self._past.add(run, after) if learn else NOWHERE if len(run) else after
+                    )
+            inputs, grams, targets = self._advance(parts, slots)
             logits = self.model.logits(inputs, self._shortlist.size)
             summaries.append(self._device.softmax_summary(logits, self._bias, targets))
             shares.append(share)
@@ -91,6 +98,8 @@ class NeuralExpert:
             "generator": json.dumps(self._rng.bit_generator.state),  # It has 128-bit numbers.
             "running": stack([download(state.running) for state in states]),
             "recent": stack([state.recent for state in states]),
+            "places": [int(state.place[0]) for state in states],
+            "past": self._past and self._past.save(),
         }
 
     def load(self, tree: Tree) -> list[NeuralState]:
@@ -103,7 +112,13 @@ class NeuralExpert:
         self._rng.bit_generator.state = json.loads(tree["generator"])
         self._refresh(self._no_slots, tree["prior"])
         running = map(upload, unstack(tree["running"]))
-        return list(map(NeuralState, running, unstack(tree["recent"])))
+        recent = unstack(tree["recent"])
+        places = [
+            np.array([each], np.int64) for each in tree.get("places", [NOWHERE] * len(recent))
+        ]
+        if self._past:
+            self._past.load(tree["past"])
+        return list(map(NeuralState, running, recent, places))
 
     def _advance(self, runs: Runs[NeuralState], slots: Ids) -> tuple[Array, Ids, Array]:
         """The model's inputs; each slot followed by its context; and the slots on the device."""
@@ -117,37 +132,68 @@ class NeuralExpert:
         return self.model.advance(running, placed[:, 1:], placed[:, 0]), grams, placed[:, 0]
 
     def _learn(self) -> None:
-        touched = self._no_slots
+        schedule, touched = self._schedule, [np.empty(0, np.int32)]
         if self._shortlist.size > 1:  # With one slot to choose from, a gradient is only rounding.
-            batch = self._batch()
-            gradients, touched = self.model.gradients(batch), batch.touched
-            for name, layer in self.model.layers.items():
-                layer.step(gradients[name])
-            for name, table in self.model.tables.items():
-                table.step_rows(gradients[name], touched)
+            edges = np.cumsum(np.exp(schedule.noise_power * self._prior.astype(np.float64)))
+            inputs, pieces = zip(*self._pending, strict=True)
+            touched.append(
+                self._step(np.concatenate(pieces), self._device.xp.concatenate(inputs), edges)
+            )
+            for _ in range(schedule.rehearsals):
+                assert self._past
+                ids = self._past.sample(self._rng, schedule.batch, self.model.reach)
+                grams = self._shortlist.slots(ids)
+                recalled = self.model.recall(self._device.upload(grams[:, 1:]))
+                touched.append(self._step(grams[:, : 1 + self.model.window], recalled, edges))
         self._pending.clear()
-        self._room = self._schedule.batch
+        self._room = schedule.batch
         self._shortlist.promote()
-        self._refresh(touched)
+        self._refresh(self._device.upload(np.unique(np.concatenate(touched))))
 
-    def _batch(self) -> Batch:
-        inputs, pieces = zip(*self._pending, strict=True)
-        grams, draws = np.concatenate(pieces), self._schedule.noise
-        weights = np.exp(self._schedule.noise_power * self._prior.astype(np.float64))
-        edges = np.cumsum(weights)
-        # Evenly spaced draws from one random start have the same mean and less variance.
-        noise = np.searchsorted(edges, (np.arange(draws) + self._rng.random()) * edges[-1] / draws)
-        candidates = np.concatenate([grams[:, 0], np.minimum(noise, len(edges) - 1)])
-        offsets = self._prior[candidates] - np.log(draws * weights[candidates] / edges[-1])
+    def _step(self, grams: Ids, inputs: Array, edges: Probs) -> Ids:
+        """Learn each slot from the context that follows it. Returns the slots that have changed."""
+        model, (candidates, offsets) = self.model, self._candidates(grams[:, 0], edges)
         touched, index = np.unique(np.append(candidates, grams[:, 1:]), return_inverse=True)
         placed = self._device.upload(np.concatenate([index, touched]).astype(np.int32))
-        return Batch(
-            inputs=self._device.xp.concatenate(inputs),
-            touched=placed[len(index) :],
-            context=placed[len(candidates) : len(index)].reshape(len(grams), -1),
+        slots, context = (
+            placed[len(index) :],
+            placed[len(candidates) : len(index)].reshape(len(grams), -1),
+        )
+        batch = Batch(
+            inputs=inputs,
+            touched=slots,
+            context=context,
             candidates=placed[: len(candidates)],
             offsets=self._device.upload(offsets.astype(np.float32)),
+            mask=self._mask,
         )
+        gradients = model.gradients(batch)
+        for name, layer in model.layers.items():
+            layer.step(gradients[name])
+        for name, table in model.tables.items():
+            table.step_rows(gradients[name], slots)
+        return touched.astype(np.int32)
+
+    def _candidates(self, tokens: Ids, edges: Probs) -> tuple[Ids, Probs]:
+        """With their offsets. `edges` are the running totals of the slots' weights in the noise."""
+        if self.model.exact:
+            candidates: Ids = np.concatenate([tokens, np.arange(len(edges), dtype=np.int32)])
+            return candidates, self._prior[candidates].astype(np.float64)
+        draws, power = self._schedule.noise, self._schedule.noise_power
+        # Evenly spaced draws from one random start have the same mean and less variance.
+        noise = np.searchsorted(edges, (np.arange(draws) + self._rng.random()) * edges[-1] / draws)
+        candidates = np.concatenate([tokens, np.minimum(noise, len(edges) - 1)])
+        prior = self._prior[candidates]
+        return candidates, prior - np.log(
+            draws * np.exp(power * prior.astype(np.float64)) / edges[-1]
+        )
+
+    def _mask(self, like: Array) -> Array:
+        if not (dropout := self._schedule.dropout):
+            return np.float32(1)
+        size, threshold = math.prod(like.shape), round(256 * dropout)
+        kept = np.frombuffer(self._rng.bytes(size), np.uint8).reshape(like.shape) >= threshold
+        return self._device.upload(kept) * np.float32(256 / (256 - threshold))
 
     def _refresh(self, touched: Array, prior: Floats | None = None) -> None:
         if prior is None:

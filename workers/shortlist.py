@@ -34,6 +34,10 @@ class Shortlist:
             self._candidates += targets[(slots == ESCAPE) & (targets != UNKNOWN)].tolist()
         return slots, shares
 
+    def slots(self, ids: Ids) -> Ids:
+        """Of ids that have been learnt."""
+        return self._slot_of[ids]
+
     def expand(self, probs: Probs) -> Probs:
         """A distribution over slots as one over the known ids."""
         return probs[self._slot_of[: self._tail.words]] * self._tail.predict()

@@ -129,7 +129,7 @@ def _outline(tree: dict[str, Any], depth: int = 0) -> list[str]:
             lines += [label, *_outline(value, depth + 1)] if value else []
         elif value is not None:
             text = (
-                ",".join(value)
+                ",".join(map(str, value))
                 if isinstance(value, list)
                 else f"{value:.3f}"
                 if isinstance(value, float)

@@ -5,12 +5,14 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
-from foreword.engine.flags import Flags
+from foreword.engine.flags import Flags, read_config
+from foreword.engine.presets import DEFAULT, PRESETS
 from foreword.engine.reader import Source
-from foreword.engine.settings import DEVICES, EXPERTS, MAX_ORDER, Settings
+from foreword.engine.settings import COUNTING, DEVICES, MAX_ORDER, Settings
 from foreword.protocol.api import DEFAULT_ENDPOINT, DEFAULT_STREAM
 from foreword.protocol.client import Client
 from foreword.protocol.errors import InputError
+from foreword.workers.recipes import MODELS
 
 Parser = argparse.ArgumentParser
 Arguments = argparse.Namespace
@@ -50,7 +52,13 @@ def add_model(parser: Parser) -> None:
         const=True,
         help="split on whitespace, a sentence a line",
     )
-    add("--experts", metavar="LIST", help=f"default: {','.join(EXPERTS)}")
+    add(
+        "--experts",
+        metavar="LIST",
+        help=f"of {', '.join([*COUNTING, *MODELS])} and those of --config",
+    )
+    add("--preset", choices=PRESETS, help=f"default: {DEFAULT}")
+    add("--config", type=path, metavar="FILE", help="experts and their sizes, in TOML")
     add(
         "--order",
         type=int,
@@ -64,7 +72,7 @@ def add_model(parser: Parser) -> None:
         help="know only the words in FILE; all others are <unk>",
     )
     add("--seed", type=int, metavar="N", help=f"default: {Settings.seed}")
-    add("--device", choices=DEVICES, default="auto", help="of fofe and tfrbm (default: auto)")
+    add("--device", choices=DEVICES, default="auto", help="of the neural experts (default: auto)")
 
 
 def model_flags(args: Arguments) -> Flags:
@@ -74,7 +82,10 @@ def model_flags(args: Arguments) -> Flags:
     vocabulary = Source(args.vocab, args.encoding) if args.vocab else None
     if vocabulary:
         vocabulary.check()
-    return Flags({name: value for name, value in given.items() if value is not None}, vocabulary)
+    given = {name: value for name, value in given.items() if value is not None}
+    return Flags(
+        given, vocabulary, args.preset, read_config(Source(args.config)) if args.config else {}
+    )
 
 
 def add_mask(parser: Parser) -> None:

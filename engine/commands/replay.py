@@ -85,7 +85,7 @@ def replay(args: Arguments) -> int:
     for source in *train, *files:
         source.check()
     groups = (
-        (args.vocab, *args.train, *args.files),
+        (args.vocab, args.config, *args.train, *args.files),
         (args.scores, args.plot),
         (args.load, args.save),
     )

@@ -10,7 +10,7 @@ from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, count, path, seconds
 from foreword.engine.reader import printable
 from foreword.engine.server.gate import Access
-from foreword.engine.settings import DEVICES, NEURAL
+from foreword.engine.settings import DEVICES
 from foreword.protocol import keys
 from foreword.protocol.api import DEFAULT_ENDPOINT
 from foreword.protocol.lines import Masks
@@ -81,7 +81,7 @@ def add(new: NewCommand) -> None:
 
     parser = new("worker", worker, "run a neural expert for a server on another machine")
     parser.add_argument(
-        "--expert", choices=NEURAL, default="", help="default: the first that is free"
+        "--expert", metavar="NAME", default="", help="default: the first that is free"
     )
     parser.add_argument("--device", choices=DEVICES, default="auto", help="default: auto")
     options.add_connection(parser, timeout=120, sockets="--workers or --bind")

@@ -12,7 +12,6 @@ from foreword.engine.server.backlog import Backlog
 from foreword.engine.server.desk import Ticket
 from foreword.engine.server.keeper import Keeper
 from foreword.engine.server.service import NO_EXPERT, Answer, Service
-from foreword.engine.settings import NEURAL
 from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
 from foreword.protocol.errors import Refused
 
@@ -56,7 +55,7 @@ class Scheduler:
         self._writers: list[bytes] = []
         """The connections that have text in the batch that is being gathered."""
         self._urgent = False
-        neural = set(self._engine.settings.experts) & set(NEURAL)
+        neural = self._engine.settings.recipes
         self._paces = (STEADY, BRISK) if neural and self._engine.device == "cpu" else (FAST, FAST)
         self.queued = 0
         """The size of the tickets that are waiting."""

@@ -270,6 +270,7 @@ class Server:
             "settings": {
                 "experts": settings.experts,
                 "order": settings.order,
+                "recipes": settings.recipes,
                 "seed": settings.seed,
                 "pretokenized": settings.pretokenized,
                 "closed_vocabulary": settings.vocabulary is not None,

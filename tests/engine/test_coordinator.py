@@ -141,7 +141,7 @@ def test_a_hung_worker_is_replaced_and_leaves_no_trace(monkeypatch):
 def test_a_worker_that_cannot_start_says_why(monkeypatch, timeout):
     monkeypatch.setattr(crew_module, "ATTEMPTS", 2)
     with closing(Crew("cpu", timeout)) as crew:
-        crew.add(Setup("no such model", 0, 2, b""))
+        crew.add(Setup("x", '{"model": "no such model"}', 0, 2, b""))
         with pytest.raises(WorkerError, match=r"worker failed: KeyError\('no such model'\)"):
             wait_until(crew.attend)
 

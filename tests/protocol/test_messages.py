@@ -11,7 +11,7 @@ from foreword.protocol.messages import Failed, Hello, Read, Scores, Setup, decod
 
 MESSAGES = [
     Hello("0.1.0", ""),
-    Setup("fofe", 2**63 - 1, 2, b"state"),
+    Setup("fofe", "{}", 2**63 - 1, 2, b"state"),
     Read(np.int64([7, 2**40]), np.int32([1, 2]), np.int32([5, 1, 2]), True),
     Read(np.int64([-1]), np.int32([0]), np.int32([]), False),
     Scores(np.array([[1e-300, 0.5]]).T, np.zeros((2, 0), np.float32)),

@@ -15,7 +15,7 @@ from foreword.workers.kernels import cuda, reference
 from foreword.workers.kernels.check import KERNELS, TOLERANCE, kernel_error
 from foreword.workers.kernels.cpu import Cpu
 from tests.emulator import cupy as stand_in
-from tests.support import predict_one, read_one, tiny_expert, zipf
+from tests.support import VARIANTS, predict_one, read_one, tiny_expert, zipf
 
 needs_cupy = pytest.mark.skipif(not find_spec("cupy"), reason="needs CuPy, though no GPU")
 
@@ -69,9 +69,13 @@ def test_a_cpu_row_is_the_same_to_the_bit_in_any_company(kernel):
     assert_array_equal(np.vstack([score(row[None]) for row in rows]), score(rows))
 
 
-@pytest.mark.parametrize("name", ["fofe", "tfrbm"])
-def test_one_model_code_serves_both_devices(emulated, name):
-    ids, gpu, cpu = zipf(0, 64), tiny_expert(name, device=emulated), tiny_expert(name)
+@pytest.mark.parametrize(("name", "changes"), VARIANTS.values(), ids=VARIANTS)
+def test_one_model_code_serves_both_devices(emulated, name, changes):
+    ids, gpu, cpu = (
+        zipf(0, 64),
+        tiny_expert(name, device=emulated, **changes),
+        tiny_expert(name, **changes),
+    )
     on_gpu, on_cpu, waits = gpu.start(), cpu.start(), stand_in.waits
     assert_allclose(
         read_one(gpu, on_gpu, ids, True).probs, read_one(cpu, on_cpu, ids, True).probs, 1e-3
@@ -80,12 +84,12 @@ def test_one_model_code_serves_both_devices(emulated, name):
     assert_allclose(predict_one(gpu, on_gpu).probs, predict_one(cpu, on_cpu).probs, 1e-3)
 
 
-@pytest.mark.parametrize("name", ["fofe", "tfrbm"])
-def test_a_state_saved_on_one_device_goes_on_on_the_other(emulated, name):
-    ids, plain = zipf(0, 90), tiny_expert(name)
+@pytest.mark.parametrize(("name", "changes"), VARIANTS.values(), ids=VARIANTS)
+def test_a_state_saved_on_one_device_goes_on_on_the_other(emulated, name, changes):
+    ids, plain = zipf(0, 90), tiny_expert(name, **changes)
     expected, saved, got = read_one(plain, plain.start(), ids, True).probs, None, []
     for device, part in zip([None, emulated, None], np.split(ids, 3), strict=True):
-        expert = tiny_expert(name, device=device)
+        expert = tiny_expert(name, device=device, **changes)
         (state,) = expert.load(trees.unpack(saved)) if saved else [expert.start()]
         got.append(read_one(expert, state, part, True).probs)
         saved = b"".join(trees.pack(expert.save([state])))

@@ -1,14 +1,16 @@
-"""The temporal factored RBM (Mnih and Hinton 2007), which learns by contrastive divergence (CD).
+"""The factored RBM and its temporal form (Mnih and Hinton 2007). They learn by CD.
 
 With the binary hidden units summed out,
 
     P(w | past) is proportional to exp(bias[w]) * prod_j (1 + exp(a[j] + B[w, j]))
 
-where B = features @ word, and a is linear in the context words' features and in the last hidden
-state. That state is filtered: sigmoid(a + B[w]) for the word w that came.
+where B = features @ word, and a is linear in the context words' features and, if temporal, in
+the last hidden state. That state is filtered: sigmoid(a + B[w]) for the word w that came.
+
+Direct connections add a log-bilinear term: the word's features times a linear function of the same
+inputs as a's.
 """
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -16,30 +18,22 @@ import numpy as np
 from foreword.workers.device import Array, Device
 from foreword.workers.expert import Runs
 from foreword.workers.model import Batch, Weights, gather_sum, sigmoid
+from foreword.workers.recipes import RbmSettings
 
 LIMIT = 5.0
 """B is clipped to this, which the scoring kernel relies on."""
+RECALL = 3
+"""Steps over which a hidden state is worked out again, starting from rest."""
 
 
-@dataclass(frozen=True)
-class TfrbmSettings:
-    slots: int = 10240
-    width: int = 100
-    hidden: int = 128
-    window: int = 2
-    """Words of context."""
-    rest: float = -2.0
-    """Where hidden biases start. The last state is centred on its sigmoid."""
-    table_rate: float = 0.15
-    layer_rate: float = 0.03
-    period: int = 8
-    """Batches between changes to `word`, each of which means computing B anew for every word."""
-
-
-class Tfrbm:
-    def __init__(self, device: Device, rng: np.random.Generator, settings: TfrbmSettings) -> None:
-        self.device, self.settings, self.window = device, settings, settings.window
+class Rbm:
+    def __init__(
+        self, device: Device, rng: np.random.Generator, settings: RbmSettings, temporal: bool
+    ) -> None:
+        self.device, self.settings, self.exact = device, settings, False
         slots, width, hidden = settings.slots, settings.width, settings.hidden
+        self.window, self._temporal = settings.window, temporal
+        self.reach = self.window + RECALL * temporal
         self._centre = float(sigmoid(np, settings.rest))
         self._shares = device.upload(np.eye(self.window, dtype=np.float32))
 
@@ -52,9 +46,15 @@ class Tfrbm:
         self.layers = {
             "context": layer(rng.normal(0, width**-0.5, (self.window * width, hidden))),
             "word": layer(rng.normal(0, width**-0.5, (width, hidden)), period=settings.period),
-            "link": layer(rng.normal(0, 0, (hidden, hidden))),
             "hidden_bias": layer(rng.normal(settings.rest, 0, (1, hidden))),
         }
+        if temporal:
+            self.layers["link"] = layer(np.zeros((hidden, hidden)))
+        if settings.direct:
+            inputs = self.window * width + hidden * temporal
+            self.layers["direct"] = Weights(
+                device, np.zeros((inputs, width)), settings.layer_rate / 6
+            )
         self._gain = device.xp.zeros((slots, hidden), np.float32)  # exp(B) - 1
         self._valid = self._version = 0
 
@@ -72,24 +72,51 @@ class Tfrbm:
 
     def _split(self, inputs: Array) -> tuple[Array, Array]:
         """The context words' features, and the centred last state."""
-        hidden = self._gain.shape[1]
-        return inputs[:, :-hidden], inputs[:, -hidden:]
+        edge = self.window * self.settings.width
+        return inputs[:, :edge], inputs[:, edge:]
 
     def _context_input(self, inputs: Array) -> Array:
         context, before = self._split(inputs)
+        if not self._temporal:
+            return self._drive(context)
         return self._drive(context) + self.device.product(before, self.layers["link"].values)
 
+    def _features(self, context: Array) -> Array:
+        features = self.tables["features"].values[context]
+        return features.reshape(len(context), self.window * self.settings.width)
+
     def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
+        context = self._features(context)
+        if not self._temporal:
+            return context
         features, link = self.tables["features"].values, self.layers["link"].values
-        context = features[context].reshape(len(slots), self.window * features.shape[1])
         drive = self._drive(context) + self._word_input(features[slots])
         drive, xp = drive - self._centre * link.sum(axis=0), self.device.xp
         before = [self.device.rbm_filter(drive[part], link, state) for state, part in runs]
         return xp.concatenate([context, xp.concatenate(before) - self._centre], axis=1)
 
+    def recall(self, context: Array) -> Array:
+        if not self._temporal:
+            return self._features(context)
+        xp, features = self.device.xp, self.tables["features"].values
+        before = xp.zeros((len(context), self.settings.hidden), np.float32)
+        for back in range(RECALL, 0, -1):
+            inputs = xp.concatenate(
+                [self._features(context[:, back : back + self.window]), before], axis=1
+            )
+            came = self._word_input(features[context[:, back - 1]])
+            before = sigmoid(xp, self._context_input(inputs) + came) - self._centre
+        return xp.concatenate([self._features(context[:, : self.window]), before], axis=1)
+
     def logits(self, inputs: Array, size: int) -> Array:
-        on = sigmoid(self.device.xp, self._context_input(inputs))
-        return self.device.rbm_logits(on, self._gain[:size])
+        device = self.device
+        logits = device.rbm_logits(
+            sigmoid(device.xp, self._context_input(inputs)), self._gain[:size]
+        )
+        if "direct" in self.layers:
+            query = device.product(inputs, self.layers["direct"].values)
+            logits = logits + device.dot_logits(query, self.tables["features"].values[:size])
+        return logits
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
         """The reconstruction's statistics less the data's, with the past held fixed.
@@ -104,11 +131,17 @@ class Tfrbm:
         offsets = self.tables["bias"].values[slots] + batch.offsets[:, None]
         word_input = self._word_input(features)
         gain = xp.exp(word_input) - 1
-        on = sigmoid(xp, self._context_input(batch.inputs))
+        mask, direct = batch.mask(batch.inputs), self.layers.get("direct")
+        inputs = batch.inputs * mask
+        on = sigmoid(xp, self._context_input(inputs))
 
         lift = on * gain[:tokens]
         data = xp.log(1 + lift).sum(axis=1, keepdims=True) + offsets[:tokens]
         noise = device.rbm_logits(on, gain[tokens:]) + offsets[tokens:].T
+        if direct:
+            query = inputs @ direct.values
+            data = data + (query * features[:tokens]).sum(axis=1, keepdims=True)
+            noise = noise + query @ features[tokens:].T
         top = xp.maximum(data, noise.max(axis=1, keepdims=True))
         data, noise = xp.exp(data - top), xp.exp(xp.maximum(noise - top, -30))
         d_noise = noise / (data + noise.sum(axis=1, keepdims=True))
@@ -119,21 +152,29 @@ class Tfrbm:
         d_hidden = by_token + by_data
         d_word = xp.concatenate([by_data, by_word]) * (xp.abs(word_input) < LIMIT)
         d_bias = xp.concatenate([d_data, d_noise.sum(axis=0)[:, None]])
-        d_context = (d_hidden @ self.layers["context"].values.T).reshape(tokens, self.window, -1)
-
-        size, (context, before) = len(batch.touched), self._split(batch.inputs)
-        d_features = gather_sum(
-            device, size, batch.candidates, d_word @ self.layers["word"].values.T
-        )
-        device.spread(d_features, batch.context, self._shares, d_context)
-        return {
-            "features": d_features,
+        size, (context, before), layers = len(batch.touched), self._split(inputs), self.layers
+        slopes = {
             "bias": gather_sum(device, size, batch.candidates, d_bias),
             "context": context.T @ d_hidden,
             "word": features.T @ d_word,
-            "link": before.T @ d_hidden,
             "hidden_bias": d_hidden.sum(axis=0, keepdims=True),
         }
+        d_features, d_inputs = (
+            d_word @ layers["word"].values.T,
+            d_hidden @ layers["context"].values.T,
+        )
+        if self._temporal:
+            slopes["link"] = before.T @ d_hidden
+            d_inputs = xp.concatenate([d_inputs, xp.zeros(before.shape, np.float32)], axis=1)
+        if direct:
+            d_query = d_data * features[:tokens] + d_noise @ features[tokens:]
+            slopes["direct"] = inputs.T @ d_query
+            d_features = d_features + xp.concatenate([d_data * query, d_noise.T @ query])
+            d_inputs = d_inputs + d_query @ direct.values.T
+        d_context = self._split(d_inputs * mask)[0].reshape(tokens, self.window, -1)
+        slopes["features"] = gather_sum(device, size, batch.candidates, d_features)
+        device.spread(slopes["features"], batch.context, self._shares, d_context)
+        return slopes
 
     def refresh(self, size: int, touched: Array) -> None:
         features, version = self.tables["features"].values, self.layers["word"].version

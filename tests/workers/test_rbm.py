@@ -1,14 +1,15 @@
-"""The TFRBM against its definition: an energy, summed over every binary hidden vector."""
+"""The RBMs against their definition: an energy, summed over every binary hidden vector."""
 
 from itertools import product
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from foreword.workers.model import Batch
-from foreword.workers.tfrbm import TfrbmSettings
+from foreword.workers.recipes import RbmSettings
 from tests.support import (
     advance_one,
     contexts,
@@ -23,16 +24,23 @@ from tests.support import (
 )
 
 HIDDEN = np.array(list(product([0.0, 1.0], repeat=5)))
-REST = 1 / (1 + np.exp(-TfrbmSettings().rest))
+REST = 1 / (1 + np.exp(-RbmSettings().rest))
 sequences = st.lists(st.integers(0, 8), min_size=1, max_size=30).map(np.int32)
+
+kinds = pytest.mark.parametrize(("name", "direct"), list(product(["tfrbm", "frbm"], [False, True])))
 
 
 def joint(weights, context, before):
     """(words, 2 ** H): P(word, h | context, the state before)."""
     features = weights["features"]
-    shared = features[context].ravel() @ weights["context"] + (before - REST) @ weights["link"]
-    field = shared + weights["hidden_bias"] + features @ weights["word"]
-    unnormalised = np.exp(field @ HIDDEN.T + weights["bias"])
+    inputs = features[context].ravel()
+    field = inputs @ weights["context"] + weights["hidden_bias"] + features @ weights["word"]
+    if "link" in weights:
+        field, inputs = field + (before - REST) @ weights["link"], np.append(inputs, before - REST)
+    bias = weights["bias"] + (
+        features @ (inputs @ weights["direct"])[:, None] if "direct" in weights else 0
+    )
+    unnormalised = np.exp(field @ HIDDEN.T + bias)
     return unnormalised / unnormalised.sum()
 
 
@@ -44,14 +52,18 @@ def states_from_scratch(weights, context, slots):
     return np.array(states)
 
 
+@kinds
 @given(sequences, cuts)
-def test_running_state_and_scores_equal_those_from_scratch(slots, places):
-    model = tiny_model("tfrbm")
+def test_running_state_and_scores_equal_those_from_scratch(name, direct, slots, places):
+    model = tiny_model(name, direct=direct)
     weights, state, context = randomise(model), model.start(), contexts(slots, model.window)
     messages = zip(pieces(context, places), pieces(slots, places), strict=True)
     inputs = np.vstack([advance_one(model, state, *message) for message in messages])
     states = states_from_scratch(weights, context, slots)
-    assert_allclose(np.vstack([inputs[:, -5:] + REST, state]), states, atol=1e-5)
+    if name == "tfrbm":
+        assert_allclose(np.vstack([inputs[:, -5:] + REST, state]), states, atol=1e-5)
+    # With three steps behind it, recalling starts from the true first state.
+    assert_allclose(model.recall(contexts(slots, model.reach))[3:4], inputs[3:4], atol=1e-5)
 
     probs = np.exp(model.logits(inputs, 9) + weights["bias"].T)
     exact = [joint(weights, *past).sum(axis=1) for past in zip(context, states, strict=False)]
@@ -69,10 +81,11 @@ def test_the_scoring_table_keeps_up_with_the_weights():
     assert (size, model.layers["word"].version) == (40, 9)
 
 
-@settings(max_examples=6)
+@kinds
+@settings(max_examples=2)
 @given(sequences.map(lambda slots: slots[:6]), st.integers(0, 99))
-def test_cd_approaches_the_exact_gradient(slots, seed):
-    model, rng = tiny_model("tfrbm"), np.random.default_rng(seed)
+def test_cd_approaches_the_exact_gradient(name, direct, slots, seed):
+    model, rng = tiny_model(name, direct=direct), np.random.default_rng(seed)
     weights, context = randomise(model), contexts(slots, model.window)
     states = states_from_scratch(weights, context, slots)
 

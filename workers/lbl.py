@@ -1,0 +1,27 @@
+"""The log-bilinear model (Mnih and Hinton 2007): a linear guess at the next word's embedding.
+
+The paper's bias on the embedding is left out, since the per-word bias covers it.
+"""
+
+import numpy as np
+
+from foreword.workers.device import Array, Device
+from foreword.workers.expert import Runs
+from foreword.workers.feedforward import FeedForward
+from foreword.workers.recipes import LblSettings
+
+
+class Lbl(FeedForward):
+    def __init__(self, device: Device, rng: np.random.Generator, settings: LblSettings) -> None:
+        super().__init__(device, rng, settings, np.eye(settings.window), hidden=[], tied=True)
+
+    def start(self) -> Array:
+        """The context words are all that it knows of a stream."""
+        return self.device.xp.zeros(0, np.float32)
+
+    def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
+        return self.recall(context)
+
+    def recall(self, context: Array) -> Array:
+        words = self.tables["embedding"].values[context]
+        return words.reshape(len(context), self.window * self.settings.width)

@@ -1,0 +1,145 @@
+"""The sizes and rates of the neural experts. Importing this loads no numerical library.
+
+A stored expert lacks the fields that were added after it was made, so a new field's default must
+be the old behaviour. Presets are the place for better values.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from foreword.protocol.errors import InputError
+
+OBJECTIVES = ("nce", "nce-context", "softmax")
+MAX_WEIGHTS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Schedule:
+    batch: int = 128
+    """Weights change each time this many tokens have been learnt, wherever messages end."""
+    noise: int = 256
+    noise_power: float = 0.75
+    dropout: float = 0.0
+    rehearsals: int = 0
+    """Batches of earlier tokens that are learnt after each new one."""
+    memory: int = 1 << 20
+    """How many tokens back those are drawn from."""
+
+
+@dataclass(frozen=True)
+class FofeSettings:
+    slots: int = 10240
+    alphas: tuple[float, ...] = (0.0, 0.5, 0.9)
+    order: int = 2
+    width: int = 128
+    hidden: int = 400
+    depth: int = 1
+    tied: bool = True
+    objective: str = "nce"
+    window: int = 24
+    """How far back the embedding gradient reaches. The codes themselves are never cut off."""
+    table_rate: float = 0.1
+    layer_rate: float = 0.005
+
+
+@dataclass(frozen=True)
+class LblSettings:
+    slots: int = 10240
+    width: int = 100
+    objective: str = "nce"
+    window: int = 5
+    """Words of context."""
+    table_rate: float = 0.1
+    layer_rate: float = 0.01
+
+
+@dataclass(frozen=True)
+class RbmSettings:
+    slots: int = 10240
+    width: int = 100
+    hidden: int = 128
+    window: int = 2
+    """Words of context."""
+    direct: bool = False
+    rest: float = -2.0
+    """Where hidden biases start. The last state is centred on its sigmoid."""
+    table_rate: float = 0.15
+    layer_rate: float = 0.03
+    period: int = 8
+    """Batches between changes to `word`, each of which means computing B anew for every word."""
+
+
+MODELS: dict[str, type[Any]] = {
+    "fofe": FofeSettings,
+    "tfrbm": RbmSettings,
+    "frbm": RbmSettings,
+    "lbl": LblSettings,
+}
+
+_RANGES: dict[str, tuple[float, float]] = {
+    "batch": (1, 4096),
+    "noise": (1, 8192),
+    "noise_power": (0, 1),
+    "dropout": (0, 0.9),
+    "rehearsals": (0, 64),
+    "memory": (4096, 1 << 25),
+    "slots": (2, 1 << 18),
+    "alphas": (0, 0.999),
+    "order": (1, 2),
+    "width": (1, 2048),
+    "hidden": (1, 4096),
+    "depth": (1, 4),
+    "window": (1, 64),
+    "rest": (-5, 5),
+    "table_rate": (0, 1),
+    "layer_rate": (0, 1),
+    "period": (1, 64),
+}
+
+
+def complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """An expert's recipe: its `model` and every setting, checked, as plain values."""
+    model = given.get("model", name)
+    if not isinstance(model, str) or model not in MODELS:
+        raise InputError(f"expert '{name}': 'model' must be one of {', '.join(MODELS)}")
+    recipe: dict[str, Any] = {"model": model} | asdict(MODELS[model]()) | asdict(Schedule())
+    for key, value in given.items():
+        if key not in recipe:
+            raise InputError(
+                f"expert '{name}': no setting '{key}': choose from {', '.join(recipe)}"
+            )
+        if key != "model":
+            recipe[key] = _checked(f"expert '{name}': '{key}'", key, value, recipe[key])
+    if "alphas" in recipe:
+        recipe["alphas"] = list(recipe["alphas"])
+    if recipe["slots"] * (recipe["width"] + recipe.get("hidden", 0)) > MAX_WEIGHTS:
+        raise InputError(
+            f"expert '{name}': slots × (width + hidden) must be at most {MAX_WEIGHTS:,}"
+        )
+    return recipe
+
+
+def _checked(label: str, key: str, value: Any, default: Any) -> Any:
+    if isinstance(default, tuple):
+        if not (isinstance(value, list | tuple) and 1 <= len(value) <= 8):
+            raise InputError(f"{label} must be a list of 1 to 8 numbers")
+        return [_checked(label, key, each, 0.0) for each in value]
+    if isinstance(default, bool | str):
+        choices = OBJECTIVES if key == "objective" else (False, True)
+        if type(value) is not type(default) or value not in choices:
+            raise InputError(f"{label} must be one of {', '.join(map(str, choices)).lower()}")
+        return value
+    low, high = _RANGES[key]
+    if type(value) not in (int, type(default)) or not low <= value <= high:
+        kind = "a whole number" if isinstance(default, int) else "a number"
+        raise InputError(f"{label} must be {kind} from {low} to {high}")
+    return type(default)(value)
+
+
+def split(recipe: Mapping[str, Any]) -> tuple[Any, Schedule]:
+    settings, schedule = (
+        kind(**{field.name: recipe[field.name] for field in fields(kind) if field.name in recipe})
+        for kind in (MODELS[recipe["model"]], Schedule)
+    )
+    return settings, schedule
