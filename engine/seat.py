@@ -67,7 +67,7 @@ class Seat:
         self._answered: list[_Entry] = []
         self._open: deque[_Entry] = deque()
         self._allowed: float = MAX_LAG
-        self._unsaved = 0
+        self._unsaved = CHECKPOINT  # The first is slow, as it claims memory, so it comes at once.
 
     @property
     def busy(self) -> bool:

@@ -15,14 +15,16 @@ from foreword.engine.server.service import NO_EXPERT, Answer, Service
 from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
 from foreword.protocol.errors import Refused
 
-FAST, STEADY, BRISK = (1024, 2), (128, 2), (32, 1)
+FAST = (1024, 2)
+PACES = (32, 1), (64, 1), (128, 2)
 """Tokens in a batch, and batches in the workers' hands, all of which a prediction has to wait for.
 
-Neural experts on a CPU go at the second pace, and at the third for a while after each prediction.
+Neural experts on a CPU go at the last pace unless predictions are being asked for. Smaller batches
+are slower, so it goes from one pace to the next for each so many seconds of being behind.
 """
+_BEHIND = 10.0
 _ATTENTION = 1.0
-_BEHIND = 5.0
-"""Seconds of always having more to learn, after which the brisk pace is given up as too slow."""
+"""Seconds after a prediction for which more are expected."""
 PREDICTIONS = 4
 _GATHER = 0.02
 """Seconds that a part batch waits to be filled, unless its scores are wanted."""
@@ -51,12 +53,14 @@ class Scheduler:
         self._sources: deque[Callable[[], tuple[Job, Answer] | None]] = deque(
             [self._requested, self._piped, self._expired]
         )
-        self._full_until = self._predicted = self._begun = self._level = 0.0
+        self._full_until = self._predicted = self._begun = 0.0
+        self._level = time.monotonic()
+        """When there was last nothing to learn."""
         self._writers: list[bytes] = []
         """The connections that have text in the batch that is being gathered."""
         self._urgent = False
         neural = self._engine.settings.recipes
-        self._paces = (STEADY, BRISK) if neural and self._engine.device == "cpu" else (FAST, FAST)
+        self._paces = PACES if neural and self._engine.device == "cpu" else (FAST,)
         self.queued = 0
         """The size of the tickets that are waiting."""
         self.winding_up = False
@@ -102,8 +106,8 @@ class Scheduler:
             self._service.predict(ticket.call, ticket.answer)
         if self.idle:
             self._level = now
-        brisk = now < min(self._predicted + _ATTENTION, self._level + _BEHIND)
-        engine.batch, batches = self._paces[brisk]
+        pace = int((now - self._level) / _BEHIND) if now < self._predicted + _ATTENTION else -1
+        engine.batch, batches = self._paces[min(pace, len(self._paces) - 1)]
         while True:
             if engine.full and engine.in_flight < batches:
                 engine.flush()
