@@ -16,6 +16,7 @@ from foreword.protocol.messages import (
     Failed,
     Hello,
     Message,
+    Ping,
     Ready,
     Request,
     Setup,
@@ -24,6 +25,7 @@ from foreword.protocol.messages import (
     encode,
 )
 from foreword.protocol.sockets import Link
+from foreword.workers import heap
 from foreword.workers.catalogue import MODELS, host_expert, warm_up
 from foreword.workers.device import Device
 
@@ -43,9 +45,13 @@ def work(link: Link, device: Device, setup: Setup, requests: Iterator[Message]) 
         setup.expert, json.loads(setup.recipe), device, setup.seed, setup.words, saved
     )
     link.send(encode(Ready(device.name)))
+    worked = True
     for request in requests:
         if not isinstance(request, Request):
             return
+        if worked and isinstance(request, Ping):
+            heap.trim()
+        worked = not isinstance(request, Ping)
         host.submit(request)
         reply = host.replies.popleft()
         link.send(encode(State(b"".join(trees.pack(reply))) if isinstance(reply, dict) else reply))

@@ -30,6 +30,7 @@ from foreword.engine.server.service import Policy, Service
 from foreword.engine.storage.directory import Directory
 from foreword.protocol.api import DEFAULT_STREAM, Reply
 from foreword.protocol.errors import Refused, StorageError
+from foreword.workers import heap
 from foreword.workers.device import find_cupy
 
 DRAIN = 20.0
@@ -37,7 +38,7 @@ DRAIN = 20.0
 GRACE = 30.0
 """Seconds more for the snapshot, after which the log has to do."""
 _LAST_CALL, _QUIET, _LAST_TEXT = 3.0, 0.25, 64 << 20
-_TICK = 0.1
+_TICK, _IDLE = 0.1, 1.0
 
 log = logging.getLogger("foreword")
 
@@ -110,7 +111,7 @@ class Server:
             closing(Crew(options.device, options.worker_timeout, door))
         )
         self._early: list[Ticket] = []
-        self._stopping = False
+        self._stopping, self._trim_at = False, 0.0
 
     def _signalled(self, *_: object) -> None:
         self._signals += 1
@@ -180,7 +181,16 @@ class Server:
             if engine.pump():
                 pause = 0
             self._keeper.attend()
+            self._rest()
         return True
+
+    def _rest(self) -> None:
+        now = time.monotonic()
+        if not (self._scheduler.idle and self._keeper.idle) or self._service.predicting:
+            self._trim_at = now + _IDLE
+        elif now > self._trim_at:
+            heap.trim()
+            self._trim_at = math.inf
 
     def _listen(self, timeout_ms: int) -> None:
         desk, inlet, backlog = self._desk, self._inlet, self._backlog
