@@ -132,6 +132,8 @@ class Crew:
             )
             assert post.process.stdin
             post.process.stdin.write(identity + b"\n")
+            if self._timeout and sys.platform != "win32":  # Requests come before learning.
+                os.setpriority(os.PRIO_PROCESS, post.process.pid, os.nice(0) + 5)
         except OSError as error:
             return self._lose(post, f"could not be started: {error.strerror}")
         post.peer = self._hub, identity

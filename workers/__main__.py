@@ -31,7 +31,6 @@ def main(model: str, device_name: str, endpoint: str) -> int:
         # Waking a worker must not push the coordinator off its core in the middle of a request.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-            os.nice(5)
     threading.Thread(target=exit_with_parent, daemon=True).start()
     with Link(zmq.DEALER, endpoint, None, identity or b"orphan") as link:
         try:

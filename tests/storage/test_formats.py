@@ -18,10 +18,10 @@ def test_format_1_opens_whole(tmp_path):
     for packed in Path(__file__).with_name("format-1").iterdir():
         (tmp_path / packed.stem).write_bytes(lzma.decompress(packed.read_bytes()))
     with Server(tmp_path) as server, Client(server.endpoints["bind"]) as client:
-        wait_until(lambda: client.stats()["records"] == 8)
+        wait_until(lambda: client.stats()["since_start"]["tokens"])
         stats = client.stats()
         assert (stats["tokens"], stats["vocabulary"], stats["streams"]) == (1487, 18, 3)
-        assert stats["settings"]["order"] == 4
+        assert (stats["records"], stats["settings"]["order"]) == (8, 4)
         resent = Connection(server.endpoints["bind"], 10)
         assert resent.send("feed", text="t sat", producer="p", seq=2).result()["duplicate"]
         resent.close()
