@@ -29,7 +29,7 @@ from foreword.engine.server.scheduler import STOPPING, Scheduler
 from foreword.engine.server.service import Policy, Service
 from foreword.engine.storage.directory import Directory
 from foreword.protocol.api import DEFAULT_STREAM, Reply
-from foreword.protocol.errors import Refused, StorageError
+from foreword.protocol.errors import StorageError
 from foreword.workers import heap
 from foreword.workers.device import find_cupy
 
@@ -234,12 +234,11 @@ class Server:
         self._until(lambda: scheduler.idle, DRAIN)
         scheduler.winding_up = True
         scheduler.refuse_waiting(STOPPING)
-        results: list[Reply | Refused] = []
         deadline = time.monotonic() + GRACE
         if self._until(lambda: scheduler.between_jobs and keeper.idle, GRACE):
             self._learner.engine.flush()
             if keeper.snapshot != self._learner.totals.records:
-                keeper.take_snapshot(results.append)
+                keeper.take_snapshot(lambda _: None)  # It reports a failure by itself.
             self._until(
                 lambda: keeper.idle and not self._learner.engine.in_flight,
                 deadline - time.monotonic(),
