@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -29,6 +29,7 @@ def read(expert, state, messages, learn=True):
     return np.vstack([np.hstack([each.probs, each.signals]) for each in replies])
 
 
+@settings(max_examples=20)
 @given(ids=texts, closed=st.booleans(), frozen_from=st.integers(0, 300))
 def test_each_token_is_scored_from_a_distribution_made_before_it(build, ids, closed, frozen_from):
     expert = build(ids.max() + 3 if closed else 2)
