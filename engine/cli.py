@@ -27,7 +27,13 @@ class _Notices(logging.Handler):
 
 
 def _parser() -> argparse.ArgumentParser:
-    from foreword.engine.commands import ask, replay, serve, watch  # Slow enough for a Ctrl-C.
+    from foreword.engine.commands import (
+        ask,
+        replay,
+        serve,
+        train,
+        watch,
+    )  # Slow enough for a Ctrl-C.
 
     # No abbreviations: one that works today would break when a flag is added.
     parser = _Parser(
@@ -46,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(run=run)
         return command
 
-    for module in replay, serve, ask, watch:
+    for module in replay, train, serve, ask, watch:
         module.add(new)
     return parser
 

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -18,12 +18,16 @@ from foreword.engine.mixer import Forecast, Mixed, Mixer
 from foreword.engine.ngrams import KneserNey
 from foreword.engine.seat import Seat
 from foreword.engine.settings import Settings
+from foreword.engine.tagger import Tagger
 from foreword.engine.vocabulary import Vocabulary
 from foreword.protocol import trees
 from foreword.protocol.messages import (
     Close,
     Copy,
     Done,
+    Drill,
+    Ids,
+    Ping,
     Predict,
     Probs,
     Read,
@@ -31,6 +35,8 @@ from foreword.protocol.messages import (
     Save,
     Scores,
     Setup,
+    Skim,
+    no_tags,
 )
 from foreword.protocol.trees import Tree
 from foreword.workers.catalogue import host_expert
@@ -81,6 +87,7 @@ class Engine:
         place: Crew | Device,
         saved: Tree | None = None,
         waiting: Callable[[], None] = lambda: None,
+        tagger: Tagger | None = None,
     ) -> None:
         """`waiting` is called now and then while a call blocks, and may raise to give up."""
         self.settings, self.vocabulary = settings, Vocabulary(settings.vocabulary)
@@ -90,11 +97,13 @@ class Engine:
         """Whether the batch is complete, so that the next read would flush it."""
         self.in_flight = 0
         """Reads that have been sent and not answered."""
+        self._tagger, self._tags = tagger, list[Ids]()
         self._place, self._waiting, self._poller = place, waiting, zmq.Poller()
         for socket in place.sockets if isinstance(place, Crew) else ():
             self._poller.register(socket, zmq.POLLIN)
         self._steps: deque[_Step] = deque()
-        self._ahead, self._stand_in = 0, list[Mixer]()
+        self._ahead = 0
+        self._stand_in: Mixer | None = None
         self._runs: list[tuple[int, int, Callable[[Scored], None] | None]] = []
         self._words, self._learn, self._learnt = list[str](), True, 0
         if saved:
@@ -166,14 +175,23 @@ class Engine:
         )
 
     def read(
-        self, stream: int, words: list[str], learn: bool, done: Callable[[Scored], None] | None
+        self,
+        stream: int,
+        words: list[str],
+        learn: bool,
+        done: Callable[[Scored], None] | None,
+        tags: Sequence[str] = (),
     ) -> None:
-        """Score a stream's next words and, if `learn`, learn them. Negative streams are scratch."""
+        """Score a stream's next words and, if `learn`, learn them. Negative streams are scratch.
+
+        The tagger fills in the `tags` that are empty or not given.
+        """
         if learn != self._learn or self.full:
             self.flush()
         self.full = len(words) >= self.room
         self._runs.append((stream, len(words), done))
         self._words += words
+        self._tags.append(self._tagged(stream, words, tags))
         self._learn = learn
         if not self.batch:
             self.flush()
@@ -183,7 +201,8 @@ class Engine:
             return
         runs, encoded = self._runs, self.vocabulary.encode(self._words, self._learn)
         self._learnt += len(self._words) * self._learn
-        self._runs, self._words, self.full = [], [], False
+        tags = np.concatenate(self._tags)
+        self._runs, self._words, self._tags, self.full = [], [], [], False
 
         def share_out(mixed: Mixed) -> None:
             mixture = np.log(mixed.mixture) + encoded.spelling
@@ -197,10 +216,45 @@ class Engine:
 
         streams, lengths = np.array([run[:2] for run in runs], np.int64).T
         self.in_flight += 1
-        self._submit(Read(streams, lengths.astype(np.int32), encoded.ids, self._learn), share_out)
+        self._submit(
+            Read(streams, lengths.astype(np.int32), encoded.ids, self._learn, tags), share_out
+        )
+
+    def _tagged(self, stream: int, words: list[str], given: Sequence[str]) -> Ids:
+        tagger = self._tagger
+        return tagger.tag(tagger.trails[stream], words, given) if tagger else no_tags()
+
+    def look_up(self, stream: int, words: list[str], tags: Sequence[str]) -> tuple[Ids, Ids]:
+        """The ids and tags of a scratch stream's next words."""
+        return self.vocabulary.ids(words), self._tagged(stream, words, tags)
+
+    def skim(self, stream: int, words: list[str], tags: Sequence[str]) -> tuple[Ids, Ids]:
+        """Count words without scoring them, or changing neural weights. Returns ids and tags."""
+        self.flush()
+        found = self.vocabulary.encode(words, learn=True).ids, self._tagged(stream, words, tags)
+        self._train([Skim(stream, *found)] * len(self._hosts))
+        return found
+
+    def drill(self, requests: Mapping[str, Drill]) -> None:
+        """For the experts that are named."""
+        self.flush()
+        self._train([requests.get(name, Ping()) for name in self.settings.experts])
+
+    def _train(self, requests: Sequence[Request]) -> None:
+        def done(_: None) -> None:
+            self.in_flight -= 1
+
+        self.in_flight += 1
+        self._steps.append(_Step(Ping(), done))
+        for host, request in zip(self._hosts[::-1], requests[::-1], strict=True):
+            host.submit(request)
 
     def predict(
-        self, stream: int, words: list[str], done: Callable[[Forecast | None], None]
+        self,
+        stream: int,
+        words: list[str],
+        done: Callable[[Forecast | None], None],
+        tags: Sequence[str] = (),
     ) -> None:
         """What would follow `words` in the stream, or None if no expert is there.
 
@@ -208,7 +262,9 @@ class Engine:
         """
         if any(run[0] == stream for run in self._runs):
             self.flush()
-        self._submit(Predict(stream, self.vocabulary.ids(words), len(self.vocabulary)), done)
+        tagger, ids = self._tagger, self.vocabulary.ids(words)
+        numbers = tagger.tag(tagger.trails.spare(stream), words, tags) if tagger else no_tags()
+        self._submit(Predict(stream, ids, len(self.vocabulary), numbers), done)
 
     def copy(self, source: int, target: int) -> None:
         self.flush()
@@ -227,6 +283,8 @@ class Engine:
         self.flush()
         own: Tree = {"vocabulary": {}, "learnt": self._learnt}
         copies = [(own["vocabulary"], self.vocabulary.save)]
+        if self._tagger:
+            copies.append((own.setdefault("tagger", {}), self._tagger.save))
         self._steps.append(_Step(Save(), lambda tree: done(tree | own)))
         for host in self._hosts:
             if isinstance(host, LocalHost):
@@ -243,6 +301,8 @@ class Engine:
 
     def _submit(self, request: Request, done: Callable[[Any], None] | None) -> None:
         self._steps.append(_Step(request, done))
+        if self._tagger:
+            self._tagger.trails.change(request)
         for host in reversed(self._hosts):
             host.submit(request)
 
@@ -261,11 +321,13 @@ class Engine:
             step, replies = self._steps.popleft(), [host.replies.popleft() for host in hosts]
             answered = self._ahead and not isinstance(step.request, Save)
             self._ahead = max(self._ahead - 1, 0)
+            if answered and isinstance(step.request, Predict):
+                continue
             result = self._take(self._mixer, step.request, replies)
             if step.done and not answered:
                 step.done(result)
         if not self._ahead:
-            self._stand_in.clear()
+            self._stand_in = None
 
     def _run_ahead(self) -> None:
         hosts = self._hosts
@@ -275,11 +337,11 @@ class Engine:
                 has or host.absent for has, host in zip(there, hosts, strict=True)
             ):
                 return
-            self._stand_in = self._stand_in or [self._mixer.twin()]
+            self._stand_in = self._stand_in or self._mixer.twin()
             step, self._ahead = self._steps[at], at + 1
             if not isinstance(step.request, Save):
                 replies = [h.replies[at] if len(h.replies) > at else Done() for h in hosts]
-                result = self._take(self._stand_in[0], step.request, replies)
+                result = self._take(self._stand_in, step.request, replies)
                 if step.done:
                     step.done(result)
             if isinstance(step.request, Predict):

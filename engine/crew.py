@@ -20,6 +20,7 @@ from foreword.protocol.errors import ProtocolError, WorkerError
 from foreword.protocol.messages import Failed, Hello, Message, Setup, decode, encode
 from foreword.protocol.sockets import Socket, open_socket, received
 from foreword.workers import ONE_THREAD
+from foreword.workers.device import find_cupy
 
 LATE = 2.0
 """Seconds after which answers go out without a worker. What the model learns is not affected."""
@@ -59,7 +60,9 @@ class Crew:
     def __init__(
         self, device: str, timeout: float | None = None, door: Socket | None = None
     ) -> None:
-        self._device, self._timeout, self._door = device, timeout, door
+        if device == "cuda":
+            find_cupy()
+        self._device, self._timeout = device, timeout
         self._posts: list[_Post] = []
         self._hub, self._ticked = open_socket(zmq.ROUTER), 0.0
         self._hub.sndhwm = 0

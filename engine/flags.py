@@ -1,5 +1,7 @@
 """The model flags of a command, and the settings that they come to."""
 
+import hashlib
+import json
 import tomllib
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 from foreword.engine.presets import DEFAULT, PRESETS
 from foreword.engine.reader import Source
 from foreword.engine.settings import COUNTING, Settings
+from foreword.engine.tagged import read_tagged
 from foreword.engine.tokenise import new_tokeniser
 from foreword.protocol.errors import InputError
 from foreword.workers.recipes import MODELS, complete
@@ -24,6 +27,7 @@ class Flags:
     vocabulary: Source | None = None
     preset: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
+    tagger: Source | None = None
 
     def settings(self, stored: dict[str, Any] | None = None, owner: object = None) -> Settings:
         """A `stored` model supplies what was not given, and must agree with the rest."""
@@ -38,7 +42,12 @@ class Flags:
                     kept = {} if "model" in value else recipes.get(key, {})
                     recipes[key] = kept | value
         asked |= self.given
+        if self.tagger:
+            asked["tagger"] = _digest(self.tagger)
         settings = Settings(**(stored or asked))
+        if "experts" not in self.config | self.given:
+            for name in sorted(self.config.keys() - _KEYS.keys() - {*settings.experts}):
+                raise InputError(f"--config: [{name}] needs a list of 'experts' to be in")
         if self.vocabulary:
             asked["vocabulary"] = _words(self.vocabulary, settings.pretokenized)
         if not stored:
@@ -73,9 +82,16 @@ def read_config(source: Source) -> dict[str, Any]:
                 raise InputError(f"'{key}' must be {kind[_KEYS[key]]}")
     except (ValueError, RecursionError, InputError) as error:
         raise InputError(f"{source.name}: {error}") from None
-    if "experts" not in config and (unused := config.keys() - _KEYS.keys() - {"fofe", "tfrbm"}):
-        raise InputError(f"{source.name}: [{min(unused)}] needs a list of 'experts' to be in")
     return config
+
+
+def _digest(source: Source) -> str:
+    if source.size is None:
+        raise InputError(f"{source.name}: --tagger reads its file twice, so it cannot be a pipe")
+    digest = hashlib.sha256()
+    for piece in read_tagged(source):
+        digest.update(json.dumps([piece.words, piece.tags]).encode())
+    return digest.hexdigest()
 
 
 def _words(source: Source, pretokenized: bool) -> tuple[str, ...]:

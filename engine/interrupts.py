@@ -1,9 +1,11 @@
 """Ctrl-C and SIGTERM, held back until the program is somewhere that it can stop cleanly."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import Self, TypeVar
+
+Item = TypeVar("Item")
 
 
 class Interrupts:
@@ -47,3 +49,13 @@ class Interrupts:
             yield
         finally:
             self._allowed = False
+
+    def awaited(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Signals are allowed during the wait for each item."""
+        coming = iter(items)
+        while True:
+            with self.allowed():
+                item = next(coming, None)
+            if item is None:
+                return
+            yield item

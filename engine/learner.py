@@ -10,6 +10,7 @@ from foreword.engine.mixer import Forecast
 from foreword.engine.storage.log import Record
 from foreword.engine.tokenise import Tokeniser, Tokens, new_tokeniser
 from foreword.protocol.lines import PIECE
+from foreword.protocol.messages import Ids
 from foreword.protocol.trees import Tree
 
 MAX_PRODUCERS = 100_000
@@ -118,7 +119,9 @@ class Learner:
         if record.close and record.stream not in self.streams:
             return
         stream = self.stream(record.stream)
-        yield from self.read(stream, record.text, record.tokens, True, listener, record.close)
+        yield from self.read(
+            stream, record.text, record.tokens, True, listener, record.close, record.tags
+        )
         if record.close:
             self.engine.close(self.streams.pop(stream.name).number)
 
@@ -130,30 +133,40 @@ class Learner:
         learn: bool,
         listener: Listener | None,
         end_line: bool = False,
+        tags: Sequence[str] = (),
     ) -> Job:
-        for message in _messages(stream, text, tokens, end_line):
+        for message in _messages(stream, text, tokens, tags, end_line):
             if learn:
                 held = stream.tokeniser.held
                 unsettled = len(self._settled(held).words) if held else 0
                 self.totals.tokens += len(message.words) + unsettled - stream.unsettled
                 self.totals.bytes += message.size
                 stream.unsettled = unsettled
-            yield from self._pass_on(stream, message, learn, listener)
+            yield from self.pass_on(stream, message, learn, listener)
 
-    def _pass_on(
+    def skim(self, stream: Stream, tokens: Tokens) -> tuple[Ids, Ids]:
+        """As `Engine.skim`."""
+        self.totals.tokens += len(tokens.words)
+        self.totals.bytes += tokens.size
+        stream.position += len(tokens.words)
+        return self.engine.skim(stream.number, tokens.words, tokens.tags)
+
+    def pass_on(
         self, stream: Stream, tokens: Tokens, learn: bool, listener: Listener | None
     ) -> Job:
+        """Give the engine settled tokens, without counting them in the totals."""
         start = 0
         if not tokens.words:
             stream.blank += tokens.size
         while start < len(tokens.words):
             words = tokens.words[start : start + self.engine.room]
+            tags = tokens.tags[start : start + len(words)]
             start += len(words)
             stream.busy = start < len(tokens.words)
             piece, stream.blank = Tokens(words, stream.blank + tokens.size * (not stream.busy)), 0
             passage = partial(Passage, stream, stream.position, stream.last, piece)
             done = listener and partial(_tell, listener, passage)
-            self.engine.read(stream.number, words, learn, done)
+            self.engine.read(stream.number, words, learn, done, tags)
             stream.position, stream.last = stream.position + len(words), words[-1]
             yield
 
@@ -175,12 +188,18 @@ class Learner:
         return Stream(name, number, self._tokeniser())
 
     def predict(
-        self, name: str, text: str, tokens: Sequence[str], done: Callable[[Forecast | None], None]
+        self,
+        name: str,
+        text: str,
+        tokens: Sequence[str],
+        done: Callable[[Forecast | None], None],
+        tags: Sequence[str] = (),
     ) -> None:
         """What follows a new line that starts with the text or tokens, or else the stream."""
         stream, words = self._unread(name, new_line=bool(text or tokens))
+        tags = [""] * len(words) + list(tags[-CONTEXT:]) if tags else ()
         words += tokens[-CONTEXT:] or self._context(text[-CONTEXT * 16 :])[-CONTEXT:]
-        self.engine.predict(stream.number, words, done)
+        self.engine.predict(stream.number, words, done, tags)
 
     def _context(self, text: str) -> list[str]:
         """Tokens of text whose last word is whole, whether or not a space has been typed."""
@@ -201,12 +220,15 @@ def _settle(tokeniser: Tokeniser) -> Tokens:
     return Tokens(tokens.words[:-1], tokens.size - 1)
 
 
-def _messages(stream: Stream, text: str, tokens: Sequence[str], end_line: bool) -> Iterable[Tokens]:
+def _messages(
+    stream: Stream, text: str, tokens: Sequence[str], tags: Sequence[str], end_line: bool
+) -> Iterable[Tokens]:
     tokeniser = stream.tokeniser
     for start in range(0, len(text), PIECE):
         yield tokeniser.feed(text[start : start + PIECE])
     if tokens:
         before = _settle(tokeniser)
-        yield Tokens([*before.words, *tokens], before.size + len(" ".join(tokens).encode()))
+        tags = [""] * len(before.words) + list(tags) if tags else ()
+        yield Tokens([*before.words, *tokens], before.size + len(" ".join(tokens).encode()), tags)
     if end_line and (tokeniser.held or stream.last != "\n"):
         yield tokeniser.feed("\n")

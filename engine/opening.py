@@ -7,10 +7,29 @@ from tqdm import tqdm
 from foreword.engine.coordinator import Engine
 from foreword.engine.crew import Crew
 from foreword.engine.learner import Learner
+from foreword.engine.reader import Source
 from foreword.engine.settings import Settings
 from foreword.engine.storage.directory import Directory, Stored
+from foreword.engine.tagged import read_tagged
+from foreword.engine.tagger import Tagger
 from foreword.protocol.trees import Tree
 from foreword.workers.device import Device
+
+
+def learner_from(
+    settings: Settings,
+    tree: Tree | None,
+    place: Crew | Device,
+    waiting: Callable[[], None],
+    tagged: Source | None,
+) -> Learner:
+    """It takes over the arrays of `tree`. A new model's tagger learns from `tagged`."""
+    tagger = None
+    if settings.uses_tags and tree:
+        tagger = Tagger.load(tree["tagger"])
+    elif settings.uses_tags:
+        tagger = Tagger.from_text(read_tagged(tagged)) if tagged else Tagger.from_lexicon()
+    return Learner(Engine(settings, place, tree, waiting, tagger), tree)
 
 
 def open_learner(
@@ -18,10 +37,10 @@ def open_learner(
     stored: Stored | None,
     place: Crew | Device,
     waiting: Callable[[], None] = lambda: None,
+    tagged: Source | None = None,
 ) -> Learner:
     """This uses `stored` up, so that a second copy of the model is not kept."""
-    tree = stored.tree if stored else None
-    learner = Learner(Engine(settings, place, tree, waiting), tree)
+    learner = learner_from(settings, stored.tree if stored else None, place, waiting, tagged)
     if stored:
         stored.tree.clear()
         learner.engine.batch = 1024
@@ -33,11 +52,15 @@ def open_learner(
     return learner
 
 
-def save_learner(learner: Learner, directory: Directory) -> None:
-    """Write a snapshot, and wait for it."""
+def snapshot_of(learner: Learner) -> Tree:
     saved: list[Tree] = []
-    directory.start_log(learner.totals.records)
     copy = learner.save(saved.append)
     copy()
     learner.engine.drain()
-    directory.write_snapshot(learner.totals.records, saved[0])
+    return saved[0]
+
+
+def save_learner(learner: Learner, directory: Directory) -> None:
+    """Write a snapshot, and wait for it."""
+    directory.start_log(learner.totals.records)
+    directory.write_snapshot(learner.totals.records, snapshot_of(learner))

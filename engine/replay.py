@@ -15,8 +15,10 @@ from foreword.engine.interrupts import Interrupts
 from foreword.engine.plot import Curves
 from foreword.engine.reader import Source, printable
 from foreword.engine.report import score_lines
+from foreword.engine.tagged import read_tagged
 from foreword.engine.tally import Tally
 from foreword.engine.targets import Target
+from foreword.engine.tokenise import Tokens
 from foreword.protocol.errors import InputError
 from foreword.protocol.lines import whole_lines
 
@@ -30,6 +32,7 @@ class Job:
     frozen: bool
     scores: str | None
     plot: str | None
+    tagged: bool = False
 
 
 @contextmanager
@@ -97,7 +100,8 @@ class Replay:
 
     def _read(self, target: Target, source: Source, tally: Tally, learn: bool) -> None:
         started = time.perf_counter() - self._seconds
-        blocks = whole_lines(source) if target.by_line else iter(source)
+        blocks: Iterator[str | Tokens] = whole_lines(source) if target.by_line else iter(source)
+        blocks = read_tagged(source) if self._job.tagged else blocks
         name = printable(os.path.basename(source.name))
 
         def heard(scored: Scored, size: int, shown: Callable[[], list[str]]) -> None:
@@ -106,12 +110,9 @@ class Replay:
             bar.update(min(size * stored_per_byte, source.position - bar.n))
 
         with _progress(desc=name, total=source.size, unit="B", unit_scale=True) as bar:
-            while True:
-                with self._interrupts.allowed():
-                    block = next(blocks, "")
-                if not block:
-                    return
-                stored_per_byte = (source.position - bar.n) / len(block.encode())
+            for block in self._interrupts.awaited(blocks):
+                size = len(block.encode()) if isinstance(block, str) else block.size
+                stored_per_byte = (source.position - bar.n) / size
                 target.read(block, learn, heard)
 
     def _record(

@@ -20,22 +20,24 @@ def table(result: dict[str, Any]) -> str:
     if not figures["tokens"]:
         return "Interrupted before the first token was scored."
 
-    wide = max(8, *(len(name) + 1 for name in figures["experts"]))
-    lines.append(
-        f"{'expert':<{wide}}{'perplexity':>13}{'bits/word':>11}{'bits/byte':>11}{'weight':>8}"
-    )
-    for name, row in [*figures["experts"].items(), ("mixture", figures | {"weight": 1})]:
-        perplexity = format(row["perplexity"], ".3f" if row["perplexity"] < 1e8 else ".3e")
-        lines.append(
-            f"{name:<{wide}}{perplexity:>13}{row['bits_per_word']:>11.3f}"
-            f"{row['bits_per_byte']:>11.3f}{row['weight']:>8.3f}"
-        )
+    lines += expert_rows(figures)
     lines.append(
         f"\n{figures['tokens']:,} tokens, {figures['bytes']:,} bytes, "
         f"{figures['unknown_rate']:.2%} unknown words, "
         f"{result['tokens_per_second']:,.0f} tokens/s on {result['device']}"
     )
     return "\n".join(lines)
+
+
+def expert_rows(figures: dict[str, Any]) -> Iterator[str]:
+    wide = max(8, *(len(name) + 1 for name in figures["experts"]))
+    yield f"{'expert':<{wide}}{'perplexity':>13}{'bits/word':>11}{'bits/byte':>11}{'weight':>8}"
+    for name, row in [*figures["experts"].items(), ("mixture", figures | {"weight": 1})]:
+        perplexity = format(row["perplexity"], ".3f" if row["perplexity"] < 1e8 else ".3e")
+        yield (
+            f"{name:<{wide}}{perplexity:>13}{row['bits_per_word']:>11.3f}"
+            f"{row['bits_per_byte']:>11.3f}{row['weight']:>8.3f}"
+        )
 
 
 def score_lines(scored: Scored, shown: Sequence[str], experts: Sequence[str]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """A neural expert's place in the mixture, which outlasts the workers that fill it."""
 
+import json
 import time
 from collections import deque
 from collections.abc import Callable
@@ -24,7 +25,7 @@ from foreword.protocol.messages import (
     encode,
 )
 from foreword.workers.expert import Reply
-from foreword.workers.neural import SHAPE
+from foreword.workers.neural import shape
 
 CHECKPOINT = 32_768
 """Tokens between copies of a worker's state, and so the most that its successor reads again."""
@@ -55,6 +56,7 @@ class Seat:
 
     def __init__(self, setup: Setup, durable: bool) -> None:
         self.setup, self._durable = setup, durable
+        self._shape = shape(json.loads(setup.recipe))
         self.replies: deque[Reply] = deque()
         self.absent = False
         self.device: str | None = None
@@ -118,7 +120,7 @@ class Seat:
         elif self.device is None or not self._open:
             raise ProtocolError("it answered out of turn")
         else:
-            reply = _checked(self._open[0], message)
+            reply = _checked(self._open[0], message, self._shape)
             entry = self._open.popleft()
             self.lag -= entry.cost
             self._allowed = min(self._allowed - entry.cost / 2, self.lag + _LEVEL)
@@ -132,7 +134,7 @@ class Seat:
         self.absent &= self.lag > _LEVEL
 
 
-def _checked(entry: _Entry, message: Message) -> Reply:
+def _checked(entry: _Entry, message: Message, expected: tuple[int, int]) -> Reply:
     request = entry.request
     if isinstance(message, State) and isinstance(request, Save):
         try:
@@ -144,7 +146,7 @@ def _checked(entry: _Entry, message: Message) -> Reply:
     if not (isinstance(message, Scores) and isinstance(request, Read | Predict)):
         raise ProtocolError("it answered out of turn")
     rows, known = len(request.ids), request.known if isinstance(request, Predict) else 0
-    columns, signals = SHAPE
+    columns, signals = expected
     if (message.probs.shape, message.signals.shape) != (
         (rows + known, columns),
         (rows + bool(known), signals),

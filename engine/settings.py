@@ -24,6 +24,8 @@ class Settings:
     """The words of a closed vocabulary."""
     recipes: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each neural expert, its model and sizes. Those left out are filled in."""
+    tagger: str | None = None
+    """A digest of the text that the tagger learnt from."""
 
     def __post_init__(self) -> None:
         known = [*COUNTING, *MODELS, *sorted(self.recipes.keys() - MODELS.keys())]
@@ -47,6 +49,12 @@ class Settings:
         object.__setattr__(self, "recipes", recipes)
         if self.vocabulary is not None:
             object.__setattr__(self, "vocabulary", tuple(self.vocabulary))
+        if self.tagger and not self.uses_tags:
+            raise InputError("--tagger needs an expert that uses tags: set 'pos' in --config")
+
+    @property
+    def uses_tags(self) -> bool:
+        return any(recipe.get("pos", "none") != "none" for recipe in self.recipes.values())
 
     def insist(self, asked: Mapping[str, Any], owner: object) -> None:
         """Refuse flags that ask for another model than this one, which `owner` already is."""
@@ -54,8 +62,8 @@ class Settings:
         wanted = replace(self, **{**asked, "recipes": recipes})
         for name in sorted(asked):
             if (value := getattr(self, name)) != getattr(wanted, name):
-                if name == "vocabulary":
-                    made = "with another --vocab" if value else "without --vocab"
+                if flag := {"vocabulary": "--vocab", "tagger": "--tagger"}.get(name):
+                    made = f"{'with another' if value else 'without'} {flag}"
                 elif name == "pretokenized":
                     made = f"{'with' if value else 'without'} --pretokenized"
                 elif name == "recipes":

@@ -1,6 +1,6 @@
 """What `replay` reads its text into: a model of its own, or a running server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Protocol
@@ -12,12 +12,12 @@ from foreword.engine.interrupts import Interrupts
 from foreword.engine.learner import Passage
 from foreword.engine.opening import open_learner, save_learner
 from foreword.engine.report import from_columns
-from foreword.engine.storage.directory import Directory, holds_state, read_state
+from foreword.engine.storage.directory import Directory, Stored, holds_state, read_state
+from foreword.engine.tokenise import Tokens
 from foreword.protocol import api
-from foreword.protocol.client import Client
+from foreword.protocol.client import Client, Text
 from foreword.protocol.errors import InputError, Unreachable
 from foreword.protocol.lines import Masks, Unmasker, pieces
-from foreword.workers.device import find_cupy
 
 Listener = Callable[[Scored, int, Callable[[], list[str]]], None]
 """Gets scores, the bytes that they account for, and a way to the tokens as they are shown."""
@@ -29,10 +29,25 @@ class Target(Protocol):
     by_line: bool
     """Whether it needs text in whole lines."""
 
-    def read(self, text: str, learn: bool, listener: Listener) -> None:
+    def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
         """Nothing is in flight afterwards, so all is scored while a pipe waits."""
 
     def finish(self) -> None: ...
+
+
+def _starting_state(
+    load: Path | None, save: Path | None, stack: ExitStack
+) -> tuple[Stored | None, Directory | None]:
+    """And the directory to save in, which is not made if there is nothing to load."""
+    in_place = load and save and load.exists() and load.resolve() == save.resolve()
+    stored = read_state(load) if load and not in_place else None
+    if not save:
+        return stored, None
+    directory = stack.enter_context(Directory(save))
+    if not in_place and holds_state(save):
+        raise InputError(f"{save}: holds a state already: add --load {save} to go on from it")
+    found = directory.recover()
+    return (found or read_state(save) if in_place else stored), directory
 
 
 class Local:
@@ -48,28 +63,23 @@ class Local:
         stack: ExitStack,
     ) -> None:
         api.check({"v": api.VERSION, "op": "close", "stream": stream})
-        if device == "cuda":
-            find_cupy()
-        self._masks, self._saving, self.by_line = masks, False, bool(masks)
-        in_place = load and save and load.resolve() == save.resolve()
-        stored = read_state(load) if load and not (in_place and load.exists()) else None
-        self._directory = stack.enter_context(Directory(save)) if save else None
-        if self._directory:
-            if not in_place and holds_state(self._directory.folder):
-                raise InputError(
-                    f"{save}: holds a state already: add --load {save} to go on from it"
-                )
-            stored = self._directory.recover() or stored or (read_state(load) if load else None)
-        settings = flags.settings(stored.tree["settings"] if stored else None, load)
         crew = stack.enter_context(closing(Crew(device)))
+        self._masks, self._saving, self.by_line = masks, False, bool(masks)
+        stored, self._directory = _starting_state(load, save, stack)
+        settings = flags.settings(stored.tree["settings"] if stored else None, load)
         self._learner = open_learner(
-            settings, stored, crew, lambda: None if self._saving else interrupts.check()
+            settings,
+            stored,
+            crew,
+            lambda: None if self._saving else interrupts.check(),
+            flags.tagger,
         )
         self._stream = self._learner.stream(stream)
         self.experts, self.device = settings.experts, self._learner.engine.device
 
-    def read(self, text: str, learn: bool, listener: Listener) -> None:
-        text, masked = self._masks.apply(text)
+    def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
+        tokens, tags = (text.words, text.tags) if isinstance(text, Tokens) else ([], ())
+        text, masked = self._masks.apply(text if isinstance(text, str) else "")
         unmasker = Unmasker(self._stream.tokeniser.held, masked)
 
         def heard(passage: Passage) -> None:
@@ -78,7 +88,7 @@ class Local:
                     passage.scored, passage.tokens.size, lambda: unmasker.restore(passage.shown())
                 )
 
-        self._learner.run(self._learner.read(self._stream, text, (), learn, heard))
+        self._learner.run(self._learner.read(self._stream, text, tokens, learn, heard, tags=tags))
         self._learner.engine.drain()
 
     def finish(self) -> None:
@@ -115,16 +125,20 @@ class Remote:
         }
         self.experts, self.device = flags.settings(theirs, endpoint).experts, stats["device"]
 
-    def read(self, text: str, learn: bool, listener: Listener) -> None:
-        parts = list(pieces(text))
-        for start in range(0, len(parts), 8):
-            part = "".join(parts[start : start + 8])
+    def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
+        parts: Sequence[Text]
+        if isinstance(text, Tokens):
+            parts, tags = [text.words], text.tags
+        else:
+            lines, tags = list(pieces(text)), None
+            parts = ["".join(lines[start : start + 8]) for start in range(0, len(lines), 8)]
+        for part in parts:
             with self._interrupts.allowed():
                 if learn:
-                    reply = self._client.feed(part, stream=self._stream, scores=True)
+                    reply = self._client.feed(part, stream=self._stream, scores=True, tags=tags)
                 else:
                     reply = self._client.score(
-                        part, stream=self._stream, more=True, cursor=self._cursor
+                        part, stream=self._stream, more=True, cursor=self._cursor, tags=tags
                     )
                     self._cursor = reply["cursor"]
             if reply["scores"] is None:

@@ -1,6 +1,7 @@
 """Text to tokens. The tokens do not depend on the pieces in which the text arrives."""
 
 import string
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -37,6 +38,8 @@ class Tokens:
     words: list[str]
     size: int
     """Bytes of UTF-8 text that they account for."""
+    tags: Sequence[str] = ()
+    """The caller's own, if any."""
 
 
 class Tokeniser(Protocol):

@@ -74,5 +74,7 @@ class Vocabulary:
     def load(self, tree: Tree) -> None:
         self.words = tree["words"]
         self._ids = {word: i for i, word in enumerate(self.words)}
-        if self._speller:
+        if self._speller and "table" in tree["speller"]:  # An n-gram speller's: teach this one.
+            self._speller.read(self.words[LINE_END + 1 :], learn=True)
+        elif self._speller:
             self._speller.load(tree["speller"])

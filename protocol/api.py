@@ -7,6 +7,7 @@ from typing import Any
 import msgpack
 
 from foreword.protocol.errors import Refused
+from foreword.protocol.tags import NUMBERS
 
 VERSION = 1
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:7370"
@@ -36,9 +37,10 @@ class Call:
     k: int = 10
     more: bool = False
     cursor: int | None = None
+    tags: Sequence[str] = ()
 
 
-_INPUT = "stream", "text", "tokens", "masked"
+_INPUT = "stream", "text", "tokens", "tags", "masked"
 _OPS = {
     "feed": (*_INPUT, "producer", "seq", "scores"),
     "score": (*_INPUT, "more", "cursor"),
@@ -74,6 +76,10 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "producer": _NAME,
     "text": (lambda value: type(value) is str, "a string"),
     "tokens": (_tokens, "a list of strings, none empty, with each newline a token of its own"),
+    "tags": (
+        lambda value: _strings(value) and {*value} <= NUMBERS.keys(),
+        "a list of Penn Treebank tags",
+    ),
     "masked": (_strings, "a list of strings"),
     "seq": _COUNT,
     "cursor": _COUNT,
@@ -135,6 +141,8 @@ def check(request: dict[str, Any]) -> Call:
     inputs = ("text" in given) + ("tokens" in given)
     if inputs > 1 or (not inputs and op in ("feed", "score")):
         raise Refused("bad_request", f"{op} takes either 'text' or 'tokens'")
+    if "tags" in given and len(given["tags"]) != len(given.get("tokens", ())):
+        raise Refused("bad_request", "'tags' must have one tag for each of 'tokens'")
     if ("producer" in given) != ("seq" in given):
         raise Refused("bad_request", "'producer' and 'seq' go together")
     if max(map(len, given.get("tokens", ())), default=0) > MAX_TOKEN:

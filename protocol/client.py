@@ -22,6 +22,7 @@ _TOKENS_A_PIECE = 60
 """So many of the longest tokens fit in a request."""
 
 Text = str | Sequence[str]
+Tags = Sequence[str] | None
 Steps = Generator[Future[Reply], Reply, Reply]
 
 
@@ -46,11 +47,14 @@ def join_scores(parts: Iterable[Reply]) -> Reply:
     return whole
 
 
-def _check(text: Text) -> None:
+def _check(text: Text, tags: Tags) -> None:
     if not isinstance(text, str | list | tuple):
         raise InputError(f"expected a string or a list of tokens, not {type(text).__name__}")
+    if tags is not None and (isinstance(text, str) or not isinstance(tags, list | tuple)):
+        raise InputError("tags are a list, and go with a list of tokens")
     if not isinstance(text, str):
-        api.check({"v": api.VERSION, "op": "feed", "tokens": list(text)})
+        given = {"tokens": list(text), "tags": None if tags is None else list(tags)}
+        api.check({"v": api.VERSION, "op": "feed"} | given)
     try:
         (text if isinstance(text, str) else "".join(text)).encode()
     except UnicodeEncodeError:
@@ -79,14 +83,14 @@ class _Operations:
         """Calls that are still waiting fail with `Unreachable`."""
         self._finish()
 
-    def _inputs(self, text: Text) -> list[dict[str, Any]]:
+    def _inputs(self, text: Text, tags: Tags) -> list[dict[str, Any]]:
         """The fields of a request for each piece. Bad input is refused before any is sent."""
-        _check(text)
+        _check(text, tags)
         if isinstance(text, str):
             applied = map(self._masks.apply, pieces(text) if text else [""])
             return [{"text": piece, "masked": masked or None} for piece, masked in applied]
-        starts = range(0, len(text) or 1, _TOKENS_A_PIECE)
-        return [{"tokens": text[i : i + _TOKENS_A_PIECE]} for i in starts]
+        cuts = (slice(i, i + _TOKENS_A_PIECE) for i in range(0, len(text) or 1, _TOKENS_A_PIECE))
+        return [{"tokens": text[at], "tags": tags[at] if tags else None} for at in cuts]
 
     def _call(self, op: str, **fields: Any) -> Steps:
         return (yield self._connection.send(op, **fields))
@@ -118,11 +122,11 @@ class _Operations:
             result["scores"] = None if None in parts else join_scores(parts)
         return result
 
-    def _feed(self, text: Text, stream: str, scores: bool) -> Steps:
-        return self._write("feed", self._inputs(text), stream=stream, scores=scores)
+    def _feed(self, text: Text, tags: Tags, stream: str, scores: bool) -> Steps:
+        return self._write("feed", self._inputs(text, tags), stream=stream, scores=scores)
 
-    def _score(self, text: Text, stream: str, more: bool, cursor: int | None) -> Steps:
-        inputs, parts = self._inputs(text), []
+    def _score(self, text: Text, tags: Tags, stream: str, more: bool, cursor: int | None) -> Steps:
+        inputs, parts = self._inputs(text, tags), []
         for i, fields in enumerate(inputs, 1):
             fields |= {"more": more or i < len(inputs), "cursor": cursor}
             reply = yield self._connection.send("score", stream=stream, **fields)
@@ -130,10 +134,10 @@ class _Operations:
             cursor = reply["cursor"]
         return {"scores": join_scores(parts), "cursor": cursor}
 
-    def _predict(self, text: Text, stream: str, k: int) -> Steps:
-        _check(text)
+    def _predict(self, text: Text, tags: Tags, stream: str, k: int) -> Steps:
+        _check(text, tags)
         if not isinstance(text, str):
-            return self._call("predict", tokens=text, stream=stream, k=k)
+            return self._call("predict", tokens=text, tags=tags, stream=stream, k=k)
         return self._call(
             "predict", text=self._masks.apply(text[-LONGEST_LINE:])[0], stream=stream, k=k
         )
@@ -157,9 +161,11 @@ class Client(_Operations):
         except StopIteration as stop:
             return dict(stop.value)
 
-    def feed(self, text: Text, *, stream: str = DEFAULT_STREAM, scores: bool = False) -> Reply:
+    def feed(
+        self, text: Text, *, stream: str = DEFAULT_STREAM, scores: bool = False, tags: Tags = None
+    ) -> Reply:
         """Learn text or a list of tokens, exactly once. Returns when it is on the server's disk."""
-        return self._run(self._feed(text, stream, scores))
+        return self._run(self._feed(text, tags, stream, scores))
 
     def score(
         self,
@@ -168,13 +174,16 @@ class Client(_Operations):
         stream: str = DEFAULT_STREAM,
         more: bool = False,
         cursor: int | None = None,
+        tags: Tags = None,
     ) -> Reply:
         """Score lines as if they came next in `stream`, without learning them."""
-        return self._run(self._score(text, stream, more, cursor))
+        return self._run(self._score(text, tags, stream, more, cursor))
 
-    def predict(self, text: Text = "", *, stream: str = DEFAULT_STREAM, k: int = 10) -> Reply:
+    def predict(
+        self, text: Text = "", *, stream: str = DEFAULT_STREAM, k: int = 10, tags: Tags = None
+    ) -> Reply:
         """The `k` likeliest tokens after a line that starts with `text`, or else after `stream`."""
-        return self._run(self._predict(text, stream, k))
+        return self._run(self._predict(text, tags, stream, k))
 
     def stats(self) -> Reply:
         return self._run(self._call("stats"))
@@ -210,9 +219,9 @@ class AsyncClient(_Operations):
             return dict(stop.value)
 
     async def feed(
-        self, text: Text, *, stream: str = DEFAULT_STREAM, scores: bool = False
+        self, text: Text, *, stream: str = DEFAULT_STREAM, scores: bool = False, tags: Tags = None
     ) -> Reply:
-        return await self._run(self._feed(text, stream, scores))
+        return await self._run(self._feed(text, tags, stream, scores))
 
     async def score(
         self,
@@ -221,11 +230,14 @@ class AsyncClient(_Operations):
         stream: str = DEFAULT_STREAM,
         more: bool = False,
         cursor: int | None = None,
+        tags: Tags = None,
     ) -> Reply:
-        return await self._run(self._score(text, stream, more, cursor))
+        return await self._run(self._score(text, tags, stream, more, cursor))
 
-    async def predict(self, text: Text = "", *, stream: str = DEFAULT_STREAM, k: int = 10) -> Reply:
-        return await self._run(self._predict(text, stream, k))
+    async def predict(
+        self, text: Text = "", *, stream: str = DEFAULT_STREAM, k: int = 10, tags: Tags = None
+    ) -> Reply:
+        return await self._run(self._predict(text, tags, stream, k))
 
     async def stats(self) -> Reply:
         return await self._run(self._call("stats"))

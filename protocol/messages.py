@@ -4,7 +4,7 @@ A frame is `[VERSION, name, field, ...]`. An array is `[shape, little-endian byt
 Every request gets one reply, and replies come in the order of the requests.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, get_args
 
 import msgpack
@@ -22,6 +22,10 @@ Floats = NDArray[np.float32]
 UNKNOWN = 0
 """The id that stands for every word outside the vocabulary."""
 LINE_END = 1
+
+
+def no_tags() -> Ids:
+    return np.empty(0, np.int32)
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,33 @@ class Read:
     lengths: Ids
     ids: Ids
     learn: bool
+    tags: Ids = field(default_factory=no_tags)
+    """One for each id, if any expert uses them."""
+
+
+@dataclass(frozen=True)
+class Skim:
+    """Count a stream's next words, with no scoring or change of weights. Answered by `Done`."""
+
+    stream: int
+    ids: Ids
+    tags: Ids
+
+
+@dataclass(frozen=True)
+class Drill:
+    """Steps of training, on words that have been counted. Answered by `Done`.
+
+    `grams` is `rows` rows: an id and then those before it, latest first. `tags` is like it, or
+    empty. `rate` scales the expert's own rates, and all weights then shrink by the share `decay`.
+    """
+
+    rows: int
+    grams: Ids
+    tags: Ids
+    rate: float
+    dropout: float
+    decay: float
 
 
 @dataclass(frozen=True)
@@ -70,6 +101,7 @@ class Predict:
     ids: Ids
     known: int
     """How many ids that is."""
+    tags: Ids = field(default_factory=no_tags)
 
 
 @dataclass(frozen=True)
@@ -133,7 +165,7 @@ class Failed:
     reason: str
 
 
-Request = Read | Predict | Copy | Close | Save | Ping
+Request = Read | Skim | Drill | Predict | Copy | Close | Save | Ping
 Message = Request | Hello | Setup | Ready | Scores | Done | State | Failed
 
 _KINDS = {kind.__name__: kind for kind in get_args(Message)}
@@ -147,10 +179,10 @@ _ARRAYS: dict[Any, tuple[str, int]] = {
 
 def encode(message: Message) -> bytes:
     values = []
-    for field in fields(message):
-        value = getattr(message, field.name)
-        if field.type in _ARRAYS:
-            value = [value.shape, value.astype(_ARRAYS[field.type][0], copy=False).tobytes()]
+    for each in fields(message):
+        value = getattr(message, each.name)
+        if each.type in _ARRAYS:
+            value = [value.shape, value.astype(_ARRAYS[each.type][0], copy=False).tobytes()]
         values.append(value)
     return msgpack.packb([VERSION, type(message).__name__, *values])
 
@@ -163,7 +195,7 @@ def decode(frame: bytes) -> Message:
             raise ProtocolError(f"the message is not of protocol version {VERSION}")
         kind = _KINDS[name]
         pairs = zip(fields(kind), values, strict=True)
-        message: Message = kind(*(_checked(field.type, value) for field, value in pairs))
+        message: Message = kind(*(_checked(each.type, value) for each, value in pairs))
     except (KeyError, TypeError, ValueError) as error:
         raise ProtocolError("the message is malformed") from error
     return message

@@ -79,6 +79,7 @@ def tiny_expert(name, words=2, device=None, **changes):
 
 
 REHEARSING = {"rehearsals": 1, "dropout": 0.02}
+GATED = {"gated": True, "direct": True, "separate": True}
 VARIANTS = {
     "fofe": ("fofe", {}),
     "tfrbm": ("tfrbm", {}),
@@ -88,7 +89,9 @@ VARIANTS = {
     ),
     "fofe rehearsing": ("fofe", {"order": 1, "objective": "nce-context"} | REHEARSING),
     "tfrbm rehearsing": ("tfrbm", {"direct": True} | REHEARSING),
-    "frbm": ("frbm", {}),
+    "fofe of best": ("fofe", GATED | {"objective": "sampled", "echo": 20}),
+    "fofe with tags": ("fofe", {"pos": "fofe-tie"} | REHEARSING),
+    "frbm": ("frbm", {"gibbs": True}),
     "lbl": ("lbl", {"window": 3}),
 }
 

@@ -40,6 +40,19 @@ class Device(Protocol):
 
     def softmax_summary(self, logits: Array, bias: Array, targets: Array) -> Array: ...
 
+    def echoes(
+        self,
+        logits: Array,
+        bias: Array,
+        log_totals: Array,
+        first: int,
+        history: Array,
+        fading: Array,
+        power: float,
+    ) -> Array: ...
+
+    def collect(self, table: Array, index: Array, shares: Array) -> Array: ...
+
     def spread(self, out: Array, index: Array, shares: Array, rows: Array) -> None: ...
 
     def adagrad(

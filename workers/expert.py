@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -11,12 +11,14 @@ from foreword.protocol.messages import (
     Close,
     Copy,
     Done,
+    Drill,
     Ids,
     Predict,
     Read,
     Request,
     Save,
     Scores,
+    Skim,
 )
 from foreword.protocol.trees import Tree
 
@@ -53,6 +55,19 @@ class Expert(Protocol[State]):
 
     def load(self, tree: Tree) -> list[State]:
         """Become the expert that was saved. Returns its states."""
+
+
+@runtime_checkable
+class Trainable(Expert[State], Protocol[State]):
+    """A neural expert. It may look at the tags of earlier tokens, and can be trained in passes."""
+
+    def read(self, runs: Runs[State], ids: Ids, learn: bool, tags: Ids | None = None) -> Scores: ...
+
+    def predict(self, state: State, ids: Ids, tags: Ids | None = None) -> Scores: ...
+
+    def skim(self, state: State, ids: Ids, tags: Ids) -> None: ...
+
+    def drill(self, request: Drill) -> None: ...
 
 
 def joined(parts: Sequence[Scores]) -> Scores:
@@ -106,6 +121,7 @@ class LocalHost:
 
     def __init__(self, expert: Expert[Any], saved: Tree | None = None) -> None:
         self._expert, self._states = expert, States[Any](expert.start)
+        self._neural = expert if isinstance(expert, Trainable) else None
         self.replies: deque[Reply] = deque()
         if saved:
             self._states.update(zip(saved["streams"], expert.load(saved), strict=True))
@@ -114,13 +130,24 @@ class LocalHost:
         return self._expert.save(list(self._states.values())) | {"streams": list(self._states)}
 
     def submit(self, request: Request) -> None:
-        expert, states = self._expert, self._states
+        self.replies.append(self._answer(request))
+
+    def _answer(self, request: Request) -> Reply:
+        expert, neural, states = self._expert, self._neural, self._states
         if isinstance(request, Read):
-            self.replies.append(expert.read(states.runs(request), request.ids, request.learn))
-        elif isinstance(request, Predict):
-            self.replies.append(expert.predict(states.spare(request.stream), request.ids))
-        elif isinstance(request, Save):
-            self.replies.append(self.save())
+            asked = states.runs(request), request.ids, request.learn
+            return neural.read(*asked, request.tags) if neural else expert.read(*asked)
+        if isinstance(request, Predict):
+            after = states.spare(request.stream), request.ids
+            return neural.predict(*after, request.tags) if neural else expert.predict(*after)
+        if isinstance(request, Save):
+            return self.save()
+        if isinstance(request, Skim) and neural:
+            neural.skim(states[request.stream], request.ids, request.tags)
+        elif isinstance(request, Skim):
+            expert.read([(states[request.stream], slice(None))], request.ids, learn=True)
+        elif isinstance(request, Drill) and neural:
+            neural.drill(request)
         else:
             states.change(request)
-            self.replies.append(Done())
+        return Done()

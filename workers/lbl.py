@@ -7,13 +7,13 @@ import numpy as np
 
 from foreword.workers.device import Array, Device
 from foreword.workers.expert import Runs
-from foreword.workers.feedforward import FeedForward
+from foreword.workers.feedforward import FeedForward, Shape
 from foreword.workers.recipes import LblSettings
 
 
 class Lbl(FeedForward):
     def __init__(self, device: Device, rng: np.random.Generator, settings: LblSettings) -> None:
-        super().__init__(device, rng, settings, np.eye(settings.window), hidden=[], tied=True)
+        super().__init__(device, rng, settings, np.eye(settings.window), Shape())
 
     def start(self) -> Array:
         """The context words are all that it knows of a stream."""
@@ -21,7 +21,3 @@ class Lbl(FeedForward):
 
     def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
         return self.recall(context)
-
-    def recall(self, context: Array) -> Array:
-        words = self.tables["embedding"].values[context]
-        return words.reshape(len(context), self.window * self.settings.width)

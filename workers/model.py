@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from foreword.protocol.trees import Tree
 from foreword.workers.device import Array, Device
 from foreword.workers.expert import Runs
+from foreword.workers.tags import TagFeatures
 
 DECAY = 0.999
 """Per step, of Adagrad's accumulators. Without it, learning would stop on an endless stream."""
@@ -31,13 +32,15 @@ class Batch:
     """(T, F): what `advance` or `recall` gave."""
     touched: Array
     context: Array
-    """(T, window): the words before each token, latest first."""
+    """(T, window): the words before each token, latest first. Then the rows of any tags."""
     candidates: Array
     """(T + N,): the tokens, then the noise words."""
     offsets: Array
     """(T + N,): each candidate's log prior, less the log of its expected count in the noise."""
     mask: Callable[[Array], Array] = lambda _: np.float32(1)
     """A new dropout mask for an array. Its mean is 1."""
+    uniform: Callable[[Array], Array] = lambda _: np.float32(0.5)
+    """A new draw from 0 to 1 for each element of an array."""
 
 
 class Weights:
@@ -52,16 +55,16 @@ class Weights:
         self._device, self._rate, self._period = device, rate, period
         self._saved: list[Array] = []
 
-    def step(self, gradient: Array) -> None:
+    def step(self, gradient: Array, pace: float = 1) -> None:
         """Move against the summed gradients of each `period` calls."""
         self._saved.append(gradient)
         if len(self._saved) == self._period:
-            self.step_rows(reduce(add, self._saved), self._all)
+            self.step_rows(reduce(add, self._saved), self._all, pace)
             self._saved.clear()
             self.version += 1
 
-    def step_rows(self, gradient: Array, rows: Array) -> None:
-        self._device.adagrad(self.values, self._energy, rows, gradient, self._rate, DECAY)
+    def step_rows(self, gradient: Array, rows: Array, pace: float = 1) -> None:
+        self._device.adagrad(self.values, self._energy, rows, gradient, self._rate * pace, DECAY)
 
     def save(self) -> Tree:
         arrays = [self.values, self._energy, *self._saved]
@@ -86,6 +89,7 @@ class Model(Protocol):
     """How many `recall` needs."""
     exact: bool
     """Whether it learns from every slot, once each, in place of noise words."""
+    tags: TagFeatures | None
     tables: dict[str, Weights]
     """The weights with a row per slot, `bias` among them."""
     layers: dict[str, Weights]
@@ -106,8 +110,8 @@ class Model(Protocol):
     def gradients(self, batch: Batch) -> dict[str, Array]:
         """The batch's summed gradient for each layer, and for the touched rows of each table."""
 
-    def refresh(self, size: int, touched: Array) -> None:
-        """Layers and the `touched` slots have changed: update what is derived from them."""
+    def refresh(self, size: int, touched: Array | None) -> None:
+        """Layers and the `touched` slots, or all, have changed: update what depends on them."""
 
 
 def sigmoid(xp: Any, x: Array) -> Array:

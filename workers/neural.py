@@ -1,24 +1,31 @@
 """A neural model as an expert: its shortlist, its streams' states and when it learns."""
 
 import json
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from foreword.protocol.messages import Floats, Ids, Probs, Scores
+from foreword.protocol.messages import UNKNOWN, Drill, Floats, Ids, Probs, Scores
 from foreword.protocol.trees import Tree, stack, unstack
+from foreword.workers import echo
 from foreword.workers.device import Array
 from foreword.workers.expert import Runs
-from foreword.workers.model import Batch, Model
+from foreword.workers.lessons import Teacher
+from foreword.workers.model import Model
 from foreword.workers.recipes import Schedule
 from foreword.workers.rehearsal import NOWHERE, Past
 from foreword.workers.shortlist import ESCAPE, Shortlist
 
-SHAPE = 1, 2
-"""The columns and the signals of every neural expert's `Scores`."""
+_SHRINK = 0.01
+"""Decay that may build up before it is applied, which means a pass over all the weights."""
+
+
+def shape(recipe: Mapping[str, Any]) -> tuple[int, int]:
+    """The columns and the signals of a neural expert's `Scores`."""
+    return (2, 3) if recipe.get("echo") else (1, 2)
 
 
 @dataclass
@@ -28,6 +35,10 @@ class NeuralState:
     """The last `window` slots, oldest first."""
     place: NDArray[np.int64]
     """Its last token's number in the `Past`."""
+    tags: Ids
+    """The last tags, as many as the model needs."""
+    echo: Ids
+    """The last slots again, for the echo."""
 
 
 class NeuralExpert:
@@ -36,55 +47,94 @@ class NeuralExpert:
     ) -> None:
         self.model = model
         self._device, self._rng, self._schedule = model.device, rng, schedule
-        self._shortlist = Shortlist(len(model.tables["bias"].values), words)
+        self._shortlist = Shortlist(model.settings.slots, words)
         self._pending: list[tuple[Array, Ids]] = []
-        self._room = schedule.batch
-        self._past = Past(schedule.memory) if schedule.rehearsals else None
-        self._no_slots = self._device.xp.empty(0, np.int32)
-        self._refresh(self._no_slots)
+        self._room, self._pace, self._decay = schedule.batch, 1.0, 0.0
+        self._tag_reach = model.tags.reach if model.tags else 0
+        self._past = Past(schedule.memory, bool(model.tags)) if schedule.rehearsals else None
+        self._fading = self._device.upload(echo.fading(schedule.echo))
+        self._refresh()
 
     def start(self) -> NeuralState:
-        recent = np.full(self.model.window, ESCAPE, np.int32)
-        return NeuralState(self.model.start(), recent, np.array([NOWHERE], np.int64))
+        recent, place = np.full(self.model.window, ESCAPE, np.int32), np.array([NOWHERE], np.int64)
+        tags, heard = (
+            np.zeros(self._tag_reach, np.int32),
+            np.full(self._schedule.echo, echo.NOTHING, np.int32),
+        )
+        return NeuralState(self.model.start(), recent, place, tags, heard)
 
-    def read(self, runs: Runs[NeuralState], ids: Ids, learn: bool) -> Scores:
-        shares, summaries = [np.empty(0)], [self._device.xp.empty((0, 3), np.float32)]
-        start = 0
+    def read(
+        self, runs: Runs[NeuralState], ids: Ids, learn: bool, tags: Ids | None = None
+    ) -> Scores:
+        width = 6 if self._schedule.echo else 4
+        shares, summaries = [np.empty(0)], [self._device.xp.empty((0, width), np.float32)]
+        start, tags = 0, _filled(tags, ids)
         while start < len(ids):
-            stop = start + (self._room if learn else self._schedule.batch)
-            slots, share = self._shortlist.read(ids[start:stop], learn)
-            parts = _within(runs, start, stop)
-            if self._past:
-                for state, part in parts:
-                    run, after = ids[start:stop][part], int(state.place[0])
-                    state.place[0] = (
-                        self._past.add(run, after) if learn else NOWHERE if len(run) else after
-                    )
-            inputs, grams, targets = self._advance(parts, slots)
+            at = slice(start, start + (self._room if learn else self._schedule.batch))
+            slots, share = self._shortlist.read(ids[at], learn)
+            parts = _within(runs, at)
+            self._note(parts, ids[at], tags[at], learn)
+            inputs, grams, targets = self._advance(parts, slots, tags[at])
             logits = self.model.logits(inputs, self._shortlist.size)
-            summaries.append(self._device.softmax_summary(logits, self._bias, targets))
+            summaries.append(self._summary(logits, targets, parts, slots))
             shares.append(share)
             if learn:
                 self._pending.append((inputs, grams))
                 self._room -= len(slots)
                 if not self._room:
                     self._learn()
-            start = stop
+            start = at.stop
         summary = self._device.download(self._device.xp.concatenate(summaries))
-        probs = _probabilities(summary[:, 0]) * np.concatenate(shares)
-        return Scores(probs[:, None], _signals(summary))
+        return _scores(summary, np.concatenate(shares))
 
-    def predict(self, state: NeuralState, ids: Ids) -> Scores:
+    def predict(self, state: NeuralState, ids: Ids, tags: Ids | None = None) -> Scores:
         """One pass over the word table serves both parts, and for a few ids costs no more."""
-        slots, shares = self._shortlist.read(ids, learn=False)
-        slots = np.append(slots, np.int32(ESCAPE))
-        inputs, _, targets = self._advance([(state, slice(0, len(slots)))], slots)
+        slots, shares = self._shortlist.read(np.append(ids, np.int32(UNKNOWN)), learn=False)
+        runs, heard = [(state, slice(0, len(slots)))], np.append(state.echo, slots[:-1])[len(ids) :]
+        inputs, _, targets = self._advance(runs, slots, _filled(tags, slots))
         logits = self.model.logits(inputs, self._shortlist.size)
-        summary = self._device.download(self._device.softmax_summary(logits, self._bias, targets))
-        scores = self._device.download(logits[-1] + self._bias)
-        probs = self._shortlist.expand(_probabilities(scores - scores.max() + summary[-1, 1]))
-        probs = np.concatenate([_probabilities(summary[:-1, 0]) * shares, probs])
-        return Scores(probs[:, None], _signals(summary))
+        summary = self._device.download(self._summary(logits, targets, runs, slots))
+        columns = [_probabilities(self._device.download(logits[-1] + self._bias) - summary[-1, 3])]
+        if self._schedule.echo:
+            columns.append(echo.distribution(heard, columns[0], self._prior))
+        context, whole = _scores(summary, shares), self._shortlist.expand(np.column_stack(columns))
+        return Scores(np.vstack([context.probs[:-1], whole]), context.signals)
+
+    def _summary(self, logits: Array, targets: Array, runs: Runs[NeuralState], slots: Ids) -> Array:
+        """The columns of `softmax_summary`, and then any of `echoes`."""
+        device, sums = self._device, []
+        summary = device.softmax_summary(logits, self._bias, targets)
+        if not self._schedule.echo:
+            return summary
+        scores = logits, self.model.tables["bias"].values[: len(self._prior), 0], summary[:, 3]
+        for state, part in runs:
+            history = np.concatenate([state.echo, slots[part]])
+            state.echo[:] = history[-len(state.echo) :]
+            sums.append(
+                device.echoes(*scores, part.start, device.upload(history), self._fading, echo.POWER)
+            )
+        return device.xp.concatenate([summary, device.xp.concatenate(sums)], axis=1)
+
+    def skim(self, state: NeuralState, ids: Ids, tags: Ids) -> None:
+        self._shortlist.read(ids, learn=True)
+        self._note([(state, slice(None))], ids, _filled(tags, ids), learn=True)
+        self._shortlist.promote()
+        self._refresh()
+
+    def drill(self, request: Drill) -> None:
+        ids = request.grams.reshape(request.rows, -1)
+        tags = _filled(request.tags, request.grams).reshape(ids.shape)
+        teacher, batch = self._teacher(), self._schedule.batch
+        for start in range(0, len(ids) if self._shortlist.size > 1 else 0, batch):
+            at = slice(start, start + batch)
+            self._recall(teacher, ids[at], tags[at], request.rate, request.dropout)
+        self._pace, self._decay = self._schedule.trained_rate, self._decay + request.decay
+        if self._decay > _SHRINK:
+            for name, each in (self.model.tables | self.model.layers).items():
+                if not name.endswith("_bias"):
+                    each.values *= np.exp(np.float32(-self._decay))
+            self._decay = 0.0
+        self._refresh()
 
     def save(self, states: Sequence[NeuralState]) -> Tree:
         model, download = self.model, self._device.download
@@ -92,6 +142,8 @@ class NeuralExpert:
             "settings": asdict(model.settings),
             "schedule": asdict(self._schedule),
             "weights": {name: each.save() for name, each in (model.tables | model.layers).items()},
+            "pace": self._pace,
+            "decay": self._decay,
             "shortlist": self._shortlist.save(),
             "prior": self._prior,
             "pending": [[download(inputs), grams] for inputs, grams in self._pending],
@@ -99,6 +151,8 @@ class NeuralExpert:
             "running": stack([download(state.running) for state in states]),
             "recent": stack([state.recent for state in states]),
             "places": [int(state.place[0]) for state in states],
+            "tags": stack([state.tags for state in states]),
+            "echoes": stack([state.echo for state in states]),
             "past": self._past and self._past.save(),
         }
 
@@ -106,118 +160,112 @@ class NeuralExpert:
         upload = self._device.upload
         for name, each in (self.model.tables | self.model.layers).items():
             each.load(tree["weights"][name])
+        self._pace, self._decay = tree.get("pace", 1.0), tree.get("decay", 0.0)
         self._shortlist.load(tree["shortlist"])
         self._pending = [(upload(inputs), grams) for inputs, grams in tree["pending"]]
         self._room = self._schedule.batch - sum(len(grams) for _, grams in self._pending)
         self._rng.bit_generator.state = json.loads(tree["generator"])
-        self._refresh(self._no_slots, tree["prior"])
-        running = map(upload, unstack(tree["running"]))
-        recent = unstack(tree["recent"])
-        places = [
-            np.array([each], np.int64) for each in tree.get("places", [NOWHERE] * len(recent))
-        ]
+        self._refresh(prior=tree["prior"])
+        running, recent = map(upload, unstack(tree["running"])), unstack(tree["recent"])
+        places = np.array(tree.get("places", [NOWHERE] * len(recent)), np.int64)[:, None]
+        none = np.empty((len(recent), 0), np.int32)
+        tags, echoes = (unstack(tree[key]) if key in tree else none for key in ("tags", "echoes"))
         if self._past:
             self._past.load(tree["past"])
-        return list(map(NeuralState, running, recent, places))
+        return list(map(NeuralState, running, recent, places, tags, echoes))
 
-    def _advance(self, runs: Runs[NeuralState], slots: Ids) -> tuple[Array, Ids, Array]:
-        """The model's inputs; each slot followed by its context; and the slots on the device."""
-        window = self.model.window
-        grams, back = np.empty((len(slots), window + 1), np.int32), np.arange(window + 1)
+    def _note(self, runs: Runs[NeuralState], ids: Ids, tags: Ids, learn: bool) -> None:
         for state, part in runs:
-            history = np.concatenate([state.recent, slots[part]])
-            state.recent = history[-window:].copy()
-            grams[part] = history[np.arange(window, len(history))[:, None] - back]
+            if self._past and learn:
+                state.place[0] = self._past.add(ids[part], tags[part], int(state.place[0]))
+            elif len(ids[part]):
+                state.place[0] = NOWHERE
+
+    def _advance(self, runs: Runs[NeuralState], slots: Ids, tags: Ids) -> tuple[Array, Ids, Array]:
+        """The model's inputs; each slot followed by its context; and the slots on the device."""
+        grams = np.empty((len(slots), 1 + self.model.window), np.int32)
+        marks = np.empty((len(slots), 1 + self._tag_reach), np.int32)
+        for state, part in runs:
+            grams[part] = _slide(state.recent, slots[part])
+            if self.model.tags:
+                marks[part] = _slide(state.tags, tags[part])
+        grams = self._with_tags(grams, marks)
         placed, running = self._device.upload(grams), [(each.running, part) for each, part in runs]
         return self.model.advance(running, placed[:, 1:], placed[:, 0]), grams, placed[:, 0]
+
+    def _with_tags(self, grams: Ids, tags: Ids) -> Ids:
+        """A token's own tag, in the first column, would give the token away."""
+        return np.hstack([grams, self.model.tags.encode(tags[:, 1:])]) if self.model.tags else grams
+
+    def _teacher(self) -> Teacher:
+        return Teacher(self.model, self._rng, self._schedule, self._prior)
 
     def _learn(self) -> None:
         schedule, touched = self._schedule, [np.empty(0, np.int32)]
         if self._shortlist.size > 1:  # With one slot to choose from, a gradient is only rounding.
-            edges = np.cumsum(np.exp(schedule.noise_power * self._prior.astype(np.float64)))
-            inputs, pieces = zip(*self._pending, strict=True)
-            touched.append(
-                self._step(np.concatenate(pieces), self._device.xp.concatenate(inputs), edges)
-            )
+            teacher, (inputs, pieces) = self._teacher(), zip(*self._pending, strict=True)
+            new = np.concatenate(pieces), self._device.xp.concatenate(inputs)
+            touched.append(teacher.step(*new, self._pace, schedule.dropout))
             for _ in range(schedule.rehearsals):
                 assert self._past
-                ids = self._past.sample(self._rng, schedule.batch, self.model.reach)
-                grams = self._shortlist.slots(ids)
-                recalled = self.model.recall(self._device.upload(grams[:, 1:]))
-                touched.append(self._step(grams[:, : 1 + self.model.window], recalled, edges))
+                reach = max(self.model.reach, self._tag_reach)
+                old = self._past.sample(self._rng, schedule.batch, reach)
+                touched.append(self._recall(teacher, *old, self._pace, schedule.dropout))
         self._pending.clear()
         self._room = schedule.batch
         self._shortlist.promote()
-        self._refresh(self._device.upload(np.unique(np.concatenate(touched))))
+        self._refresh(np.unique(np.concatenate(touched)))
 
-    def _step(self, grams: Ids, inputs: Array, edges: Probs) -> Ids:
-        """Learn each slot from the context that follows it. Returns the slots that have changed."""
-        model, (candidates, offsets) = self.model, self._candidates(grams[:, 0], edges)
-        touched, index = np.unique(np.append(candidates, grams[:, 1:]), return_inverse=True)
-        placed = self._device.upload(np.concatenate([index, touched]).astype(np.int32))
-        slots, context = (
-            placed[len(index) :],
-            placed[len(candidates) : len(index)].reshape(len(grams), -1),
-        )
-        batch = Batch(
-            inputs=inputs,
-            touched=slots,
-            context=context,
-            candidates=placed[: len(candidates)],
-            offsets=self._device.upload(offsets.astype(np.float32)),
-            mask=self._mask,
-        )
-        gradients = model.gradients(batch)
-        for name, layer in model.layers.items():
-            layer.step(gradients[name])
-        for name, table in model.tables.items():
-            table.step_rows(gradients[name], slots)
-        return touched.astype(np.int32)
+    def _recall(self, teacher: Teacher, ids: Ids, tags: Ids, pace: float, dropout: float) -> Ids:
+        """Learn earlier tokens, each given with its context. Returns the rows that have changed."""
+        model, slots = self.model, self._shortlist.slots(ids[:, : 1 + self.model.reach])
+        inputs = model.recall(self._device.upload(self._with_tags(slots, tags)[:, 1:]))
+        grams = self._with_tags(slots[:, : 1 + model.window], tags)
+        return teacher.step(grams, inputs, pace, dropout)
 
-    def _candidates(self, tokens: Ids, edges: Probs) -> tuple[Ids, Probs]:
-        """With their offsets. `edges` are the running totals of the slots' weights in the noise."""
-        if self.model.exact:
-            candidates: Ids = np.concatenate([tokens, np.arange(len(edges), dtype=np.int32)])
-            return candidates, self._prior[candidates].astype(np.float64)
-        draws, power = self._schedule.noise, self._schedule.noise_power
-        # Evenly spaced draws from one random start have the same mean and less variance.
-        noise = np.searchsorted(edges, (np.arange(draws) + self._rng.random()) * edges[-1] / draws)
-        candidates = np.concatenate([tokens, np.minimum(noise, len(edges) - 1)])
-        prior = self._prior[candidates]
-        return candidates, prior - np.log(
-            draws * np.exp(power * prior.astype(np.float64)) / edges[-1]
-        )
-
-    def _mask(self, like: Array) -> Array:
-        if not (dropout := self._schedule.dropout):
-            return np.float32(1)
-        size, threshold = math.prod(like.shape), round(256 * dropout)
-        kept = np.frombuffer(self._rng.bytes(size), np.uint8).reshape(like.shape) >= threshold
-        return self._device.upload(kept) * np.float32(256 / (256 - threshold))
-
-    def _refresh(self, touched: Array, prior: Floats | None = None) -> None:
+    def _refresh(self, touched: Ids | None = None, prior: Floats | None = None) -> None:
         if prior is None:
             counts = self._shortlist.counts()
             prior = np.log(counts / counts.sum()).astype(np.float32)
         self._prior: Floats = prior
         self._bias = self.model.tables["bias"].values[: len(prior), 0] + self._device.upload(prior)
-        self.model.refresh(len(prior), touched)
+        self.model.refresh(len(prior), None if touched is None else self._device.upload(touched))
 
 
-def _within(runs: Runs[NeuralState], start: int, stop: int) -> Runs[NeuralState]:
-    """The runs of the message's tokens from `start` to `stop`."""
+def _filled(tags: Ids | None, ids: Ids) -> Ids:
+    """As many as `ids`, with 0 where there are none."""
+    filled = np.zeros(len(ids), np.int32)
+    if tags is not None:
+        filled[: len(tags)] = tags
+    return filled
+
+
+def _slide(recent: Ids, new: Ids) -> Ids:
+    """Each of `new` followed by those before it, latest first. Moves `recent` on."""
+    history, window = np.concatenate([recent, new]), len(recent)
+    recent[:] = history[len(new) :]
+    grams: Ids = history[np.arange(window, len(history))[:, None] - np.arange(window + 1)]
+    return grams
+
+
+def _within(runs: Runs[NeuralState], at: slice) -> Runs[NeuralState]:
+    """The runs of that part of the message."""
     return [
-        (state, slice(max(part.start, start) - start, min(part.stop, stop) - start))
+        (state, slice(max(part.start, at.start) - at.start, min(part.stop, at.stop) - at.start))
         for state, part in runs
-        if part.start < stop and part.stop > start
+        if part.start < at.stop and part.stop > at.start
     ]
+
+
+def _scores(summary: Floats, shares: Probs) -> Scores:
+    """The signals are the top probability, the entropy and the echo's weight, scaled to about 1."""
+    probs, signals = [_probabilities(summary[:, 0])], [np.exp(summary[:, 1]), summary[:, 2] / 4 - 1]
+    if summary.shape[1] > 4:
+        probs.append(echo.smoothed(summary[:, 4], summary[:, 5], probs[0]))
+        signals.append(np.log1p(summary[:, 5] / echo.PRIOR) - 2)
+    return Scores(np.column_stack(probs) * shares[:, None], np.column_stack(signals))
 
 
 def _probabilities(logs: Floats) -> Probs:
     """Never zero, however sure of another word the model was."""
     return np.exp(np.maximum(logs, -200).astype(np.float64))
-
-
-def _signals(summary: Floats) -> Floats:
-    """The top probability and the entropy, both scaled to about 1."""
-    return np.stack([np.exp(summary[:, 1]), summary[:, 2] / 4 - 1], axis=1)

@@ -15,18 +15,20 @@ from functools import partial
 
 import numpy as np
 
+from foreword.workers import objectives
 from foreword.workers.device import Array, Device
 from foreword.workers.expert import Runs
 from foreword.workers.model import Batch, Weights, gather_sum, sigmoid
-from foreword.workers.recipes import RbmSettings
+from foreword.workers.recipes import RECALL, RbmSettings
+from foreword.workers.tags import TagFeatures
 
 LIMIT = 5.0
 """B is clipped to this, which the scoring kernel relies on."""
-RECALL = 3
-"""Steps over which a hidden state is worked out again, starting from rest."""
 
 
 class Rbm:
+    tags: TagFeatures | None = None
+
     def __init__(
         self, device: Device, rng: np.random.Generator, settings: RbmSettings, temporal: bool
     ) -> None:
@@ -110,9 +112,8 @@ class Rbm:
 
     def logits(self, inputs: Array, size: int) -> Array:
         device = self.device
-        logits = device.rbm_logits(
-            sigmoid(device.xp, self._context_input(inputs)), self._gain[:size]
-        )
+        on = sigmoid(device.xp, self._context_input(inputs))
+        logits = device.rbm_logits(on, self._gain[:size])
         if "direct" in self.layers:
             query = device.product(inputs, self.layers["direct"].values)
             logits = logits + device.dot_logits(query, self.tables["features"].values[:size])
@@ -124,6 +125,8 @@ class Rbm:
         The chain starts at the token that came and takes one importance-resampling step: the token
         and the noise words are weighted by their probability under the model over that under the
         noise. The statistics are the expectation of that step, with the hidden units summed out.
+
+        The paper's Gibbs step draws the hidden units first, and weights the words given those.
         """
         device, xp, tokens = self.device, self.device.xp, len(batch.inputs)
         slots = batch.touched[batch.candidates]
@@ -136,19 +139,21 @@ class Rbm:
         on = sigmoid(xp, self._context_input(inputs))
 
         lift = on * gain[:tokens]
-        data = xp.log(1 + lift).sum(axis=1, keepdims=True) + offsets[:tokens]
-        noise = device.rbm_logits(on, gain[tokens:]) + offsets[tokens:].T
+        posterior = (on + lift) / (1 + lift)
+        if self.settings.gibbs:
+            drawn = (batch.uniform(posterior) < posterior) * np.float32(1)
+            data, noise = drawn * word_input[:tokens], drawn @ word_input[tokens:].T
+        else:
+            data, noise = xp.log(1 + lift), device.rbm_logits(on, gain[tokens:])
+        data, noise = data.sum(axis=1, keepdims=True) + offsets[:tokens], noise + offsets[tokens:].T
         if direct:
             query = inputs @ direct.values
             data = data + (query * features[:tokens]).sum(axis=1, keepdims=True)
             noise = noise + query @ features[tokens:].T
-        top = xp.maximum(data, noise.max(axis=1, keepdims=True))
-        data, noise = xp.exp(data - top), xp.exp(xp.maximum(noise - top, -30))
-        d_noise = noise / (data + noise.sum(axis=1, keepdims=True))
-        d_data = -d_noise.sum(axis=1, keepdims=True)
+        d_data, d_noise = objectives.sampled(xp, data, noise)
 
         by_token, by_word = device.rbm_moments(on, gain[tokens:], d_noise)
-        by_data = d_data * (on + lift) / (1 + lift)
+        by_data = d_data * posterior
         d_hidden = by_token + by_data
         d_word = xp.concatenate([by_data, by_word]) * (xp.abs(word_input) < LIMIT)
         d_bias = xp.concatenate([d_data, d_noise.sum(axis=0)[:, None]])
@@ -176,10 +181,11 @@ class Rbm:
         device.spread(slopes["features"], batch.context, self._shares, d_context)
         return slopes
 
-    def refresh(self, size: int, touched: Array) -> None:
+    def refresh(self, size: int, touched: Array | None) -> None:
         features, version = self.tables["features"].values, self.layers["word"].version
-        valid = self._valid if version == self._version else 0
+        valid = self._valid if version == self._version and touched is not None else 0
         step = self.device.rows_at_once
-        for rows in touched, *(slice(i, min(i + step, size)) for i in range(valid, size, step)):
+        stale = [slice(i, min(i + step, size)) for i in range(valid, size, step)]
+        for rows in [touched, *stale] if valid else stale:
             self._gain[rows] = self.device.xp.exp(self._word_input(features[rows])) - 1
         self._valid, self._version = size, version

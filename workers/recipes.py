@@ -10,7 +10,12 @@ from typing import Any
 
 from foreword.protocol.errors import InputError
 
-OBJECTIVES = ("nce", "nce-context", "softmax")
+OBJECTIVES = ("nce", "nce-context", "softmax", "sampled")
+POS = ("none", "mono", "fofe-mono", "fofe-tie")
+RECALL = 3
+"""Steps over which the TFRBM's state is worked out again, starting from rest."""
+TAG_WINDOW = 12
+"""Tags in a FOFE code."""
 MAX_WEIGHTS = 100_000_000
 
 
@@ -25,6 +30,10 @@ class Schedule:
     """Batches of earlier tokens that are learnt after each new one."""
     memory: int = 1 << 20
     """How many tokens back those are drawn from."""
+    trained_rate: float = 0.4
+    """Scales the rates once the expert has been trained in passes."""
+    echo: int = 0
+    """Recent tokens of each stream in a cache that the model steers."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,12 @@ class FofeSettings:
     hidden: int = 400
     depth: int = 1
     tied: bool = True
+    gated: bool = False
+    direct: bool = False
+    separate: bool = False
+    """Whether each code is cleared of what those of shorter memory say."""
+    pos: str = "none"
+    pos_alpha: float = 0.7
     objective: str = "nce"
     window: int = 24
     """How far back the embedding gradient reaches. The codes themselves are never cut off."""
@@ -62,6 +77,7 @@ class RbmSettings:
     window: int = 2
     """Words of context."""
     direct: bool = False
+    gibbs: bool = False
     rest: float = -2.0
     """Where hidden biases start. The last state is centred on its sigmoid."""
     table_rate: float = 0.15
@@ -77,6 +93,7 @@ MODELS: dict[str, type[Any]] = {
     "lbl": LblSettings,
 }
 
+_CHOICES: dict[str, tuple[Any, ...]] = {"objective": OBJECTIVES, "pos": POS}
 _RANGES: dict[str, tuple[float, float]] = {
     "batch": (1, 4096),
     "noise": (1, 8192),
@@ -85,7 +102,10 @@ _RANGES: dict[str, tuple[float, float]] = {
     "rehearsals": (0, 64),
     "memory": (4096, 1 << 25),
     "slots": (2, 1 << 18),
+    "trained_rate": (0, 10),
+    "echo": (0, 4096),
     "alphas": (0, 0.999),
+    "pos_alpha": (0, 0.999),
     "order": (1, 2),
     "width": (1, 2048),
     "hidden": (1, 4096),
@@ -126,7 +146,7 @@ def _checked(label: str, key: str, value: Any, default: Any) -> Any:
             raise InputError(f"{label} must be a list of 1 to 8 numbers")
         return [_checked(label, key, each, 0.0) for each in value]
     if isinstance(default, bool | str):
-        choices = OBJECTIVES if key == "objective" else (False, True)
+        choices = _CHOICES.get(key, (False, True))
         if type(value) is not type(default) or value not in choices:
             raise InputError(f"{label} must be one of {', '.join(map(str, choices)).lower()}")
         return value
@@ -135,6 +155,11 @@ def _checked(label: str, key: str, value: Any, default: Any) -> Any:
         kind = "a whole number" if isinstance(default, int) else "a number"
         raise InputError(f"{label} must be {kind} from {low} to {high}")
     return type(default)(value)
+
+
+def reach(recipe: Mapping[str, Any]) -> int:
+    """Tokens of context that are enough for the expert to learn a token again."""
+    return max(int(recipe["window"]) + RECALL, TAG_WINDOW + 2)
 
 
 def split(recipe: Mapping[str, Any]) -> tuple[Any, Schedule]:

@@ -39,8 +39,8 @@ class Shortlist:
         return self._slot_of[ids]
 
     def expand(self, probs: Probs) -> Probs:
-        """A distribution over slots as one over the known ids."""
-        return probs[self._slot_of[: self._tail.words]] * self._tail.predict()
+        """Columns of distributions over slots, as ones over the known ids."""
+        return probs[self._slot_of[: self._tail.words]] * self._tail.predict()[:, None]
 
     def counts(self) -> NDArray[np.int64]:
         """How often each slot's words have come. Always positive."""

@@ -2,12 +2,14 @@
 
 import argparse
 import math
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from foreword.engine.flags import Flags, read_config
 from foreword.engine.presets import DEFAULT, PRESETS
-from foreword.engine.reader import Source
+from foreword.engine.reader import STDIN, Source
 from foreword.engine.settings import COUNTING, DEVICES, MAX_ORDER, Settings
 from foreword.protocol.api import DEFAULT_ENDPOINT, DEFAULT_STREAM
 from foreword.protocol.client import Client
@@ -42,6 +44,28 @@ def path(text: str) -> str:
     return text
 
 
+def same_file(read: str, other: str) -> bool:
+    try:
+        return os.path.samestat(*(os.stat(0 if each == STDIN else each) for each in (read, other)))
+    except OSError:
+        return os.path.realpath(read) == os.path.realpath(other)
+
+
+def check_paths(inputs: Sequence[str], outputs: Sequence[str], states: Sequence[str]) -> None:
+    """Refuse now what would fail after a long run, or would destroy a file that is in use."""
+    if inputs.count(STDIN) > 1:
+        raise InputError("standard input can be read only once")
+    stored = [str(each) for state in states for each in Path(state).glob("*-[0-9]*[0-9]")]
+    for i, output in enumerate(outputs):
+        if output == STDIN:
+            raise InputError("output needs a file name: - is only for standard input")
+        place = output if os.path.exists(output) else os.path.dirname(output) or "."
+        if os.path.isdir(output) or not os.access(place, os.W_OK):
+            raise InputError(f"{output}: cannot be written: it needs a name in a writable folder")
+        if any(same_file(other, output) for other in [*inputs, *stored, *outputs[:i]]):
+            raise InputError(f"{output}: refusing to overwrite a file that this run uses")
+
+
 def add_model(parser: Parser) -> None:
     add = parser.add_argument_group(
         "model", "A stored model keeps its own, but for --device."
@@ -71,6 +95,7 @@ def add_model(parser: Parser) -> None:
         metavar="FILE",
         help="know only the words in FILE; all others are <unk>",
     )
+    add("--tagger", type=path, metavar="FILE", help="CoNLL-U or word-and-tag text for the tagger")
     add("--seed", type=int, metavar="N", help=f"default: {Settings.seed}")
     add("--device", choices=DEVICES, default="auto", help="of the neural experts (default: auto)")
 
@@ -79,18 +104,24 @@ def model_flags(args: Arguments) -> Flags:
     given = {name: getattr(args, name) for name in ("pretokenized", "order", "seed")}
     if args.experts is not None:
         given["experts"] = tuple(name.strip() for name in args.experts.split(","))
-    vocabulary = Source(args.vocab, args.encoding) if args.vocab else None
-    if vocabulary:
-        vocabulary.check()
-    given = {name: value for name, value in given.items() if value is not None}
-    return Flags(
-        given, vocabulary, args.preset, read_config(Source(args.config)) if args.config else {}
+    vocabulary, tagger = (
+        Source(each, args.encoding) if each else None for each in (args.vocab, args.tagger)
     )
+    for source in filter(None, (vocabulary, tagger)):
+        source.check()
+    given = {name: value for name, value in given.items() if value is not None}
+    config = read_config(Source(args.config)) if args.config else {}
+    return Flags(given, vocabulary, args.preset, config, tagger)
 
 
 def add_mask(parser: Parser) -> None:
     summary = "read each match, such as a timestamp, as one token; may be repeated"
     parser.add_argument("--mask", action="append", default=[], metavar="REGEX", help=summary)
+
+
+def add_tagged(parser: Parser) -> None:
+    summary = "the text is CoNLL-U, or a word and its tag on each line"
+    parser.add_argument("--tagged", action="store_true", help=summary)
 
 
 def add_encoding(parser: Parser) -> None:

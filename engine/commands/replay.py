@@ -1,15 +1,14 @@
 """`foreword replay`."""
 
 import json
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, path
 from foreword.engine.interrupts import Interrupts
-from foreword.engine.reader import STDIN, Source
+from foreword.engine.reader import Source
 from foreword.protocol.errors import InputError
 from foreword.protocol.lines import Masks
 
@@ -39,6 +38,7 @@ def add(new: NewCommand) -> None:
     add("--save", type=path, metavar="DIR", help="keep the state in DIR")
     options.add_stream(parser)
     options.add_mask(parser)
+    options.add_tagged(parser)
     options.add_encoding(parser)
     options.add_model(parser)
     options.add_connection(parser, default=None)
@@ -51,33 +51,17 @@ def add(new: NewCommand) -> None:
     )
 
 
-def _check_paths(inputs: Sequence[str], outputs: Sequence[str], states: Sequence[str]) -> None:
-    """Refuse now what would fail after a long run, or would destroy a file that is in use."""
-    if inputs.count(STDIN) > 1:
-        raise InputError("standard input can be read only once")
-    stored = [str(each) for state in states for each in Path(state).glob("*-[0-9]*[0-9]")]
-    for i, output in enumerate(outputs):
-        if output == STDIN:
-            raise InputError("--scores needs a file name: standard output carries the figures")
-        place = output if os.path.exists(output) else os.path.dirname(output) or "."
-        if os.path.isdir(output) or not os.access(place, os.W_OK):
-            raise InputError(f"{output}: cannot be written: it needs a name in a writable folder")
-        for other in [*inputs, *stored, *outputs[:i]]:
-            try:
-                same = os.path.samestat(os.stat(0 if other == STDIN else other), os.stat(output))
-            except OSError:
-                same = os.path.realpath(other) == os.path.realpath(output)
-            if same:
-                raise InputError(f"{output}: refusing to overwrite a file that this run uses")
-
-
 def replay(args: Arguments) -> int:
     if args.plot and Path(args.plot).suffix.lower() not in PLOT_SUFFIXES:
         raise InputError(f"{args.plot}: a plot's name must end in {', '.join(PLOT_SUFFIXES)}")
-    if args.connect is not None and (args.load or args.save or args.vocab or args.device != "auto"):
+    if args.connect is not None and (
+        args.load or args.save or args.vocab or args.tagger or args.device != "auto"
+    ):
         raise InputError(
-            "--connect uses the server's model, so not --load, --save, --vocab, --device"
+            "--connect uses the server's model, so not --load, --save, --vocab, --tagger, --device"
         )
+    if args.tagged and args.mask:
+        raise InputError("--mask works on plain text, so not with --tagged")
     flags, masks = options.model_flags(args), Masks(args.mask)
     train, files = (
         [Source(each, args.encoding) for each in group] for group in (args.train, args.files)
@@ -85,11 +69,11 @@ def replay(args: Arguments) -> int:
     for source in *train, *files:
         source.check()
     groups = (
-        (args.vocab, args.config, *args.train, *args.files),
+        (args.vocab, args.config, args.tagger, *args.train, *args.files),
         (args.scores, args.plot),
         (args.load, args.save),
     )
-    _check_paths(*([each for each in group if each] for group in groups))
+    options.check_paths(*([each for each in group if each] for group in groups))
 
     with Interrupts() as interrupts:
         from foreword.engine.replay import Job, Replay
@@ -102,7 +86,9 @@ def replay(args: Arguments) -> int:
             target = partial(Local, flags, args.device, load, save, masks, args.stream)
         else:
             target = partial(Remote, options.client(args), args.connect, flags, args.stream)
-        run = Replay(Job(train, files, args.frozen, args.scores, args.plot), interrupts)
+        run = Replay(
+            Job(train, files, args.frozen, args.scores, args.plot, args.tagged), interrupts
+        )
         result = run.run(target)
     print(json.dumps(result, allow_nan=False) if args.json else table(result), flush=True)
     run.draw()

@@ -31,7 +31,6 @@ from foreword.engine.storage.directory import Directory
 from foreword.protocol.api import DEFAULT_STREAM, Reply
 from foreword.protocol.errors import StorageError
 from foreword.workers import heap
-from foreword.workers.device import find_cupy
 
 DRAIN = 20.0
 """Seconds for which a stopping server goes on learning what it has received."""
@@ -65,8 +64,6 @@ class _StopNow(Exception):
 
 def serve(options: Options, announce: Callable[[dict[str, str]], None]) -> None:
     """Returns after SIGTERM or Ctrl-C."""
-    if options.device == "cuda":
-        find_cupy()
     _allow_many_connections()
     with ExitStack() as stack:
         server = Server(options, stack)
@@ -122,7 +119,9 @@ class Server:
         settings = options.flags.settings(
             stored.tree["settings"] if stored else None, options.state
         )
-        self._learner = learner = open_learner(settings, stored, self._crew, self._check_signals)
+        self._learner = learner = open_learner(
+            settings, stored, self._crew, self._check_signals, options.flags.tagger
+        )
         if not stored:
             save_learner(learner, directory)
         self._backlog.restore(directory.read_spool(learner.totals.piped))

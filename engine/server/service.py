@@ -104,7 +104,7 @@ class Service:
                 f"the server's --max-streams, {len(self._used):,}, are all open: idle ones expire",
             )
         text, masked = self._policy.masks.apply(call.text, call.masked)
-        record = Record(name, text, call.tokens, close, call.producer, call.seq, piped)
+        record = Record(name, text, call.tokens, close, call.producer, call.seq, piped, call.tags)
         self._keeper.append(record)
 
         collector = _Collector(stream, masked, keep=call.scores)
@@ -152,7 +152,9 @@ class Service:
         collector = _Collector(stream, masked, keep=True)
         listener = collector.add
         end_line = not (call.more or call.tokens)
-        yield from self._learner.read(stream, text, call.tokens, False, listener, end_line)
+        yield from self._learner.read(
+            stream, text, call.tokens, False, listener, end_line, call.tags
+        )
         cursor = 1 + secrets.randbits(52) if call.more else None
         if cursor:
             self._cursors[cursor] = stream
@@ -182,4 +184,4 @@ class Service:
 
         self.predicting += 1
         text = self._policy.masks.apply(call.text[-PIECE:])[0]
-        self._learner.predict(call.stream, text, call.tokens, done)
+        self._learner.predict(call.stream, text, call.tokens, done, call.tags)

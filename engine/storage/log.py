@@ -32,6 +32,7 @@ class Record:
     seq: int = 0
     piped: bool = False
     """Whether it came through the text socket."""
+    tags: Sequence[str] = ()
 
 
 class LogBroken(ForewordError):

@@ -19,7 +19,9 @@ FUNCTIONS = [
     *("log", "maximum", "ones", "tanh", "zeros"),
 ]
 METHODS = ["copy", "max", "reshape", "sum"]
-OPERATORS = "add radd sub rsub isub mul rmul truediv matmul neg lt gt getitem setitem"
+OPERATORS = (
+    "add radd iadd sub rsub isub mul rmul imul truediv itruediv matmul neg lt gt getitem setitem"
+)
 GUARD = 64
 """NaNs on either side of every array that a kernel gets, to show reads and writes out of bounds."""
 

@@ -58,7 +58,7 @@ def test_a_stored_model_takes_only_its_own_preset(made, asked):
         ("order = '3'", "'order' must be a whole number"),
         ("experts = [1]", "'experts' must be a list of names"),
         ("[kn]", "'kn' is not a neural expert's table"),
-        ("[lbl]", r"\[lbl\] needs a list of 'experts'"),
+        ("[fofe]\npos = 'tie'", "must be one of none, mono, fofe-mono, fofe-tie"),
         ("[mine]", "expert 'mine': 'model' must be one of"),
         ("[fofe]\nhiden = 3", "no setting 'hiden'"),
         ("[fofe]\nhidden = 3.5", "'hidden' must be a whole number from 1 to 4096"),
@@ -76,6 +76,18 @@ def test_a_stored_model_takes_only_its_own_preset(made, asked):
 def test_a_bad_config_is_named(config, text, cause):
     with pytest.raises(InputError, match=rf"c\.toml: .*{cause}"):
         config(text)
+
+
+@pytest.mark.parametrize(("preset", "table"), [(None, "lbl"), ("fast", "tfrbm")])
+def test_a_table_that_no_expert_would_use_is_refused(config, preset, table):
+    with pytest.raises(InputError, match=rf"\[{table}\] needs a list of 'experts'"):
+        Flags({}, preset=preset, config=config(f"[{table}]")).settings()
+    assert (
+        Flags({"experts": [table]}, config=config(f"[{table}]\nwindow = 7"))
+        .settings()
+        .recipes[table]["window"]
+        == 7
+    )
 
 
 def test_a_configured_model_runs_in_workers_and_is_stored(tmp_path, config):

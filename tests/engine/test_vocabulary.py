@@ -1,7 +1,8 @@
+from itertools import product
+
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from foreword.engine import spelling
 from foreword.engine.spelling import Speller
 from foreword.engine.vocabulary import Vocabulary
 
@@ -31,14 +32,30 @@ def test_a_listed_symbol_is_known_however_it_is_spaced():
     assert encoded.ids.tolist() == [2, 2, 3, 0]
 
 
-def test_spelling_learns_until_its_budget_wherever_messages_end(monkeypatch):
-    monkeypatch.setattr(spelling, "BUDGET", 22)
-    words, one, other = (
-        ["ring", "sing", "king", "wing", "ding", "zing", "zing"],
-        Speller(),
-        Speller(),
-    )
-    costs = one.read(words, learn=True)
-    assert_array_equal(costs, np.concatenate([other.read([word], learn=True) for word in words]))
+WORDS = ["ring", "sing", "King", "wing", "кольцо", "東", "😀", "zing", "zing"]
+
+
+def test_spelling_is_the_same_wherever_messages_end_and_once_stored():
+    one, costs = Speller(), []
+    for word in WORDS:
+        costs += [*one.read([word], learn=True)]
+        saved, one = one.save(), Speller()
+        one.load(saved)
+    assert_array_equal(costs, Speller().read(WORDS, learn=True))
     assert costs[3] > costs[0] + 10
-    assert costs[-1] == costs[-2]
+
+
+def test_spellings_add_up_to_1_at_most():
+    speller, letters = Speller(), "aAяЯ"
+    words = ["".join(each) for n in range(1, 8) for each in product(letters, repeat=n)]
+    speller.read([words[i] for i in np.random.default_rng(0).integers(340, size=3000)], learn=True)
+    assert 0.9 < np.exp(speller.read(words, learn=False)).sum() <= 1
+
+
+def test_a_known_word_is_not_expected_to_be_spelt_again():
+    words = ["".join(each) for each in product("abcdef", repeat=3)]
+    speller = Speller()
+    speller.read([word + end for word in words[:200] for end in ("", "s")], learn=True)
+    speller.read([words[-1]], learn=True)
+    again, longer = speller.read([words[-1], words[-1] + "s"], learn=False)
+    assert longer > again + 2

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from foreword.workers.model import Batch
 from foreword.workers.recipes import OBJECTIVES, FofeSettings
 from tests.support import (
+    GATED,
     advance_one,
     contexts,
     cuts,
@@ -24,9 +25,10 @@ shapes = pytest.mark.parametrize(
         ("fofe", {}),
         ("fofe", {"alphas": [0.7], "depth": 2, "tied": False}),
         ("fofe", {"order": 1}),
+        ("fofe", GATED | {"depth": 2}),
         ("lbl", {"window": 3}),
     ],
-    ids=["fofe", "as published", "first order", "lbl"],
+    ids=["fofe", "as published", "first order", "gated", "lbl"],
 )
 
 
@@ -42,22 +44,30 @@ def inputs_from_scratch(options, embedding, slots):
     if not isinstance(options, FofeSettings):
         return embedding[contexts(slots, options.window)].reshape(len(slots), -1)
 
-    def row(past):
+    def row(past, embedding=embedding):
         earlier = [code(embedding, past[:-1], options.alphas[0])] * (options.order - 1)
         return [*(code(embedding, past, alpha) for alpha in options.alphas), *earlier]
 
-    return np.array([np.concatenate(row(slots[:t])) for t in range(len(slots))])
+    codes = np.array([row(slots[:t]) for t in range(len(slots))])
+    if options.separate:  # Gram and Schmidt's method, on how each code weighs the last words.
+        fading = np.array(row(np.arange(options.window)[::-1], np.eye(options.window)))
+        order = [0, 1, 3, 2]  # By their mean age.
+        codes = np.linalg.inv(np.linalg.cholesky(fading[order] @ fading[order].T)) @ codes[:, order]
+    return codes.reshape(len(slots), -1)
 
 
 def forward(weights, x, mask=lambda _: 1):
     """The last layer, and every word's logit."""
-    x = x * mask(x)
+    x = inputs = x * mask(x)
     for name in "hidden", "hidden1":
         if name in weights:
-            x = np.maximum(x @ weights[name] + weights[f"{name}_bias"], 0)
+            gate = f"{name}_gate"
+            gate = x @ weights[gate] + weights[f"{gate}_bias"] if gate in weights else 1
+            x = np.maximum(x @ weights[name] + weights[f"{name}_bias"], 0) * gate
             x = x * mask(x)
     words = weights["words"].T if "words" in weights else weights["output"] @ weights["embedding"].T
-    return x, x @ words + weights["bias"].T
+    direct = inputs @ weights["direct"] @ weights["embedding"].T if "direct" in weights else 0
+    return x, x @ words + direct + weights["bias"].T
 
 
 @shapes
@@ -102,6 +112,9 @@ def test_gradients_match_finite_differences(name, changes, objective, seed):
         odds = logits[:, candidates] + offsets
         if objective == "softmax":
             return (np.logaddexp.reduce(odds[:, tokens:], axis=1) - odds.diagonal()).sum()
+        if objective == "sampled":
+            odds = np.column_stack([odds.diagonal(), odds[:, tokens:]])
+            return (np.logaddexp.reduce(odds, axis=1) - odds[:, 0]).sum()
         if objective == "nce-context":
             odds = odds - top @ weights["normaliser"].T
         return np.logaddexp(0, -odds.diagonal()).sum() + np.logaddexp(0, odds[:, tokens:]).sum()

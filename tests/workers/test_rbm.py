@@ -107,3 +107,28 @@ def test_cd_approaches_the_exact_gradient(name, direct, slots, seed):
         exact, mean = numeric_gradient(loss, values), np.mean([each[name] for each in few], axis=0)
         assert_allclose(many[name], exact, atol=0.03 * np.abs(exact).max() + 0.005, err_msg=name)
         assert (mean * exact).sum() >= 0.9 * np.linalg.norm(mean) * np.linalg.norm(exact), name
+
+
+def test_gibbs_cd_is_one_step_of_the_chain_on_average():
+    model, rng = tiny_model("frbm", gibbs=True), np.random.default_rng(0)
+    weights, words, slot, copies = randomise(model), np.int32([3, 5]), 2, 4000
+    both = joint(weights, words, None)
+    step = (both / both.sum(axis=0)) @ (both[slot] / both[slot].sum())
+    step[slot] -= 1
+
+    candidates = np.int32([slot] * copies + [*range(9)] * 50)
+    offsets, context = np.zeros(len(candidates), np.float32), np.tile(words, (copies, 1))
+    slots = np.arange(9, dtype=np.int32)
+    batch = Batch(
+        model.recall(context),
+        slots,
+        context,
+        candidates,
+        offsets,
+        uniform=lambda like: rng.random(like.shape),
+    )
+    for name, gradient in model.gradients(batch).items():
+        exact = numeric_gradient(
+            lambda: step @ np.log(joint(weights, words, None).sum(axis=1)), weights[name]
+        )
+        assert_allclose(gradient / copies, exact, atol=0.05 * np.abs(exact).max(), err_msg=name)

@@ -15,6 +15,8 @@ KERNELS = (
     "rbm_filter",
     "fofe_scan",
     "softmax_summary",
+    "echoes",
+    "collect",
     "spread",
     "adagrad",
 )
@@ -45,6 +47,11 @@ def _arguments(kernel: str, tokens: int, words: int, width: int) -> list[Any]:
         "rbm_filter": [4 * floats(tokens, width), floats(width, width) / width**0.5, floats(width)],
         "fofe_scan": [floats(tokens, width), np.array([0.7, 0, 0.95], "f"), floats(4, width)],
         "softmax_summary": [100 + 8 * floats(tokens, words), floats(words), ids(tokens)],
+        "echoes": [
+            *(4 * floats(tokens + 2, words), floats(words), floats(tokens + 2), 1),
+            *(np.append(ids(width) - 1, ids(tokens)), floats(width, low=0), 0.7),
+        ],
+        "collect": [floats(words, width), ids(tokens, 3), floats(2, 3)],
         "spread": [floats(words, width), ids(tokens, 3), floats(2, 3), floats(tokens, 2, width)],
         "adagrad": [floats(words, width), floats(words, low=0), rows, gradient, 0.1, 0.9],
     }

@@ -61,8 +61,28 @@ class Cpu:
         return out
 
     def softmax_summary(self, logits: Floats, bias: Floats, targets: Ids) -> Floats:
-        out = np.empty((len(logits), 3), np.float32)
+        out = np.empty((len(logits), 4), np.float32)
         loops.softmax_summary(_flat(logits.T), _flat(bias), _flat(targets), out)
+        return out
+
+    def echoes(
+        self,
+        logits: Floats,
+        bias: Floats,
+        log_totals: Floats,
+        first: int,
+        history: Ids,
+        fading: Floats,
+        power: float,
+    ) -> Floats:
+        out = np.zeros((2, len(history) - len(fading)), np.float32)
+        scores = _flat(logits.T), _flat(bias), _flat(log_totals)
+        loops.echoes(*scores, first, history, fading, np.float32(power), out)
+        return out.T
+
+    def collect(self, table: Floats, index: Ids, shares: Floats) -> Floats:
+        out = np.zeros((len(index), len(shares), table.shape[1]), np.float32)
+        loops.collect(_flat(table), _flat(index), _flat(shares), out)
         return out
 
     def spread(self, out: Floats, index: Ids, shares: Floats, rows: Floats) -> None:

@@ -86,8 +86,30 @@ class Cuda:
         return out
 
     def softmax_summary(self, logits: Array, bias: Array, targets: Array) -> Array:
-        out = self._empty(len(logits), 3)
+        out = self._empty(len(logits), 4)
         self._launch("softmax_summary", (len(logits),), logits, bias, targets, out, len(bias))
+        return out
+
+    def echoes(
+        self,
+        logits: Array,
+        bias: Array,
+        log_totals: Array,
+        first: int,
+        history: Array,
+        fading: Array,
+        power: float,
+    ) -> Array:
+        out = self._empty(len(history) - len(fading), 2)
+        arrays = logits, bias, log_totals, history, fading, out
+        self._launch("echoes", (len(out),), *arrays, first, len(bias), len(fading), float(power))
+        return out
+
+    def collect(self, table: Array, index: Array, shares: Array) -> Array:
+        out = self._empty(len(index), len(shares), table.shape[1])
+        self._launch(
+            "collect", out.shape[:2], table, index, shares, out, index.shape[1], *out.shape[1:]
+        )
         return out
 
     def spread(self, out: Array, index: Array, shares: Array, rows: Array) -> None:

@@ -127,9 +127,10 @@ extern "C" __global__ void softmax_summary(const float* logits, const float* bia
     total = across_block<false>(total);
     moment = across_block<false>(moment);
     if (threadIdx.x == 0) {
-        out[3 * t] = row[targets[t]] + bias[targets[t]] - top - logf(total);
-        out[3 * t + 1] = -logf(total);
-        out[3 * t + 2] = logf(total) - moment / total;
+        out[4 * t] = row[targets[t]] + bias[targets[t]] - top - logf(total);
+        out[4 * t + 1] = -logf(total);
+        out[4 * t + 2] = logf(total) - moment / total;
+        out[4 * t + 3] = logf(total) + top;
     }
 }
 
@@ -142,6 +143,40 @@ extern "C" __global__ void spread(float* out, const int* index, const float* sha
         for (int k = 0; k < parts; k++)
             total += shares[k * positions + j] * rows[(t * parts + k) * width + d];
         atomicAdd(out + target * width + d, total);
+    }
+}
+
+// One block per token.
+extern "C" __global__ void echoes(const float* logits, const float* bias, const float* log_totals,
+                                  const int* history, const float* fading, float* out, int first,
+                                  int words, int size, float power) {
+    const Offset t = blockIdx.x;
+    const float* row = logits + (first + t) * words;
+    float hits = 0.0f, total = 0.0f;
+    for (int age = threadIdx.x; age < size; age += BLOCK) {
+        const int slot = history[t + size - 1 - age];
+        if (slot < 0) continue;
+        const float ratio = row[slot] + bias[slot] - log_totals[first + t];
+        const float weight = fading[age] * expf(power * ratio);
+        total += weight;
+        if (slot == history[t + size]) hits += weight;
+    }
+    hits = across_block<false>(hits);
+    total = across_block<false>(total);
+    if (threadIdx.x == 0) out[2 * t] = hits, out[2 * t + 1] = total;
+}
+
+// One block per token and part.
+extern "C" __global__ void collect(const float* table, const int* index, const float* shares,
+                                   float* out, int positions, int parts, int width) {
+    const Offset t = blockIdx.x, k = blockIdx.y;
+    for (int d = threadIdx.x; d < width; d += BLOCK) {
+        float total = 0.0f;
+        for (int j = 0; j < positions; j++) {
+            const float share = shares[k * positions + j];
+            if (share != 0.0f) total += share * table[(Offset)index[t * positions + j] * width + d];
+        }
+        out[(t * parts + k) * width + d] = total;
     }
 }
 

@@ -15,7 +15,7 @@ _STRETCH = 128
 
 @numba.njit(cache=True, forceinline=True)
 def _exp(x: np.float32) -> np.float32:
-    """exp(x) for x <= 0, to 3e-6 of its value. Stops at exp(-60), well clear of slow denormals."""
+    """To 3e-6 of its value, for x up to 60. Stops at exp(-60), well clear of slow denormals."""
     f = np.float32
     x = max(x, f(-60))
     power = np.rint(x * f(1.4426950408889634))
@@ -53,6 +53,33 @@ def softmax_summary(logits: Floats, bias: Floats, targets: Ids, out: Floats) -> 
         out[t, 0] = logits[targets[t], t] + bias[targets[t]] - top[t] - log_total
         out[t, 1] = -log_total
         out[t, 2] = log_total - moment[t] / total[t]
+        out[t, 3] = log_total + top[t]
+
+
+@numba.njit(cache=True)
+def echoes(
+    logits: Floats,
+    bias: Floats,
+    log_totals: Floats,
+    first: int,
+    history: Ids,
+    fading: Floats,
+    power: np.float32,
+    out: Floats,
+) -> None:
+    """Here `logits` is (V, T) and `out` is (2, tokens). Each token sums from its oldest word on."""
+    size, tokens = len(fading), out.shape[1]
+    for j, slot in enumerate(history[:-1]):
+        start, stop = max(j + 1 - size, 0), min(j + 1, tokens)
+        if slot < 0:
+            continue
+        row, shift = logits[slot, first + start :], bias[slot]
+        fade, logs = fading[size + start - j - 1 :], log_totals[first + start :]
+        targets, hits, totals = history[size + start :], out[0, start:], out[1, start:]
+        for t in range(stop - start):
+            weight = fade[t] * _exp(power * (row[t] + shift - logs[t]))
+            hits[t] += weight if targets[t] == slot else np.float32(0)
+            totals[t] += weight
 
 
 @numba.njit(cache=True)
@@ -97,6 +124,17 @@ def rbm_moments(
                 share = weight * (on[t, j] + lift) / (_ONE + lift)
                 by_token[t, j] += share
                 by_word[w, j] += share
+
+
+@numba.njit(cache=True)
+def collect(table: Floats, index: Ids, shares: Floats, out: Floats) -> None:
+    for t in range(len(index)):
+        for k in range(len(shares)):
+            for j in range(index.shape[1]):
+                share, source = shares[k, j], index[t, j]
+                if share:
+                    for d in range(table.shape[1]):
+                        out[t, k, d] += share * table[source, d]
 
 
 @numba.njit(cache=True, fastmath={"contract"})

@@ -70,11 +70,45 @@ def fofe_scan(x: Array, alphas: Array, state: Array) -> Array:
 
 
 def softmax_summary(logits: Array, bias: Array, targets: Array) -> Array:
-    """(T, V), (V,), (T,) -> (T, 3): the target's log probability, the highest, and the entropy."""
+    """(T, V), (V,), (T,) -> (T, 4).
+
+    The target's log probability, the highest, the entropy, and the log of the normaliser.
+    """
     scores = logits.astype(float) + bias
-    logs = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+    log_totals = np.logaddexp.reduce(scores, axis=1)
+    logs = scores - log_totals[:, None]
     entropy = -(np.exp(logs) * logs).sum(axis=1)
-    return np.stack([logs[np.arange(len(logs)), targets], logs.max(axis=1), entropy], axis=1)
+    of_targets = logs[np.arange(len(logs)), targets]
+    return np.stack([of_targets, logs.max(axis=1), entropy, log_totals], axis=1)
+
+
+def echoes(
+    logits: Array,
+    bias: Array,
+    log_totals: Array,
+    first: int,
+    history: Array,
+    fading: Array,
+    power: float,
+) -> Array:
+    """(T, V), (V,), (T,), (N + n,), (N,) -> (n, 2), for the n tokens from `first` on.
+
+    They end `history`, in which a negative slot is no word. Each of the N words before a token
+    weighs `fading[age] * exp(power * (logit + bias - log_total))`. The results are the sums over
+    those that equal the token, and over all.
+    """
+    rows = []
+    for t, target in enumerate(history[len(fading) :]):
+        past = history[t : t + len(fading)][::-1]
+        logs = logits[first + t, past].astype(float) + bias[past] - log_totals[first + t]
+        weights = fading * np.exp(power * logs) * (past >= 0)
+        rows.append([weights[past == target].sum(), weights.sum()])
+    return np.array(rows).reshape(-1, 2)
+
+
+def collect(table: Array, index: Array, shares: Array) -> Array:
+    """(V, D), (T, J), (K, J) -> (T, K, D): weighted sums of each token's rows of `table`."""
+    return np.asarray(shares.astype(float) @ table[index])
 
 
 def spread(out: Array, index: Array, shares: Array, rows: Array) -> None:

@@ -1,0 +1,97 @@
+"""`foreword train`, and `export`, which gives what was learnt to other programs."""
+
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+
+from foreword.engine.commands import options
+from foreword.engine.commands.options import Arguments, NewCommand, path
+from foreword.engine.interrupts import Interrupts
+from foreword.engine.plan import Plan
+from foreword.engine.reader import Source
+from foreword.engine.tagged import read_tagged
+from foreword.engine.tokenise import Tokens, new_tokeniser
+from foreword.protocol.errors import InputError
+
+_HELP = {
+    "passes": "at most so many",
+    "patience": "stop an expert after so many passes in a row without a gain",
+    "rate": "scales the experts' learning rates",
+    "dropout": "the share of inputs and hidden units left out",
+    "decay": "weight decay per pass",
+}
+
+
+def add(new: NewCommand) -> None:
+    parser = new("train", train, "learn a text in several passes")
+    add = parser.add_argument
+    add("file", type=path, metavar="FILE", help="text, also .gz, .xz or .bz2; - is standard input")
+    add("--valid", required=True, type=path, metavar="FILE", help="other text of the same kind")
+    add("--save", required=True, type=path, metavar="DIR", help="an unfinished run goes on")
+    add("--json", action="store_true", help="print one JSON object in place of the table")
+    options.add_tagged(parser)
+    options.add_encoding(parser)
+    options.add_model(parser)
+    add = parser.add_argument_group("training").add_argument
+    for each in fields(Plan):
+        kind = type(each.default)
+        summary = f"{_HELP[each.name]} (default: %(default)s)"
+        add(
+            f"--{each.name}",
+            type=kind,
+            default=each.default,
+            metavar="NX"[kind is float],
+            help=summary,
+        )
+
+    parser = new("export", export, "write a stored model's word vectors")
+    add = parser.add_argument
+    add("state", type=path, metavar="DIR")
+    add("--vectors", required=True, type=path, metavar="FILE", help="in word2vec's text format")
+    add("--expert", metavar="NAME", help="whose vectors (default: the first neural expert)")
+
+
+def _pieces(source: Source, tagged: bool, pretokenized: bool) -> Iterator[Tokens]:
+    return read_tagged(source) if tagged else map(new_tokeniser(pretokenized).feed, source)
+
+
+def train(args: Arguments) -> int:
+    plan = Plan(**{each.name: getattr(args, each.name) for each in fields(Plan)})
+    flags = options.model_flags(args)
+    sources = [Source(each, args.encoding) for each in (args.file, args.valid)]
+    options.check_paths([args.file, args.valid], [], [])
+    for source in sources:
+        source.check()
+    if options.same_file(args.file, args.valid):
+        raise InputError(
+            "--valid must be other text than FILE, or it would reward learning by rote"
+        )
+
+    with Interrupts() as interrupts:
+        from foreword.engine.report import expert_rows
+        from foreword.engine.training import Training
+
+        training = Training(flags, plan, args.device, interrupts, Path(args.save))
+        try:
+            result = training.run(*(partial(_pieces, each, args.tagged) for each in sources))
+        except KeyboardInterrupt:
+            logging.getLogger("foreword").info(
+                "stopped: the same command goes on from the last pass"
+            )
+            return 128 + interrupts.signal
+    if args.json:
+        print(json.dumps(result, allow_nan=False))
+    else:
+        print("On the validation text, learning on:\n", *expert_rows(result["valid"]), sep="\n")
+    return 0
+
+
+def export(args: Arguments) -> None:
+    options.check_paths([], [args.vectors], [args.state])
+
+    from foreword.engine.vectors import export_vectors
+
+    export_vectors(Path(args.state), args.expert, Path(args.vectors))

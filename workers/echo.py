@@ -1,0 +1,33 @@
+"""A cache that the net steers: a stream's recent words, favouring those that fit the context.
+
+Each gets a weight that fades with its age, times a power of the ratio of the net's probability for
+it to the unigram's.
+"""
+
+import numpy as np
+
+from foreword.protocol.messages import Floats, Ids, Probs
+
+POWER = 0.7
+AGE = 50
+"""Tokens after which a word has half its weight."""
+PRIOR = 10.0
+"""The weight of the net's own distribution, beside those of the recent words."""
+NOTHING = -1
+
+
+def fading(size: int) -> Floats:
+    """Latest first."""
+    return (1 / (1 + np.arange(size) / AGE)).astype(np.float32)
+
+
+def smoothed(hits: np.ndarray, total: np.ndarray, own: Probs) -> Probs:
+    return np.asarray((hits + PRIOR * own) / (total + PRIOR))
+
+
+def distribution(recent: Ids, own: Probs, prior: Floats) -> Probs:
+    """Over all the slots, given the net's `own` and the log unigram."""
+    held = recent != NOTHING
+    counts = np.bincount(recent[held], fading(len(recent))[::-1][held], len(own))
+    hits = counts * np.exp(POWER * (np.log(own) - prior))
+    return smoothed(hits, hits.sum(), own)
