@@ -8,7 +8,7 @@ where B = features @ word, and a is linear in the context words' features and, i
 the last hidden state. That state is filtered: sigmoid(a + B[w]) for the word w that came.
 
 Direct connections add a log-bilinear term: the word's features times a linear function of the same
-inputs as a's.
+inputs as a's. A topic is one more context word: a fading sum of earlier words' features.
 """
 
 from functools import partial
@@ -34,10 +34,14 @@ class Rbm:
     ) -> None:
         self.device, self.settings, self.exact = device, settings, False
         slots, width, hidden = settings.slots, settings.width, settings.hidden
-        self.window, self._temporal = settings.window, temporal
+        self.window, self._temporal = settings.window + settings.topic, temporal
         self.reach = self.window + RECALL * temporal
         self._centre = float(sigmoid(np, settings.rest))
-        self._shares = device.upload(np.eye(self.window, dtype=np.float32))
+        shares = np.eye(settings.window, self.window)
+        if settings.topic:
+            fading = np.exp(-2.5 * np.linspace(0, 1, settings.topic))
+            shares = np.vstack([shares, np.pad(fading / np.linalg.norm(fading), (settings.window, 0))])
+        self._shares, self._edge = device.upload(shares.astype(np.float32)), len(shares) * width
 
         table = partial(Weights, device, rate=settings.table_rate)
         layer = partial(Weights, device, rate=settings.layer_rate)
@@ -46,14 +50,14 @@ class Rbm:
             "bias": table(rng.normal(0, 0, (slots, 1))),
         }
         self.layers = {
-            "context": layer(rng.normal(0, width**-0.5, (self.window * width, hidden))),
+            "context": layer(rng.normal(0, width**-0.5, (self._edge, hidden))),
             "word": layer(rng.normal(0, width**-0.5, (width, hidden)), period=settings.period),
             "hidden_bias": layer(rng.normal(settings.rest, 0, (1, hidden))),
         }
         if temporal:
             self.layers["link"] = layer(np.zeros((hidden, hidden)))
         if settings.direct:
-            inputs = self.window * width + hidden * temporal
+            inputs = self._edge + hidden * temporal
             self.layers["direct"] = Weights(
                 device, np.zeros((inputs, width)), settings.layer_rate / 6
             )
@@ -74,8 +78,7 @@ class Rbm:
 
     def _split(self, inputs: Array) -> tuple[Array, Array]:
         """The context words' features, and the centred last state."""
-        edge = self.window * self.settings.width
-        return inputs[:, :edge], inputs[:, edge:]
+        return inputs[:, : self._edge], inputs[:, self._edge :]
 
     def _context_input(self, inputs: Array) -> Array:
         context, before = self._split(inputs)
@@ -84,8 +87,8 @@ class Rbm:
         return self._drive(context) + self.device.product(before, self.layers["link"].values)
 
     def _features(self, context: Array) -> Array:
-        features = self.tables["features"].values[context]
-        return features.reshape(len(context), self.window * self.settings.width)
+        features = self.device.collect(self.tables["features"].values, context, self._shares)
+        return features.reshape(len(context), self._edge)
 
     def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
         context = self._features(context)
@@ -176,7 +179,7 @@ class Rbm:
             slopes["direct"] = inputs.T @ d_query
             d_features = d_features + xp.concatenate([d_data * query, d_noise.T @ query])
             d_inputs = d_inputs + d_query @ direct.values.T
-        d_context = self._split(d_inputs * mask)[0].reshape(tokens, self.window, -1)
+        d_context = self._split(d_inputs * mask)[0].reshape(tokens, len(self._shares), -1)
         slopes["features"] = gather_sum(device, size, batch.candidates, d_features)
         device.spread(slopes["features"], batch.context, self._shares, d_context)
         return slopes

@@ -78,6 +78,8 @@ class RbmSettings:
     """Words of context."""
     direct: bool = False
     gibbs: bool = False
+    topic: int = 0
+    """Words, before those of `window`, whose features come in as one fading sum."""
     rest: float = -2.0
     """Where hidden biases start. The last state is centred on its sigmoid."""
     table_rate: float = 0.15
@@ -111,6 +113,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "hidden": (1, 4096),
     "depth": (1, 4),
     "window": (1, 64),
+    "topic": (0, 64),
     "rest": (-5, 5),
     "table_rate": (0, 1),
     "layer_rate": (0, 1),
@@ -159,7 +162,7 @@ def _checked(label: str, key: str, value: Any, default: Any) -> Any:
 
 def reach(recipe: Mapping[str, Any]) -> int:
     """Tokens of context that are enough for the expert to learn a token again."""
-    return max(int(recipe["window"]) + RECALL, TAG_WINDOW + 2)
+    return max(int(recipe["window"] + recipe.get("topic", 0)) + RECALL, TAG_WINDOW + 2)
 
 
 def split(recipe: Mapping[str, Any]) -> tuple[Any, Schedule]:
