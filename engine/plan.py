@@ -15,7 +15,7 @@ _RANGES = {
 
 @dataclass(frozen=True)
 class Plan:
-    passes: int = 6
+    passes: int = 5
     patience: int = 2
     """An expert stops after this many passes in a row that did not improve it."""
     rate: float = 1.5

@@ -33,13 +33,16 @@ def _words(path: Path) -> list[str]:
 def _whole(path: Path) -> Tokens:
     pieces = list(read_tagged(Source(str(path))))
     words, tags = (
-        list(itertools.chain(*(getattr(each, part) for each in pieces))) for part in ("words", "tags")
+        list(itertools.chain(*(getattr(each, part) for each in pieces)))
+        for part in ("words", "tags")
     )
     return Tokens(words, 0, tags)
 
 
 def _write(path: Path, words: list[str], tags: list[str]) -> None:
-    lines = (word if word == "\n" else f"{word}\t{tag}\n" for word, tag in zip(words, tags, strict=True))
+    lines = (
+        word if word == "\n" else f"{word}\t{tag}\n" for word, tag in zip(words, tags, strict=True)
+    )
     path.write_text("".join(lines), encoding="utf-8")
 
 
@@ -51,7 +54,9 @@ def prepare_tags(folder: Path) -> dict[str, Any]:
     known, accuracy = set(_words(folder / "ptb/train.txt.xz")), {}
     for part in "train", "test":
         text = _whole(folder / f"pos/conll2000-{part}.tsv.xz")
-        kept = [each for each in zip(text.words, text.tags, strict=True) if each[1] not in PUNCTUATION]
+        kept = [
+            each for each in zip(text.words, text.tags, strict=True) if each[1] not in PUNCTUATION
+        ]
         lower = ("N" if tag == "CD" and not word.isalpha() else word.lower() for word, tag in kept)
         words = [word if word in known else "<unk>" for word in lower]
         _write(folder / f"tags-{part}.tsv", words, [tag for _, tag in kept])

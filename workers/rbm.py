@@ -40,7 +40,9 @@ class Rbm:
         shares = np.eye(settings.window, self.window)
         if settings.topic:
             fading = np.exp(-2.5 * np.linspace(0, 1, settings.topic))
-            shares = np.vstack([shares, np.pad(fading / np.linalg.norm(fading), (settings.window, 0))])
+            shares = np.vstack(
+                [shares, np.pad(fading / np.linalg.norm(fading), (settings.window, 0))]
+            )
         self._shares, self._edge = device.upload(shares.astype(np.float32)), len(shares) * width
 
         table = partial(Weights, device, rate=settings.table_rate)
