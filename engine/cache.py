@@ -45,6 +45,11 @@ class Cache:
     def __init__(self, words: int) -> None:
         self._unigram = Unigram(words)
 
+    @property
+    def counts(self) -> np.ndarray:
+        """By id."""
+        return self._unigram.counts
+
     def start(self) -> Memory:
         return Memory(np.empty(0, np.int32), np.full(LONGEST, _NOTHING - 1, np.int32))
 

@@ -109,6 +109,7 @@ class Engine:
         if saved:
             self.vocabulary.load(saved["vocabulary"])
             self._learnt = saved["learnt"]
+        self._counter: KneserNey | Cache | None = None
         # Workers are listed last, and must hear first to work beside the local experts.
         names = reversed(settings.experts)
         self._hosts = [self._host(name, saved and saved["experts"][name]) for name in names][::-1]
@@ -122,11 +123,12 @@ class Engine:
         settings, words = self.settings, len(self.vocabulary)
         if name == "kn":
             uniform = settings.pretokenized or settings.vocabulary is not None
-            return LocalHost(
-                KneserNey(settings.order, words, settings.pretokenized, uniform), saved
-            )
+            table = KneserNey(settings.order, words, settings.pretokenized, uniform)
+            self._counter = self._counter or table
+            return LocalHost(table, saved)
         if name == "cache":
-            return LocalHost(Cache(words), saved)
+            self._counter = Cache(words)
+            return LocalHost(self._counter, saved)
         if isinstance(self._place, Crew):
             state = b"".join(trees.pack(saved)) if saved else b""
             return self._place.add(
@@ -232,22 +234,20 @@ class Engine:
         """Count words without scoring them, or changing neural weights. Returns ids and tags."""
         self.flush()
         found = self.vocabulary.encode(words, learn=True).ids, self._tagged(stream, words, tags)
-        self._train([Skim(stream, *found)] * len(self._hosts))
+        self._train(Skim(stream, *found), {})
         return found
 
     def drill(self, requests: Mapping[str, Drill]) -> None:
         """For the experts that are named."""
         self.flush()
-        self._train([requests.get(name, Ping()) for name in self.settings.experts])
+        self._train(Ping(), requests)
 
-    def _train(self, requests: Sequence[Request]) -> None:
+    def _train(self, request: Request, instead: Mapping[str, Request]) -> None:
         def done(_: None) -> None:
             self.in_flight -= 1
 
         self.in_flight += 1
-        self._steps.append(_Step(Ping(), done))
-        for host, request in zip(self._hosts[::-1], requests[::-1], strict=True):
-            host.submit(request)
+        self._submit(request, done, instead)
 
     def predict(
         self,
@@ -255,16 +255,27 @@ class Engine:
         words: list[str],
         done: Callable[[Forecast | None], None],
         tags: Sequence[str] = (),
+        without: str = "",
     ) -> None:
         """What would follow `words` in the stream, or None if no expert is there.
 
-        It goes ahead of a batch that is being gathered, unless that has some of the stream.
+        It goes ahead of a batch that is being gathered, unless that has some of the stream. The
+        expert named in `without` is left out, unless it is the only one.
         """
         if any(run[0] == stream for run in self._runs):
             self.flush()
         tagger, ids = self._tagger, self.vocabulary.ids(words)
         numbers = tagger.tag(tagger.trails.spare(stream), words, tags) if tagger else no_tags()
-        self._submit(Predict(stream, ids, len(self.vocabulary), numbers), done)
+        request, names = Predict(stream, ids, len(self.vocabulary), numbers), self.settings.experts
+        self._submit(request, done, {without: Ping()} if len(names) > 1 else {})
+
+    def word_counts(self) -> Probs:
+        """By id, as nearly as the experts in this process know. Always positive."""
+        counts = np.ones(len(self.vocabulary))
+        if self._counter:
+            known = self._counter.counts[: len(counts)]
+            counts[: len(known)] = np.maximum(known, 1)
+        return counts
 
     def copy(self, source: int, target: int) -> None:
         self.flush()
@@ -299,12 +310,18 @@ class Engine:
 
         return copy
 
-    def _submit(self, request: Request, done: Callable[[Any], None] | None) -> None:
+    def _submit(
+        self,
+        request: Request,
+        done: Callable[[Any], None] | None,
+        instead: Mapping[str, Request] | None = None,
+    ) -> None:
+        """Some experts, by name, may get another request `instead`."""
         self._steps.append(_Step(request, done))
         if self._tagger:
             self._tagger.trails.change(request)
-        for host in reversed(self._hosts):
-            host.submit(request)
+        for name, host in zip(self.settings.experts[::-1], self._hosts[::-1], strict=True):
+            host.submit((instead or {}).get(name, request))
 
     def pump(self) -> bool:
         """Pass on every result that is ready, and say if any was. A `done` must not call back."""

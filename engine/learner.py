@@ -198,10 +198,14 @@ class Learner:
         """What follows a new line that starts with the text or tokens, or else the stream."""
         stream, words = self._unread(name, new_line=bool(text or tokens))
         tags = [""] * len(words) + list(tags[-CONTEXT:]) if tags else ()
-        words += tokens[-CONTEXT:] or self._context(text[-CONTEXT * 16 :])[-CONTEXT:]
+        words += tokens[-CONTEXT:] or self.context(text[-CONTEXT * 16 :])[-CONTEXT:]
         self.engine.predict(stream.number, words, done, tags)
 
-    def _context(self, text: str) -> list[str]:
+    def forecast(self, words: list[str], done: Callable[[Forecast | None], None]) -> None:
+        """What follows these tokens in no stream, and so with nothing for the caches to add."""
+        self.engine.predict(_UNUSED, words, done, without="cache")
+
+    def context(self, text: str) -> list[str]:
         """Tokens of text whose last word is whole, whether or not a space has been typed."""
         words = self._settled(text).words
         if words[-1:] == [" "]:

@@ -60,6 +60,11 @@ class KneserNey:
         # For each order, how many n-grams have a count of 1 to 4.
         self._spectrum = np.zeros((order, 5), np.int64)
 
+    @property
+    def counts(self) -> np.ndarray:
+        """By id: above order 1, of the distinct words that have come before it."""
+        return self._unigrams
+
     def start(self) -> History:
         return History(np.array([START][: self._order - 1], np.int32))
 

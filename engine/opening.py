@@ -14,6 +14,7 @@ from foreword.engine.tagged import read_tagged
 from foreword.engine.tagger import Tagger
 from foreword.protocol.trees import Tree
 from foreword.workers.device import Device
+from foreword.workers.kernels.cpu import Cpu
 
 
 def learner_from(
@@ -38,18 +39,26 @@ def open_learner(
     place: Crew | Device,
     waiting: Callable[[], None] = lambda: None,
     tagged: Source | None = None,
+    quiet: bool = False,
 ) -> Learner:
     """This uses `stored` up, so that a second copy of the model is not kept."""
     learner = learner_from(settings, stored.tree if stored else None, place, waiting, tagged)
     if stored:
         stored.tree.clear()
         learner.engine.batch = 1024
-        for record in tqdm(stored.records, "reading the log", leave=False, disable=None, delay=1):
+        for record in tqdm(
+            stored.records, "reading the log", leave=False, disable=quiet or None, delay=1
+        ):
             learner.run(learner.take(record))
         learner.engine.drain()
         learner.engine.batch = None
         stored.records.clear()
     return learner
+
+
+def open_for_predictions(stored: Stored) -> Learner:
+    """In this process, on its CPU, and without a word on the terminal."""
+    return open_learner(Settings(**stored.tree["settings"]), stored, Cpu(), quiet=True)
 
 
 def snapshot_of(learner: Learner) -> Tree:

@@ -4,14 +4,13 @@ import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from importlib.metadata import distribution
 from itertools import groupby
-from pathlib import Path
 from typing import Self
 
 import numba
 import numpy as np
 
+from foreword.engine.brill import likeliest_tags
 from foreword.engine.tokenise import Tokens
 from foreword.protocol.messages import Floats, Ids
 from foreword.protocol.tags import NUMBERS, TAGS, UNTAGGED
@@ -37,13 +36,6 @@ def _start() -> Trail:
     return Trail(np.zeros(5, np.int32))
 
 
-def _lexicon() -> dict[str, int]:
-    """Brill's likeliest tag for each of 94,000 words, which TextBlob ships."""
-    path = Path(str(distribution("textblob").locate_file("textblob/en/en-lexicon.txt")))
-    entries = (line.split() for line in path.read_text(encoding="utf-8").splitlines())
-    return {e[0]: NUMBERS[e[1]] for e in entries if len(e) == 2 and e[1] in NUMBERS}
-
-
 class Tagger:
     """Its weights are fixed once it is made. `trails` has the state of each stream."""
 
@@ -55,7 +47,7 @@ class Tagger:
     @classmethod
     def from_lexicon(cls) -> Self:
         """A listed word gets its likeliest tag, and another the tag that its letters suggest."""
-        lexicon = _lexicon()
+        lexicon = likeliest_tags()
         self = cls({}, np.zeros((ROWS, TAGS), np.float32), SPELLING)
         listed = list(lexicon.items())
         sample = [listed[i] for i in np.random.default_rng(0).permutation(len(listed))[:30_000]]
@@ -66,7 +58,7 @@ class Tagger:
     @classmethod
     def from_text(cls, pieces: Iterable[Tokens], features: int = CAUSAL) -> Self:
         """`WHOLE` is only for measuring what a look ahead would give away."""
-        self = cls(_lexicon(), np.zeros((ROWS, TAGS), np.float32), features)
+        self = cls(likeliest_tags(), np.zeros((ROWS, TAGS), np.float32), features)
         words, tags = list[str](), list[str]()
         for piece in pieces:
             words += piece.words

@@ -13,6 +13,7 @@ from foreword.engine.learner import Passage
 from foreword.engine.opening import open_learner, save_learner
 from foreword.engine.report import from_columns
 from foreword.engine.storage.directory import Directory, Stored, holds_state, read_state
+from foreword.engine.suggesting.starter import has_starter
 from foreword.engine.tokenise import Tokens
 from foreword.protocol import api
 from foreword.protocol.client import Client, Text
@@ -39,6 +40,8 @@ def _starting_state(
     load: Path | None, save: Path | None, stack: ExitStack
 ) -> tuple[Stored | None, Directory | None]:
     """And the directory to save in, which is not made if there is nothing to load."""
+    if load and has_starter(load) and not holds_state(load):  # Only a Predictor has used it.
+        load = None
     in_place = load and save and load.exists() and load.resolve() == save.resolve()
     stored = read_state(load) if load and not in_place else None
     if not save:

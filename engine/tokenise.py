@@ -16,19 +16,19 @@ _UNSPACED = "".join(
     rf"\p{{{script}}}"
     for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
 )
-_LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}\u30fc]]"
-_INNER = rf"(?:{_LETTER}|[\p{{M}}\u200c\u200d]|['\u2019](?={_LETTER}))"
+LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}\u30fc]]"
+_INNER = rf"(?:{LETTER}|[\p{{M}}\u200c\u200d]|['\u2019](?={LETTER}))"
 _RUNS = "|".join(f"{regex.escape(mark)}{{2,{LONGEST_WORD}}}" for mark in string.punctuation)
-_GLYPH = r"\p{RI}\p{RI}|\S(?:[\p{M}\p{Emoji_Modifier}]|\u200d\p{Extended_Pictographic}){0,12}"
+GLYPH = r"\p{RI}\p{RI}|\S(?:[\p{M}\p{Emoji_Modifier}]|\u200d\p{Extended_Pictographic}){0,12}"
 # A piece of full length may run on into the next, so it spells out its space as a symbol does.
-_WORD = rf"{_LETTER}{_INNER}{{0,{LONGEST_WORD - 2}}}(?:{_INNER} ?)?"
-_SYMBOL = rf" ?(?!{_LETTER})(?:{_RUNS}|{_GLYPH}) ?"
+_WORD = rf"{LETTER}{_INNER}{{0,{LONGEST_WORD - 2}}}(?:{_INNER} ?)?"
+_SYMBOL = rf" ?(?!{LETTER})(?:{_RUNS}|{GLYPH}) ?"
 _BLANK = rf"\n|[^\S\n]{{1,{LONGEST_WORD}}}"
 _COMMON = rf"[a-zA-Z]{{1,{LONGEST_WORD - 1}}}+(?=[ ,.\n])|\n|[,.] "  # Only a shortcut.
 _TOKEN = regex.compile(
-    rf"({_COMMON}|{_WORD}|{_SYMBOL}|{_BLANK})(?: (?<!\s )(?={_LETTER}))?", regex.V1
+    rf"({_COMMON}|{_WORD}|{_SYMBOL}|{_BLANK})(?: (?<!\s )(?={LETTER}))?", regex.V1
 )
-_STARTS_WORD = regex.compile(_LETTER, regex.V1).match
+_STARTS_WORD = regex.compile(LETTER, regex.V1).match
 _SETTLED = 2 * LONGEST_WORD
 """No token depends on text this far past its start."""
 

@@ -1,19 +1,34 @@
 """Foreword: a language model that learns while it reads. The names here are its public ones."""
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from foreword.protocol.errors import ForewordError, InputError, Refused, Unreachable
 
 __version__ = "0.1.0"
-__all__ = ["AsyncClient", "Client", "ForewordError", "InputError", "Refused", "Unreachable"]
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "ForewordError",
+    "InputError",
+    "Predictor",
+    "Refused",
+    "Suggestion",
+    "Unreachable",
+]
+
+logging.getLogger("foreword").addHandler(logging.NullHandler())
 
 if TYPE_CHECKING:
+    from foreword.engine.suggesting.predictor import Predictor
+    from foreword.engine.suggesting.suggester import Suggestion
     from foreword.protocol.client import AsyncClient, Client
 else:
 
     def __getattr__(name: str) -> object:
-        """The clients are loaded on first use, so that every process does not wait for asyncio."""
+        """Classes are loaded on first use, so that no process waits for what it does not need."""
         if name not in __all__:
             raise AttributeError(f"module 'foreword' has no attribute '{name}'")
-        return getattr(import_module("foreword.protocol.client"), name)
+        home = "protocol.client" if name.endswith("Client") else "engine.suggesting.predictor"
+        return getattr(import_module(f"foreword.{home}"), name)

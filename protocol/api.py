@@ -18,6 +18,10 @@ MAX_LIST = 1 << 16
 MAX_TOKEN = 4096
 MAX_NAME = 256
 MAX_K = 1000
+SUGGEST_CONTEXT = 2000
+"""Characters before a word that a suggestion draws on."""
+TYPING = "suggest", "learn", "profile"
+ACTIONS = "words", "add", "forget", "block", "unblock", "export", "forgotten", "delete"
 
 Reply = dict[str, Any]
 
@@ -38,6 +42,11 @@ class Call:
     more: bool = False
     cursor: int | None = None
     tags: Sequence[str] = ()
+    profile: str = "default"
+    phrases: bool = False
+    repeats: bool = True
+    action: str = ""
+    words: Sequence[str] = ()
 
 
 _INPUT = "stream", "text", "tokens", "tags", "masked"
@@ -46,6 +55,9 @@ _OPS = {
     "score": (*_INPUT, "more", "cursor"),
     "predict": (*_INPUT, "k"),
     "close": ("stream", "producer", "seq"),
+    "suggest": ("profile", "text", "k", "phrases", "repeats"),
+    "learn": ("profile", "text"),
+    "profile": ("profile", "action", "words"),
     "stats": (),
     "snapshot": (),
     "ping": (),
@@ -86,6 +98,11 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "k": (_whole(MAX_K), f"a whole number from 1 to {MAX_K}"),
     "scores": _FLAG,
     "more": _FLAG,
+    "profile": _NAME,
+    "phrases": _FLAG,
+    "repeats": _FLAG,
+    "action": (lambda value: value in ACTIONS, f"one of {', '.join(ACTIONS)}"),
+    "words": (_strings, "a list of strings"),
 }
 
 
@@ -141,6 +158,8 @@ def check(request: dict[str, Any]) -> Call:
     inputs = ("text" in given) + ("tokens" in given)
     if inputs > 1 or (not inputs and op in ("feed", "score")):
         raise Refused("bad_request", f"{op} takes either 'text' or 'tokens'")
+    if op in TYPING and (needed := "action" if op == "profile" else "text") not in given:
+        raise Refused("bad_request", f"{op} needs '{needed}'")
     if "tags" in given and len(given["tags"]) != len(given.get("tokens", ())):
         raise Refused("bad_request", "'tags' must have one tag for each of 'tokens'")
     if ("producer" in given) != ("seq" in given):

@@ -56,7 +56,9 @@ class Desk:
             if call.op == "ping":
                 answer({})
             else:
-                strings = 60 * (len(call.tokens) + len(call.tags) + len(call.masked))
+                strings = 60 * (
+                    len(call.tokens) + len(call.tags) + len(call.words) + len(call.masked)
+                )
                 yield Ticket(call, frames[0], sum(map(len, frames)) + strings + _OVERHEAD, answer)
 
     def _reply(self, envelope: list[bytes], tag: int | str | None, result: Reply | Refused) -> None:

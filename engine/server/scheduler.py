@@ -12,7 +12,8 @@ from foreword.engine.server.backlog import Backlog
 from foreword.engine.server.desk import Ticket
 from foreword.engine.server.keeper import Keeper
 from foreword.engine.server.service import NO_EXPERT, Answer, Service
-from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
+from foreword.engine.server.typing_desk import TypingDesk
+from foreword.protocol.api import DEFAULT_STREAM, TYPING, Call, Reply
 from foreword.protocol.errors import Refused
 
 FAST = (1024, 2)
@@ -42,10 +43,17 @@ def _unanswered(_: object) -> None:
 
 class Scheduler:
     def __init__(
-        self, learner: Learner, crew: Crew, service: Service, keeper: Keeper, backlog: Backlog
+        self,
+        learner: Learner,
+        crew: Crew,
+        service: Service,
+        keeper: Keeper,
+        backlog: Backlog,
+        typing: TypingDesk,
     ) -> None:
         self._engine, self._crew, self._service = learner.engine, crew, service
         self._keeper, self._backlog = keeper, backlog
+        self._typing, self._keystrokes = typing, deque[Ticket]()
         self._lanes: OrderedDict[bytes, deque[Ticket]] = OrderedDict()
         self._predictions: deque[Ticket] = deque()
         self._job: tuple[Job, Answer] | None = None
@@ -78,11 +86,13 @@ class Scheduler:
     def add(self, ticket: Ticket) -> None:
         if self._crew.stuck:
             return ticket.answer(_STUCK)
-        if ticket.call.op == "predict" and self._engine.deserted:
+        if ticket.call.op in ("predict", "suggest") and self._engine.deserted:
             return ticket.answer(NO_EXPERT)
         self.queued += ticket.size
         if ticket.call.op == "predict":
             self._predictions.append(ticket)
+        elif ticket.call.op in TYPING:
+            self._keystrokes.append(ticket)
         else:
             self._lanes.setdefault(ticket.peer, deque()).append(ticket)
 
@@ -104,6 +114,16 @@ class Scheduler:
             if ticket.peer in self._writers:
                 engine.flush()
             self._service.predict(ticket.call, ticket.answer)
+        self._typing.attend()
+        while self._keystrokes and not self._typing.busy and time.monotonic() < now + _SLICE:
+            ticket, self._predicted = self._keystrokes.popleft(), now
+            self.queued -= ticket.size
+            self._typing.start(ticket.call, ticket.answer)
+        pause = self._learn(time.monotonic())
+        return 0 if self._keystrokes and not self._typing.busy else pause
+
+    def _learn(self, now: float) -> float:
+        engine = self._engine
         if self.idle:
             self._level = now
         pace = int((now - self._level) / _BEHIND) if now < self._predicted + _ATTENTION else -1

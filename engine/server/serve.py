@@ -27,6 +27,7 @@ from foreword.engine.server.inlet import Inlet
 from foreword.engine.server.keeper import Keeper
 from foreword.engine.server.scheduler import STOPPING, Scheduler
 from foreword.engine.server.service import Policy, Service
+from foreword.engine.server.typing_desk import TypingDesk
 from foreword.engine.storage.directory import Directory
 from foreword.protocol.api import DEFAULT_STREAM, Reply
 from foreword.protocol.errors import StorageError
@@ -130,7 +131,14 @@ class Server:
         keeper = Keeper(directory, learner, stored.number if stored else 0, options.snapshot_every)
         self._keeper = self._stack.enter_context(closing(keeper))
         self._service = Service(learner, keeper, self._events, options.policy)
-        self._scheduler = Scheduler(learner, self._crew, self._service, keeper, self._backlog)
+        self._scheduler = Scheduler(
+            learner,
+            self._crew,
+            self._service,
+            keeper,
+            self._backlog,
+            TypingDesk(learner, options.state),
+        )
         gc.freeze()  # Or each full collection would pause for all of the libraries' objects.
 
     def _check_signals(self) -> None:

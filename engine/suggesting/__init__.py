@@ -1,0 +1,1 @@
+"""Predictive text: a shared model, a starter and a typist's own profile, made into suggestions."""

@@ -1,0 +1,130 @@
+"""What all typists share: the model and the starter, as distributions over the same word keys."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from foreword.engine.suggesting import words
+from foreword.engine.suggesting.lexicon import Lexicon
+from foreword.protocol.messages import UNKNOWN, Probs
+from foreword.protocol.trees import Tree
+
+if TYPE_CHECKING:
+    from foreword.engine.learner import Learner
+    from foreword.engine.mixer import Forecast
+
+CONTEXT = 15
+"""Tokens that the model reads. With the one to come they fill a tile of the CPU's kernels."""
+YOUTH = 50_000
+"""A model that has learnt so many tokens counts for as much as the starter."""
+_STARTER_FLOOR = 0.02
+_OTHER = "\0"
+"""The key of all the model's tokens that are never offered."""
+
+
+@dataclass(frozen=True)
+class Prospect:
+    """The next word, to a typist without a profile."""
+
+    probs: Probs
+    """By key. What they leave of 1 is for unknown words."""
+    prior: Probs
+    """The same without context."""
+    by_id: Probs
+    weights: dict[str, float]
+    """Of the model as a whole and of the starter."""
+    experts: dict[str, float]
+
+
+class Common:
+    def __init__(self, learner: "Learner | None", starter: Tree | None) -> None:
+        self.lexicon, self._learner = Lexicon(), learner
+        self.lexicon.add([_OTHER])
+        self._starter: list[str] = starter["words"] if starter else []
+        self._starter_keys = self.lexicon.add(map(words.key, self._starter))
+        self._starter_probs = (
+            starter["counts"] / max(starter["counts"].sum(), 1) if starter else np.zeros(0)
+        )
+        self._keys = np.empty(0, np.intp)  # By the model's id.
+        self._counted, self._counts, self._prior = -1, np.zeros(0), np.zeros(0)
+        self.update()
+
+    @property
+    def tokens(self) -> int:
+        """How many the model has learnt."""
+        return self._learner.totals.tokens if self._learner else 0
+
+    def update(self) -> None:
+        """Take in the words that the model has learnt since the last call."""
+        if not self._learner:
+            return
+        engine = self._learner.engine
+        if new := [each.strip(" ") for each in engine.vocabulary.words[len(self._keys) :]]:
+            # Raw text that has been through another tool's vocabulary is full of "<unk>".
+            keys = (
+                words.key(each)
+                if words.is_word(each) and not words.is_secret(each) and each != "unk"
+                else _OTHER
+                for each in new
+            )
+            self._keys = np.append(self._keys, self.lexicon.add(keys))
+        if new or self.tokens > 1.01 * self._counted:
+            self._counted, self._counts = self.tokens, engine.word_counts()
+            self._prior = self._by_key(self._counts / self._counts.sum())
+
+    def _by_key(self, probs: Probs) -> Probs:
+        known = slice(UNKNOWN + 1, len(probs))
+        return np.bincount(self._keys[known], probs[known], len(self.lexicon)).astype(np.float64)
+
+    def context(self, before: str) -> list[str] | None:
+        """The tokens to ask the model about, if there is one."""
+        if not self._learner:
+            return None
+        tokens = self._learner.context(before[-16 * CONTEXT :])
+        return [self._known(each) for each in ["\n", *tokens][-CONTEXT:]]
+
+    def _known(self, token: str) -> str:
+        """The model may have met the word only in another case, or with the other apostrophe."""
+        assert self._learner
+        vocabulary, number = (
+            self._learner.engine.vocabulary,
+            self.lexicon.numbers.get(words.key(token)),
+        )
+        ids = np.flatnonzero(self._keys == number) if number and token not in vocabulary else ()
+        return vocabulary.words[max(ids, key=self._counts.__getitem__)] if len(ids) else token
+
+    def prospect(self, forecast: "Forecast | None") -> Prospect:
+        self.update()
+        share = float(bool(forecast))
+        if self._starter:
+            share *= (1 - _STARTER_FLOOR) * self.tokens / (self.tokens + YOUTH)
+        rest = (1 - share) * bool(self._starter)
+        probs = prior = np.bincount(
+            self._starter_keys, rest * self._starter_probs, len(self.lexicon)
+        ).astype(np.float64)
+        if not (forecast and self._learner):
+            return Prospect(probs, prior, np.zeros(0), {"model": 0.0, "starter": rest}, {})
+        probs, prior = probs + share * self._by_key(forecast.mixture), prior + share * self._prior
+        experts = zip(self._learner.engine.settings.experts, forecast.weights.tolist(), strict=True)
+        used = {name: weight for name, weight in experts if weight}
+        return Prospect(probs, prior, forecast.mixture, {"model": share, "starter": rest}, used)
+
+    def spellings(self, key: str, prospect: Prospect, starts_sentence: bool) -> dict[str, float]:
+        """Votes, about 1 in all, for the ways to write a word within a sentence."""
+        number, votes = self.lexicon.numbers.get(key, -1), dict[str, float]()
+        if self._learner and len(
+            ids := np.flatnonzero(self._keys[: len(prospect.by_id)] == number)
+        ):
+            for each in ids.tolist():
+                word = self._learner.engine.vocabulary.words[each].strip(" ")
+                # Any word gets a capital at the start of a sentence, so there the context misleads.
+                odds = self._counts[each] * (50 if word.islower() else 1)
+                votes[word] = votes.get(word, 0) + (
+                    odds if starts_sentence else prospect.by_id[each]
+                )
+            votes = {word: vote / (sum(votes.values()) or 1) for word, vote in votes.items()}
+        for word in (self._starter[i] for i in np.flatnonzero(self._starter_keys == number)):
+            pronoun = word.partition("'")[0] == "I"
+            votes[word] = np.inf if pronoun else votes.get(word, 0) + prospect.weights["starter"]
+        return votes

@@ -1,0 +1,67 @@
+"""A state directory opened for suggestions in this process. The shared model is only read."""
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import filelock
+
+from foreword.engine.storage.directory import holds_state, read_state
+from foreword.engine.storage.files import naming
+from foreword.engine.suggesting.common import Common
+from foreword.engine.suggesting.starter import has_starter, read_starter, write_starter
+from foreword.engine.suggesting.suggester import Asking, Result
+from foreword.engine.suggesting.typists import Typists
+from foreword.protocol import api
+
+if TYPE_CHECKING:
+    from foreword.engine.learner import Learner
+    from foreword.engine.mixer import Forecast
+
+
+def prepare(folder: Path, english: bool) -> None:
+    """Make a state with a starter, unless there is a state."""
+    with naming(folder, "used as a state directory"):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if not (has_starter(folder) or holds_state(folder)):
+            with filelock.FileLock(folder / "starter.lock"):
+                if not has_starter(folder):
+                    write_starter(folder, english)
+
+
+def shared_model(folder: Path) -> "Learner | None":
+    if not holds_state(folder):
+        return None
+    # These take half a second to import.
+    from foreword.engine.opening import open_for_predictions
+
+    return open_for_predictions(read_state(folder))
+
+
+class Embedded:
+    def __init__(
+        self, learner: "Learner | None", folder: Path, starter: bool, profiles: Path
+    ) -> None:
+        self.learner, self.lock = learner, threading.Lock()
+        self.typists = Typists(Common(learner, read_starter(folder) if starter else None), profiles)
+
+    def call(self, op: str, **fields: Any) -> api.Reply:
+        with self.lock:
+            return self.run(self.typists.answer(api.check({"v": api.VERSION, "op": op} | fields)))
+
+    def run(self, asking: Asking[Result]) -> Result:
+        """The caller holds `lock`."""
+        forecasts: list[Forecast | None] = []
+        try:
+            context = next(asking)
+            while True:
+                assert self.learner
+                self.learner.forecast(context, forecasts.append)
+                self.learner.engine.drain()
+                context = asking.send(forecasts.pop())
+        except StopIteration as stop:
+            result: Result = stop.value
+            return result
+
+    def close(self) -> None:
+        """Nothing is left open between calls."""
