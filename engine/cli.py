@@ -27,13 +27,8 @@ class _Notices(logging.Handler):
 
 
 def _parser() -> argparse.ArgumentParser:
-    from foreword.engine.commands import (
-        ask,
-        replay,
-        serve,
-        train,
-        watch,
-    )  # Slow enough for a Ctrl-C.
+    # Slow enough for a Ctrl-C.
+    from foreword.engine.commands import ask, replay, serve, suggest, train, watch
 
     # No abbreviations: one that works today would break when a flag is added.
     parser = _Parser(
@@ -52,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(run=run)
         return command
 
-    for module in replay, train, serve, ask, watch:
+    for module in replay, train, serve, ask, watch, suggest:
         module.add(new)
     return parser
 

@@ -5,6 +5,7 @@ the document an array is an extension value that holds `[dtype, shape, offset]`.
 the document are little-endian.
 """
 
+import io
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -37,18 +38,30 @@ def pack(tree: Tree) -> list[memoryview]:
     return [memoryview(len(document).to_bytes(8, "little") + document), *pieces]
 
 
-def unpack(data: bytes | memoryview) -> Tree:
+def unpack(data: bytes) -> Tree:
     """Raises `ValueError` if `data` is not a tree. The arrays are copies."""
-    start = 8 + int.from_bytes(data[:8], "little")
+    return read(io.BytesIO(data), len(data))
+
+
+def read(file: io.BufferedIOBase, size: int) -> Tree:
+    """As `unpack`, from the next `size` bytes of a file."""
+    length = int.from_bytes(file.read(8), "little")
+    start, room = file.tell() + length, size - 8 - length
+    if room < 0:
+        raise ValueError("not a tree")
 
     def fetch(code: int, entry: bytes) -> NDArray[Any]:
         dtype, shape, offset = msgpack.unpackb(entry)
         if code != _ARRAY or dtype not in _DTYPES:
             raise ValueError("not an array")
-        return np.frombuffer(data, dtype, math.prod(shape), start + offset).reshape(shape).copy()
+        if not 0 <= offset <= room - math.prod(shape) * np.dtype(dtype).itemsize:
+            raise ValueError("not an array")
+        file.seek(start + offset)
+        file.readinto((array := np.empty(shape, dtype)).reshape(-1).view(np.uint8).data)
+        return array
 
     try:
-        tree = msgpack.unpackb(data[8:start], ext_hook=fetch)
+        tree = msgpack.unpackb(file.read(length), ext_hook=fetch)
     except (TypeError, OverflowError) as error:
         raise ValueError("not an array") from error
     if not isinstance(tree, dict):

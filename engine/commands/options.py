@@ -4,17 +4,24 @@ import argparse
 import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from foreword.engine.flags import Flags, read_config
+from foreword.engine.interrupts import Interrupts
 from foreword.engine.presets import DEFAULT, PRESETS
 from foreword.engine.reader import STDIN, Source
 from foreword.engine.settings import COUNTING, DEVICES, MAX_ORDER, Settings
 from foreword.protocol.api import DEFAULT_ENDPOINT, DEFAULT_STREAM
 from foreword.protocol.client import Client
 from foreword.protocol.errors import InputError
+from foreword.protocol.lines import Masks
 from foreword.workers.recipes import MODELS
+
+if TYPE_CHECKING:
+    from foreword.engine.targets import Target
 
 Parser = argparse.ArgumentParser
 Arguments = argparse.Namespace
@@ -158,6 +165,17 @@ def add_connection(
     )
     add("--key", type=path, metavar="FILE", help="this client's .key_secret")
     add("--server-key", type=path, metavar="FILE", help="the server's .key")
+
+
+def target(args: Arguments, save: Path | None) -> Callable[[Interrupts, ExitStack], "Target"]:
+    """What `replay` reads into."""
+    from foreword.engine.targets import Local, Remote
+
+    flags = model_flags(args)
+    if args.connect is not None:
+        return partial(Remote, client(args), args.connect, flags, args.stream)
+    load = Path(args.load) if args.load else None
+    return partial(Local, flags, args.device, load, save, Masks(args.mask), args.stream)
 
 
 def client(args: Arguments) -> Client:

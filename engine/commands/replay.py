@@ -1,16 +1,15 @@
 """`foreword replay`."""
 
 import json
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from foreword.engine.commands import options
-from foreword.engine.commands.options import Arguments, NewCommand, path
+from foreword.engine.commands.options import Arguments, NewCommand, count, path
+from foreword.engine.commands.suggest import keystrokes
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.reader import Source
+from foreword.protocol.api import MAX_K
 from foreword.protocol.errors import InputError
-from foreword.protocol.lines import Masks
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -34,6 +33,12 @@ def add(new: NewCommand) -> None:
         help="learn FILE first, unscored",
     )
     add("--frozen", action="store_true", help="do not learn from the scored text")
+    add(
+        "--keystrokes",
+        type=count,
+        metavar="K",
+        help="type the text with K suggestions, and count the keys saved",
+    )
     add("--load", type=path, metavar="DIR", help="start from the state in DIR")
     add("--save", type=path, metavar="DIR", help="keep the state in DIR")
     options.add_stream(parser)
@@ -62,7 +67,12 @@ def replay(args: Arguments) -> int:
         )
     if args.tagged and args.mask:
         raise InputError("--mask works on plain text, so not with --tagged")
-    flags, masks = options.model_flags(args), Masks(args.mask)
+    if args.keystrokes and (args.scores or args.plot or args.mask or args.tagged):
+        raise InputError("--keystrokes does not go with --scores, --plot, --mask or --tagged")
+    if args.keystrokes and args.save and not args.train:
+        raise InputError("with --keystrokes, --save keeps only what --train has taught")
+    if (args.keystrokes or 0) > MAX_K:
+        raise InputError(f"--keystrokes must be at most {MAX_K}")
     train, files = (
         [Source(each, args.encoding) for each in group] for group in (args.train, args.files)
     )
@@ -74,22 +84,17 @@ def replay(args: Arguments) -> int:
         (args.load, args.save),
     )
     options.check_paths(*([each for each in group if each] for group in groups))
+    if args.keystrokes:
+        return keystrokes(args, train, files)
 
     with Interrupts() as interrupts:
         from foreword.engine.replay import Job, Replay
         from foreword.engine.report import table
-        from foreword.engine.targets import Local, Remote, Target
 
-        target: Callable[..., Target]
-        if args.connect is None:
-            load, save = (Path(each) if each else None for each in (args.load, args.save))
-            target = partial(Local, flags, args.device, load, save, masks, args.stream)
-        else:
-            target = partial(Remote, options.client(args), args.connect, flags, args.stream)
         run = Replay(
             Job(train, files, args.frozen, args.scores, args.plot, args.tagged), interrupts
         )
-        result = run.run(target)
+        result = run.run(options.target(args, Path(args.save) if args.save else None))
     print(json.dumps(result, allow_nan=False) if args.json else table(result), flush=True)
     run.draw()
     return 128 + interrupts.signal if result["interrupted"] else 0

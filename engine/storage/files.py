@@ -1,6 +1,5 @@
 """What all stored files share: a header with the format version, checksums and atomic writes."""
 
-import mmap
 import os
 import struct
 import zlib
@@ -15,6 +14,7 @@ from foreword.protocol.trees import Tree
 FORMAT = 1
 MAGIC = b"FOREWORD"
 UNFINISHED = ".unfinished"
+_BLOCK = 1 << 18
 
 _HEAD = struct.Struct("<8s4sIQ")
 """The magic, the file's kind, FORMAT and a record number. Every later format keeps this."""
@@ -86,11 +86,14 @@ def write_tree(path: Path, kind: bytes, number: int, tree: Tree) -> None:
 
 
 def read_tree(path: Path, kind: bytes, number: int) -> Tree:
+    """The file is never in memory as a whole beside its arrays."""
     with naming(path, "read"), open(path, "rb") as file:
         check_header(path, file.read(HEADER_SIZE), kind, number)
-        data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[HEADER_SIZE:]
-    body = data[: -CRC.size]
-    if data[-CRC.size :] == CRC.pack(zlib.crc32(body)):
-        with suppress(ValueError):
-            return trees.unpack(body)
+        size, crc = os.fstat(file.fileno()).st_size - HEADER_SIZE - CRC.size, 0
+        for start in range(0, size, _BLOCK):
+            crc = zlib.crc32(file.read(min(_BLOCK, size - start)), crc)
+        if file.read() == CRC.pack(crc):
+            file.seek(HEADER_SIZE)
+            with suppress(ValueError):
+                return trees.read(file, size)
     raise Damaged(f"{path}: is damaged: it fails its checksum")

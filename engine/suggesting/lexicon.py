@@ -68,7 +68,9 @@ class Lexicon:
             fit = [self.keys[each].startswith(prefix) for each in exact[doubted].tolist()]
             weights[doubted] = np.where(fit, 1, MISMARKED if marked else UNMARKED)
         near = np.unique(np.concatenate(slips))
-        return np.append(exact, near), np.append(weights, np.full(len(near), TYPO * MISMARKED**marked))
+        return np.append(exact, near), np.append(
+            weights, np.full(len(near), TYPO * MISMARKED**marked)
+        )
 
     def _slips(self, words: Numbers | None, at: int, rest: list[np.uint16]) -> list[Numbers]:
         """Of `words`, which first differ from what was typed at `at`, those that one slip explains.

@@ -111,16 +111,15 @@ class Suggester:
             phrase = replace(first, text=text, probability=phrase.probability * best.probability)
         return None if phrase is first else phrase
 
-    def surprise(self, text: str) -> Asking[list[tuple[int, int, float | None]]]:
-        """Where each word is, and its bits of surprise, or None if it was unknown."""
-        memory, found = self.profile.memory(), list[tuple[int, int, float | None]]()
-        for piece in words.PIECE.finditer(text):
-            if words.is_word(piece[0]):
-                outlook = yield from self.outlook(text[: piece.start()], memory)
-                number = outlook.number(words.key(piece[0]))
-                p = 0 if number is None else outlook.probs[number]
-                found.append((*piece.span(), -math.log2(p) if p else None))
-        return found
+    def surprise(self, before: str, word: str) -> Asking[float | None]:
+        """In bits, or None for an unknown word."""
+        outlook = yield from self.outlook(before, self.profile.memory())
+        number = outlook.number(words.key(word))
+        return (
+            None
+            if number is None or not outlook.probs[number]
+            else -math.log2(outlook.probs[number])
+        )
 
 
 def _best(outlook: Outlook, cursor: Cursor, k: int, passed: set[str]) -> dict[str, Suggestion]:

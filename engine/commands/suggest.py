@@ -1,0 +1,157 @@
+"""The commands of predictive text: `build`, `demo`, and `replay --keystrokes`."""
+
+import json
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from foreword.engine.commands import options
+from foreword.engine.commands.options import Arguments, NewCommand, path
+from foreword.engine.interrupts import Interrupts
+from foreword.engine.reader import Source, printable
+from foreword.protocol.api import DEFAULT_STREAM
+from foreword.protocol.errors import InputError
+from foreword.protocol.lines import Masks, whole_lines
+
+if TYPE_CHECKING:
+    from foreword.engine.suggesting.predictor import Predictor
+
+TEXT_SUFFIXES = (".txt", ".md", ".rst", ".org", ".text")
+_PACKED = (".gz", ".xz", ".bz2")
+
+
+def add(new: NewCommand) -> None:
+    parser = new("build", build, "make a model for predictive text from a folder of your own text")
+    add = parser.add_argument
+    add(
+        "folder",
+        type=path,
+        metavar="FOLDER",
+        help=f"its {', '.join(TEXT_SUFFIXES)} files, at any depth",
+    )
+    add("--save", required=True, type=path, metavar="DIR", help="the state for Predictor.open")
+    add("--no-starter", action="store_true", help="leave out the English word frequencies")
+    options.add_encoding(parser)
+    options.add_model(parser)
+
+    parser = new("demo", demo, "serve a page to type in, on this machine only")
+    add = parser.add_argument
+    add("--state", type=path, metavar="DIR", help="default: a new one, which is not kept")
+    add("--profile", default="demo", metavar="NAME", help="default: %(default)s")
+    add(
+        "--port",
+        type=int,
+        default=7380,
+        metavar="N",
+        help="0 is any free one (default: %(default)s)",
+    )
+
+
+def _texts(folder: str, encoding: str) -> Iterator[Source]:
+    """In order of name. Hidden files and folders are passed over."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            file = Path(name.lower())
+            suffix = Path(file.stem).suffix if file.suffix in _PACKED else file.suffix
+            source = Source(os.path.join(parent, name), encoding, may_be_empty=True)
+            if suffix in TEXT_SUFFIXES and not name.startswith(".") and source.size:
+                yield source
+
+
+def build(args: Arguments) -> int:
+    flags, state = options.model_flags(args), Path(args.save)
+    # Each is read through now, so that a bad file stops the run before it has begun.
+    sources = [each for each in _texts(args.folder, args.encoding) if sum(map(len, each))]
+    if not sources:
+        raise InputError(f"{args.folder}: has no text in files named {', '.join(TEXT_SUFFIXES)}")
+
+    with Interrupts() as interrupts:
+        from foreword.engine.replay import Job, Replay
+        from foreword.engine.storage.directory import holds_state
+        from foreword.engine.suggesting.starter import write_starter
+        from foreword.engine.targets import Local
+
+        if state.is_dir() and holds_state(state):
+            raise InputError(f"{state}: holds a model already: save to another directory")
+        run = Replay(Job([], sources, False, None, None), interrupts)
+        result = run.run(partial(Local, flags, args.device, None, state, Masks(), DEFAULT_STREAM))
+        if state.is_dir():
+            write_starter(state, not args.no_starter)
+    read = "until interrupted" if result["interrupted"] else f"from {len(sources):,} files"
+    print(f"{printable(args.save)}: learnt {result['tokens']:,} tokens {read}")
+    return 128 + interrupts.signal if result["interrupted"] else 0
+
+
+def demo(args: Arguments) -> None:
+    if not 0 <= args.port < 1 << 16:
+        raise InputError("--port must be from 0 to 65535")
+    from foreword.engine.suggesting.demo import serve_demo
+
+    with Interrupts() as interrupts, tempfile.TemporaryDirectory() as scratch:
+        serve_demo(Path(args.state or scratch), args.profile, args.port, interrupts)
+
+
+def keystrokes(args: Arguments, train: Sequence[Source], files: Sequence[Source]) -> int:
+    """The shared model learns `train`. A throwaway profile learns each line once it is typed."""
+    with Interrupts() as interrupts, ExitStack() as stack:
+        from tqdm import tqdm
+
+        from foreword.engine.suggesting.keystrokes import Typist, table
+
+        predictor, finished = _trained(args, train, interrupts, stack), False
+        typist = Typist(predictor, args.keystrokes)
+        lines = (
+            line
+            for file in files
+            for block in whole_lines(file)
+            for line in block.removesuffix("\n").split("\n")
+        )
+        with suppress(KeyboardInterrupt):
+            for line in tqdm(
+                interrupts.awaited(lines), "typing", unit=" lines", leave=False, disable=None
+            ):
+                typist.type(line + "\n")
+                predictor.learn(line)
+            finished = True
+    result = typist.figures() | {"interrupted": not finished}
+    print(json.dumps(result, allow_nan=False) if args.json else table(result))
+    return 0 if finished else 128 + interrupts.signal
+
+
+def _trained(
+    args: Arguments, train: Sequence[Source], interrupts: Interrupts, stack: ExitStack
+) -> "Predictor":
+    from foreword.engine.replay import Job, Replay
+    from foreword.engine.storage.directory import holds_state
+    from foreword.engine.suggesting.embedded import Embedded, shared_model
+    from foreword.engine.suggesting.predictor import Predictor
+    from foreword.engine.suggesting.starter import has_starter
+
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    model = Path(args.save or (scratch if train else args.load or scratch))
+    if train or args.connect is not None:
+        target = options.target(args, model if args.connect is None else None)
+        Replay(Job(train, [], False, None, None), interrupts).run(target)
+        interrupts.check()
+    elif args.load and not (has_starter(model) or holds_state(model)):
+        raise InputError(f"{model}: holds no state to load")
+    if args.connect is None:
+        backend = Embedded(shared_model(model), Path(args.load or model), True, scratch)
+        return Predictor(backend, None, args.frozen)
+    access = {"timeout": args.timeout, "key": args.key, "server_key": args.server_key}
+    predictor = Predictor.connect(
+        args.connect, profile=secrets.token_hex(), incognito=args.frozen, **access
+    )
+    stack.enter_context(predictor)
+    stack.callback(predictor.delete_profile)
+    return predictor
