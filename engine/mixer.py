@@ -75,11 +75,16 @@ class Mixer:
         return self._by_expert(probs, weights)
 
     def predict(self, request: Predict, scores: Sequence[Scores | None]) -> Forecast:
-        probs, signals, bias = self._inputs(scores)
+        rows = len(request.ids)
+        context = [each and Scores(each.probs[: rows + 1], each.signals) for each in scores]
+        probs, signals, bias = self._inputs(context)
         ids, state = np.append(request.ids, np.int32(LINE_END)), self.forms.spare(request.stream)
         weights = np.ones((len(ids), self._columns))
-        self._weigh(state, bias, ids, probs[: len(ids)], signals, False, weights)
-        mixture = np.einsum("wc,c->w", probs[len(request.ids) :], weights[-1])
+        self._weigh(state, bias, ids, probs, signals, False, weights)
+        mixture = np.zeros(request.known)
+        for each, shares in zip(scores, np.split(weights[-1], self._firsts[1:]), strict=True):
+            if each:
+                mixture += np.einsum("wc,c->w", each.probs[rows:], shares)
         return Forecast(mixture, np.add.reduceat(weights[-1], self._firsts))
 
     def save(self) -> Tree:
@@ -104,7 +109,11 @@ class Mixer:
         return twin
 
     def _inputs(self, scores: Sequence[Scores | None]) -> tuple[Probs, Floats, Probs]:
-        some, filled = next(each for each in scores if each), []
+        there = [each for each in scores if each]
+        if len(there) == len(scores):
+            probs, signals_ = [each.probs for each in there], [each.signals for each in there]
+            return np.hstack(probs), np.hstack(signals_), self._bias
+        some, filled = there[0], []
         for each, (columns, signals) in zip(scores, self._shapes, strict=True):
             blank = (len(some.probs), columns), (len(some.signals), signals)
             filled.append(each or Scores(np.zeros(blank[0]), np.zeros(blank[1], np.float32)))

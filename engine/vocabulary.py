@@ -74,7 +74,9 @@ class Vocabulary:
     def load(self, tree: Tree) -> None:
         self.words = tree["words"]
         self._ids = {word: i for i, word in enumerate(self.words)}
-        if self._speller and "table" in tree["speller"]:  # An n-gram speller's: teach this one.
+        if not (self._speller and tree["speller"]):
+            return
+        if "table" in tree["speller"]:  # An n-gram speller's: teach this one.
             self._speller.read(self.words[LINE_END + 1 :], learn=True)
-        elif self._speller:
+        else:
             self._speller.load(tree["speller"])

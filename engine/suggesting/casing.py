@@ -1,6 +1,7 @@
 """A word as this typist would write it here."""
 
-from foreword.engine.suggesting.words import PIECE, Cursor, starts_sentence
+from foreword.engine.suggesting.words import Cursor, openings, starts_sentence
+from foreword.engine.tokenise import LONGEST_WORD
 
 _RECENT = 300
 
@@ -9,14 +10,12 @@ class Style:
     """What the text before the cursor shows."""
 
     def __init__(self, before: str) -> None:
-        text = before[-_RECENT:]
-        words = [each for each in PIECE.finditer(text) if each[0].lower() != each[0].upper()]
-        self.starts_sentence = starts_sentence(before, len(before))
-        last = "".join(each[0] for each in words[-2:])
-        self._shouting = len(words) > 1 and len(last) > 4 and last.isupper()
-        whole = words[len(before) > _RECENT :] if self.starts_sentence else []
-        opening = next((w[0] for w in whole[::-1] if starts_sentence(text, w.start())), "")
-        self._capital = self.starts_sentence and not opening.islower()
+        last = before[-2 * LONGEST_WORD :].split()[-2:]
+        self._shouting = len(last) > 1 and all(map(str.isupper, last)) and len("".join(last)) > 4
+        self.starts_sentence = self._capital = starts_sentence(before)
+        if self.starts_sentence:  # Unless the last one began without.
+            earlier = openings(before[-_RECENT:])[len(before) > _RECENT :]
+            self._capital = not (earlier and earlier[-1].islower())
 
     def apply(self, word: str, cursor: Cursor) -> str:
         """`word` is as it would stand within a sentence, so a name keeps its capital."""
@@ -25,7 +24,7 @@ class Style:
             word = word.upper()
         elif word.islower() and (typed[0].isupper() if typed else self._capital):
             word = word[0].title() + word[1:]
-        text = cursor.before + cursor.prefix
+        text = "" if word.isalpha() else cursor.before + cursor.prefix
         straight, curly = text.rfind("'"), text.rfind("\u2019")
         if straight != curly:
             word = word.replace("'", "\u2019") if curly > straight else word.replace("\u2019", "'")

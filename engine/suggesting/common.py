@@ -1,5 +1,7 @@
 """What all typists share: the model and the starter, as distributions over the same word keys."""
 
+from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -43,10 +45,13 @@ class Common:
         self.lexicon.add([_OTHER])
         self._starter: list[str] = starter["words"] if starter else []
         self._starter_keys = self.lexicon.add(map(words.key, self._starter))
+        self._starter_words = dict(zip(self._starter_keys.tolist(), self._starter, strict=True))
         self._starter_probs = (
             starter["counts"] / max(starter["counts"].sum(), 1) if starter else np.zeros(0)
         )
         self._keys = np.empty(0, np.intp)  # By the model's id.
+        # The ids of a key are chained, from its newest to 0.
+        self._newest, self._older = array("i"), array("i")
         self._counted, self._counts, self._prior = -1, np.zeros(0), np.zeros(0)
         self.update()
 
@@ -68,10 +73,21 @@ class Common:
                 else _OTHER
                 for each in new
             )
-            self._keys = np.append(self._keys, self.lexicon.add(keys))
+            self._keys = np.append(self._keys, numbers := self.lexicon.add(keys))
+            self._newest.extend([0] * (len(self.lexicon) - len(self._newest)))
+            for number in numbers.tolist():
+                self._older.append(self._newest[number])
+                self._newest[number] = len(self._older) - 1
         if new or self.tokens > 1.01 * self._counted:
             self._counted, self._counts = self.tokens, engine.word_counts()
             self._prior = self._by_key(self._counts / self._counts.sum())
+
+    def _ids(self, key: str) -> Iterator[int]:
+        number = self.lexicon.numbers.get(key)
+        each = self._newest[number] if number and self._learner else 0
+        while each:
+            yield each
+            each = self._older[each]
 
     def _by_key(self, probs: Probs) -> Probs:
         known = slice(UNKNOWN + 1, len(probs))
@@ -87,12 +103,9 @@ class Common:
     def _known(self, token: str) -> str:
         """The model may have met the word only in another case, or with the other apostrophe."""
         assert self._learner
-        vocabulary, number = (
-            self._learner.engine.vocabulary,
-            self.lexicon.numbers.get(words.key(token)),
-        )
-        ids = np.flatnonzero(self._keys == number) if number and token not in vocabulary else ()
-        return vocabulary.words[max(ids, key=self._counts.__getitem__)] if len(ids) else token
+        vocabulary = self._learner.engine.vocabulary
+        ids = [] if token in vocabulary else [*self._ids(words.key(token))]
+        return vocabulary.words[max(ids, key=self._counts.__getitem__)] if ids else token
 
     def prospect(self, forecast: "Forecast | None") -> Prospect:
         self.update()
@@ -112,19 +125,17 @@ class Common:
 
     def spellings(self, key: str, prospect: Prospect, starts_sentence: bool) -> dict[str, float]:
         """Votes, about 1 in all, for the ways to write a word within a sentence."""
-        number, votes = self.lexicon.numbers.get(key, -1), dict[str, float]()
-        if self._learner and len(
-            ids := np.flatnonzero(self._keys[: len(prospect.by_id)] == number)
-        ):
-            for each in ids.tolist():
+        votes = dict[str, float]()
+        for each in self._ids(key):
+            if self._learner and each < len(prospect.by_id):
                 word = self._learner.engine.vocabulary.words[each].strip(" ")
                 # Any word gets a capital at the start of a sentence, so there the context misleads.
                 odds = self._counts[each] * (50 if word.islower() else 1)
                 votes[word] = votes.get(word, 0) + (
                     odds if starts_sentence else prospect.by_id[each]
                 )
-            votes = {word: vote / (sum(votes.values()) or 1) for word, vote in votes.items()}
-        for word in (self._starter[i] for i in np.flatnonzero(self._starter_keys == number)):
+        votes = {word: vote / sum(votes.values()) for word, vote in votes.items()}
+        if word := self._starter_words.get(self.lexicon.numbers.get(key, 0), ""):
             pronoun = word.partition("'")[0] == "I"
             votes[word] = np.inf if pronoun else votes.get(word, 0) + prospect.weights["starter"]
         return votes

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import filelock
 
+from foreword.engine.pruning import prune
 from foreword.engine.storage.directory import holds_state, read_state
 from foreword.engine.storage.files import naming
 from foreword.engine.suggesting.common import Common
@@ -32,10 +33,15 @@ def prepare(folder: Path, english: bool) -> None:
 def shared_model(folder: Path) -> "Learner | None":
     if not holds_state(folder):
         return None
-    # These take half a second to import.
+    stored = read_state(folder)
+    if not stored.records:  # Or else there is learning to do first.
+        stored.tree["vocabulary"]["speller"] = None
+        if "kn" in stored.tree["experts"]:
+            prune(stored.tree["experts"]["kn"])
+    # This takes half a second and 60 MB, and so comes once the table has shrunk.
     from foreword.engine.opening import open_for_predictions
 
-    return open_for_predictions(read_state(folder))
+    return open_for_predictions(stored)
 
 
 class Embedded:

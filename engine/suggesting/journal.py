@@ -6,6 +6,7 @@ Each call opens it afresh, so any number of processes can share a profile, or de
 import hashlib
 import secrets
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,6 +16,8 @@ from foreword.protocol.errors import StorageError
 
 FORMAT = 1
 LINE, ADDED, BLOCKED, FORGOTTEN = "line", "added", "blocked", "forgotten"
+_CLOCK_TICK = 0.05
+"""Seconds. Two writes this close may leave a file with the same time."""
 
 Entry = tuple[int, str, str]
 """A number, a kind and a text."""
@@ -25,6 +28,7 @@ class Journal:
         # A name may hold any character, and some file systems ignore case.
         name = hashlib.sha256(profile.encode()).hexdigest()[:32]
         self._path = state.absolute() / "profiles" / f"{name}.sqlite"
+        self._writes = 0
 
     @contextmanager
     def _opened(self, mode: str) -> Iterator[sqlite3.Connection]:
@@ -45,6 +49,19 @@ class Journal:
             raise StorageError(f"{self._path}: is of format {version}, which needs a later release")
         return version
 
+    def stamp(self) -> object:
+        """Equal stamps mean an unchanged file. A file that was written just now has none."""
+        try:
+            status = self._path.stat()
+        except OSError:
+            return object()
+        settled = abs(time.time() - status.st_mtime) > _CLOCK_TICK
+        return (
+            (self._writes, status.st_ino, status.st_size, status.st_mtime_ns)
+            if settled
+            else object()
+        )
+
     def read(self, edition: str, after: int) -> tuple[str, list[Entry]]:
         """The edition, and the entries after that number, or all if the edition is another."""
         if self._path.exists():
@@ -61,6 +78,7 @@ class Journal:
     @contextmanager
     def writing(self) -> Iterator["Writer"]:
         """All of the changes are on disk when the block ends, or else none."""
+        self._writes += 1
         with naming(self._path.parent, "written"):
             self._path.parent.mkdir(0o700, exist_ok=True)
         with self._opened("rwc") as database:

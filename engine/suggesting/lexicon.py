@@ -9,6 +9,7 @@ from foreword.engine.suggesting.words import is_word, plain
 from foreword.engine.tokenise import LONGEST_WORD
 
 Numbers = NDArray[np.intp]
+Letters = NDArray[np.uint16]
 
 TYPO = 2e-4
 """The weight of a word that is one slip away: a letter wrong, missing, extra or out of order."""
@@ -24,7 +25,7 @@ class Lexicon:
         self.numbers: dict[str, int] = {}
         self.keys: list[str] = []
         # By position and then word. Of a code point, the low 16 bits are enough to tell.
-        self._letters = np.zeros((LONGEST_WORD + 2, 0), np.uint16)
+        self._letters = np.zeros((LONGEST_WORD + 1, 0), np.uint16)
         self._marked = np.zeros(0, np.bool_)
 
     def __len__(self) -> int:
@@ -38,8 +39,10 @@ class Lexicon:
         self.keys += new
         if len(self) > len(self._marked):
             room = len(new) + size // 4
-            self._letters = np.pad(self._letters, ((0, 0), (0, room)))
-            self._marked = np.pad(self._marked, (0, room))
+            self._letters = np.hstack(
+                [self._letters, np.zeros((LONGEST_WORD + 1, room), np.uint16)]
+            )
+            self._marked = np.append(self._marked, np.zeros(room, np.bool_))
         bare = [plain(each) if is_word(each) else "" for each in new]
         codes = np.array(bare, f"U{LONGEST_WORD}").view(np.uint32).reshape(-1, LONGEST_WORD)
         self._letters[:LONGEST_WORD, size : len(self)] = codes.T
@@ -49,42 +52,31 @@ class Lexicon:
     def match(self, prefix: str) -> tuple[Numbers, NDArray[np.float64]]:
         """The words that a key's start may be meant for, and a weight for how well each fits."""
         letters, bare = self._letters[:, : len(self)], plain(prefix)
-        typed = [np.uint16(ord(each) & 0xFFFF) for each in bare]
-        if len(typed) > LONGEST_WORD:
-            return np.empty(0, np.intp), np.empty(0)
-        exact = np.flatnonzero(letters[0] == typed[0] if typed else letters[0])
-        slips = [exact[:0]]
-        for at in range(len(typed)):
-            if not at and len(typed) >= SHORTEST_TYPO:
-                slips += self._slips(None, 0, typed)
-            elif at and len(exact):
-                right = letters[at, exact] == typed[at]
-                if len(typed) >= SHORTEST_TYPO:
-                    slips += self._slips(exact[~right], at, typed[at:])
-                exact = exact[right]
-        weights, marked = np.ones(len(exact)), bare != prefix
-        if typed:
-            doubted = np.arange(len(exact)) if marked else np.flatnonzero(self._marked[exact])
+        typed = np.array([ord(each) & 0xFFFF for each in bare], np.uint16)
+        exact = near = np.empty(0, np.intp)
+        if len(self) and SHORTEST_TYPO <= len(typed) <= LONGEST_WORD:
+            exact, near = _within_a_slip(letters, typed)
+        elif len(typed) < SHORTEST_TYPO:
+            exact = (letters[0] == typed[0] if bare else letters[0] > 0).nonzero()[0]
+            exact = exact[letters[1, exact] == typed[1]] if bare[1:] else exact
+        weights, marked = np.ones(len(exact) + len(near)), bare != prefix
+        weights[len(exact) :] = TYPO * MISMARKED**marked
+        doubted = np.arange(len(exact)) if marked else self._marked[exact].nonzero()[0]
+        if bare and len(doubted):
             fit = [self.keys[each].startswith(prefix) for each in exact[doubted].tolist()]
             weights[doubted] = np.where(fit, 1, MISMARKED if marked else UNMARKED)
-        near = np.unique(np.concatenate(slips))
-        return np.append(exact, near), np.append(
-            weights, np.full(len(near), TYPO * MISMARKED**marked)
-        )
+        return np.concatenate([exact, near]), weights
 
-    def _slips(self, words: Numbers | None, at: int, rest: list[np.uint16]) -> list[Numbers]:
-        """Of `words`, which first differ from what was typed at `at`, those that one slip explains.
 
-        None stands for all that differ in the first letter.
-        """
-        letters, found = self._letters[:, : len(self)], []
-        ways = [(at + 1, rest[1:]), (at + 1, rest), (at, rest[1:]), (at, [*rest[1::-1], *rest[2:]])]
-        for start, wanted in ways[: 4 if len(rest) > 1 else 1]:
-            left = words
-            if left is None:
-                left = np.flatnonzero((letters[start] == wanted[0]) & (letters[0] != rest[0]))
-            for place, letter in enumerate(wanted, start):
-                if len(left):
-                    left = left[letters[place, left] == letter]
-            found.append(left)
-        return found
+def _within_a_slip(letters: Letters, typed: Letters) -> tuple[Numbers, Numbers]:
+    """The words that start with `typed`, and those that would but for one slip."""
+    (a, b, c), (x, y, z) = letters[:3], typed[:3]
+    likely = (a == x) & ((b == y) | (b == z) | (c == y) | (c == z))
+    likely |= (c == z) & (b == y) | (b == x) & ((c == y) | (a == y)) | (a == y) & (b == z)
+    words, wanted = likely.nonzero()[0], typed[:, None]
+    start = letters[: len(typed) + 1].take(words, axis=1)
+    same, later, earlier = start[:-1] == wanted, start[1:] == wanted, start[:-2] == wanted[1:]
+    wrong, agreed = len(typed) - same.sum(axis=0), np.logical_and.accumulate(same)
+    missing, extra = (later | agreed).all(axis=0), (earlier | agreed[:-1]).all(axis=0)
+    swapped = (wrong == 2) & (later[:-1] & earlier & ~same[:-1]).any(axis=0)
+    return words[wrong == 0], words[(wrong > 0) & ((wrong == 1) | missing | extra | swapped)]

@@ -17,11 +17,11 @@ from foreword.protocol.messages import Probs
 
 AGE, LASTING = 100.0, 0.01
 """A use of a word weighs 1 / (1 + age / AGE) + LASTING."""
-STEER = 0.7
+STEER = 0.8
 """A recent word is weighted by this power of how much the context favours it."""
-PRIOR = 600.0
+PRIOR = 800.0
 """What the shared prospect weighs beside the recent words."""
-BACKOFF = (5.0, 2.0, 1.5, 1.5)
+BACKOFF = (8.0, 3.0, 2.0, 2.0)
 """For each length of context: what the shorter one weighs, per word that has followed it."""
 PHRASE_LASTING = 0.3
 LISTED, LISTS = 1e-4, 0.02
@@ -51,6 +51,10 @@ def _fading(ages: Numbers) -> Probs:
     return 1 / (1 + ages / AGE)
 
 
+def _key_of(piece: str) -> str:
+    return words.GAP if words.is_secret(piece) else words.key(piece)
+
+
 def _places(keys: list[str], lexicon: Lexicon) -> Numbers:
     return np.array([lexicon.numbers.get(key, -1) for key in keys], np.intp)
 
@@ -63,15 +67,15 @@ class Outlook:
     ) -> None:
         self.memory, self.style = memory, Style(before)
         self._common, self._prospect = common, prospect
-        pieces = [
-            words.GAP if words.is_secret(each) else each for each in words.PIECE.findall(before)
-        ]
-        keys, known = [*map(words.key, pieces)], memory.lexicon.numbers
-        self._typed, fresh = dict(zip(keys, pieces, strict=True)), Lexicon()
-        fresh.add(key for key in keys if key not in known)
-        typed = np.array(
-            [known[k] if k in known else len(known) + fresh.numbers[k] for k in keys], np.intp
-        )
+        pieces, known, fresh = words.PIECE.findall(before), memory.lexicon.numbers, Lexicon()
+        keys = {each: _key_of(each) for each in pieces}
+        self._typed = {key: each for each, key in keys.items()}
+        fresh.add(key for key in self._typed if key not in known)
+        numbers = {
+            each: known[key] if key in known else len(known) + fresh.numbers[key]
+            for each, key in keys.items()
+        }
+        typed = np.fromiter(map(numbers.get, pieces), np.intp)
         shared = np.append(standing.shared, _places(fresh.keys, common.lexicon))
         self._lexicons = [(each, len(each)) for each in (common.lexicon, memory.lexicon, fresh)]
 
@@ -101,8 +105,10 @@ class Outlook:
         numbers, fits, first = [], [], 0
         for lexicon, size in self._lexicons:
             found, fit = lexicon.match(prefix)
-            numbers.append(first + found[found < size])
-            fits.append(fit[found < size])
+            if len(lexicon) > size:  # It has grown since.
+                found, fit = found[found < size], fit[found < size]
+            numbers.append(first + found)
+            fits.append(fit)
             first += size
         matched = np.concatenate(numbers)
         return matched, self.probs[matched] * np.concatenate(fits)

@@ -67,10 +67,13 @@ class Memory:
 class Profile:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._memory = journal, Memory("")
+        self._stamp: object = None
 
     def memory(self) -> Memory:
         """As the file is now, whoever has changed it."""
-        memory = self._memory
+        memory, stamp = self._memory, self._journal.stamp()
+        if stamp == self._stamp:
+            return memory
         if memory.characters > 2 * MEMORY:
             memory = Memory("")
         edition, entries = self._journal.read(memory.edition, memory.last)
@@ -78,6 +81,7 @@ class Profile:
         if entries:
             memory.take(_by_kind(entries))
             memory.last = entries[-1][0]
+        self._stamp = stamp
         return memory
 
     def learn(self, text: str) -> None:

@@ -42,7 +42,9 @@ def plain(word_key: str) -> str:
 
 def is_word(piece: str) -> bool:
     """An emoji counts, as does a character of a script that is written without spaces."""
-    return len(piece) <= LONGEST_WORD and bool(_OFFERED(piece))
+    return len(piece) <= LONGEST_WORD and bool(
+        (piece.isascii() and piece.isalnum()) or _OFFERED(piece)
+    )
 
 
 def is_secret(piece: str) -> bool:
@@ -51,8 +53,8 @@ def is_secret(piece: str) -> bool:
     return digits >= 3 or (digits > 0 and len(piece) >= 6)
 
 
-def starts_sentence(text: str, at: int) -> bool:
-    return bool(_SENTENCE_START(text[max(at - 32, 0) : at]))
+def starts_sentence(before: str) -> bool:
+    return bool(_SENTENCE_START(before[-32:]))
 
 
 def openings(text: str) -> list[str]:
@@ -68,7 +70,7 @@ class Cursor:
 
     @classmethod
     def after(cls, text: str) -> "Cursor":
-        for piece in PIECE.finditer(text, max(len(text) - 4 * LONGEST_WORD, 0)):
+        for piece in PIECE.finditer(text, max(len(text) - 4 * LONGEST_WORD, text.rfind(" "), 0)):
             if len(text) - piece.end() <= 1 and _PREFIX(text, piece.start()):
                 return cls(text[: piece.start()], text[piece.start() :])
         return cls(text, "")

@@ -1,0 +1,40 @@
+"""A smaller count table, for a process that only predicts. Importing this loads no compiler."""
+
+import numpy as np
+
+from foreword.protocol.trees import Tree
+
+PREFIX, TOTAL, MORE, LINK = 0, 3, 6, 7
+"""Columns of the table, as in `ngrams`."""
+LARGE = 2_000_000
+"""Rows. A smaller table is left whole."""
+_AT_ONCE = 1 << 15
+
+
+def prune(table: Tree) -> None:
+    """Drop the n-grams of the two highest orders whose context has come only once.
+
+    They are about half of the rows, and smoothing gives them a twentieth of the probability.
+    Bigrams stay. This works in place, since the point is not to need the memory.
+    """
+    rows, order = table["rows"], len(table["spectrum"])
+    if len(rows) <= LARGE or order < 4:
+        return
+    parts = [slice(start, start + _AT_ONCE) for start in range(0, len(rows), _AT_ONCE)]
+    prefixes, once = rows[:, PREFIX].copy(), rows[:, TOTAL] == 1
+    long = prefixes > 0
+    for _ in range(order - 3):
+        long = long[prefixes]
+    dropped = long & once[prefixes] & (rows[:, TOTAL] <= 1)
+    places = np.cumsum(~dropped, dtype=np.int32, out=prefixes)
+    places -= 1
+    size, moved = 0, rows.view("V32")[:, 0]
+    for part in parts:
+        bereft = rows[part, PREFIX][dropped[part]]
+        kept = moved[part][~dropped[part]].view(np.int32).reshape(-1, 8)
+        kept[:, PREFIX], kept[:, LINK] = places[kept[:, PREFIX]], places[kept[:, LINK]]
+        rows[size : size + len(kept)] = kept
+        rows[places[bereft[~dropped[bereft]]], TOTAL : MORE + 1] = 0
+        size += len(kept)
+    del moved
+    rows.resize((size, 8), refcheck=False)
