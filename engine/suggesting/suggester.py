@@ -26,6 +26,8 @@ SURE, LONGEST_PHRASE = 0.5, 6
 """A phrase goes on while the next word is more likely than this, up to so many words."""
 AS_TYPED = 0.01
 """The weight of a word that has been typed in full, since taking it would save nothing."""
+COMPOUND = 0.7
+"""After a hyphen: the share of the compounds that are known whole."""
 _SPELT = 0.1
 """The chance that an unknown word has each letter that was typed."""
 _KEPT = 8
@@ -85,7 +87,11 @@ class Suggester:
         if hyphen:
             part = Cursor(cursor.before + head + hyphen, tail)
             outlook = yield from self.outlook(part.before, memory)
-            found = {key: replace(s, probability=0.7 * s.probability) for key, s in found.items()}
+            found = {
+                key: replace(each, probability=COMPOUND * each.probability)
+                for key, each in found.items()
+                if key.startswith(words.key(head + hyphen))
+            }
             for each in _best(outlook, part, k + len(passed), set()).values():
                 key = words.key(text := head + hyphen + each.text)
                 if words.is_word(key) and not (
@@ -93,7 +99,7 @@ class Suggester:
                 ):
                     whole = found.get(key) or Suggestion(text, 0, len(cursor.before), each.end)
                     found[key] = replace(
-                        whole, probability=whole.probability + 0.3 * each.probability
+                        whole, probability=whole.probability + (1 - COMPOUND) * each.probability
                     )
         return dict(sorted(found.items(), key=lambda item: -item[1].probability)[:k])
 
