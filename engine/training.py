@@ -34,8 +34,8 @@ from foreword.protocol.messages import UNKNOWN, Drill, Ids
 from foreword.protocol.trees import Tree
 from foreword.workers.recipes import reach
 
-ROWS = 4096
-"""Tokens in a message."""
+ROWS, SKIMMED = 4096, 16384
+"""Tokens in a message of a pass, and in one that is only counted."""
 WARM_UP = 200_000
 _SCRATCH = -1
 
@@ -115,7 +115,7 @@ class Training:
         with tqdm(
             desc="reading", unit=" tokens", unit_scale=True, leave=False, disable=None
         ) as bar:
-            for piece in self._interrupts.awaited(pieces):
+            for piece in _evenly(self._interrupts.awaited(pieces)):
                 if self._tree:
                     parts.append(engine.look_up(_SCRATCH, piece.words, piece.tags))
                 else:
@@ -216,6 +216,19 @@ def _schedule(done: int, total: int) -> float:
     Adagrad's first steps are its largest, and without the rise they switch ReLUs off for good.
     """
     return min((done + ROWS) / min(WARM_UP, total / 4), 1.0, 2 - 2 * done / total)
+
+
+def _evenly(pieces: Iterable[Tokens]) -> Iterator[Tokens]:
+    """Words get their slots between messages, so those must not depend on how a file is stored."""
+    words, tags, size = list[str](), list[str](), 0
+    for piece in pieces:
+        words += piece.words
+        tags += piece.tags
+        size += piece.size
+        while len(words) >= SKIMMED:
+            yield Tokens(words[:SKIMMED], size, tags[:SKIMMED])
+            words, tags, size = words[SKIMMED:], tags[SKIMMED:], 0
+    yield Tokens(words, size, tags)
 
 
 def _spelt(piece: Tokens) -> bytes:

@@ -77,9 +77,11 @@ def test_it_learns_the_text_and_goes_on_learning_but_keeps_no_validation_text(fo
     assert read_state(trained).tree["mixer"]["output"].any()
 
 
-def test_an_interrupted_run_goes_on_to_the_same_model(folder, trained):
+def test_an_interrupted_run_goes_on_to_the_same_model_however_the_text_is_stored(folder, trained):
+    text = "\ufeff" + (folder / "text").read_text().replace("\n", "\r\n").rstrip()
+    (folder / "windows").write_bytes(text.encode())
     with ExitStack() as stack:
-        process = start(stack, *command(folder, "resumed"))
+        process = start(stack, "train", folder / "windows", *command(folder, "resumed")[2:])
         assert b"pass 1 of 4" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130

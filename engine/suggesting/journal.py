@@ -4,6 +4,7 @@ Each call opens it afresh, so any number of processes can share a profile, or de
 """
 
 import hashlib
+import os
 import secrets
 import sqlite3
 import time
@@ -40,8 +41,7 @@ class Journal:
             ):
                 yield database
         except sqlite3.Error as error:
-            if mode == "rwc" or self._path.exists():
-                raise StorageError(f"{self._path}: this profile cannot be used: {error}") from None
+            raise StorageError(f"{self._path}: this profile cannot be used: {error}") from None
 
     def _format(self, database: sqlite3.Connection) -> int:
         version: int = database.execute("PRAGMA user_version").fetchone()[0]
@@ -64,15 +64,16 @@ class Journal:
 
     def read(self, edition: str, after: int) -> tuple[str, list[Entry]]:
         """The edition, and the entries after that number, or all if the edition is another."""
-        if self._path.exists():
+        newer = "SELECT number, kind, text FROM entries WHERE number > ? ORDER BY number"
+        try:
             with self._opened("rw") as database:
                 database.execute("BEGIN")
                 if self._format(database):
                     (now,) = database.execute("SELECT token FROM edition").fetchone()
-                    newer = (
-                        "SELECT number, kind, text FROM entries WHERE number > ? ORDER BY number"
-                    )
-                    return now, database.execute(newer, [after if now == edition else 0]).fetchall()
+                    return now, database.execute(newer, [after * (now == edition)]).fetchall()
+        except StorageError:
+            if os.path.exists(self._path):
+                raise
         return "", []
 
     @contextmanager

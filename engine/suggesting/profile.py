@@ -23,6 +23,11 @@ def _digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
+def _stems(key: str) -> set[str]:
+    """The words that it spells out: itself, and those that it is a possessive or compound of."""
+    return {key, *(part.removesuffix("'s") for part in (key, *key.split("-")))}
+
+
 def _without(text: str, unwanted: Callable[[str], bool]) -> str:
     return PIECE.sub(lambda piece: GAP if unwanted(piece[0]) else piece[0], text)
 
@@ -58,10 +63,9 @@ class Memory:
         self.forgotten.update(texts[FORGOTTEN])
 
     def hides(self, key: str) -> bool:
-        keys = {key, *key.split("-"), key.partition("'")[0]}
-        if keys & self.blocked:
-            return True
-        return bool(self.forgotten) and _digest(key) in self.forgotten
+        stems = _stems(key)
+        digests = map(_digest, stems if self.forgotten else ())
+        return not (self.blocked.isdisjoint(stems) and self.forgotten.isdisjoint(digests))
 
 
 class Profile:
@@ -111,12 +115,10 @@ class Profile:
                     writer.change(number, None)
 
     def forget(self, old: Sequence[str]) -> None:
-        """With the possessives and compounds that would spell them out."""
         keys = {*map(words.key, old)}
 
         def unwanted(piece: str) -> bool:
-            key = words.key(piece)
-            return not keys.isdisjoint([key, key.removesuffix("'s"), *key.split("-")])
+            return not keys.isdisjoint(_stems(words.key(piece)))
 
         with self._journal.writing() as writer:
             for number, kind, text in writer.entries(LINE, ADDED):
@@ -163,7 +165,7 @@ def _by_kind(entries: Sequence[tuple[int, str, str]]) -> dict[str, list[str]]:
 def _recall(writer: Writer, pieces: Sequence[str]) -> None:
     """A forgotten word that is used again is no longer forgotten."""
     if forgotten := writer.entries(FORGOTTEN):
-        used = {_digest(words.key(piece)) for piece in set(pieces)}
+        used = {_digest(stem) for piece in set(pieces) for stem in _stems(words.key(piece))}
         for number, _, digest in forgotten:
             if digest in used:
                 writer.change(number, None)
