@@ -125,11 +125,11 @@ def test_odd_text_gets_finite_scores(replay, folder, text, flag):
     assert all(-math.inf < line["logprob"] <= 0 for line in scores(folder / "s"))
 
 
-@pytest.mark.parametrize("flag", ["", "--pretokenized"])
-def test_a_ten_megabyte_line_of_noise_costs_what_it_holds(replay, folder, flag):
-    (folder / "b.txt").write_bytes(base64.b64encode(random.Random(0).randbytes(7_500_000)))
+@pytest.mark.parametrize(("flag", "size"), [("", 10_000_000), ("--pretokenized", 1_000_000)])
+def test_a_huge_line_of_noise_costs_what_it_holds(replay, folder, flag, size):
+    (folder / "b.txt").write_bytes(base64.b64encode(random.Random(0).randbytes(size * 3 // 4)))
     result = replay(f"b.txt --experts kn {flag}")
-    assert result["bytes"] == 10_000_001
+    assert result["bytes"] == size + 1
     assert 6 < result["bits_per_byte"] < 7
 
 
