@@ -6,17 +6,14 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import zmq
 from numpy.typing import NDArray
 
 from foreword.engine.cache import Cache
-from foreword.engine.crew import Crew
 from foreword.engine.mixer import Forecast, Mixed, Mixer
 from foreword.engine.ngrams import KneserNey
-from foreword.engine.seat import Seat
 from foreword.engine.settings import Settings
 from foreword.engine.tagger import Tagger
 from foreword.engine.vocabulary import Vocabulary
@@ -43,8 +40,10 @@ from foreword.workers.catalogue import host_expert
 from foreword.workers.device import Device
 from foreword.workers.expert import Host, LocalHost, Reply
 
+if TYPE_CHECKING:  # An engine in one process needs no ZeroMQ.
+    from foreword.engine.crew import Crew
+
 _PROBE = -1
-_POLL_MS = 50
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class Engine:
     def __init__(
         self,
         settings: Settings,
-        place: Crew | Device,
+        place: "Crew | Device",
         saved: Tree | None = None,
         waiting: Callable[[], None] = lambda: None,
         tagger: Tagger | None = None,
@@ -98,9 +97,8 @@ class Engine:
         self.in_flight = 0
         """Reads that have been sent and not answered."""
         self._tagger, self._tags = tagger, list[Ids]()
-        self._place, self._waiting, self._poller = place, waiting, zmq.Poller()
-        for socket in place.sockets if isinstance(place, Crew) else ():
-            self._poller.register(socket, zmq.POLLIN)
+        self._place, self._waiting = place, waiting
+        self._crew = None if isinstance(place, Device) else place
         self._steps: deque[_Step] = deque()
         self._ahead = 0
         self._stand_in: Mixer | None = None
@@ -129,7 +127,7 @@ class Engine:
         if name == "cache":
             self._counter = Cache(words)
             return LocalHost(self._counter, saved)
-        if isinstance(self._place, Crew):
+        if not isinstance(self._place, Device):
             state = b"".join(trees.pack(saved)) if saved else b""
             return self._place.add(
                 Setup(name, json.dumps(settings.recipes[name]), settings.seed, words, state)
@@ -147,17 +145,14 @@ class Engine:
         shapes = [(each.probs.shape[1], each.signals.shape[1]) for each in replies]
         mixer = Mixer(shapes, np.random.default_rng(self.settings.seed))
         mixer.read(probe, replies)
-        if isinstance(self._place, Crew):
-            self._place.started = True
+        if self._crew:
+            self._crew.started = True
         return mixer
 
     @property
     def device(self) -> str:
         """Where the neural experts run."""
-        if not isinstance(self._place, Crew):
-            return self._place.name
-        seats = [host for host in self._hosts if isinstance(host, Seat)]
-        return next((seat.device for seat in seats if seat.device), "cpu")
+        return self._place.name
 
     @property
     def deserted(self) -> bool:
@@ -325,8 +320,8 @@ class Engine:
 
     def pump(self) -> bool:
         """Pass on every result that is ready, and say if any was. A `done` must not call back."""
-        if isinstance(self._place, Crew):
-            self._place.attend()
+        if self._crew:
+            self._crew.attend()
         unanswered = len(self._steps) - self._ahead
         self._settle()
         self._run_ahead()
@@ -378,7 +373,7 @@ class Engine:
 
     def wait(self, in_flight: int) -> None:
         """Block until at most so many reads are unanswered, and no worker is too far behind."""
-        crew = self._place if isinstance(self._place, Crew) else None
+        crew = self._crew
         self._block(lambda: self.in_flight <= in_flight and (not crew or crew.has_room))
 
     def drain(self) -> None:
@@ -392,4 +387,5 @@ class Engine:
             self._waiting()
             if finished():
                 return
-            self._poller.poll(_POLL_MS)
+            if self._crew:
+                self._crew.wait()

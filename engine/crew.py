@@ -68,6 +68,9 @@ class Crew:
         self._hub.sndhwm = 0
         self._hub.bind("tcp://127.0.0.1:*")
         self.sockets = [self._hub, door] if door else [self._hub]
+        self._poller = zmq.Poller()
+        for socket in self.sockets:
+            self._poller.register(socket, zmq.POLLIN)
         self.started = False
         """Until the engine sets this, a worker that keeps failing is an error."""
 
@@ -75,6 +78,15 @@ class Crew:
         self._posts.append(post := _Post(Seat(setup, durable=self._timeout is not None)))
         self._launch(post)
         return post.seat
+
+    @property
+    def name(self) -> str:
+        """Of the workers' device."""
+        return next((post.seat.device for post in self._posts if post.seat.device), "cpu")
+
+    def wait(self) -> None:
+        """Until a worker speaks, or it is time to check on them."""
+        self._poller.poll(round(1000 * _TICK))
 
     @property
     def has_room(self) -> bool:

@@ -1,11 +1,11 @@
 """A `Learner` from settings or from what was stored, and back into a directory."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
 from foreword.engine.coordinator import Engine
-from foreword.engine.crew import Crew
 from foreword.engine.learner import Learner
 from foreword.engine.reader import Source
 from foreword.engine.settings import Settings
@@ -16,11 +16,14 @@ from foreword.protocol.trees import Tree
 from foreword.workers.device import Device
 from foreword.workers.kernels.cpu import Cpu
 
+if TYPE_CHECKING:
+    from foreword.engine.crew import Crew
+
 
 def learner_from(
     settings: Settings,
     tree: Tree | None,
-    place: Crew | Device,
+    place: "Crew | Device",
     waiting: Callable[[], None],
     tagged: Source | None,
 ) -> Learner:
@@ -36,7 +39,7 @@ def learner_from(
 def open_learner(
     settings: Settings,
     stored: Stored | None,
-    place: Crew | Device,
+    place: "Crew | Device",
     waiting: Callable[[], None] = lambda: None,
     tagged: Source | None = None,
     quiet: bool = False,

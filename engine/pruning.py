@@ -21,13 +21,15 @@ def prune(table: Tree) -> None:
     if len(rows) <= LARGE or order < 4:
         return
     parts = [slice(start, start + _AT_ONCE) for start in range(0, len(rows), _AT_ONCE)]
-    prefixes, once = rows[:, PREFIX].copy(), rows[:, TOTAL] == 1
-    long = prefixes > 0
+    prefixes, dropped = rows[:, PREFIX].copy(), rows[:, PREFIX] > 0
     for _ in range(order - 3):
-        long = long[prefixes]
-    dropped = long & once[prefixes] & (rows[:, TOTAL] <= 1)
-    places = np.cumsum(~dropped, dtype=np.int32, out=prefixes)
-    places -= 1
+        for part in parts[::-1]:  # A row comes after its prefix.
+            dropped[part] = dropped[prefixes[part]]
+    once, places, size = rows[:, TOTAL] == 1, prefixes, 0
+    for part in parts:
+        dropped[part] &= once[prefixes[part]] & (rows[part, TOTAL] <= 1)
+        places[part] = size - 1 + np.cumsum(~dropped[part])
+        size = int(places[part][-1]) + 1
     size, moved = 0, rows.view("V32")[:, 0]
     for part in parts:
         bereft = rows[part, PREFIX][dropped[part]]

@@ -40,6 +40,8 @@ def _tokens(pairs: list[tuple[str, str]]) -> Tokens:
 
 
 def _pair(line: str) -> tuple[str, str] | None:
+    if "\r" in line:
+        raise InputError("it has a CR on its own: lines must end in LF or CRLF")
     if len(line) >= LONGEST_LINE:
         raise InputError(f"a line holds fewer than {LONGEST_LINE:,} characters")
     fields = line.split("\t")

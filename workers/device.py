@@ -1,6 +1,6 @@
 """Where a model's arrays live. Models are written once, against `Device`."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from foreword.protocol.errors import DeviceError
 
@@ -8,6 +8,7 @@ Array = Any
 """A float32 or int32 array of the device's namespace: numpy or CuPy."""
 
 
+@runtime_checkable
 class Device(Protocol):
     """An array namespace and its kernels. `kernels.reference` defines what each computes.
 

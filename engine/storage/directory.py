@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import filelock
-
 from foreword.engine.storage import files
 from foreword.engine.storage.files import UNFINISHED, Damaged, naming
 from foreword.engine.storage.log import Appender, LogBroken, Record, read_segment
@@ -104,6 +102,8 @@ class Directory:
     """
 
     def __init__(self, folder: Path) -> None:
+        import filelock  # It brings asyncio with it, which a reader can do without.
+
         self.folder, self._log, self._turning = folder, list[Appender](), threading.Lock()
         self._lock = filelock.FileLock(folder / "lock", timeout=0, thread_local=False)
         with naming(folder, "used as a state directory"):

@@ -4,8 +4,6 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import filelock
-
 from foreword.engine.pruning import prune
 from foreword.engine.storage.directory import holds_state, read_state
 from foreword.engine.storage.files import naming
@@ -14,6 +12,7 @@ from foreword.engine.suggesting.starter import has_starter, read_starter, write_
 from foreword.engine.suggesting.suggester import Asking, Result
 from foreword.engine.suggesting.typists import Typists
 from foreword.protocol import api
+from foreword.workers import heap
 
 if TYPE_CHECKING:
     from foreword.engine.learner import Learner
@@ -25,7 +24,9 @@ def prepare(folder: Path, english: bool) -> None:
     with naming(folder, "used as a state directory"):
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if not (has_starter(folder) or holds_state(folder)):
-            with filelock.FileLock(folder / "starter.lock"):
+            from filelock import FileLock
+
+            with FileLock(folder / "starter.lock"):
                 if not has_starter(folder):
                     write_starter(folder, english)
 
@@ -38,6 +39,7 @@ def shared_model(folder: Path) -> "Learner | None":
         stored.tree["vocabulary"]["speller"] = None
         if "kn" in stored.tree["experts"]:
             prune(stored.tree["experts"]["kn"])
+    heap.trim()
     # This takes half a second and 60 MB, and so comes once the table has shrunk.
     from foreword.engine.opening import open_for_predictions
 

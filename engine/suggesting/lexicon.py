@@ -14,6 +14,7 @@ Letters = NDArray[np.uint16]
 TYPO = 2e-4
 """The weight of a word that is one slip away: a letter wrong, missing, extra or out of order."""
 SHORTEST_TYPO = 3
+_AT_ONCE = 2048
 UNMARKED, MISMARKED = 0.3, 0.01
 """Of a word that has accents, apostrophes or hyphens that were not typed; or lacks those typed."""
 
@@ -43,10 +44,12 @@ class Lexicon:
                 [self._letters, np.zeros((LONGEST_WORD + 1, room), np.uint16)]
             )
             self._marked = np.append(self._marked, np.zeros(room, np.bool_))
-        bare = [plain(each) if is_word(each) else "" for each in new]
-        codes = np.array(bare, f"U{LONGEST_WORD}").view(np.uint32).reshape(-1, LONGEST_WORD)
-        self._letters[:LONGEST_WORD, size : len(self)] = codes.T
-        self._marked[size : len(self)] = [a != b for a, b in zip(new, bare, strict=True)]
+        for start in range(size, len(self), _AT_ONCE):
+            some = self.keys[at := slice(start, min(start + _AT_ONCE, len(self)))]
+            bare = [plain(each) if is_word(each) else "" for each in some]
+            codes = np.array(bare, f"U{LONGEST_WORD}").view(np.uint32).reshape(-1, LONGEST_WORD)
+            self._letters[:LONGEST_WORD, at] = codes.T
+            self._marked[at] = [a != b for a, b in zip(some, bare, strict=True)]
         return np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
 
     def match(self, prefix: str) -> tuple[Numbers, NDArray[np.float64]]:

@@ -219,6 +219,8 @@ def _read_export(path: Path) -> dict[str, list[str]]:
             ):
                 raise ValueError
         lists = {name: _listed(document[name]) for name in _LISTS}
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: is not JSON: {error}") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path}: is not a profile that export_profile wrote") from None
     except InputError as error:

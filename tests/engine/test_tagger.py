@@ -59,6 +59,7 @@ def test_each_form_of_a_file_is_the_same_text(read, text):
         ("a\tDT\ncat\tNOUN\n", "line 2: 'NOUN' is not a Penn Treebank tag"),
         ("the cat sat\n", "line 1: expected a word and its tag"),
         ("cat\t\n", "line 1: '' is not"),
+        ("# old Mac\ra\tDT\r", "line 1: it has a CR on its own"),
         ("# only a comment\n", "no tagged words"),
     ],
 )
