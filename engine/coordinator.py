@@ -19,6 +19,7 @@ from foreword.engine.tagger import Tagger
 from foreword.engine.vocabulary import Vocabulary
 from foreword.protocol import trees
 from foreword.protocol.messages import (
+    UNKNOWN,
     Close,
     Copy,
     Done,
@@ -136,7 +137,9 @@ class Engine:
 
     def _new_mixer(self) -> Mixer:
         """Scoring one word shows each expert's shape, and loads all the kernels."""
-        ids = self.vocabulary.encode(["\0 "], learn=False).ids
+        ids = np.array([UNKNOWN], np.int32)
+        if self._crew:  # A server must not stop to compile the speller.
+            self.vocabulary.encode(["\0 "], learn=False)
         probe = Read(np.array([_PROBE], np.int64), np.ones(1, np.int32), ids, learn=False)
         for host in reversed(self._hosts):
             host.submit(probe)

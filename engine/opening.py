@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tqdm import tqdm
-
 from foreword.engine.coordinator import Engine
 from foreword.engine.learner import Learner
 from foreword.engine.reader import Source
@@ -48,6 +46,9 @@ def open_learner(
     learner = learner_from(settings, stored.tree if stored else None, place, waiting, tagged)
     if stored:
         stored.tree.clear()
+    if stored and stored.records:
+        from tqdm import tqdm
+
         learner.engine.batch = 1024
         for record in tqdm(
             stored.records, "reading the log", leave=False, disable=quiet or None, delay=1

@@ -43,7 +43,9 @@ def shared_model(folder: Path) -> "Learner | None":
     # This takes half a second and 60 MB, and so comes once the table has shrunk.
     from foreword.engine.opening import open_for_predictions
 
-    return open_for_predictions(stored)
+    learner = open_for_predictions(stored)
+    heap.trim()
+    return learner
 
 
 class Embedded:

@@ -29,7 +29,7 @@ _OPENINGS = regex.compile(rf"{_BREAK}({_WORD})", regex.V1).findall
 def key(word: str) -> str:
     """The same for all the ways of writing a word that differ only in case or encoding."""
     if word.isascii():
-        return word.lower()
+        return word if word.islower() else word.lower()  # A lexicon then needs no copy.
     return unicodedata.normalize("NFC", word.casefold().replace("\u2019", "'"))
 
 
