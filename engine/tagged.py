@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from foreword.engine.reader import Source
 from foreword.engine.tokenise import LONGEST_FIELD, Tokens
 from foreword.protocol.errors import InputError
-from foreword.protocol.lines import LONGEST_LINE, whole_lines
+from foreword.protocol.lines import LONGEST_LINE, single_lines
 from foreword.protocol.tags import NUMBERS
 
 _PIECE = 1024
@@ -16,8 +16,7 @@ def read_tagged(source: Source) -> Iterator[Tokens]:
     """A sentence's end is the token "\\n"."""
     pairs: list[tuple[str, str]] = []
     inside = found = False
-    lines = (line for block in whole_lines(source) for line in block.removesuffix("\n").split("\n"))
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(single_lines(source), 1):
         try:
             pair = _pair(line) if line.strip() else ("\n", "") if inside else None
         except InputError as error:

@@ -28,7 +28,8 @@ _COMMON = rf"[a-zA-Z]{{1,{LONGEST_WORD - 1}}}+(?=[ ,.\n])|\n|[,.] "  # Only a sh
 _TOKEN = regex.compile(
     rf"({_COMMON}|{_WORD}|{_SYMBOL}|{_BLANK})(?: (?<!\s )(?={LETTER}))?", regex.V1
 )
-_STARTS_WORD = regex.compile(LETTER, regex.V1).match
+starts_word = regex.compile(LETTER, regex.V1).match
+"""Whether a token is a word of a script that puts spaces between words."""
 _SETTLED = 2 * LONGEST_WORD
 """No token depends on text this far past its start."""
 
@@ -79,7 +80,7 @@ class RawTokeniser:
     def show(self, words: list[str], previous: str = "\n") -> list[str]:
         shown, after_word = [], False
         for word in previous, *words:
-            lettered = bool(_STARTS_WORD(word))
+            lettered = bool(starts_word(word))
             shown.append(" " + word if lettered and after_word else word)
             after_word = lettered and len(word) < LONGEST_WORD
         return shown[1:]

@@ -37,6 +37,12 @@ def whole_lines(blocks: Iterable[str]) -> Iterator[str]:
         yield held
 
 
+def single_lines(blocks: Iterable[str]) -> Iterator[str]:
+    """Each line without its end. A very long one comes in parts, as from `whole_lines`."""
+    for block in whole_lines(blocks):
+        yield from block.removesuffix("\n").split("\n")
+
+
 class Masks:
     """Regular expressions whose matches, within a line, are each replaced by `MASK`."""
 

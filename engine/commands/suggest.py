@@ -13,16 +13,15 @@ from typing import TYPE_CHECKING
 from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, path
 from foreword.engine.interrupts import Interrupts
-from foreword.engine.reader import Source, printable
+from foreword.engine.reader import UNPACKERS, Source, printable
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.errors import InputError
-from foreword.protocol.lines import Masks, whole_lines
+from foreword.protocol.lines import Masks, single_lines
 
 if TYPE_CHECKING:
     from foreword.engine.suggesting.predictor import Predictor
 
 TEXT_SUFFIXES = (".txt", ".md", ".rst", ".org", ".text")
-_PACKED = (".gz", ".xz", ".bz2")
 
 
 def add(new: NewCommand) -> None:
@@ -62,7 +61,7 @@ def _texts(folder: str, encoding: str) -> Iterator[Source]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             file = Path(name.lower())
-            suffix = Path(file.stem).suffix if file.suffix in _PACKED else file.suffix
+            suffix = Path(file.stem).suffix if file.suffix in UNPACKERS else file.suffix
             source = Source(os.path.join(parent, name), encoding, may_be_empty=True)
             if suffix in TEXT_SUFFIXES and not name.startswith(".") and source.size:
                 yield source
@@ -110,12 +109,7 @@ def keystrokes(args: Arguments, train: Sequence[Source], files: Sequence[Source]
 
         predictor, finished = _trained(args, train, interrupts, stack), False
         typist = Typist(predictor, args.keystrokes)
-        lines = (
-            line
-            for file in files
-            for block in whole_lines(file)
-            for line in block.removesuffix("\n").split("\n")
-        )
+        lines = (line for file in files for line in single_lines(file))
         with suppress(KeyboardInterrupt):
             for line in tqdm(
                 interrupts.awaited(lines), "typing", unit=" lines", leave=False, disable=None

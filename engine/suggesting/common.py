@@ -43,9 +43,9 @@ class Common:
     def __init__(self, learner: "Learner | None", starter: Tree | None) -> None:
         self.lexicon, self._learner = Lexicon(), learner
         self.lexicon.add([_OTHER])
-        self._starter: list[str] = starter["words"] if starter else []
-        self._starter_keys = self.lexicon.add(map(words.key, self._starter))
-        self._starter_words = dict(zip(self._starter_keys.tolist(), self._starter, strict=True))
+        listed: list[str] = starter["words"] if starter else []
+        self._starter_keys = self.lexicon.add(map(words.key, listed))
+        self._starter_words = dict(zip(self._starter_keys.tolist(), listed, strict=True))
         self._starter_probs = (
             starter["counts"] / max(starter["counts"].sum(), 1) if starter else np.zeros(0)
         )
@@ -110,9 +110,9 @@ class Common:
     def prospect(self, forecast: "Forecast | None") -> Prospect:
         self.update()
         share = float(bool(forecast))
-        if self._starter:
+        if self._starter_words:
             share *= (1 - _STARTER_FLOOR) * self.tokens / (self.tokens + YOUTH)
-        rest = (1 - share) * bool(self._starter)
+        rest = (1 - share) * bool(self._starter_words)
         probs = prior = np.bincount(
             self._starter_keys, rest * self._starter_probs, len(self.lexicon)
         ).astype(np.float64)

@@ -138,7 +138,6 @@ class Profile:
 
     def delete(self) -> None:
         self._journal.delete()
-        self._memory = Memory("")
 
     def export(self) -> Reply:
         texts = _by_kind(self._journal.read("", 0)[1])

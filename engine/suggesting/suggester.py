@@ -13,6 +13,7 @@ from foreword.engine.suggesting.common import Common
 from foreword.engine.suggesting.outlook import Outlook, Standing
 from foreword.engine.suggesting.profile import Memory, Profile
 from foreword.engine.suggesting.words import Cursor
+from foreword.engine.tokenise import starts_word
 from foreword.protocol.api import SUGGEST_CONTEXT
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ class Suggester:
     ) -> Asking[Suggestion | None]:
         phrase, last = first, first.text
         for _ in range(LONGEST_PHRASE - 1):
-            after = Cursor(cursor.before + phrase.text + " " * bool(words.is_spaced(last)), "")
+            after = Cursor(cursor.before + phrase.text + " " * bool(starts_word(last)), "")
             outlook = yield from self.outlook(after.before, memory)
             best = next(iter(_best(outlook, after, 1, set()).values()), None)
             if not best or best.probability <= SURE:

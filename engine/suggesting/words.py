@@ -14,8 +14,6 @@ _WORD = rf"{LETTER}(?:{LETTER}|[\p{{M}}\u200c\u200d]|['\u2019-](?={LETTER}))*+"
 PIECE = regex.compile(rf"{_WORD}|{GLYPH}|\n", regex.V1)
 """A word, another character with its marks, or a line end."""
 _PREFIX = regex.compile(rf"{_WORD}['\u2019-]?", regex.V1).fullmatch
-is_spaced = regex.compile(LETTER, regex.V1).match
-"""Whether a piece is a word of a script that puts spaces between words."""
 _OFFERED = regex.compile(
     rf"{_WORD}|(?=[\p{{L}}\p{{RI}}[\p{{Extended_Pictographic}}--[©®™]]])(?:{GLYPH})", regex.V1
 ).fullmatch
