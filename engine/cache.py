@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
-from foreword.protocol.messages import UNKNOWN, Floats, Ids, Probs, Scores
+from foreword.protocol.messages import UNKNOWN, Floats, Forget, Ids, Probs, Scores
 from foreword.protocol.trees import Tree, stack, unstack
-from foreword.workers.expert import Runs, joined
+from foreword.workers.expert import Runs, joined, renumbered
 from foreword.workers.unigram import Unigram
 
 WINDOW = 4096
@@ -78,6 +78,12 @@ class Cache:
         words = np.maximum(window[LONGEST:], UNKNOWN)
         hits = np.array([np.bincount(words, each, len(base)) for each in weights]).T
         return joined([context, _smoothed(base, hits, hits.sum(axis=0, keepdims=True))])
+
+    def forget(self, states: Sequence[Memory], request: Forget) -> None:
+        self._unigram.forget(request)
+        for state in states if len(request.ids) else ():
+            state.window = renumbered(state.window, request.ids)
+            state.context = renumbered(state.context, request.ids)
 
     def save(self, states: Sequence[Memory]) -> Tree:
         return {

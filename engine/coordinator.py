@@ -4,26 +4,32 @@ import json
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from foreword.engine.arpa import Arpa
+from foreword.engine.backoff import Backoff, Level
+from foreword.engine.budget import STEPS, Budget
 from foreword.engine.cache import Cache
 from foreword.engine.mixer import Forecast, Mixed, Mixer
 from foreword.engine.ngrams import KneserNey
 from foreword.engine.settings import Settings
 from foreword.engine.tagger import Tagger
-from foreword.engine.vocabulary import Vocabulary
+from foreword.engine.vocabulary import Encoded, Vocabulary
 from foreword.protocol import trees
 from foreword.protocol.messages import (
+    BREAK,
     UNKNOWN,
     Close,
     Copy,
     Done,
     Drill,
+    Forget,
     Ids,
     Ping,
     Predict,
@@ -61,6 +67,11 @@ class Scored:
         """`experts`, with the mixture's score where one was absent."""
         return np.where(self.weights, self.experts, self.mixture[:, None])
 
+    @staticmethod
+    def joined(parts: "Sequence[Scored]") -> "Scored":
+        columns = zip(*(vars(each).values() for each in parts), strict=True)
+        return parts[0] if len(parts) == 1 else Scored(*map(np.concatenate, columns))
+
     def __getitem__(self, part: slice) -> "Scored":
         return Scored(*(column[part] for column in vars(self).values()))
 
@@ -88,9 +99,13 @@ class Engine:
         saved: Tree | None = None,
         waiting: Callable[[], None] = lambda: None,
         tagger: Tagger | None = None,
+        arpa: Arpa | None = None,
     ) -> None:
         """`waiting` is called now and then while a call blocks, and may raise to give up."""
-        self.settings, self.vocabulary = settings, Vocabulary(settings.vocabulary)
+        self.settings = settings
+        self.vocabulary = Vocabulary(settings.vocabulary, arpa.words if arpa else ())
+        self.table: KneserNey | None = None
+        self.backoff: Backoff | None = None
         self.batch: int | None = None
         """If set, reads are gathered into one request of about this many words, until `flush`."""
         self.full = False
@@ -108,26 +123,30 @@ class Engine:
         if saved:
             self.vocabulary.load(saved["vocabulary"])
             self._learnt = saved["learnt"]
-        self._counter: KneserNey | Cache | None = None
+        self._cache: Cache | None = None
         # Workers are listed last, and must hear first to work beside the local experts.
         names = reversed(settings.experts)
-        self._hosts = [self._host(name, saved and saved["experts"][name]) for name in names][::-1]
+        self._hosts = [self._host(n, saved and saved["experts"][n], arpa) for n in names][::-1]
+        self._apply(settings.budget)
         self._mixer = self._new_mixer()
         if saved:
             self._mixer.load(saved["mixer"])
         for stream in {_PROBE, *(each for each in self._mixer.forms if each < 0)}:
             self.close(stream)
 
-    def _host(self, name: str, saved: Tree | None) -> Host:
+    def _host(self, name: str, saved: Tree | None, arpa: Arpa | None) -> Host:
         settings, words = self.settings, len(self.vocabulary)
         if name == "kn":
             uniform = settings.pretokenized or settings.vocabulary is not None
-            table = KneserNey(settings.order, words, settings.pretokenized, uniform)
-            self._counter = self._counter or table
-            return LocalHost(table, saved)
+            self.table = KneserNey(settings.order, words, settings.pretokenized, uniform)
+            return LocalHost(self.table, saved)
         if name == "cache":
-            self._counter = Cache(words)
-            return LocalHost(self._counter, saved)
+            self._cache = Cache(words)
+            return LocalHost(self._cache, saved)
+        if name == "arpa":
+            stored = [Level(**level) for level in saved["levels"]] if saved else []
+            self.backoff = Backoff(arpa.levels if arpa else stored, words)
+            return LocalHost(self.backoff, saved)
         if not isinstance(self._place, Device):
             state = b"".join(trees.pack(saved)) if saved else b""
             return self._place.add(
@@ -151,6 +170,19 @@ class Engine:
         if self._crew:
             self._crew.started = True
         return mixer
+
+    def _apply(self, budget: Budget) -> None:
+        self.vocabulary.limit(budget, self.word_counts())
+        if self.table is not None:
+            self.table.limit(budget, self.vocabulary.fixed)
+
+    def limit(self, budget: Budget) -> None:
+        """Keep to another budget from now on."""
+        self.flush()
+        self.settings = replace(self.settings, memory=budget.memory, half_life=budget.half_life)
+        self._apply(budget)
+        if self.vocabulary.full:
+            self._submit(Forget(self.vocabulary.evict(), 1.0), None)
 
     @property
     def device(self) -> str:
@@ -197,28 +229,52 @@ class Engine:
             self.flush()
 
     def flush(self) -> None:
+        """The batch is cut wherever something is forgotten, so that only the tokens decide that."""
         if not self._runs:
             return
-        runs, encoded = self._runs, self.vocabulary.encode(self._words, self._learn)
-        self._learnt += len(self._words) * self._learn
-        tags = np.concatenate(self._tags)
+        runs, words, tags = self._runs, self._words, np.concatenate(self._tags)
         self._runs, self._words, self._tags, self.full = [], [], [], False
+        streams, lengths = np.array([run[:2] for run in runs], np.int64).T
+        parts, edges, start = list[Scored](), np.append(0, np.cumsum(lengths)), 0
 
-        def share_out(mixed: Mixed) -> None:
+        def heard(encoded: Encoded, last: bool, mixed: Mixed) -> None:
             mixture = np.log(mixed.mixture) + encoded.spelling
             experts = np.log(mixed.probs) + encoded.spelling[:, None]
-            scored, start = Scored(encoded.unknown, mixture, experts, mixed.weights), 0
-            self.in_flight -= 1
-            for _, length, done in runs:
-                if done:
-                    done(scored[start : start + length])
-                start += length
+            parts.append(Scored(encoded.unknown, mixture, experts, mixed.weights))
+            if last:
+                self.in_flight -= 1
+                scored = Scored.joined(parts)
+                for (_, length, done), first in zip(runs, edges.tolist(), strict=False):
+                    if done:
+                        done(scored[first : first + length])
 
-        streams, lengths = np.array([run[:2] for run in runs], np.int64).T
         self.in_flight += 1
-        self._submit(
-            Read(streams, lengths.astype(np.int32), encoded.ids, self._learn, tags), share_out
-        )
+        period = self.settings.budget.period if self._learn else sys.maxsize
+        while True:
+            due = start + period - self._learnt % period
+            encoded = self.vocabulary.encode(words[start:due], self._learn)
+            stop = start + len(encoded.ids)
+            self._learnt += len(encoded.ids) * self._learn
+            lengths = np.diff(edges.clip(start, stop)).astype(np.int32)
+            request = Read(streams, lengths, encoded.ids, self._learn, tags[start:stop])
+            self._submit(request, partial(heard, encoded, stop == len(words)))
+            if encoded.filled:
+                self._submit(Forget(self.vocabulary.evict(), 1.0), None)
+            if stop == due:
+                self.vocabulary.fade(share := 0.5 ** (1 / STEPS))
+                self._submit(Forget(np.empty(0, np.int32), share), None)
+            if (start := stop) == len(words):
+                return
+
+    def score(
+        self, stream: int, words: list[str], apart: bool, done: Callable[[Mixed], None] | None
+    ) -> None:
+        """Unlearnt and unspelt. If `apart`, a BREAK comes first, and has a row of the result."""
+        self.flush()
+        ids, tags = self.look_up(stream, [""] * apart + words, ())
+        ids[:apart] = BREAK
+        lengths = np.array([len(ids)], np.int32)
+        self._submit(Read(np.array([stream], np.int64), lengths, ids, False, tags), done)
 
     def _tagged(self, stream: int, words: list[str], given: Sequence[str]) -> Ids:
         tagger = self._tagger
@@ -229,9 +285,15 @@ class Engine:
         return self.vocabulary.ids(words), self._tagged(stream, words, tags)
 
     def skim(self, stream: int, words: list[str], tags: Sequence[str]) -> tuple[Ids, Ids]:
-        """Count words without scoring them, or changing neural weights. Returns ids and tags."""
+        """Count words without scoring them, or changing neural weights. Returns ids and tags.
+
+        No word is evicted meanwhile, so the ids stay valid.
+        """
         self.flush()
-        found = self.vocabulary.encode(words, learn=True).ids, self._tagged(stream, words, tags)
+        found = (
+            self.vocabulary.encode(words, True, whole=True).ids,
+            self._tagged(stream, words, tags),
+        )
         self._train(Skim(stream, *found), {})
         return found
 
@@ -265,13 +327,18 @@ class Engine:
         tagger, ids = self._tagger, self.vocabulary.ids(words)
         numbers = tagger.tag(tagger.trails.spare(stream), words, tags) if tagger else no_tags()
         request, names = Predict(stream, ids, len(self.vocabulary), numbers), self.settings.experts
-        self._submit(request, done, {without: Ping()} if len(names) > 1 else {})
+        known = self.vocabulary.words
+
+        def named(forecast: Forecast | None) -> None:
+            done(forecast and replace(forecast, words=known))
+
+        self._submit(request, named, {without: Ping()} if len(names) > 1 else {})
 
     def word_counts(self) -> Probs:
         """By id, as nearly as the experts in this process know. Always positive."""
         counts = np.ones(len(self.vocabulary))
-        if self._counter:
-            known = self._counter.counts[: len(counts)]
+        if (counter := self._cache or self.table) is not None:
+            known = counter.counts[: len(counts)]
             counts[: len(known)] = np.maximum(known, 1)
         return counts
 
@@ -369,6 +436,8 @@ class Engine:
             return mixer.read(request, scores)
         if isinstance(request, Predict):
             return mixer.predict(request, scores) if any(scores) else None
+        if isinstance(request, Forget):
+            return mixer.renumber(request.ids)
         if isinstance(request, Save):
             experts = dict(zip(self.settings.experts, replies, strict=True))
             return {"experts": experts, "mixer": mixer.save()}

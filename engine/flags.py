@@ -3,12 +3,13 @@
 import hashlib
 import json
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from foreword.engine.budget import parse_size, parse_tokens
 from foreword.engine.presets import DEFAULT, PRESETS
 from foreword.engine.reader import Source
-from foreword.engine.settings import COUNTING, Settings
+from foreword.engine.settings import CHANGEABLE, COUNTING, Settings
 from foreword.engine.tagged import read_tagged
 from foreword.engine.tokenise import new_tokeniser
 from foreword.protocol.errors import InputError
@@ -16,6 +17,8 @@ from foreword.workers.recipes import MODELS, complete
 
 MAX_CONFIG = 1 << 16
 _KEYS = {"experts": list, "order": int, "seed": int, "pretokenized": bool}
+_KEYS |= dict.fromkeys(CHANGEABLE, int)
+_AMOUNTS = {"memory": parse_size, "half_life": parse_tokens}
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Flags:
     preset: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
     tagger: Source | None = None
+    arpa: Source | None = None
 
     def settings(self, stored: dict[str, Any] | None = None, owner: object = None) -> Settings:
         """A `stored` model supplies what was not given, and must agree with the rest."""
@@ -44,7 +48,12 @@ class Flags:
         asked |= self.given
         if self.tagger:
             asked["tagger"] = _digest(self.tagger)
+        if self.arpa:
+            asked |= {"arpa": _fingerprint(self.arpa), "pretokenized": True}
+            if "experts" in asked:
+                asked["experts"] = (*asked["experts"], "arpa")
         settings = Settings(**(stored or asked))
+        settings = replace(settings, **{key: asked[key] for key in CHANGEABLE if key in asked})
         if "experts" not in self.config | self.given:
             for name in sorted(self.config.keys() - _KEYS.keys() - {*settings.experts}):
                 raise InputError(f"--config: [{name}] needs a list of 'experts' to be in")
@@ -75,6 +84,8 @@ def read_config(source: Source) -> dict[str, Any]:
                 raise InputError(
                     f"'{key}' is not a neural expert's table, or one of {', '.join(_KEYS)}"
                 )
+            elif key in _AMOUNTS:
+                config[key] = _AMOUNTS[key](str(value))
             elif type(value) is not _KEYS[key] or (
                 key == "experts" and {*map(type, config[key])} - {str}
             ):
@@ -91,6 +102,15 @@ def _digest(source: Source) -> str:
     digest = hashlib.sha256()
     for piece in read_tagged(source):
         digest.update(json.dumps([piece.words, piece.tags]).encode())
+    return digest.hexdigest()
+
+
+def _fingerprint(source: Source) -> str:
+    if source.size is None:
+        raise InputError(f"{source.name}: --arpa reads its file twice, so it cannot be a pipe")
+    digest = hashlib.sha256()
+    for block in source:
+        digest.update(block.encode())
     return digest.hexdigest()
 
 

@@ -19,6 +19,8 @@ CONTEXT = 128
 """Tokens of a prediction's text that are read. Each costs as much as scoring it."""
 IN_FLIGHT = 4
 """Messages that the workers may have in hand, so that none waits for the coordinator."""
+BULK = 1 << 16
+"""Characters in a message where that delays nobody: without neural experts, outside a server."""
 _UNUSED = 0
 
 Job = Iterator[None]
@@ -135,7 +137,8 @@ class Learner:
         end_line: bool = False,
         tags: Sequence[str] = (),
     ) -> Job:
-        for message in _messages(stream, text, tokens, tags, end_line):
+        piece = PIECE if self.engine.settings.recipes or self.engine.batch else BULK
+        for message in _messages(stream, text, piece, tokens, tags, end_line):
             if learn:
                 held = stream.tokeniser.held
                 unsettled = len(self._settled(held).words) if held else 0
@@ -225,11 +228,16 @@ def _settle(tokeniser: Tokeniser) -> Tokens:
 
 
 def _messages(
-    stream: Stream, text: str, tokens: Sequence[str], tags: Sequence[str], end_line: bool
+    stream: Stream,
+    text: str,
+    piece: int,
+    tokens: Sequence[str],
+    tags: Sequence[str],
+    end_line: bool,
 ) -> Iterable[Tokens]:
     tokeniser = stream.tokeniser
-    for start in range(0, len(text), PIECE):
-        yield tokeniser.feed(text[start : start + PIECE])
+    for start in range(0, len(text), piece):
+        yield tokeniser.feed(text[start : start + piece])
     if tokens:
         before = _settle(tokeniser)
         tags = [""] * len(before.words) + list(tags) if tags else ()

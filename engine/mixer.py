@@ -8,7 +8,7 @@ import numpy as np
 
 from foreword.protocol.messages import LINE_END, Floats, Ids, Predict, Probs, Read, Scores
 from foreword.protocol.trees import Tree, stack, unstack
-from foreword.workers.expert import States
+from foreword.workers.expert import States, renumbered
 
 HIDDEN = 32
 BUCKETS = 1 << 14
@@ -44,6 +44,8 @@ class Forecast:
 
     mixture: Probs
     weights: Probs
+    words: Sequence[str] = ()
+    """By id, as they were numbered when it was asked for."""
 
 
 class Mixer:
@@ -67,6 +69,8 @@ class Mixer:
 
     def read(self, request: Read, scores: Sequence[Scores | None]) -> Mixed:
         """An expert without scores gets no weight, and its probabilities are NaN."""
+        if self._columns == 1 and (only := scores[0]):
+            return Mixed(only.probs[:, 0], only.probs, np.ones(only.probs.shape))
         probs, signals, bias = self._inputs(scores)
         weights = np.ones(probs.shape)
         learn = request.learn and None not in scores
@@ -86,6 +90,10 @@ class Mixer:
             if each:
                 mixture += np.einsum("wc,c->w", each.probs[rows:], shares)
         return Forecast(mixture, np.add.reduceat(weights[-1], self._firsts))
+
+    def renumber(self, ids: Ids) -> None:
+        for form in self.forms.values() if len(ids) else ():
+            form.previous = renumbered(form.previous, ids)
 
     def save(self) -> Tree:
         return {

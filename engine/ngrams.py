@@ -1,43 +1,47 @@
 """A streaming count table with interpolated modified Kneser-Ney smoothing.
 
-After every token the table holds what `lmplz` would estimate from the text so far. N-grams are rows
-of one integer array, each naming the row of its prefix, and an open-addressed index finds a row by
-prefix and last word. Rows come after their prefixes, so one pass can list, filter or reindex them.
+Until something is evicted, it holds after every token what `lmplz` would estimate from the text so
+far. `counting` has the layout and the loops. This keeps the arrays, and within their budget.
 """
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from foreword.engine import counting
+from foreword.engine.budget import COOLING, KEPT, ROW, WORD, Budget
+from foreword.engine.counting import COUNT, LOST, PREFIX, ROOT, ROWS, START, TOTAL, WORDS, Table
 from foreword.protocol.errors import InputError
-from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Ids, Probs, Scores
+from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Forget, Ids, Probs, Scores
 from foreword.protocol.trees import Tree, stack, unstack
-from foreword.workers.expert import Runs, joined
+from foreword.workers.expert import Runs, joined, renumbered
 
-Table = NDArray[np.int32]
-
-# A row, 32 bytes. COUNT is the raw count at the top order and after START, and elsewhere the number
-# of distinct words seen before the n-gram. The rest describes it as a context: its followers'
-# summed counts, and how many of them have a count of 1, of 2 and of more. LINK chains the bigrams
-# of a word: in a unigram's row it is the newest of them, and in a bigram's the one before.
-PREFIX, WORD, COUNT, TOTAL, ONCE, TWICE, MORE, LINK = range(8)
-ROOT, START_ROW = 0, 1
-"""The rows of the empty context and of START. Zero in the index means an empty place."""
-START = -1
-"""The word before a sentence, KenLM's `<s>`. No text can hold it."""
-ROWS, WORDS = range(2)
 LIMIT = 2**31 - 1
-"""Most rows in a table. A context that has been counted this often stops counting."""
-LOAD = 0.7
+"""Most rows in a table. When a context has been counted this often, all counts are halved."""
+SPARSEST, PLANNED, FULLEST = 0.55, 0.7, 0.8
+"""Loads of the index: when it has just grown, at a budget's last row, and when it has to grow."""
+_NO_IDS = np.empty(0, np.int32)
 
 
 @dataclass
 class History:
     ids: Ids
     """The last `order - 1` ids, oldest first, or fewer if they begin with START."""
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """The table as a back-off model. All but `unigrams`, which is by id, are by row."""
+
+    rows: Table
+    orders: NDArray[np.int8]
+    probs: Probs
+    weights: Probs
+    unigrams: Probs
 
 
 class KneserNey:
@@ -51,52 +55,108 @@ class KneserNey:
     """
 
     def __init__(self, order: int, words: int, restart: bool, uniform: bool) -> None:
-        self._order, self._restart, self._uniform = order, restart, uniform
-        self._rows = np.zeros((1024, 8), np.int32)
-        self._rows[START_ROW, WORD] = START
+        self.order, self._restart, self._uniform = order, restart, uniform
+        self._rows = _mapped(np.array([[0] * 8, [ROOT, START, *[0] * 6]], np.int32))
+        self._heat = _mapped(np.empty(0, np.uint16))  # How much each row has been used lately.
+        self._index = _mapped(np.empty(0, np.uint32))
         self._sizes = np.array([2, words], np.int64)
-        self._index = _index(self._rows[:2], np.zeros(1024, np.int32))
         self._unigrams = np.zeros(words, np.int32)  # Their counts again, by word, for `predict`.
         # For each order, how many n-grams have a count of 1 to 4.
         self._spectrum = np.zeros((order, 5), np.int64)
+        self._budget, self._free_words, self._headroom = Budget(), 0, 0
+        self._reindex(2)
+
+    def __len__(self) -> int:
+        """How many n-grams it holds."""
+        return self._used - 2
 
     @property
     def counts(self) -> np.ndarray:
         """By id: above order 1, of the distinct words that have come before it."""
         return self._unigrams
 
+    @property
+    def _used(self) -> int:
+        return int(self._sizes[ROWS])
+
+    @property
+    def _capacity(self) -> int:
+        return min(self._budget.rows(int(self._sizes[WORDS]) - self._free_words), LIMIT)
+
+    def limit(self, budget: Budget, free_words: int) -> None:
+        """From now on. The first `free_words` ids are not charged to it."""
+        self._budget, self._free_words = budget, free_words
+        if bool(budget) != bool(len(self._heat)):
+            self._heat = _mapped(np.full(len(self._rows) * bool(budget), counting.USE, np.uint16))
+        if self._used > self._capacity:
+            self._sweep(_NO_IDS, 1.0, KEPT * self._capacity)
+        elif PLANNED * len(self._index) > self._capacity:
+            self._reindex(self._used)
+
     def start(self) -> History:
-        return History(np.array([START][: self._order - 1], np.int32))
+        return History(np.array([START][: self.order - 1], np.int32))
 
     def read(self, runs: Runs[History], ids: Ids, learn: bool) -> Scores:
-        if learn:
-            self._reserve(len(ids) * self._order)
-            if (room := self._sizes[WORDS] + len(ids)) > len(self._unigrams):
-                self._unigrams = np.pad(self._unigrams, (0, room))
-        return joined([self._read(state, ids[part], learn) for state, part in runs])
+        probs, signals = np.empty(len(ids)), np.zeros((len(ids), self.order, 2), np.float32)
+        for state, part in runs:
+            start, end, _ = part.indices(len(ids))
+            while start < end:
+                at = slice(start, start + self._make_room(end - start) if learn else end)
+                self._read(state, ids[at], learn, probs[at], signals[at])
+                start = at.stop
+        totals = signals.reshape(-1)[::2]
+        totals[:] = np.log1p(totals.copy()) / 4
+        return Scores(probs[:, None], signals.reshape(len(ids), 2 * self.order))
 
-    def _read(self, state: History, ids: Ids, learn: bool) -> Scores:
-        probs, signals = np.empty(len(ids)), np.zeros((len(ids), self._order, 2), np.float32)
-        table = self._rows, self._index, self._unigrams, self._sizes, self._spectrum
-        _run(*table, state.ids, ids, learn, self._restart, self._uniform, probs, signals)
-        signals[:, :, 0] = np.log1p(signals[:, :, 0]) / 4
-        history = np.concatenate([state.ids, ids[max(0, len(ids) - self._order) :]])
-        if self._restart and LINE_END in history:
-            history = history[np.flatnonzero(history == LINE_END)[-1] :]
-            history[0] = START
-        state.ids = history[max(0, len(history) - self._order + 1) :].copy()
-        return Scores(probs[:, None], signals.reshape(len(ids), 2 * self._order))
+    def _read(self, state: History, ids: Ids, learn: bool, probs: Probs, signals: Floats) -> None:
+        table = self._rows, self._index, self._heat, self._unigrams, self._sizes, self._spectrum
+        counting.read(*table, state.ids, ids, learn, self._restart, self._uniform, probs, signals)
+        state.ids = self._after(state.ids, ids)
+
+    def _after(self, history: Ids, ids: Ids) -> Ids:
+        last = [*history.tolist(), *ids[-self.order :].tolist()]
+        while self._restart and LINE_END in last:
+            last = [START, *last[last.index(LINE_END) + 1 :]]
+        return np.array(last[max(0, len(last) - self.order + 1) :], np.int32)
 
     def predict(self, state: History, ids: Ids) -> Scores:
-        context, probs = self._read(state, ids, learn=False), np.empty(self._sizes[WORDS])
-        table = self._rows, self._index, self._unigrams, self._spectrum
-        _predict(*table, state.ids, self._uniform, probs)
-        signals = self._read(state, np.array([UNKNOWN], np.int32), learn=False).signals
+        context = self.read([(state, slice(None))], ids, learn=False)
+        probs = self._distribution(state.ids)
+        signals = self.read([(state, slice(None))], np.array([UNKNOWN], np.int32), False).signals
         return joined([context, Scores(probs[:, None], signals)])
 
+    def _distribution(self, history: Ids) -> Probs:
+        probs, table = np.empty(self._sizes[WORDS]), (self._rows, self._index, self._unigrams)
+        counting.predict(*table, self._spectrum, history, self._uniform, probs)
+        return probs
+
+    def matches(self, ids: Ids) -> list[int]:
+        """For each id, the length of the longest n-gram in the table that ends in it, or else 1."""
+        history, lengths = _NO_IDS, []
+        for t in range(len(ids)):
+            gram = np.append(history, ids[t])
+            lengths.append(counting.find_suffixes(self._rows, self._index, gram, self.order + 1)[1])
+            history = self._after(history, ids[t : t + 1])
+        return [max(each - 1, 1) for each in lengths]
+
+    def estimates(self) -> Estimates:
+        rows, unigrams = self._rows[: self._used], self._distribution(_NO_IDS)
+        by_row = counting.interpolate(rows, self._index, self._spectrum, unigrams)
+        return Estimates(rows, *by_row, unigrams)
+
+    def forget(self, states: Sequence[History], request: Forget) -> None:
+        if len(request.ids):
+            self._sizes[WORDS] = request.ids.max() + 1
+            for state in states:
+                state.ids = renumbered(state.ids, request.ids)
+        self._sweep(request.ids, request.share, LIMIT)
+
     def save(self, states: Sequence[History]) -> Tree:
+        """Under `--memory` there is no room for a copy, so the arrays are lent: see `_own`."""
+        rows, heat = self._rows[: self._used], self._heat[: self._used]
         return {
-            "rows": self._rows[: self._sizes[ROWS]].copy(),
+            "rows": rows if self._budget.memory else rows.copy(),
+            "heat": heat if self._budget.memory else heat.copy(),
             "words": int(self._sizes[WORDS]),
             "spectrum": self._spectrum.copy(),
             "histories": stack([state.ids for state in states]),
@@ -104,241 +164,89 @@ class KneserNey:
 
     def load(self, tree: Tree) -> list[History]:
         self._rows, self._spectrum = tree["rows"], tree["spectrum"]
-        self._sizes[:] = len(self._rows), tree["words"]
+        self._heat = tree.get("heat", np.empty(0, np.uint16))
+        if "heat" not in tree:  # A table from before eviction has a chain of bigrams there.
+            self._rows[:, LOST] = 0
+        self._sizes[:], self._headroom = (len(self._rows), tree["words"]), 0
         self._reindex(len(self._rows))
-        unigrams = self._rows[2:][self._rows[2:, PREFIX] == ROOT]
-        self._unigrams = np.zeros(tree["words"], np.int32)
-        self._unigrams[unigrams[:, WORD]] = unigrams[:, COUNT]
+        self._list_unigrams()
         return list(map(History, unstack(tree["histories"])))
 
-    def _reserve(self, more: int) -> None:
-        used = int(self._sizes[ROWS])
-        needed = used + more
-        if needed > LIMIT:
-            raise InputError(f"the count table is full: it holds at most {LIMIT:,} n-grams")
+    def _list_unigrams(self) -> None:
+        rows = self._rows[2 : self._used]
+        unigrams = rows[rows[:, PREFIX] == ROOT]
+        self._unigrams = np.zeros(self._sizes[WORDS], np.int32)
+        self._unigrams[unigrams[:, counting.WORD]] = unigrams[:, COUNT]
+
+    def _own(self) -> None:
+        """Before a change, leave the arrays to anyone else who still holds them."""
+        for name in "_rows", "_heat":
+            if sys.getrefcount(vars(self)[name]) > 2 or not vars(self)[name].flags.owndata:
+                vars(self)[name] = _mapped(vars(self)[name][: self._used])
+
+    def _make_room(self, wanted: int) -> int:
+        """For as many tokens as are sure to fit, at least 1. So cuts do not move an eviction."""
+        self._own()
+        cost = self.order + WORD // ROW
+        if self._capacity - self._used < cost:
+            if not self._budget.memory:
+                raise InputError(f"the count table is full at {LIMIT:,} n-grams: set --memory")
+            self._sweep(_NO_IDS, 1.0, KEPT * self._capacity)
+        while not self._headroom:
+            self._headroom = LIMIT - int(self._rows[: self._used, TOTAL].max())
+            if not self._headroom:
+                self._sweep(_NO_IDS, 0.5, LIMIT)
+        tokens = min(wanted, (self._capacity - self._used) // cost, self._headroom)
+        self._headroom -= tokens
+        needed = self._used + tokens * self.order
         if needed > len(self._rows):
-            rows = np.zeros((2 * needed, 8), np.int32)  # Pages cost nothing until they are written.
-            rows[:used] = self._rows[:used]
-            self._rows = rows
-        if needed > LOAD * len(self._index):
+            _resize(self._rows, 2 * needed)
+            _resize(self._heat, 2 * needed * bool(self._budget))
+        if needed > FULLEST * len(self._index):
             self._reindex(needed)
+        if (words := self._sizes[WORDS] + tokens) > len(self._unigrams):
+            self._unigrams = np.pad(self._unigrams, (0, words))
+        return tokens
+
+    def _sweep(self, ids: Ids, share: float, most: float) -> None:
+        self._own()
+        before = self._used
+        self._sizes[ROWS] = counting.sweep(
+            self._rows[:before],
+            self._heat,
+            self._index,
+            self._spectrum,
+            ids,
+            share,
+            int(most),
+            COOLING,
+        )
+        _resize(self._rows, self._used)
+        _resize(self._heat, self._used * bool(self._budget))
+        self._reindex(before)
+        self._list_unigrams()
 
     def _reindex(self, rows: int) -> None:
-        places = 1 << int(rows / LOAD).bit_length()
-        self._index = _index(self._rows[: self._sizes[ROWS]], np.zeros(places, np.int32))
+        """With room for at least so many rows, if the budget has."""
+        places = min(rows / SPARSEST + 256, max(self._capacity, self._used) / PLANNED)
+        _resize(self._index, int(places))
+        counting.reindex(self._rows[: self._used], self._index)
 
 
-@numba.njit(cache=True, forceinline=True)
-def _home(prefix: int, word: int, places: int) -> int:
-    key = (np.uint64(prefix) << np.uint64(32)) + np.uint64(word + 1)
-    key *= np.uint64(0x9E3779B97F4A7C15)
-    key = (key ^ (key >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return int(np.int64(key >> np.uint64(31)) & (places - 1))
+def _mapped(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy that `_resize` never has to move by copying.
+
+    glibc gives a block of over 32 MB pages of its own, and keeps it so when it shrinks.
+    """
+    row = array.itemsize * int(np.prod(array.shape[1:]))
+    mapped = np.empty((max(len(array), (33 << 20) // row), *array.shape[1:]), array.dtype)
+    _resize(mapped, len(array))
+    mapped[:] = array
+    return mapped
 
 
-@numba.njit(cache=True, forceinline=True)
-def _vacancy(index: Table, prefix: int, word: int) -> int:
-    place = _home(prefix, word, len(index))
-    while index[place]:
-        place = (place + 1) & (len(index) - 1)
-    return place
-
-
-@numba.njit(cache=True, forceinline=True)
-def _find(rows: Table, index: Table, prefix: int, word: int) -> int:
-    """The n-gram's row, or 0."""
-    place = _home(prefix, word, len(index))
-    while True:
-        row = int(index[place])
-        if not row or (rows[row, PREFIX] == prefix and rows[row, WORD] == word):
-            return row
-        place = (place + 1) & (len(index) - 1)
-
-
-@numba.njit(cache=True)
-def _index(rows: Table, index: Table) -> Table:
-    for row in range(1, len(rows)):
-        index[_vacancy(index, rows[row, PREFIX], rows[row, WORD])] = row
-    return index
-
-
-@numba.njit(cache=True, error_model="numpy", forceinline=True)
-def _estimate(spectrum: NDArray[np.int64], k: int, discounts: Probs) -> None:
-    """Chen and Goodman's discounts for order k + 1, or fixed ones where the counts give none."""
-    sound = spectrum[k, 1] > 0 and spectrum[k, 2] > 0 and spectrum[k, 3] > 0
-    if sound:
-        y = spectrum[k, 1] / (spectrum[k, 1] + 2 * spectrum[k, 2])
-        for count in range(1, 4):
-            discounts[k, count] = (
-                count - (count + 1) * y * spectrum[k, count + 1] / spectrum[k, count]
-            )
-            sound = sound and discounts[k, count] > 1e-9
-    if not sound:
-        for count in range(1, 4):
-            discounts[k, count] = 0.5 * count
-
-
-@numba.njit(cache=True, error_model="numpy")
-def _discounts(spectrum: NDArray[np.int64]) -> Probs:
-    discounts = np.zeros((len(spectrum), 4))
-    for k in range(len(spectrum)):
-        _estimate(spectrum, k, discounts)
-    return discounts
-
-
-@numba.njit(cache=True)
-def _contexts(rows: Table, index: Table, history: Ids, order: int) -> tuple[NDArray[np.int64], int]:
-    """The row of the last k words, for each k under the second result."""
-    contexts, depth = np.zeros(order, np.int64), 1
-    while depth <= len(history):
-        row = ROOT
-        for i in range(len(history) - depth, len(history)):
-            row = _find(rows, index, row, history[i])
-            if not row:
-                return contexts, depth
-        contexts[depth] = row
-        depth += 1
-    return contexts, depth
-
-
-@numba.njit(cache=True, forceinline=True)
-def _spare(rows: Table, context: int, discounts: Probs, k: int) -> float:
-    """The count that discounting takes from a context's followers."""
-    spare = discounts[k, 1] * rows[context, ONCE] + discounts[k, 2] * rows[context, TWICE]
-    return float(spare + discounts[k, 3] * rows[context, MORE])
-
-
-@numba.njit(cache=True, error_model="numpy", forceinline=True)
-def _lowest(rows: Table, spare: float, words: int, word: int) -> float:
-    """A word's share of the unigrams' spare count, when new words get the Good-Turing estimate."""
-    new = max(1.0 / words, min(rows[ROOT, ONCE] / spare, 0.9))
-    return float(new if word == UNKNOWN else (1.0 - new) / (words - 1))
-
-
-@numba.njit(cache=True, error_model="numpy")
-def _predict(
-    rows: Table,
-    index: Table,
-    unigrams: Table,
-    spectrum: NDArray[np.int64],
-    history: Ids,
-    uniform: bool,
-    probs: Probs,
-) -> None:
-    """Order by order. A word can follow a context only if it follows the shorter one."""
-    discounts, words = _discounts(spectrum), len(probs)
-    contexts, depth = _contexts(rows, index, history, len(spectrum))
-    followers, counts, found = np.arange(words), unigrams[:words].copy(), words
-    probs[:] = 1.0 / words
-    for k in range(depth):
-        context, total = contexts[k], rows[contexts[k], TOTAL]
-        if not total:
-            break
-        spare = _spare(rows, context, discounts, k)
-        if k == 0 and not uniform:
-            probs[:] = _lowest(rows, spare, words, LINE_END)
-            probs[UNKNOWN] = _lowest(rows, spare, words, UNKNOWN)
-        elif k == 1:
-            row, found = rows[context, LINK], 0
-            while row:
-                followers[found], counts[found] = rows[row, WORD], rows[row, COUNT]
-                row, found = rows[row, LINK], found + 1
-        elif k > 1:
-            for i in range(found):  # A prefetch, as in `_run`.
-                counts[i] = rows[index[_home(context, followers[i], len(index))], WORD]
-            candidates, found = found, 0
-            for i in range(candidates):
-                row = _find(rows, index, context, followers[i])
-                if row:
-                    followers[found], counts[found] = followers[i], rows[row, COUNT]
-                    found += 1
-        for word in range(words):
-            probs[word] *= spare / total
-        for i in range(found):
-            probs[followers[i]] += (counts[i] - discounts[k, min(counts[i], 3)]) / total
-
-
-@numba.njit(cache=True, error_model="numpy")
-def _run(
-    rows: Table,
-    index: Table,
-    unigrams: Table,
-    sizes: NDArray[np.int64],
-    spectrum: NDArray[np.int64],
-    history: Ids,
-    ids: Ids,
-    learn: bool,
-    restart: bool,
-    uniform: bool,
-    probs: Probs,
-    signals: Floats,
-) -> None:
-    """Score `ids` one after another."""
-    order, discounts = len(spectrum), _discounts(spectrum)
-    # grams[k] is the row of contexts[k] plus the token.
-    (contexts, depth), grams = _contexts(rows, index, history, order), np.zeros(order, np.int64)
-    for t in range(len(ids)):
-        word, words = ids[t], sizes[WORDS]
-        target = word if word < words else UNKNOWN
-        # A prefetch: with no branches between them, the orders' cache misses overlap.
-        for k in range(depth):
-            grams[k] = index[_home(contexts[k], target, len(index))]
-        for k in range(depth):
-            grams[k] = rows[grams[k], WORD]
-        found = 0
-        while found < depth and rows[contexts[found], TOTAL]:
-            grams[found] = _find(rows, index, contexts[found], target)
-            if not grams[found]:
-                break
-            found += 1
-
-        p = 1.0 / words
-        for k in range(depth):
-            context = contexts[k]
-            total = rows[context, TOTAL]
-            if not total:
-                break
-            spare = _spare(rows, context, discounts, k)
-            if k == 0 and not uniform:
-                p = _lowest(rows, spare, words, target)
-            count = rows[grams[k], COUNT] if k < found else 0
-            p = (count - discounts[k, min(count, 3)] + spare * p) / total
-            signals[t, k, 0], signals[t, k, 1] = total, spare / total
-        probs[t] = p
-
-        if word != target:
-            found = 0
-        if learn and word <= words:
-            sizes[WORDS] = max(words, word + 1)
-            for k in range(found, depth):
-                row = grams[k] = sizes[ROWS]
-                sizes[ROWS] += 1
-                rows[row, PREFIX], rows[row, WORD] = contexts[k], word
-                index[_vacancy(index, contexts[k], word)] = row
-                if k == 1:
-                    rows[row, LINK], rows[contexts[k], LINK] = rows[contexts[k], LINK], row
-            # The longest n-gram is counted, and each new one gives its suffix a new continuation.
-            for k in range(max(found - 1, 0), depth):
-                context, count = contexts[k], rows[grams[k], COUNT] + 1
-                if rows[context, TOTAL] == LIMIT:
-                    continue
-                rows[grams[k], COUNT] = count
-                if k == 0:
-                    unigrams[word] = count
-                rows[context, TOTAL] += 1
-                if count <= 3:
-                    rows[context, TOTAL + count] += 1
-                    if count > 1:
-                        rows[context, TOTAL + count - 1] -= 1
-                if count <= 5:
-                    spectrum[k, count - 1] -= count > 1
-                    if count < 5:
-                        spectrum[k, count] += 1
-                    _estimate(spectrum, k, discounts)
-            found = depth
-
-        if restart and word == LINE_END:
-            grams[0], found = START_ROW, 1
-        depth = min(found + 1, order)
-        for k in range(1, depth):
-            contexts[k] = grams[k - 1]
+def _resize(array: NDArray[Any], length: int) -> None:
+    """In place, so no view of it may exist. New rows cost nothing until they are written."""
+    array.flags.writeable = False  # Or numpy would fill them with zeros.
+    array.resize((length, *array.shape[1:]), refcheck=False)
+    array.flags.writeable = True

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from foreword.engine.arpa import read_arpa
 from foreword.engine.coordinator import Engine
 from foreword.engine.learner import Learner
-from foreword.engine.reader import Source
 from foreword.engine.settings import Settings
 from foreword.engine.storage.directory import Directory, Stored
 from foreword.engine.tagged import read_tagged
@@ -16,6 +16,7 @@ from foreword.workers.kernels.cpu import Cpu
 
 if TYPE_CHECKING:
     from foreword.engine.crew import Crew
+    from foreword.engine.flags import Flags
 
 
 def learner_from(
@@ -23,15 +24,18 @@ def learner_from(
     tree: Tree | None,
     place: "Crew | Device",
     waiting: Callable[[], None],
-    tagged: Source | None,
+    flags: "Flags | None",
 ) -> Learner:
-    """It takes over the arrays of `tree`. A new model's tagger learns from `tagged`."""
-    tagger = None
+    """It takes over the arrays of `tree`. A new model reads the files that `flags` name."""
+    tagger = arpa = None
     if settings.uses_tags and tree:
         tagger = Tagger.load(tree["tagger"])
     elif settings.uses_tags:
+        tagged = flags and flags.tagger
         tagger = Tagger.from_text(read_tagged(tagged)) if tagged else Tagger.from_lexicon()
-    return Learner(Engine(settings, place, tree, waiting, tagger), tree)
+    if flags and flags.arpa and not tree:
+        arpa = read_arpa(flags.arpa, waiting)
+    return Learner(Engine(settings, place, tree, waiting, tagger, arpa), tree)
 
 
 def open_learner(
@@ -39,11 +43,16 @@ def open_learner(
     stored: Stored | None,
     place: "Crew | Device",
     waiting: Callable[[], None] = lambda: None,
-    tagged: Source | None = None,
+    flags: "Flags | None" = None,
     quiet: bool = False,
 ) -> Learner:
-    """This uses `stored` up, so that a second copy of the model is not kept."""
-    learner = learner_from(settings, stored.tree if stored else None, place, waiting, tagged)
+    """This uses `stored` up, so that a second copy of the model is not kept.
+
+    The log is read within the stored budget. If that of `settings` is another, the change counts as
+    a record that is in no log, so a writer must save a snapshot before it logs any more.
+    """
+    before = Settings(**stored.tree["settings"]) if stored else settings
+    learner = learner_from(before, stored.tree if stored else None, place, waiting, flags)
     if stored:
         stored.tree.clear()
     if stored and stored.records:
@@ -57,6 +66,9 @@ def open_learner(
         learner.engine.drain()
         learner.engine.batch = None
         stored.records.clear()
+    if settings.budget != before.budget:
+        learner.engine.limit(settings.budget)
+        learner.totals.records += 1
     return learner
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from foreword.protocol.trees import Tree
 
-PREFIX, TOTAL, MORE, LINK = 0, 3, 6, 7
-"""Columns of the table, as in `ngrams`."""
+PREFIX, TOTAL = 0, 3
+"""Columns of the table, as in `counting`."""
 LARGE = 2_000_000
 """Rows. A smaller table is left whole."""
 _AT_ONCE = 1 << 15
@@ -34,9 +34,11 @@ def prune(table: Tree) -> None:
     for part in parts:
         bereft = rows[part, PREFIX][dropped[part]]
         kept = moved[part][~dropped[part]].view(np.int32).reshape(-1, 8)
-        kept[:, PREFIX], kept[:, LINK] = places[kept[:, PREFIX]], places[kept[:, LINK]]
+        kept[:, PREFIX] = places[kept[:, PREFIX]]
         rows[size : size + len(kept)] = kept
-        rows[places[bereft[~dropped[bereft]]], TOTAL : MORE + 1] = 0
+        rows[places[bereft[~dropped[bereft]]], TOTAL:] = 0
         size += len(kept)
     del moved
     rows.resize((size, 8), refcheck=False)
+    if "heat" in table:  # Only learning needs it.
+        table["heat"] = np.empty(0, np.uint16)

@@ -102,7 +102,7 @@ class Replay:
         started = time.perf_counter() - self._seconds
         blocks: Iterator[str | Tokens] = whole_lines(source) if target.by_line else iter(source)
         blocks = read_tagged(source) if self._job.tagged else blocks
-        name = printable(os.path.basename(source.name))
+        name, position = printable(os.path.basename(source.name)), 0
 
         def heard(scored: Scored, size: int, shown: Callable[[], list[str]]) -> None:
             self._record(scored, size, shown, tally)
@@ -110,10 +110,17 @@ class Replay:
             bar.update(min(size * stored_per_byte, source.position - bar.n))
 
         with _progress(desc=name, total=source.size, unit="B", unit_scale=True) as bar:
-            for block in self._interrupts.awaited(blocks):
-                size = len(block.encode()) if isinstance(block, str) else block.size
-                stored_per_byte = (source.position - bar.n) / size
-                target.read(block, learn, heard)
+            try:
+                for block in self._interrupts.awaited(blocks):
+                    size = len(block.encode()) if isinstance(block, str) else block.size
+                    stored_per_byte, position = (source.position - position) / size, source.position
+                    target.read(block, learn, heard)
+                    if source.size is None:  # The next block may be long in coming.
+                        target.settle()
+            except InputError:
+                target.settle()
+                raise
+            target.settle()
 
     def _record(
         self, scored: Scored, size: int, shown: Callable[[], list[str]], tally: Tally

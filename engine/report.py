@@ -54,9 +54,7 @@ def score_columns(
 ) -> dict[str, Any]:
     wide = np.empty((0, len(experts)))
     empty = Scored(np.empty(0, bool), np.empty(0), wide, wide)
-    whole = Scored(
-        *map(np.concatenate, zip(*(vars(each).values() for each in (empty, *parts)), strict=True))
-    )
+    whole = Scored.joined([empty, *parts])
     return {
         "tokens": shown,
         "logprobs": whole.mixture.tolist(),

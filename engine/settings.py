@@ -5,18 +5,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from foreword.engine.budget import (
+    LEAST_HALF_LIFE,
+    LEAST_MEMORY,
+    MOST_HALF_LIFE,
+    MOST_MEMORY,
+    Budget,
+)
 from foreword.protocol.errors import InputError
 from foreword.workers.recipes import MODELS, complete
 
-COUNTING = ("kn", "cache")
+COUNTING = ("kn", "cache", "arpa")
 DEVICES = ("auto", "cpu", "cuda")
 MAX_ORDER = MAX_EXPERTS = 16
 MAX_SEED = 2**63 - 1
+CHANGEABLE = ("memory", "half_life")
+"""The settings that a stored model can be given anew."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    experts: tuple[str, ...] = (*COUNTING, "fofe", "tfrbm")
+    experts: tuple[str, ...] = ("kn", "cache", "fofe", "tfrbm")
     order: int = 5
     seed: int = 0
     pretokenized: bool = False
@@ -26,6 +35,10 @@ class Settings:
     """For each neural expert, its model and sizes. Those left out are filled in."""
     tagger: str | None = None
     """A digest of the text that the tagger learnt from."""
+    arpa: str | None = None
+    """A digest of the ARPA file."""
+    memory: int = 0
+    half_life: int = 0
 
     def __post_init__(self) -> None:
         known = [*COUNTING, *MODELS, *sorted(self.recipes.keys() - MODELS.keys())]
@@ -42,6 +55,12 @@ class Settings:
             raise InputError(f"--order must be from 1 to {MAX_ORDER}, not {self.order}")
         if not 0 <= self.seed <= MAX_SEED:
             raise InputError(f"--seed must be from 0 to {MAX_SEED}, not {self.seed}")
+        if self.memory and not LEAST_MEMORY <= self.memory <= MOST_MEMORY:
+            raise InputError("--memory must be from 1MB to 1000TB")
+        if self.half_life and not LEAST_HALF_LIFE <= self.half_life <= MOST_HALF_LIFE:
+            raise InputError(f"--half-life must be from {LEAST_HALF_LIFE} to 1000T tokens")
+        if "arpa" in self.experts and not self.arpa:
+            raise InputError("the expert 'arpa' needs --arpa FILE")
         # A set of experts is one model, however it was listed.
         object.__setattr__(self, "experts", tuple(n for n in known if n in self.experts))
         neural = (name for name in self.experts if name not in COUNTING)
@@ -53,6 +72,10 @@ class Settings:
             raise InputError("--tagger needs an expert that uses tags: set 'pos' in --config")
 
     @property
+    def budget(self) -> Budget:
+        return Budget(self.memory, self.half_life)
+
+    @property
     def uses_tags(self) -> bool:
         return any(recipe.get("pos", "none") != "none" for recipe in self.recipes.values())
 
@@ -62,7 +85,9 @@ class Settings:
         wanted = replace(self, **{**asked, "recipes": recipes})
         for name in sorted(asked):
             if (value := getattr(self, name)) != getattr(wanted, name):
-                if flag := {"vocabulary": "--vocab", "tagger": "--tagger"}.get(name):
+                if flag := {"vocabulary": "--vocab", "tagger": "--tagger", "arpa": "--arpa"}.get(
+                    name
+                ):
                     made = f"{'with another' if value else 'without'} {flag}"
                 elif name == "pretokenized":
                     made = f"{'with' if value else 'without'} --pretokenized"

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from foreword.protocol.messages import Floats, Ids, Probs
 from foreword.protocol.trees import Tree
+from foreword.workers.kernels.tiles import prefetch
 
 Cells = NDArray[np.uint16]
 
@@ -27,6 +28,7 @@ _FOLDED = np.array([ord(chr(point).lower()[0]) for point in range(0x2000)], np.i
 # a probability in its top 12 bits, and below them how often it has been used.
 _STRETCH = np.log((np.arange(4096) + 0.5) / (4095.5 - np.arange(4096))).astype(np.float32)
 _USES = 15
+_PACES = 1 / np.append(np.arange(_USES) + 1.5, 48)
 
 
 class Speller:
@@ -48,6 +50,11 @@ class Speller:
         _spell(*model, data, np.frombuffer(points, np.int32), _FOLDED, ends, learn, logs)
         return logs
 
+    def unmark(self, words: list[str]) -> None:
+        """They are no longer known, and so may be spelt again."""
+        points = np.frombuffer("".join(words).encode("utf-32-le"), np.int32)
+        _unmark(self._marks, points, np.cumsum([len(word) for word in words], dtype=np.int32))
+
     def save(self) -> Tree:
         used = np.flatnonzero(self._cells[:, 0]).astype(np.int32)
         return {
@@ -67,6 +74,16 @@ class Speller:
 def _mix(key: int, value: int) -> int:
     mixed = (np.uint64(key) + np.uint64(value + 1)) * np.uint64(0x9E3779B97F4A7C15)
     return int(np.int64((mixed ^ (mixed >> np.uint64(29))) >> np.uint64(1)))
+
+
+@numba.njit(cache=True)
+def _unmark(marks: NDArray[np.bool_], points: Ids, ends: Ids) -> None:
+    start = 0
+    for end in ends:
+        spelt = 0
+        for point in points[start:end]:
+            spelt = _mix(spelt, point)
+        marks[spelt & (len(marks) - 1)], start = False, end
 
 
 @numba.njit(cache=True, forceinline=True)
@@ -112,9 +129,11 @@ def _spell(
             last, known = c == ends[w], int(marks[spelt & (len(marks) - 1)])
             point = 0 if last else points[c]
             for b in range(1 + (point > 0x7F) + (point > 0x7FF) + (point > 0xFFFF)):
-                byte, path = _END if last else data[at], 1
+                byte, path, chance = _END if last else data[at], 1, 1.0
                 at += not last
                 for nibble in byte >> 4, byte & 15:
+                    for k in range(n):
+                        prefetch(cells, 16 * (keys[k] & (len(cells) - 1)))
                     for k in range(n):
                         places[k] = _bucket(cells, keys[k], learn)
                         keys[k] = _mix(keys[k], nibble)
@@ -132,7 +151,7 @@ def _spell(
                             logit += (trust[k, uses[k], 0] + depth[seen, k]) * odds[k]
                             logit += trust[k, uses[k], 1] * lean[k]
                         p = min(max(1 / (1 + np.exp(-logit)), FLOOR), 1 - FLOOR)
-                        logs[w] += np.log(p if bit else 1 - p)
+                        chance *= p if bit else 1 - p
                         if learn:
                             step = RATE * (bit - p)
                             whole[ending, path] += (1 + 16 * ending) * step
@@ -142,10 +161,11 @@ def _spell(
                                 depth[seen, k] += step * odds[k] / 4
                                 level = np.int64(cells[places[k], node] >> 4)
                                 level = level if uses[k] else np.int64(4095 * p)
-                                pace = 1 / (uses[k] + 1.5 if uses[k] < _USES else 48)
+                                pace = _PACES[uses[k]]
                                 level += int(np.floor((4095 * bit - level) * pace + 0.95 * bit))
                                 cells[places[k], node] = level << 4 | min(uses[k] + 1, _USES)
                         path = 2 * path + bit
+                logs[w] += np.log(chance)
             spelt = spelt if last else _mix(spelt, point)
         marks[spelt & (len(marks) - 1)] |= learn
         start = ends[w]

@@ -31,7 +31,10 @@ class Target(Protocol):
     """Whether it needs text in whole lines."""
 
     def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
-        """Nothing is in flight afterwards, so all is scored while a pipe waits."""
+        """The listener may hear of it during a later call."""
+
+    def settle(self) -> None:
+        """Wait until all that has been read is scored."""
 
     def finish(self) -> None: ...
 
@@ -75,7 +78,7 @@ class Local:
             stored,
             crew,
             lambda: None if self._saving else interrupts.check(),
-            flags.tagger,
+            flags,
         )
         self._stream = self._learner.stream(stream)
         self.experts, self.device = settings.experts, self._learner.engine.device
@@ -92,6 +95,8 @@ class Local:
                 )
 
         self._learner.run(self._learner.read(self._stream, text, tokens, learn, heard, tags=tags))
+
+    def settle(self) -> None:
         self._learner.engine.drain()
 
     def finish(self) -> None:
@@ -151,6 +156,9 @@ class Remote:
                 reply["scores"]["bytes"],
                 reply["scores"]["tokens"].copy,
             )
+
+    def settle(self) -> None:
+        """Each request is waited for."""
 
     def finish(self) -> None:
         """The server keeps its own state."""

@@ -1,5 +1,6 @@
 """Text to tokens. The tokens do not depend on the pieces in which the text arrives."""
 
+import re
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,21 +18,44 @@ _UNSPACED = "".join(
     for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
 )
 LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}\u30fc]]"
-_INNER = rf"(?:{LETTER}|[\p{{M}}\u200c\u200d]|['\u2019](?={LETTER}))"
-_RUNS = "|".join(f"{regex.escape(mark)}{{2,{LONGEST_WORD}}}" for mark in string.punctuation)
 GLYPH = r"\p{RI}\p{RI}|\S(?:[\p{M}\p{Emoji_Modifier}]|\u200d\p{Extended_Pictographic}){0,12}"
-# A piece of full length may run on into the next, so it spells out its space as a symbol does.
-_WORD = rf"{LETTER}{_INNER}{{0,{LONGEST_WORD - 2}}}(?:{_INNER} ?)?"
-_SYMBOL = rf" ?(?!{LETTER})(?:{_RUNS}|{GLYPH}) ?"
-_BLANK = rf"\n|[^\S\n]{{1,{LONGEST_WORD}}}"
-_COMMON = rf"[a-zA-Z]{{1,{LONGEST_WORD - 1}}}+(?=[ ,.\n])|\n|[,.] "  # Only a shortcut.
-_TOKEN = regex.compile(
-    rf"({_COMMON}|{_WORD}|{_SYMBOL}|{_BLANK})(?: (?<!\s )(?={LETTER}))?", regex.V1
-)
+_RUNS = "|".join(f"{re.escape(mark)}{{2,{LONGEST_WORD}}}" for mark in string.punctuation)
+
+
+def _token(letter: str, mark: str, glyph: str) -> str:
+    inner = rf"(?:{letter}|{mark}|['\u2019](?={letter}))"
+    # A piece of full length may run on into the next, so it spells out its space as a symbol does.
+    word = rf"{letter}{inner}{{0,{LONGEST_WORD - 2}}}(?:{inner} ?)?"
+    symbol = rf" ?(?!{letter})(?:(?=[!-~]{{2}})(?:{_RUNS})|{glyph}) ?"
+    blank = rf"\n|[^\S\n]{{1,{LONGEST_WORD}}}"
+    common = rf"[a-zA-Z0-9]{{1,{LONGEST_WORD - 1}}}+(?=[ -&(-/\n])|\n| ?[!-/] "  # Only a shortcut.
+    return rf"({common}|{word}|{symbol}|{blank})(?: (?<!\s )(?={letter}))?+"
+
+
+_TOKEN = regex.compile(_token(LETTER, r"[\p{M}\u200c\u200d]", GLYPH), regex.V1)
+_ASCII_TOKEN = re.compile(_token("[a-zA-Z0-9]", "(?!)", r"\S"), re.ASCII)
+"""The same for ASCII, on which `re` is several times as fast."""
+_FOREIGN = re.compile(r"[^\0-\x7f]")
+_GAP, _LAST_GAP = re.compile("[a-z] [a-z]"), regex.compile("(?r)[a-z] [a-z]")
+"""A token starts at the second letter, and those before it depend on nothing later."""
 starts_word = regex.compile(LETTER, regex.V1).match
 """Whether a token is a word of a script that puts spaces between words."""
 _SETTLED = 2 * LONGEST_WORD
 """No token depends on text this far past its start."""
+
+
+def _cut(text: str) -> list[str]:
+    """`_TOKEN.findall`, with `_ASCII_TOKEN` for the stretches that allow it."""
+    words, start = list[str](), 0
+    while not text.isascii() and (foreign := _FOREIGN.search(text, start)):
+        if gap := _LAST_GAP.search(text, start, foreign.start()):
+            words += _ASCII_TOKEN.findall(text, start, gap.end())[:-1]
+            start = gap.end() - 1
+        if not (after := _GAP.search(text, foreign.end())):
+            return words + _TOKEN.findall(text, start)
+        words += _TOKEN.findall(text, start, after.end())[:-1]
+        start = after.end() - 1
+    return words + _ASCII_TOKEN.findall(text, start)
 
 
 @dataclass(frozen=True)
@@ -70,7 +94,7 @@ class RawTokeniser:
 
     def feed(self, text: str) -> Tokens:
         text = self.held + text
-        words, end = _TOKEN.findall(text), len(text)
+        words, end = _cut(text), len(text)
         while words and words[-1] != "\n" and len(text) - end < _SETTLED:
             word = words.pop()
             end -= len(word) + (not text.endswith(word, 0, end))  # Plus an unspoken space.
@@ -96,12 +120,12 @@ class SplitTokeniser:
 
     def feed(self, text: str) -> Tokens:
         text = self.held + text
-        words: list[str] = []
-        for line in text.split("\n"):
+        words, lines = list[str](), text.split("\n")
+        for line in lines:
             words += line.split()
             words.append("\n")
         words.pop()
-        if len(text) > LONGEST_FIELD and max(map(len, words), default=0) > LONGEST_FIELD:
+        if max(map(len, lines)) > LONGEST_FIELD < max(map(len, words), default=0):
             step = LONGEST_FIELD
             words = [word[i : i + step] for word in words for i in range(0, len(word), step)]
         self.held = words.pop() if text and not text[-1].isspace() else ""

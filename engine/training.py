@@ -102,7 +102,7 @@ class Training:
         """The model as of the last checkpoint, of which it takes a copy."""
         with closing(Crew(self._device)) as crew:
             tree, waiting = deepcopy(self._tree), self._interrupts.check
-            yield learner_from(self._settings, tree, crew, waiting, self._flags.tagger)
+            yield learner_from(self._settings, tree, crew, waiting, self._flags)
 
     def _take_in(self, learner: Learner, pieces: Iterable[Tokens]) -> None:
         """Count the text, unless that has been done, and keep its ids."""

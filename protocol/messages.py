@@ -22,6 +22,8 @@ Floats = NDArray[np.float32]
 UNKNOWN = 0
 """The id that stands for every word outside the vocabulary."""
 LINE_END = 1
+BREAK = 2**31 - 1
+"""No word, and never learnt. An n-gram model has no context after it."""
 
 
 def no_tags() -> Ids:
@@ -105,6 +107,17 @@ class Predict:
 
 
 @dataclass(frozen=True)
+class Forget:
+    """Renumber the words, and scale all counts by `share`. Answered by `Done`.
+
+    `ids` is empty, or has each known id's new one, which is `UNKNOWN` for a word that goes.
+    """
+
+    ids: Ids
+    share: float
+
+
+@dataclass(frozen=True)
 class Copy:
     """Give stream `target` a copy of the state of `source`. Answered by `Done`."""
 
@@ -165,7 +178,7 @@ class Failed:
     reason: str
 
 
-Request = Read | Skim | Drill | Predict | Copy | Close | Save | Ping
+Request = Read | Skim | Drill | Predict | Forget | Copy | Close | Save | Ping
 Message = Request | Hello | Setup | Ready | Scores | Done | State | Failed
 
 _KINDS = {kind.__name__: kind for kind in get_args(Message)}

@@ -1,11 +1,14 @@
 """Where a model's arrays live. Models are written once, against `Device`."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from foreword.protocol.errors import DeviceError
 
 Array = Any
 """A float32 or int32 array of the device's namespace: numpy or CuPy."""
+Running = Sequence[tuple[Array, slice]]
+"""Streams' running states, each with its tokens of a batch. A stream may come more than once."""
 
 
 @runtime_checkable
@@ -22,8 +25,11 @@ class Device(Protocol):
 
     def upload(self, array: Any) -> Array: ...
 
+    def fetch(self, array: Array) -> Callable[[], Any]:
+        """Start a copy to the host. The result waits for it, but not for work queued since."""
+
     def download(self, array: Array) -> Any:
-        """The only call that waits for the device."""
+        """Besides the result of `fetch`, the only call that waits for the device."""
 
     def product(self, a: Array, b: Array) -> Array:
         """`a @ b` for the scoring path: on the CPU a row's result does not depend on the others."""
@@ -35,9 +41,9 @@ class Device(Protocol):
 
     def rbm_moments(self, on: Array, gain: Array, weights: Array) -> tuple[Array, Array]: ...
 
-    def rbm_filter(self, drive: Array, link: Array, state: Array) -> Array: ...
+    def rbm_filter(self, drive: Array, link: Array, runs: Running) -> Array: ...
 
-    def fofe_scan(self, x: Array, alphas: Array, state: Array) -> Array: ...
+    def fofe_scan(self, x: Array, alphas: Array, runs: Running) -> Array: ...
 
     def softmax_summary(self, logits: Array, bias: Array, targets: Array) -> Array: ...
 
@@ -46,11 +52,15 @@ class Device(Protocol):
         logits: Array,
         bias: Array,
         log_totals: Array,
-        first: int,
         history: Array,
+        places: Array,
         fading: Array,
         power: float,
     ) -> Array: ...
+
+    def contrast(
+        self, of_data: Array, of_noise: Array, offsets: Array, sampled: bool
+    ) -> tuple[Array, Array]: ...
 
     def collect(self, table: Array, index: Array, shares: Array) -> Array: ...
 

@@ -12,6 +12,7 @@ from foreword.protocol.messages import (
     Copy,
     Done,
     Drill,
+    Forget,
     Ids,
     Predict,
     Read,
@@ -50,6 +51,9 @@ class Expert(Protocol[State]):
         Each column of that second part sums to 1. Changes nothing but `state`.
         """
 
+    def forget(self, states: Sequence[State], request: Forget) -> None:
+        """`states` are all that there are. Afterwards the known ids are the new ones."""
+
     def save(self, states: Sequence[State]) -> Tree:
         """A copy of all that has been learnt, and of `states`, the same for every device."""
 
@@ -75,6 +79,14 @@ def joined(parts: Sequence[Scores]) -> Scores:
         return parts[0]
     probs, signals = zip(*((each.probs, each.signals) for each in parts), strict=True)
     return Scores(np.concatenate(probs), np.concatenate(signals))
+
+
+def renumbered(old: Ids, ids: Ids) -> Ids:
+    """By the `ids` of a `Forget`. What stands for no word stays as it is."""
+    known = (old >= 0) & (old < len(ids))
+    new = old.copy()
+    new[known] = ids[old[known]]
+    return new
 
 
 class States(defaultdict[int, State]):
@@ -148,6 +160,8 @@ class LocalHost:
             expert.read([(states[request.stream], slice(None))], request.ids, learn=True)
         elif isinstance(request, Drill) and neural:
             neural.drill(request)
+        elif isinstance(request, Forget):
+            expert.forget(list(states.values()), request)
         else:
             states.change(request)
         return Done()

@@ -7,22 +7,15 @@ query, and a word's logit is the query's product with that word's vector.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from foreword.workers import objectives
 from foreword.workers.device import Array, Device
-from foreword.workers.model import Batch, Weights, gather_sum
+from foreword.workers.model import Batch, Weights, gather_sum, times
 from foreword.workers.recipes import FofeSettings, LblSettings
 from foreword.workers.tags import TagFeatures
-
-_SLOPES = {
-    "nce": objectives.nce,
-    "nce-context": objectives.nce,
-    "sampled": objectives.sampled,
-    "softmax": objectives.softmax,
-}
 
 
 @dataclass(frozen=True)
@@ -33,6 +26,17 @@ class Shape:
     """Whether each ReLU is multiplied by a linear unit of its own."""
     direct: bool = False
     """Whether a linear function of the inputs is added to the query."""
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """A batch on its way up."""
+
+    levels: list[Array]
+    """The inputs, and then each hidden layer's outputs."""
+    layers: list[tuple[Array, Array | None, Array | None]]
+    """Each one's ReLUs after dropout, their gates, and the dropout's mask."""
+    query: Array
 
 
 class FeedForward:
@@ -57,6 +61,7 @@ class FeedForward:
             "bias": table(rng.normal(0, 0, (rows, 1))),
         }
         self.layers: dict[str, Weights] = {}
+        self._scored: _Pass | None = None
         self._hidden = ["hidden" + str(i or "") for i in range(len(shape.hidden))]
         inputs = len(shares) * width
         for name, units in zip(self._hidden, shape.hidden, strict=True):
@@ -80,52 +85,53 @@ class FeedForward:
         parts = self.device.collect(self.tables["embedding"].values, context, self._shares)
         return parts.reshape(len(context), len(self._shares) * self.settings.width)
 
-    def _forward(
-        self,
-        inputs: Array,
-        product: Callable[[Array, Array], Array],
-        mask: Callable[[Array], Array] | None = None,
-    ) -> tuple[list[Array], Array, list[dict[str, Array]]]:
-        """The levels; the query; and with `mask`, each level's slopes in the sums behind it."""
-        layers, levels, slopes = self.layers, [inputs], []
+    def _forward(self, inputs: Array, mask: Callable[[Array], Array] | None = None) -> _Pass:
+        layers, product, levels, steps = self.layers, self.device.product, [inputs], []
 
         def sums(name: str) -> Array:
-            return product(levels[-1], layers[name].values) + layers[f"{name}_bias"].values
+            total = product(levels[-1], layers[name].values)
+            total += layers[f"{name}_bias"].values
+            return total
 
         for name in self._hidden:
             units = self.device.xp.maximum(sums(name), 0)
             gate = sums(f"{name}_gate") if f"{name}_gate" in layers else None
-            if mask:
-                kept = mask(units) * (units > 0)
-                units = units * kept
-                slopes.append(
-                    {name: kept} if gate is None else {name: kept * gate, f"{name}_gate": units}
-                )
-            levels.append(units if gate is None else units * gate)
+            kept = mask(units) if mask else None
+            units = times(units, kept)
+            steps.append((units, gate, kept))
+            levels.append(times(units, gate))
         query = product(levels[-1], layers["output"].values) if "output" in layers else levels[-1]
         if "direct" in layers:
             query = query + product(inputs, layers["direct"].values)
-        return levels, query, slopes
+        return _Pass(levels, steps, query)
 
     def logits(self, inputs: Array, size: int) -> Array:
-        _, query, _ = self._forward(inputs, self.device.product)
-        return self.device.dot_logits(query, self.tables[self._words].values[:size])
+        self._scored = self._forward(inputs)
+        return self.device.dot_logits(self._scored.query, self.tables[self._words].values[:size])
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
+        """A batch that was scored in one piece has been up already, and to the same bits."""
         device, xp, tokens, layers = self.device, self.device.xp, len(batch.inputs), self.layers
-        mask = batch.mask(batch.inputs)
-        levels, query, local = self._forward(batch.inputs * mask, lambda a, b: a @ b, batch.mask)
+        mask = batch.mask(batch.inputs) if batch.mask else None
+        inputs, up, self._scored = times(batch.inputs, mask), self._scored, None
+        if not up or up.levels[0] is not inputs:
+            up = self._forward(inputs, batch.mask)
+        levels, query, objective = up.levels, up.query, self.settings.objective
         top, slots = levels[-1], batch.touched[batch.candidates]
         words = self.tables[self._words].values[slots]
         data, noise = words[:tokens], words[tokens:]
         offsets = self.tables["bias"].values[slots] + batch.offsets[:, None]
-        of_data = (query * data).sum(axis=1, keepdims=True) + offsets[:tokens]
-        of_noise = query @ noise.T
-        of_noise += offsets[tokens:].T
+        of_data, of_noise = (query * data).sum(axis=1, keepdims=True), query @ noise.T
         if "normaliser" in layers:
             log_total = top @ layers["normaliser"].values.T
             of_data, of_noise = of_data - log_total, of_noise - log_total
-        d_data, d_noise = _SLOPES[self.settings.objective](xp, of_data, of_noise)
+        if self.exact:
+            d_data, d_noise = (
+                xp.full(of_data.shape, -1, np.float32),
+                _softmax(xp, of_noise, offsets[tokens:].T),
+            )
+        else:
+            d_data, d_noise = device.contrast(of_data, of_noise, offsets, objective == "sampled")
 
         size, slopes = len(batch.touched), {}
         d_bias = xp.concatenate([d_data, d_noise.sum(axis=0)[:, None]])
@@ -139,10 +145,13 @@ class FeedForward:
             d_total = -(d_data + d_noise.sum(axis=1, keepdims=True))
             slopes["normaliser"] = d_total.T @ top
             d_level = d_level + d_total * layers["normaliser"].values
-        for below, factors in zip(levels[-2::-1], local[::-1], strict=True):
-            d_below = []
-            for name, factor in factors.items():
-                d_sums = d_level * factor
+        for top_name, below, (units, gate, kept) in [
+            *zip(self._hidden, levels, up.layers, strict=False)
+        ][::-1]:
+            d_below, by_name = [], {top_name: times(times(d_level, gate), kept) * (units > 0)}
+            if gate is not None:
+                by_name[f"{top_name}_gate"] = d_level * units
+            for name, d_sums in by_name.items():
                 slopes[name] = below.T @ d_sums
                 slopes[f"{name}_bias"] = d_sums.sum(axis=0, keepdims=True)
                 d_below.append(d_sums @ layers[name].values.T)
@@ -152,9 +161,18 @@ class FeedForward:
             d_level = d_level + d_query @ layers["direct"].values.T
         if "embedding" not in slopes:
             slopes["embedding"] = xp.zeros((size, self.settings.width), np.float32)
-        d_inputs = (d_level * mask).reshape(tokens, len(self._shares), -1)
+        d_inputs = times(d_level, mask).reshape(tokens, len(self._shares), -1)
         device.spread(slopes["embedding"], batch.context, self._shares, d_inputs)
         return slopes
 
     def refresh(self, size: int, touched: Array | None) -> None:
-        """Nothing is derived from the weights."""
+        self._scored = None
+
+
+def _softmax(xp: Any, logits: Array, offsets: Array) -> Array:
+    """In place, and kept well clear of slow denormals."""
+    logits += offsets
+    logits -= logits.max(axis=1, keepdims=True)
+    xp.exp(xp.maximum(logits, -30, out=logits), out=logits)
+    logits /= logits.sum(axis=1, keepdims=True)
+    return logits

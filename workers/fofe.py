@@ -52,12 +52,13 @@ class Fofe(FeedForward):
     def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
         device, xp, table = self.device, self.device.xp, self.tables["embedding"].values
         words, (rows, width) = table[slots], self._shape
-        codes = [device.fofe_scan(words[part], self._alphas, state) for state, part in runs]
+        codes = device.fofe_scan(words, self._alphas, runs)
         index = xp.arange(len(slots) * rows, dtype=np.int32).reshape(len(slots), rows)
-        parts = [device.collect(xp.concatenate(codes).reshape(-1, width), index, self._blend)]
+        parts = device.collect(codes.reshape(-1, width), index, self._blend)
         if self.tags:
-            parts.append(device.collect(table, context[:, self.window :], self._tag_shares))
-        return xp.concatenate(parts, axis=1).reshape(len(slots), len(self._shares) * width)
+            tags = device.collect(table, context[:, self.window :], self._tag_shares)
+            parts = xp.concatenate([parts, tags], axis=1)
+        return parts.reshape(len(slots), len(self._shares) * width)
 
 
 def _separating(shares: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -37,7 +37,7 @@ class Teacher:
             context=placed[len(candidates) : len(rows)].reshape(len(grams), -1),
             candidates=placed[: len(candidates)],
             offsets=self._device.upload(offsets.astype(np.float32)),
-            mask=partial(self._mask, dropout),
+            mask=partial(self._mask, dropout) if dropout else None,
             uniform=lambda like: self._device.upload(self._rng.random(like.shape, np.float32)),
         )
         gradients = model.gradients(batch)
@@ -61,8 +61,6 @@ class Teacher:
         return candidates, prior - np.log(expected)
 
     def _mask(self, dropout: float, like: Array) -> Array:
-        if not dropout:
-            return np.float32(1)
         size, threshold = math.prod(like.shape), round(256 * dropout)
         kept = np.frombuffer(self._rng.bytes(size), np.uint8).reshape(like.shape) >= threshold
         return self._device.upload(kept) * np.float32(256 / (256 - threshold))

@@ -37,8 +37,8 @@ class Batch:
     """(T + N,): the tokens, then the noise words."""
     offsets: Array
     """(T + N,): each candidate's log prior, less the log of its expected count in the noise."""
-    mask: Callable[[Array], Array] = lambda _: np.float32(1)
-    """A new dropout mask for an array. Its mean is 1."""
+    mask: Callable[[Array], Array] | None = None
+    """With dropout, a new mask for an array. Its mean is 1."""
     uniform: Callable[[Array], Array] = lambda _: np.float32(0.5)
     """A new draw from 0 to 1 for each element of an array."""
 
@@ -116,6 +116,10 @@ class Model(Protocol):
 
 def sigmoid(xp: Any, x: Array) -> Array:
     return 0.5 + 0.5 * xp.tanh(0.5 * x)
+
+
+def times(array: Array, factor: Array | None) -> Array:
+    return array if factor is None else array * factor
 
 
 def gather_sum(device: Device, size: int, index: Array, rows: Array) -> Array:

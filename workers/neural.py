@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foreword.protocol.messages import UNKNOWN, Drill, Floats, Ids, Probs, Scores
+from foreword.protocol.messages import UNKNOWN, Drill, Floats, Forget, Ids, Probs, Scores
 from foreword.protocol.trees import Tree, stack, unstack
 from foreword.workers import echo
 from foreword.workers.device import Array
@@ -66,9 +66,9 @@ class NeuralExpert:
     def read(
         self, runs: Runs[NeuralState], ids: Ids, learn: bool, tags: Ids | None = None
     ) -> Scores:
-        width = 6 if self._schedule.echo else 4
-        shares, summaries = [np.empty(0)], [self._device.xp.empty((0, width), np.float32)]
-        start, tags = 0, _filled(tags, ids)
+        if not len(ids):
+            return _scores(np.empty((0, 6 if self._schedule.echo else 4), np.float32), np.empty(0))
+        shares, summaries, start, tags = [], [], 0, _filled(tags, ids)
         while start < len(ids):
             at = slice(start, start + (self._room if learn else self._schedule.batch))
             slots, share = self._shortlist.read(ids[at], learn)
@@ -78,14 +78,17 @@ class NeuralExpert:
             logits = self.model.logits(inputs, self._shortlist.size)
             summaries.append(self._summary(logits, targets, parts, slots))
             shares.append(share)
+            if (start := at.stop) >= len(ids):  # The last learning step runs during the copy.
+                summary = self._device.fetch(self._joined(summaries))
             if learn:
                 self._pending.append((inputs, grams))
                 self._room -= len(slots)
                 if not self._room:
                     self._learn()
-            start = at.stop
-        summary = self._device.download(self._device.xp.concatenate(summaries))
-        return _scores(summary, np.concatenate(shares))
+        return _scores(summary(), np.concatenate(shares))
+
+    def _joined(self, parts: Sequence[Array]) -> Array:
+        return parts[0] if len(parts) == 1 else self._device.xp.concatenate(parts)
 
     def predict(self, state: NeuralState, ids: Ids, tags: Ids | None = None) -> Scores:
         """One pass over the word table serves both parts, and for a few ids costs no more."""
@@ -102,18 +105,19 @@ class NeuralExpert:
 
     def _summary(self, logits: Array, targets: Array, runs: Runs[NeuralState], slots: Ids) -> Array:
         """The columns of `softmax_summary`, and then any of `echoes`."""
-        device, sums = self._device, []
+        device, size = self._device, self._schedule.echo
         summary = device.softmax_summary(logits, self._bias, targets)
-        if not self._schedule.echo:
+        if not size:
             return summary
+        histories, places = [], np.arange(len(slots), dtype=np.int32)
+        for number, (state, part) in enumerate(runs, 1):
+            histories.append(np.concatenate([state.echo, slots[part]]))
+            state.echo[:] = histories[-1][-size:]
+            places[part] += number * size
+        placed = device.upload(np.concatenate([places, *histories]))
         scores = logits, self.model.tables["bias"].values[: len(self._prior), 0], summary[:, 3]
-        for state, part in runs:
-            history = np.concatenate([state.echo, slots[part]])
-            state.echo[:] = history[-len(state.echo) :]
-            sums.append(
-                device.echoes(*scores, part.start, device.upload(history), self._fading, echo.POWER)
-            )
-        return device.xp.concatenate([summary, device.xp.concatenate(sums)], axis=1)
+        heard = placed[len(slots) :], placed[: len(slots)], self._fading, echo.POWER
+        return device.xp.concatenate([summary, device.echoes(*scores, *heard)], axis=1)
 
     def skim(self, state: NeuralState, ids: Ids, tags: Ids) -> None:
         self._shortlist.read(ids, learn=True)
@@ -135,6 +139,18 @@ class NeuralExpert:
                     each.values *= np.exp(np.float32(-self._decay))
             self._decay = 0.0
         self._refresh()
+
+    def forget(self, states: Sequence[NeuralState], request: Forget) -> None:
+        """A slot that loses its word keeps its weights for the next one."""
+        self._shortlist.forget(request)
+        if len(request.ids):
+            if self._past:
+                self._past.renumber(request.ids)
+            heard = np.append(np.arange(self._shortlist.size), echo.NOTHING)
+            heard[self._shortlist.vacant()] = echo.NOTHING
+            for state in states:
+                state.echo[:] = heard[state.echo]
+        self._refresh(np.empty(0, np.int32))
 
     def save(self, states: Sequence[NeuralState]) -> Tree:
         model, download = self.model, self._device.download
@@ -204,7 +220,7 @@ class NeuralExpert:
         schedule, touched = self._schedule, [np.empty(0, np.int32)]
         if self._shortlist.size > 1:  # With one slot to choose from, a gradient is only rounding.
             teacher, (inputs, pieces) = self._teacher(), zip(*self._pending, strict=True)
-            new = np.concatenate(pieces), self._device.xp.concatenate(inputs)
+            new = np.concatenate(pieces), self._joined(inputs)
             touched.append(teacher.step(*new, self._pace, schedule.dropout))
             for _ in range(schedule.rehearsals):
                 assert self._past
@@ -214,7 +230,7 @@ class NeuralExpert:
         self._pending.clear()
         self._room = schedule.batch
         self._shortlist.promote()
-        self._refresh(np.unique(np.concatenate(touched)))
+        self._refresh(touched[-1] if len(touched) < 3 else np.unique(np.concatenate(touched)))
 
     def _recall(self, teacher: Teacher, ids: Ids, tags: Ids, pace: float, dropout: float) -> Ids:
         """Learn earlier tokens, each given with its context. Returns the rows that have changed."""

@@ -15,10 +15,9 @@ from functools import partial
 
 import numpy as np
 
-from foreword.workers import objectives
 from foreword.workers.device import Array, Device
 from foreword.workers.expert import Runs
-from foreword.workers.model import Batch, Weights, gather_sum, sigmoid
+from foreword.workers.model import Batch, Weights, gather_sum, sigmoid, times
 from foreword.workers.recipes import RECALL, RbmSettings
 from foreword.workers.tags import TagFeatures
 
@@ -99,8 +98,8 @@ class Rbm:
         features, link = self.tables["features"].values, self.layers["link"].values
         drive = self._drive(context) + self._word_input(features[slots])
         drive, xp = drive - self._centre * link.sum(axis=0), self.device.xp
-        before = [self.device.rbm_filter(drive[part], link, state) for state, part in runs]
-        return xp.concatenate([context, xp.concatenate(before) - self._centre], axis=1)
+        before = self.device.rbm_filter(drive, link, runs)
+        return xp.concatenate([context, before - self._centre], axis=1)
 
     def recall(self, context: Array) -> Array:
         if not self._temporal:
@@ -121,7 +120,7 @@ class Rbm:
         logits = device.rbm_logits(on, self._gain[:size])
         if "direct" in self.layers:
             query = device.product(inputs, self.layers["direct"].values)
-            logits = logits + device.dot_logits(query, self.tables["features"].values[:size])
+            logits += device.dot_logits(query, self.tables["features"].values[:size])
         return logits
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
@@ -139,8 +138,8 @@ class Rbm:
         offsets = self.tables["bias"].values[slots] + batch.offsets[:, None]
         word_input = self._word_input(features)
         gain = xp.exp(word_input) - 1
-        mask, direct = batch.mask(batch.inputs), self.layers.get("direct")
-        inputs = batch.inputs * mask
+        mask, direct = batch.mask(batch.inputs) if batch.mask else None, self.layers.get("direct")
+        inputs = times(batch.inputs, mask)
         on = sigmoid(xp, self._context_input(inputs))
 
         lift = on * gain[:tokens]
@@ -150,12 +149,12 @@ class Rbm:
             data, noise = drawn * word_input[:tokens], drawn @ word_input[tokens:].T
         else:
             data, noise = xp.log(1 + lift), device.rbm_logits(on, gain[tokens:])
-        data, noise = data.sum(axis=1, keepdims=True) + offsets[:tokens], noise + offsets[tokens:].T
+        data = data.sum(axis=1, keepdims=True)
         if direct:
             query = inputs @ direct.values
             data = data + (query * features[:tokens]).sum(axis=1, keepdims=True)
             noise = noise + query @ features[tokens:].T
-        d_data, d_noise = objectives.sampled(xp, data, noise)
+        d_data, d_noise = device.contrast(data, noise, offsets, True)
 
         by_token, by_word = device.rbm_moments(on, gain[tokens:], d_noise)
         by_data = d_data * posterior
@@ -181,7 +180,7 @@ class Rbm:
             slopes["direct"] = inputs.T @ d_query
             d_features = d_features + xp.concatenate([d_data * query, d_noise.T @ query])
             d_inputs = d_inputs + d_query @ direct.values.T
-        d_context = self._split(d_inputs * mask)[0].reshape(tokens, len(self._shares), -1)
+        d_context = self._split(times(d_inputs, mask))[0].reshape(tokens, len(self._shares), -1)
         slopes["features"] = gather_sum(device, size, batch.candidates, d_features)
         device.spread(slopes["features"], batch.context, self._shares, d_context)
         return slopes

@@ -41,6 +41,9 @@ class Past:
         _trace(self._ring, oldest, rng.integers(oldest, self._count, tokens), grams, tags)
         return grams, tags
 
+    def renumber(self, ids: Ids) -> None:
+        self._ring[: self._count, 0] = ids[self._ring[: self._count, 0]]
+
     def save(self) -> Tree:
         return {"ring": self._ring[: self._count].copy(), "count": self._count}
 

@@ -1,10 +1,10 @@
 """The bounded vocabulary of a neural model."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from foreword.protocol.messages import UNKNOWN, Ids, Probs
+from foreword.protocol.messages import UNKNOWN, Forget, Ids, Probs
 from foreword.protocol.trees import Tree
+from foreword.workers.expert import renumbered
 from foreword.workers.unigram import Unigram
 
 ESCAPE = 0
@@ -12,6 +12,8 @@ ESCAPE = 0
 MIN_COUNT = 2
 MARGIN = 2
 """A word takes another's slot when it is this many times as frequent, so that slots settle."""
+_VACANT = 1e-30
+"""The count of a slot whose word has left the vocabulary."""
 
 
 class Shortlist:
@@ -42,10 +44,14 @@ class Shortlist:
         """Columns of distributions over slots, as ones over the known ids."""
         return probs[self._slot_of[: self._tail.words]] * self._tail.predict()[:, None]
 
-    def counts(self) -> NDArray[np.int64]:
+    def vacant(self) -> Ids:
+        return np.flatnonzero(self._word_of[1 : self.size] == UNKNOWN).astype(np.int32) + 1
+
+    def counts(self) -> Probs:
         """How often each slot's words have come. Always positive."""
-        counts = self._tail.counts[self._word_of[: self.size]]
+        counts = self._tail.counts[self._word_of[: self.size]].astype(np.float64)
         counts[ESCAPE] += self._tail.mass
+        counts[self.vacant()] = _VACANT
         return counts
 
     def promote(self) -> None:
@@ -57,10 +63,16 @@ class Shortlist:
         counts = self._tail.counts
         words = [word for word in dict.fromkeys(self._candidates) if counts[word] >= MIN_COUNT]
         self._candidates.clear()
-        held = counts[self._word_of]
+        if not words:
+            return
+        held, vacant = counts[self._word_of], self.vacant().tolist()
         held[ESCAPE] = np.iinfo(held.dtype).max
+        if self.size == len(held) and not vacant:  # Most have no chance, so spare them the loop.
+            words = np.compress(counts[words] // MARGIN >= held.min(), words).tolist()
         for word in words:
-            if self.size < len(self._word_of):
+            if vacant:
+                slot = vacant.pop()
+            elif self.size < len(self._word_of):
                 slot = self.size
                 self.size += 1
             else:
@@ -72,6 +84,13 @@ class Shortlist:
             self._slot_of[word], self._word_of[slot], held[slot] = slot, word, counts[word]
             self._tail.include(word, False)
 
+    def forget(self, request: Forget) -> None:
+        self._tail.forget(request)
+        self._word_of = renumbered(self._word_of, request.ids)
+        candidates = renumbered(np.array(self._candidates, np.int32), request.ids)
+        self._candidates = candidates[candidates != UNKNOWN].tolist()
+        self._list_slots()
+
     def save(self) -> Tree:
         words, candidates = self._word_of[: self.size].copy(), self._candidates.copy()
         return {"tail": self._tail.save(), "words": words, "candidates": candidates}
@@ -80,5 +99,9 @@ class Shortlist:
         self._tail.load(tree["tail"])
         self.size, self._candidates = len(tree["words"]), tree["candidates"]
         self._word_of[: self.size] = tree["words"]
+        self._list_slots()
+
+    def _list_slots(self) -> None:
         self._slot_of = np.full(self._tail.words, ESCAPE, np.int32)
-        self._slot_of[tree["words"]] = np.arange(self.size)
+        self._slot_of[self._word_of[: self.size]] = np.arange(self.size)
+        self._slot_of[UNKNOWN] = ESCAPE

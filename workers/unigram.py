@@ -4,7 +4,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from foreword.protocol.messages import UNKNOWN, Ids, Probs
+from foreword.protocol.messages import UNKNOWN, Forget, Ids, Probs
 from foreword.protocol.trees import Tree
 
 MEMORY = 0.998
@@ -17,13 +17,14 @@ class Unigram:
     """A distribution over `UNKNOWN` and the known words that have not been excluded.
 
     `UNKNOWN` gets its recent share, and the words split the rest by their counts. Words that are
-    known before they are seen start with a count of 1.
+    known before they are seen start with a count of 1. Those under `first` start out excluded.
     """
 
-    def __init__(self, words: int) -> None:
+    def __init__(self, words: int, first: int = 1) -> None:
         self._counts = np.ones(words, np.int64)
         self._included = np.ones(words, np.bool_)
-        self._tally = np.array([(words, words - 1, 0.0, 0.0)], _TALLY)
+        self._included[UNKNOWN + 1 : first] = False
+        self._tally = np.array([(words, words - first, 0.0, 0.0)], _TALLY)
 
     @property
     def words(self) -> int:
@@ -59,6 +60,19 @@ class Unigram:
         probs, ids = np.ones(self.words), np.arange(self.words, dtype=np.int32)
         _read(self._counts, self._included, self._tally, ids, False, probs)
         return probs
+
+    def forget(self, request: Forget) -> None:
+        counts, included = self.counts, self._included[: self.words]
+        if len(request.ids):
+            old = np.zeros(request.ids.max() + 1, np.intp)
+            old[request.ids] = np.arange(len(request.ids))
+            old[UNKNOWN] = UNKNOWN
+            counts, included = counts[old], included[old]
+        if request.share < 1:  # Rounded at random, or small counts would never fade.
+            noise = np.random.default_rng(counts.sum()).random(len(counts))
+            counts = np.maximum(counts * request.share + noise, 1).astype(np.int64)
+        self._counts, self._included = counts, included
+        self._tally["words"], self._tally["mass"] = len(counts), counts[included][1:].sum()
 
     def save(self) -> Tree:
         included = self._included[: self.words].copy()

@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from foreword.engine.budget import parse_size, parse_tokens
 from foreword.engine.flags import Flags, read_config
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.presets import DEFAULT, PRESETS
 from foreword.engine.reader import STDIN, Source
-from foreword.engine.settings import COUNTING, DEVICES, MAX_ORDER, Settings
+from foreword.engine.settings import CHANGEABLE, COUNTING, DEVICES, MAX_ORDER, Settings
 from foreword.protocol.api import DEFAULT_ENDPOINT, DEFAULT_STREAM
 from foreword.protocol.client import Client
 from foreword.protocol.errors import InputError
@@ -75,7 +76,7 @@ def check_paths(inputs: Sequence[str], outputs: Sequence[str], states: Sequence[
 
 def add_model(parser: Parser) -> None:
     add = parser.add_argument_group(
-        "model", "A stored model keeps its own, but for --device."
+        "model", "A stored model keeps its own, but for --memory, --half-life and --device."
     ).add_argument
     add(
         "--pretokenized",
@@ -103,22 +104,41 @@ def add_model(parser: Parser) -> None:
         help="know only the words in FILE; all others are <unk>",
     )
     add("--tagger", type=path, metavar="FILE", help="CoNLL-U or word-and-tag text for the tagger")
+    add(
+        "--arpa",
+        type=path,
+        metavar="FILE",
+        help="add this n-gram model, fixed; sets --pretokenized",
+    )
+    add(
+        "--memory",
+        type=parse_size,
+        metavar="SIZE",
+        help="for the count table and vocabulary, such as 64MB (default: none, no limit)",
+    )
+    add(
+        "--half-life",
+        type=parse_tokens,
+        metavar="TOKENS",
+        help="counts halve in so many, such as 2M (default: none)",
+    )
     add("--seed", type=int, metavar="N", help=f"default: {Settings.seed}")
     add("--device", choices=DEVICES, default="auto", help="of the neural experts (default: auto)")
 
 
 def model_flags(args: Arguments) -> Flags:
-    given = {name: getattr(args, name) for name in ("pretokenized", "order", "seed")}
+    given = {name: getattr(args, name) for name in ("pretokenized", "order", "seed", *CHANGEABLE)}
     if args.experts is not None:
         given["experts"] = tuple(name.strip() for name in args.experts.split(","))
-    vocabulary, tagger = (
-        Source(each, args.encoding) if each else None for each in (args.vocab, args.tagger)
+    vocabulary, tagger, arpa = (
+        Source(each, args.encoding) if each else None
+        for each in (args.vocab, args.tagger, args.arpa)
     )
-    for source in filter(None, (vocabulary, tagger)):
+    for source in filter(None, (vocabulary, tagger, arpa)):
         source.check()
     given = {name: value for name, value in given.items() if value is not None}
     config = read_config(Source(args.config)) if args.config else {}
-    return Flags(given, vocabulary, args.preset, config, tagger)
+    return Flags(given, vocabulary, args.preset, config, tagger, arpa)
 
 
 def add_mask(parser: Parser) -> None:

@@ -92,7 +92,8 @@ class Keeper:
     def take_snapshot(self, answer: Callable[[dict[str, Any] | Refused], None]) -> None:
         """Call it between records, and not while `snapshotting`."""
         number, size, started = self._written, self._size(), time.monotonic()
-        tokens, spent, trees = self._learner.totals.tokens, 0.0, list[Tree]()
+        tokens, trees = self._learner.totals.tokens, list[Tree]()
+        spent: float | None = None
 
         def fail(error: StorageError) -> None:
             log.warning(f"{error}; the log still holds all that was accepted")
@@ -100,7 +101,7 @@ class Keeper:
             answer(Refused("disk_full", str(error)))
 
         def finish(future: Future[None]) -> None:
-            self.snapshotting, now = False, time.monotonic()
+            self.snapshotting, self.copying, now = False, False, time.monotonic()
             try:
                 future.result()
             except StorageError as error:
@@ -112,14 +113,16 @@ class Keeper:
         def copied(future: Future[None]) -> None:
             nonlocal spent
             future.result()
-            self.copying, spent = False, time.monotonic() - started
+            # Under a budget the table is only lent, and learning on would make a copy of it.
+            self.copying = bool(self._learner.engine.settings.memory)
+            spent = time.monotonic() - started
             write()
 
         def write(*tree: Tree) -> None:
             """Once both this process's part and the workers' are there."""
             nonlocal started
             trees.extend(tree)
-            if trees and not self.copying:
+            if trees and spent is not None:
                 started = time.monotonic() - spent  # Waiting for a worker does not count.
                 self._start(finish, self._directory.write_snapshot, number, trees.pop())
 

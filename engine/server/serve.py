@@ -120,15 +120,18 @@ class Server:
         settings = options.flags.settings(
             stored.tree["settings"] if stored else None, options.state
         )
+        records = stored.number + len(stored.records) if stored else None
         self._learner = learner = open_learner(
-            settings, stored, self._crew, self._check_signals, options.flags.tagger
+            settings, stored, self._crew, self._check_signals, options.flags
         )
-        if not stored:
+        snapshot = stored.number if stored else 0
+        if learner.totals.records != records:
             save_learner(learner, directory)
+            snapshot = learner.totals.records
         self._backlog.restore(directory.read_spool(learner.totals.piped))
         learner.predict(DEFAULT_STREAM, "", (), lambda _: None)  # This loads its kernels.
         learner.engine.drain()
-        keeper = Keeper(directory, learner, stored.number if stored else 0, options.snapshot_every)
+        keeper = Keeper(directory, learner, snapshot, options.snapshot_every)
         self._keeper = self._stack.enter_context(closing(keeper))
         self._service = Service(learner, keeper, self._events, options.policy)
         self._scheduler = Scheduler(
@@ -290,11 +293,15 @@ class Server:
                 "seed": settings.seed,
                 "pretokenized": settings.pretokenized,
                 "closed_vocabulary": settings.vocabulary is not None,
+                "memory": settings.memory or None,
+                "half_life": settings.half_life or None,
+                "arpa": settings.arpa,
             },
             "device": learner.engine.device,
             "tokens": learner.totals.tokens,
             "bytes": learner.totals.bytes,
             "vocabulary": len(learner.engine.vocabulary) - 1,
+            "ngrams": len(learner.engine.table or ()),
             "streams": len(learner.streams),
             "records": learner.totals.records,
             "snapshot": self._keeper.snapshot,

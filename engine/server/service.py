@@ -163,8 +163,6 @@ class Service:
         )
 
     def predict(self, call: Call, answer: Answer) -> None:
-        words = self._learner.engine.vocabulary.words
-
         def done(forecast: Forecast | None) -> None:
             self.predicting -= 1
             if forecast is None:
@@ -172,6 +170,7 @@ class Service:
             probs, k = forecast.mixture[UNKNOWN + 1 :], min(call.k, len(forecast.mixture) - 1)
             best = np.sort(np.argpartition(-probs, k - 1)[:k])
             best = best[np.argsort(-probs[best], kind="stable")]
+            words = forecast.words
             predictions = [{"token": words[i + 1], "probability": float(probs[i])} for i in best]
             weights = dict(zip(self._experts, forecast.weights.tolist(), strict=True))
             answer(

@@ -21,6 +21,7 @@ class TypingDesk:
     def __init__(self, learner: Learner, state: Path) -> None:
         self._learner, self._state = learner, state
         self._typists: Typists | None = None
+        self._numbering = learner.engine.vocabulary.words
         self._woken: deque[tuple[Asking[Reply], Answer, Forecast | None]] = deque()
         self.busy = False
 
@@ -33,9 +34,20 @@ class TypingDesk:
             self._go_on(*self._woken.popleft())
 
     def _steps(self, call: Call) -> Asking[Reply]:
-        if not self._typists:  # A server that no typist uses needs no lexicon.
-            self._typists = Typists(Common(self._learner, read_starter(self._state)), self._state)
-        return (yield from self._typists.answer(call))
+        """If words are evicted meanwhile, it starts again with a new lexicon."""
+        vocabulary = self._learner.engine.vocabulary
+        while True:
+            # A server that no typist uses needs no lexicon.
+            if not self._typists or self._numbering is not vocabulary.words:
+                common = Common(self._learner, read_starter(self._state))
+                self._typists, self._numbering = Typists(common, self._state), vocabulary.words
+            steps, forecast = self._typists.answer(call), None
+            try:
+                while self._numbering is vocabulary.words:
+                    forecast = yield steps.send(forecast)
+            except StopIteration as stop:
+                reply: Reply = stop.value
+                return reply
 
     def _go_on(self, steps: Asking[Reply], answer: Answer, forecast: Forecast | None) -> None:
         result: Reply | Refused

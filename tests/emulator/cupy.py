@@ -1,7 +1,7 @@
 """A stand-in for CuPy that runs CUDA source on the CPU, and is at least as strict as the real one.
 
-Its arrays refuse to mix with host arrays, to become float64, or to be read without `asnumpy`, which
-counts its calls. With this folder on the path, `--device cuda` runs without a GPU.
+Its arrays refuse to mix with host arrays, to become float64, or to be read without a wait, and
+waits are counted. With this folder on the path, `--device cuda` runs without a GPU.
 """
 
 import ctypes
@@ -30,9 +30,31 @@ cuda = SimpleNamespace(
     runtime=SimpleNamespace(
         getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": b"an emulated GPU"}
     ),
+    Stream=lambda non_blocking: _Stream(),
+    get_current_stream=lambda: _Stream(),
+    alloc_pinned_memory=bytearray,
     Device=lambda: SimpleNamespace(id=0),
 )
 __version__ = "emulated"
+
+
+class _Stream:
+    """A copy on it happens only when it is waited for, so a result that is read early is wrong."""
+
+    def __init__(self):
+        self.copies, self.ordered = [], False
+
+    def record(self):
+        return "an event"
+
+    def wait_event(self, event):
+        self.ordered = event == "an event"
+
+    def synchronize(self):
+        global waits
+        waits += 1
+        while self.copies:
+            np.copyto(*self.copies.pop(), casting="no")
 
 
 class ndarray:
@@ -45,6 +67,17 @@ class ndarray:
     shape = property(lambda self: self._data.shape)
     size = property(lambda self: self._data.size)
     T = property(lambda self: ndarray(self._data.T))
+
+    @property
+    def data(self):
+        assert self._data.flags.c_contiguous
+        return SimpleNamespace(ptr=self._data.ctypes.data)
+
+    def get(self, *, stream, out, blocking):
+        assert not blocking
+        assert stream.ordered, "the copy may overtake the kernel that fills the array"
+        stream.copies.append((out, self._data))
+        stream.ordered = False
 
     def __len__(self):
         return len(self._data)

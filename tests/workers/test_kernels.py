@@ -32,7 +32,7 @@ def test_kernel_equals_reference(device, kernel, tokens, words, width):
 def test_every_kernel_is_checked():
     assert set(KERNELS) == {name for name in vars(Cpu) if name[0] != "_"} - {
         "rows_at_once",
-        *("name", "xp", "upload", "download"),
+        *("name", "xp", "upload", "fetch", "download"),
     }
     assert set(re.findall(r"__global__ void (\w+)", cuda.SOURCE)) <= set(KERNELS)
 
@@ -53,7 +53,7 @@ def test_the_check_sees_a_missing_barrier_or_bound(emulated, monkeypatch, kernel
 
 def test_fofe_code_of_the_paper():
     a, state = 0.7, np.zeros((2, 3))
-    reference.fofe_scan(np.eye(3)[[0, 1, 2, 1, 2]], np.array([a]), state)
+    reference.fofe_scan(np.eye(3)[[0, 1, 2, 1, 2]], np.array([a]), [(state, slice(5))])
     assert_allclose(state, [[a**4, a**3 + a, a**2 + 1], [a**3, a**2 + 1, a]])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from foreword.protocol.messages import Floats, Ids
+from foreword.workers.device import Running
 from foreword.workers.kernels import loops, tiles
 
 _flat = np.ascontiguousarray
@@ -18,6 +19,21 @@ def _tiled(kernel: Callable[[Floats, Floats, Floats], None], a: Floats, b: Float
     return out[:, : b.shape[1]]
 
 
+def _by_word(logits: Floats) -> Floats:
+    """(V, T), padded to whole lanes. What `_tiled` has made is that already."""
+    (tokens, words), whole = logits.shape, logits.base
+    shape = words, tokens + -tokens % tiles.WIDTH
+    if isinstance(whole, np.ndarray) and whole.shape == shape:
+        alike = whole.flags.c_contiguous and logits.T.strides == whole.strides
+        if alike and logits.ctypes.data == whole.ctypes.data:
+            return whole
+    if tokens == shape[1]:
+        return _flat(logits.T)
+    padded = np.zeros(shape, np.float32)
+    padded[:, :tokens] = logits.T
+    return padded
+
+
 class Cpu:
     """Logits are laid out word by word, so that word tables are read as they are stored."""
 
@@ -27,6 +43,9 @@ class Cpu:
 
     def upload(self, array: Any) -> Any:
         return _flat(array)
+
+    def fetch(self, array: Any) -> Callable[[], Any]:
+        return lambda: array
 
     def download(self, array: Any) -> Any:
         return array
@@ -50,19 +69,21 @@ class Cpu:
         loops.rbm_moments(_flat(on), _flat(gain), _flat(weights), by_token, by_word)
         return by_token, by_word
 
-    def rbm_filter(self, drive: Floats, link: Floats, state: Floats) -> Floats:
+    def rbm_filter(self, drive: Floats, link: Floats, runs: Running) -> Floats:
         out = np.empty(drive.shape, np.float32)
-        loops.rbm_filter(_flat(drive), _flat(link), state, out)
+        for state, part in runs:
+            loops.rbm_filter(_flat(drive[part]), _flat(link), state, out[part])
         return out
 
-    def fofe_scan(self, x: Floats, alphas: Floats, state: Floats) -> Floats:
-        out = np.empty((len(x), *state.shape), np.float32)
-        loops.fofe_scan(_flat(x), alphas, state, out)
+    def fofe_scan(self, x: Floats, alphas: Floats, runs: Running) -> Floats:
+        out = np.empty((len(x), len(alphas) + 1, x.shape[1]), np.float32)
+        for state, part in runs:
+            loops.fofe_scan(_flat(x[part]), alphas, state, out[part])
         return out
 
     def softmax_summary(self, logits: Floats, bias: Floats, targets: Ids) -> Floats:
         out = np.empty((len(logits), 4), np.float32)
-        loops.softmax_summary(_flat(logits.T), _flat(bias), _flat(targets), out)
+        tiles.softmax_summary(_by_word(logits), _flat(bias), _flat(targets), out)
         return out
 
     def echoes(
@@ -70,15 +91,22 @@ class Cpu:
         logits: Floats,
         bias: Floats,
         log_totals: Floats,
-        first: int,
         history: Ids,
+        places: Ids,
         fading: Floats,
         power: float,
     ) -> Floats:
-        out = np.zeros((2, len(history) - len(fading)), np.float32)
-        scores = _flat(logits.T), _flat(bias), _flat(log_totals)
-        loops.echoes(*scores, first, history, fading, np.float32(power), out)
+        out = np.zeros((2, len(places)), np.float32)
+        scores = _by_word(logits), _flat(bias), _flat(log_totals)
+        loops.echoes(*scores, history, places, fading, np.float32(power), out)
         return out.T
+
+    def contrast(
+        self, of_data: Floats, of_noise: Floats, offsets: Floats, sampled: bool
+    ) -> tuple[Floats, Floats]:
+        d_data, d_noise = np.empty(len(of_data), np.float32), np.empty(of_noise.shape, np.float32)
+        loops.contrast(of_data.ravel(), _flat(of_noise), offsets.ravel(), sampled, d_data, d_noise)
+        return d_data[:, None], d_noise
 
     def collect(self, table: Floats, index: Ids, shares: Floats) -> Floats:
         out = np.zeros((len(index), len(shares), table.shape[1]), np.float32)

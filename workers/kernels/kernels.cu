@@ -82,10 +82,25 @@ extern "C" __global__ void rbm_moments(const float* on, const float* gain, const
     }
 }
 
-// One block, since each step needs the last; a thread per hidden unit.
-extern "C" __global__ void rbm_filter(const float* drive, const float* link, float* state,
-                                      float* out, int tokens, int units) {
-    for (Offset t = 0; t < tokens; t++) {
+// One stream's part of a batch. `plan` has the address of each stream's state, where each stream's
+// entries start and the last one's end, and then those entries: its tokens' numbers, in order.
+struct Plan {
+    float* state;
+    const int *first, *end;
+    __device__ Plan(const int* plan, int streams, int stream) {
+        const int *starts = plan + 2 * streams, *tokens = starts + streams + 1;
+        state = reinterpret_cast<float* const*>(plan)[stream];
+        first = tokens + starts[stream], end = tokens + starts[stream + 1];
+    }
+};
+
+// One block per stream, since each step needs the last; a thread per hidden unit.
+extern "C" __global__ void rbm_filter(const float* drive, const float* link, const int* plan,
+                                      float* out, int streams, int units) {
+    const Plan mine(plan, streams, blockIdx.x);
+    float* state = mine.state;
+    for (const int* token = mine.first; token < mine.end; token++) {
+        const Offset t = *token;
         float* before = out + t * units;
         for (int j = threadIdx.x; j < units; j += BLOCK) before[j] = state[j];
         __syncthreads();
@@ -97,17 +112,21 @@ extern "C" __global__ void rbm_filter(const float* drive, const float* link, flo
     }
 }
 
-// A thread per embedding dimension.
-extern "C" __global__ void fofe_scan(const float* x, const float* alphas, float* state, float* out,
-                                     int tokens, int factors, int width) {
-    const int d = blockIdx.x * BLOCK + threadIdx.x;
+// A thread per stream (grid x) and embedding dimension. Each code stays in a register.
+extern "C" __global__ void fofe_scan(const float* x, const float* alphas, const int* plan,
+                                     float* out, int streams, int factors, int width) {
+    const int d = blockIdx.y * BLOCK + threadIdx.x;
     if (d >= width) return;
-    for (Offset t = 0; t < tokens; t++) {
-        for (int k = 0; k <= factors; k++)
-            out[(t * (factors + 1) + k) * width + d] = state[k * width + d];
-        state[factors * width + d] = state[d];
-        for (int k = 0; k < factors; k++)
-            state[k * width + d] = alphas[k] * state[k * width + d] + x[t * width + d];
+    const Plan mine(plan, streams, blockIdx.x);
+    for (int k = 0; k < factors; k++) {
+        float code = mine.state[k * width + d], earlier = mine.state[factors * width + d];
+        for (const int* token = mine.first; token < mine.end; token++) {
+            const Offset t = *token;
+            out[(t * (factors + 1) + k) * width + d] = code;
+            if (k == 0) out[(t * (factors + 1) + factors) * width + d] = earlier, earlier = code;
+            code = alphas[k] * code + x[t * width + d];
+        }
+        mine.state[k * width + d] = code, mine.state[factors * width + d] = earlier;
     }
 }
 
@@ -148,22 +167,46 @@ extern "C" __global__ void spread(float* out, const int* index, const float* sha
 
 // One block per token.
 extern "C" __global__ void echoes(const float* logits, const float* bias, const float* log_totals,
-                                  const int* history, const float* fading, float* out, int first,
-                                  int words, int size, float power) {
+                                  const int* history, const int* places, const float* fading,
+                                  float* out, int words, int size, float power) {
     const Offset t = blockIdx.x;
-    const float* row = logits + (first + t) * words;
+    const float* row = logits + t * words;
     float hits = 0.0f, total = 0.0f;
     for (int age = threadIdx.x; age < size; age += BLOCK) {
-        const int slot = history[t + size - 1 - age];
+        const int slot = history[places[t] - 1 - age];
         if (slot < 0) continue;
-        const float ratio = row[slot] + bias[slot] - log_totals[first + t];
+        const float ratio = row[slot] + bias[slot] - log_totals[t];
         const float weight = fading[age] * expf(power * ratio);
         total += weight;
-        if (slot == history[t + size]) hits += weight;
+        if (slot == history[places[t]]) hits += weight;
     }
     hits = across_block<false>(hits);
     total = across_block<false>(total);
     if (threadIdx.x == 0) out[2 * t] = hits, out[2 * t + 1] = total;
+}
+
+// One block per token.
+extern "C" __global__ void contrast(const float* of_data, const float* of_noise,
+                                    const float* offsets, float* d_data, float* d_noise, int tokens,
+                                    int draws, int sampled) {
+    const Offset t = blockIdx.x;
+    const float *row = of_noise + t * draws, *shifts = offsets + tokens;
+    const float own = of_data[t] + offsets[t];
+    float* out = d_noise + t * draws;
+    if (!sampled) {
+        for (int n = threadIdx.x; n < draws; n += BLOCK)
+            out[n] = 1.0f / (1.0f + expf(-row[n] - shifts[n]));
+        if (threadIdx.x == 0) d_data[t] = -1.0f / (1.0f + expf(own));
+        return;
+    }
+    float top = own, total = 0.0f;
+    for (int n = threadIdx.x; n < draws; n += BLOCK) top = fmaxf(top, row[n] + shifts[n]);
+    top = across_block<true>(top);
+    for (int n = threadIdx.x; n < draws; n += BLOCK) total += out[n] = expf(row[n] + shifts[n] - top);
+    total = across_block<false>(total);
+    const float each = 1.0f / (total + expf(own - top));
+    for (int n = threadIdx.x; n < draws; n += BLOCK) out[n] *= each;
+    if (threadIdx.x == 0) d_data[t] = -total * each;
 }
 
 // One block per token and part.

@@ -9,8 +9,6 @@ import numpy as np
 from foreword.protocol.messages import Floats, Ids
 
 _ONE = np.float32(1)
-_STRETCH = 128
-"""Terms summed in float32 before they join the float64 total."""
 
 
 @numba.njit(cache=True, forceinline=True)
@@ -25,35 +23,11 @@ def _exp(x: np.float32) -> np.float32:
     return f(series * np.int32((np.int32(power) + 127) << 23).view(np.float32))
 
 
-@numba.njit(cache=True, error_model="numpy")
-def softmax_summary(logits: Floats, bias: Floats, targets: Ids, out: Floats) -> None:
-    """Here `logits` is (V, T), so that each token has a lane."""
-    words, tokens = logits.shape
-    top = np.full(tokens, -np.inf, np.float32)
-    for w in range(words):
-        row, shift = logits[w], bias[w]
-        for t in range(tokens):
-            top[t] = max(top[t], row[t] + shift)
-    total, moment = np.zeros(tokens), np.zeros(tokens)
-    part, part_moment = np.zeros(tokens, np.float32), np.zeros(tokens, np.float32)
-    for start in range(0, words, _STRETCH):
-        for w in range(start, min(start + _STRETCH, words)):
-            row, shift = logits[w], bias[w]
-            for t in range(tokens):
-                x = row[t] + shift - top[t]
-                term = _exp(x)
-                part[t] += term
-                part_moment[t] += term * x
-        for t in range(tokens):
-            total[t] += part[t]
-            moment[t] += part_moment[t]
-            part[t] = part_moment[t] = 0
-    for t in range(tokens):
-        log_total = np.log(total[t])
-        out[t, 0] = logits[targets[t], t] + bias[targets[t]] - top[t] - log_total
-        out[t, 1] = -log_total
-        out[t, 2] = log_total - moment[t] / total[t]
-        out[t, 3] = log_total + top[t]
+@numba.njit(cache=True, forceinline=True)
+def _ordered(x: np.float32) -> np.int32:
+    """An integer that sorts as `x` does. LLVM vectorises a maximum of those, not of floats."""
+    bits = np.float32(x).view(np.int32)
+    return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF))
 
 
 @numba.njit(cache=True)
@@ -61,25 +35,65 @@ def echoes(
     logits: Floats,
     bias: Floats,
     log_totals: Floats,
-    first: int,
     history: Ids,
+    places: Ids,
     fading: Floats,
     power: np.float32,
     out: Floats,
 ) -> None:
-    """Here `logits` is (V, T) and `out` is (2, tokens). Each token sums from its oldest word on."""
-    size, tokens = len(fading), out.shape[1]
-    for j, slot in enumerate(history[:-1]):
-        start, stop = max(j + 1 - size, 0), min(j + 1, tokens)
-        if slot < 0:
+    """Here `logits` is (V, T) and `out` is (2, T). Each token sums from its oldest word on."""
+    size, first = len(fading), 0
+    for end in range(1, len(places) + 1):
+        if end < len(places) and places[end] == places[end - 1] + 1:
             continue
-        row, shift = logits[slot, first + start :], bias[slot]
-        fade, logs = fading[size + start - j - 1 :], log_totals[first + start :]
-        targets, hits, totals = history[size + start :], out[0, start:], out[1, start:]
-        for t in range(stop - start):
-            weight = fade[t] * _exp(power * (row[t] + shift - logs[t]))
-            hits[t] += weight if targets[t] == slot else np.float32(0)
-            totals[t] += weight
+        heard, tokens = history[places[first] - size :], end - first
+        for j in range(size + tokens - 1):
+            slot, start, stop = heard[j], max(j + 1 - size, 0), min(j + 1, tokens)
+            if slot < 0:
+                continue
+            row, shift = logits[slot, first + start :], bias[slot]
+            fade, logs = fading[size + start - j - 1 :], log_totals[first + start :]
+            targets, hits, totals = (
+                heard[size + start :],
+                out[0, first + start :],
+                out[1, first + start :],
+            )
+            for t in range(stop - start):
+                weight = fade[t] * _exp(power * (row[t] + shift - logs[t]))
+                hits[t] += weight if targets[t] == slot else np.float32(0)
+                totals[t] += weight
+        first = end
+
+
+@numba.njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
+def contrast(
+    of_data: Floats,
+    of_noise: Floats,
+    offsets: Floats,
+    sampled: bool,
+    d_data: Floats,
+    d_noise: Floats,
+) -> None:
+    """Here `of_data`, `offsets` and `d_data` are vectors. Odds stay clear of slow denormals."""
+    shifts, least = offsets[len(of_data) :], np.float32(-30)
+    for t in range(len(of_data)):
+        own, row, out = of_data[t] + offsets[t], of_noise[t], d_noise[t]
+        if not sampled:
+            for n in range(len(row)):
+                out[n] = _ONE / (_ONE + _exp(-max(row[n] + shifts[n], least)))
+            d_data[t] = -_ONE / (_ONE + _exp(min(own, -least)))
+            continue
+        top, total = _ordered(own), np.float32(0)
+        for n in range(len(row)):
+            top = max(top, _ordered(row[n] + shifts[n]))
+        highest = np.int32(top ^ (top >> 31 & 0x7FFFFFFF)).view(np.float32)
+        for n in range(len(row)):
+            odds = _exp(max(row[n] + shifts[n] - highest, least))
+            out[n], total = odds, total + odds
+        each = _ONE / (total + _exp(own - highest))
+        for n in range(len(row)):
+            out[n] *= each
+        d_data[t] = -total * each
 
 
 @numba.njit(cache=True)
@@ -109,7 +123,7 @@ def rbm_filter(drive: Floats, link: Floats, state: Floats, out: Floats) -> None:
             for j in range(units):
                 total[j] += before * link[i, j]
         for j in range(units):
-            state[j] = _ONE / (_ONE + np.exp(-total[j]))
+            state[j] = _ONE / (_ONE + _exp(min(-total[j], np.float32(60))))
 
 
 @numba.njit(cache=True, error_model="numpy", fastmath={"contract"})

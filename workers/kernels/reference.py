@@ -3,12 +3,14 @@
 Shapes: T tokens, V words, D embedding width, H hidden units, K forgetting factors.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Running = Sequence[tuple[Array, slice]]
 
 
 def product(a: Array, b: Array) -> Array:
@@ -43,7 +45,12 @@ def _inputs(on: Array, gain: Array) -> tuple[Array, Array]:
     return np.log(on / (1 - on))[:, None, :], np.log1p(gain)[None, :, :]
 
 
-def rbm_filter(drive: Array, link: Array, state: Array) -> Array:
+def rbm_filter(drive: Array, link: Array, runs: Running) -> Array:
+    """For each run in turn, as `_filter`."""
+    return np.concatenate([_filter(drive[part], link, state) for state, part in runs])
+
+
+def _filter(drive: Array, link: Array, state: Array) -> Array:
     """(T, H), (H, H), (H,) -> (T, H): the state before each token. Leaves the last in `state`."""
     states = [state.astype(float)]
     for row in drive:
@@ -52,7 +59,12 @@ def rbm_filter(drive: Array, link: Array, state: Array) -> Array:
     return np.array(states)[:-1]
 
 
-def fofe_scan(x: Array, alphas: Array, state: Array) -> Array:
+def fofe_scan(x: Array, alphas: Array, runs: Running) -> Array:
+    """For each run in turn, as `_scan`."""
+    return np.concatenate([_scan(x[part], alphas, state) for state, part in runs])
+
+
+def _scan(x: Array, alphas: Array, state: Array) -> Array:
     """(T, D), (K,), (K + 1, D) -> (T, K + 1, D): the codes before each token.
 
     Row k is the sum of `alphas[k] ** age * x`, and row K is row 0 one token earlier. Leaves the
@@ -86,24 +98,37 @@ def echoes(
     logits: Array,
     bias: Array,
     log_totals: Array,
-    first: int,
     history: Array,
+    places: Array,
     fading: Array,
     power: float,
 ) -> Array:
-    """(T, V), (V,), (T,), (N + n,), (N,) -> (n, 2), for the n tokens from `first` on.
+    """(T, V), (V,), (T,), (any,), (T,), (N,) -> (T, 2).
 
-    They end `history`, in which a negative slot is no word. Each of the N words before a token
-    weighs `fading[age] * exp(power * (logit + bias - log_total))`. The results are the sums over
+    Token t is `history[places[t]]`, where a negative slot is no word. Each of the N words before
+    it weighs `fading[age] * exp(power * (logit + bias - log_total))`. The results are the sums over
     those that equal the token, and over all.
     """
     rows = []
-    for t, target in enumerate(history[len(fading) :]):
-        past = history[t : t + len(fading)][::-1]
-        logs = logits[first + t, past].astype(float) + bias[past] - log_totals[first + t]
+    for t, place in enumerate(places):
+        past = history[place - len(fading) : place][::-1]
+        logs = logits[t, past].astype(float) + bias[past] - log_totals[t]
         weights = fading * np.exp(power * logs) * (past >= 0)
-        rows.append([weights[past == target].sum(), weights.sum()])
+        rows.append([weights[past == history[place]].sum(), weights.sum()])
     return np.array(rows).reshape(-1, 2)
+
+
+def contrast(of_data: Array, of_noise: Array, offsets: Array, sampled: bool) -> tuple[Array, Array]:
+    """(T, 1), (T, N), (T + N, 1): a loss's slopes in the logits of the tokens and the noise words.
+
+    `offsets` are added to those. NCE tells each token from the noise words one word at a time. The
+    `sampled` softmax picks it out from among them all.
+    """
+    tokens = len(of_data)
+    logits = np.hstack([of_data + offsets[:tokens], of_noise + offsets[tokens:].T]).astype(float)
+    others = np.logaddexp.reduce(logits, axis=1)[:, None] if sampled else np.logaddexp(0, logits)
+    shares = np.exp(logits - others)
+    return shares[:, :1] - 1, shares[:, 1:]
 
 
 def collect(table: Array, index: Array, shares: Array) -> Array:

@@ -17,7 +17,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import models, register_model
 
-from foreword.protocol.messages import Floats
+from foreword.protocol.messages import Floats, Ids
 
 WIDTH = 16
 BLOCK = 48
@@ -26,6 +26,8 @@ AHEAD = 12
 """Rows. With few panels, the kernels would otherwise wait for the word table to arrive."""
 RUN = 16
 """Factors multiplied between rescalings. Within e ** +-5 each, they stay within float32."""
+STRETCH = 64
+"""Words that are summed in float32 before they join a float64 total."""
 
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTS = ir.VectorType(ir.IntType(32), WIDTH)
@@ -111,6 +113,35 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def add(_: Any, a: Any, b: Any) -> Any:
+    return _lanes(a, b), lambda _, builder, __, args: builder.fadd(*args)
+
+
+@intrinsic
+def sub(_: Any, a: Any, b: Any) -> Any:
+    return _lanes(a, b), lambda _, builder, __, args: builder.fsub(*args)
+
+
+@intrinsic
+def larger(_: Any, a: Any, b: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *args), *args)
+
+    return _lanes(a, b), emit
+
+
+@intrinsic
+def shift(_: Any, value: Any, rounded: Any) -> Any:
+    """`value` times 2 to the power of the integer in the low bits of `rounded`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits, power = (builder.bitcast(each, _INTS) for each in args)
+        return builder.bitcast(builder.add(bits, builder.shl(power, _INTS(23))), _FLOATS)
+
+    return _lanes(value, rounded), emit
+
+
+@intrinsic
 def mul(_: Any, a: Any, b: Any) -> Any:
     return _lanes(a, b), lambda _, builder, __, args: builder.fmul(*args)
 
@@ -144,6 +175,17 @@ def _log(mantissa: Any, exponent: Any) -> Any:
     for power in (9, 7, 5, 3, 1):
         series = fma(series, square, full(2 / power))
     return fma(exponent, full(0.6931471805599453), mul(series, z))
+
+
+@numba.njit(cache=True, forceinline=True)
+def _exp(x: Any) -> Any:
+    """To 4e-6 of its value, for x up to 0. Stops at exp(-60), well clear of slow denormals."""
+    x, rounding = larger(full(-60.0), x), full(1.5 * 2**23)
+    rounded = fma(x, full(1.4426950408889634), rounding)
+    r = fma(sub(rounded, rounding), full(-0.6931471805599453), x)
+    square = mul(r, r)  # In pairs, the terms do not have to wait for each other.
+    high = fma(fma(full(1 / 120), r, full(1 / 24)), square, fma(full(1 / 6), r, full(0.5)))
+    return shift(fma(high, square, add(r, full(1.0))), rounded)
 
 
 def panels(b: Floats) -> Floats:
@@ -215,3 +257,43 @@ def log_products(a: Floats, b: Floats, out: Floats) -> None:
                 store(out, i1 * stride + panel * WIDTH, _log(c1, e1))
                 store(out, i2 * stride + panel * WIDTH, _log(c2, e2))
                 store(out, i3 * stride + panel * WIDTH, _log(c3, e3))
+
+
+@numba.njit(cache=True, error_model="numpy")
+def softmax_summary(logits: Floats, bias: Floats, targets: Ids, out: Floats) -> None:
+    """Here `logits` is (V, T), so that each token has a lane, with T padded to whole `Lanes`.
+
+    It reads them once: the sums so far are scaled down whenever a higher logit comes.
+    """
+    words, stride = logits.shape
+    tops, before = np.full((2, stride), -np.inf, np.float32)
+    parts, (total, moment) = np.empty((2, stride), np.float32), np.zeros((2, stride))
+    for start in range(0, words, STRETCH):
+        stretch = range(start, min(start + STRETCH, words))
+        for w in stretch:
+            lift = repeat(bias, w)
+            for t in range(0, stride, WIDTH):
+                store(tops, t, larger(add(load(logits, w * stride + t), lift), load(tops, t)))
+        for t in range(0, stride, WIDTH):
+            top, terms, moments = load(tops, t), full(0.0), full(0.0)
+            for w in stretch:
+                prefetch(logits, (w + STRETCH) * stride + t)
+                x = sub(add(load(logits, w * stride + t), repeat(bias, w)), top)
+                term = _exp(x)
+                terms, moments = add(terms, term), fma(term, x, moments)
+            store(parts, t, terms)
+            store(parts, stride + t, moments)
+        for t in range(len(targets)):
+            if tops[t] > before[t] and start:
+                fall = np.float64(before[t]) - tops[t]
+                moment[t] = (moment[t] + fall * total[t]) * np.exp(fall)
+                total[t] *= np.exp(fall)
+            before[t] = tops[t]
+            total[t] += parts[0, t]
+            moment[t] += parts[1, t]
+    for t in range(len(targets)):
+        log_total = np.log(total[t])
+        out[t, 0] = logits[targets[t], t] + bias[targets[t]] - tops[t] - log_total
+        out[t, 1] = -log_total
+        out[t, 2] = log_total - moment[t] / total[t]
+        out[t, 3] = log_total + tops[t]

@@ -1,0 +1,449 @@
+"""The count table's layout, and the compiled loops that work on it.
+
+N-grams are rows of one integer array, each naming the row of its prefix. Rows come after their
+prefixes and their suffixes, so one pass can list, filter or reindex them.
+
+An open-addressed index finds a row. Its place there depends on the n-gram's words alone, so it can
+be fetched some tokens ahead. The bits that a row's number leaves free in the index hold more of the
+hash, so a search seldom looks at a wrong row.
+"""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Ids, Probs
+from foreword.workers.kernels.tiles import prefetch
+
+Table = NDArray[np.int32]
+Index = NDArray[np.uint32]
+Heat = NDArray[np.uint16]
+Longs = NDArray[np.int64]
+
+# A row, 32 bytes. COUNT is the raw count at the top order and after START, and elsewhere the number
+# of distinct words seen before the n-gram. The rest describes it as a context: its followers'
+# summed counts; how many of them have a count of 1, of 2 and of more; and the part of that sum
+# whose rows have been evicted, all of which goes to the shorter context.
+PREFIX, WORD, COUNT, TOTAL, ONCE, TWICE, MORE, LOST = range(8)
+ROOT, START_ROW = 0, 1
+"""The rows of the empty context and of START. Zero in the index means an empty place."""
+START = -1
+"""The word before a sentence, KenLM's `<s>`. No text can hold it."""
+ROWS, WORDS = range(2)
+
+USE = 256
+"""What one use adds to a row's heat, which saturates."""
+_FADED = USE / np.e
+"""With a half-life, a row that was used once thus lasts for a count's mean lifetime."""
+_WORTH = np.round(8 * np.log2(np.arange(1 << 16) + 1)).astype(np.int32)
+_HANDICAP = np.array([0, 0, 12, 24, *range(32, 45)], np.int32)
+"""By order, in the units of _WORTH. It rises strictly, so a row goes before its suffix does."""
+_TOP, _GONE = 255, 0
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_EMPTY = np.uint64(0)
+_FAR, _NEAR = 8, 4
+"""Tokens ahead at which the index is fetched, and then the rows that it names."""
+
+
+@numba.njit(cache=True, forceinline=True)
+def _extended(code: np.uint64, word: int) -> np.uint64:
+    """An n-gram's hash, from that of its prefix."""
+    return (code + np.uint64(word + 2)) * _ODD
+
+
+@numba.njit(cache=True, forceinline=True)
+def _home(index: Index, code: np.uint64) -> int:
+    return int(np.int64(((code >> np.uint64(32)) * np.uint64(len(index))) >> np.uint64(32)))
+
+
+@numba.njit(cache=True, forceinline=True)
+def _row_bits(index: Index) -> int:
+    mask = len(index)
+    for shift in 1, 2, 4, 8, 16:
+        mask |= mask >> shift
+    return mask
+
+
+@numba.njit(cache=True, forceinline=True)
+def _tag(code: np.uint64, mask: int) -> int:
+    return int(np.int64(code) & 0xFFFFFFFF & ~mask)
+
+
+@numba.njit(cache=True, forceinline=True)
+def _probe(index: Index, mask: int, tag: int, place: int) -> int:
+    """The first place from this one on that is empty or has the tag."""
+    while index[place] and index[place] ^ tag > mask:
+        place = place + 1 if place + 1 < len(index) else 0
+    return place
+
+
+@numba.njit(cache=True, forceinline=True)
+def _insert(index: Index, mask: int, code: np.uint64, row: int) -> None:
+    place = _home(index, code)
+    while index[place]:
+        place = place + 1 if place + 1 < len(index) else 0
+    index[place] = _tag(code, mask) | row
+
+
+@numba.njit(cache=True, forceinline=True)
+def _find(rows: Table, index: Index, mask: int, code: np.uint64, prefix: int, word: int) -> int:
+    """The n-gram's row, or 0."""
+    place = _home(index, code)
+    while True:
+        place = _probe(index, mask, _tag(code, mask), place)
+        row = int(index[place] & mask)
+        if not row or (rows[row, PREFIX] == prefix and rows[row, WORD] == word):
+            return row
+        place = place + 1 if place + 1 < len(index) else 0
+
+
+@numba.njit(cache=True, forceinline=True)
+def _code(rows: Table, row: int) -> np.uint64:
+    code, power = _EMPTY, _ODD
+    while row:
+        code += np.uint64(rows[row, WORD] + 2) * power
+        row, power = rows[row, PREFIX], power * _ODD
+    return code
+
+
+@numba.njit(cache=True)
+def reindex(rows: Table, index: Index) -> None:
+    index[:] = 0
+    mask, last = _row_bits(index), len(rows) - 1
+    codes = np.zeros(64, np.uint64)  # Of the latest rows, among which a prefix most often is.
+    for row in range(1, len(rows) + 16):
+        if row <= last:
+            prefetch(rows, 8 * np.int64(rows[min(row + 48, last), PREFIX]))
+            prefetch(rows, 8 * np.int64(rows[rows[min(row + 24, last), PREFIX], PREFIX]))
+            prefix = rows[row, PREFIX]
+            before = codes[prefix & 63] if row - prefix < 64 else _code(rows, prefix)
+            codes[row & 63] = _extended(before, rows[row, WORD])
+            prefetch(index, _home(index, codes[row & 63]))
+        if row > 16:
+            _insert(index, mask, codes[(row - 16) & 63], row - 16)
+
+
+@numba.njit(cache=True, error_model="numpy", forceinline=True)
+def _estimate(spectrum: Longs, k: int, discounts: Probs) -> None:
+    """Chen and Goodman's discounts for order k + 1, or fixed ones where the counts give none."""
+    sound = spectrum[k, 1] > 0 and spectrum[k, 2] > 0 and spectrum[k, 3] > 0
+    if sound:
+        y = spectrum[k, 1] / (spectrum[k, 1] + 2 * spectrum[k, 2])
+        for count in range(1, 4):
+            discounts[k, count] = (
+                count - (count + 1) * y * spectrum[k, count + 1] / spectrum[k, count]
+            )
+            sound = sound and discounts[k, count] > 1e-9
+    if not sound:
+        for count in range(1, 4):
+            discounts[k, count] = 0.5 * count
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _discounts(spectrum: Longs) -> Probs:
+    discounts = np.zeros((len(spectrum), 4))
+    for k in range(len(spectrum)):
+        _estimate(spectrum, k, discounts)
+    return discounts
+
+
+@numba.njit(cache=True)
+def find_suffixes(rows: Table, index: Index, history: Ids, order: int) -> tuple[Longs, int]:
+    """The row of the last k words, for each k under the second result, which is at most `order`."""
+    contexts, depth, mask = np.zeros(order, np.int64), 1, _row_bits(index)
+    while depth <= min(len(history), order - 1):
+        row, code = ROOT, _EMPTY
+        for i in range(len(history) - depth, len(history)):
+            code = _extended(code, history[i])
+            row = _find(rows, index, mask, code, row, history[i])
+            if not row:
+                return contexts, depth
+        contexts[depth] = row
+        depth += 1
+    return contexts, depth
+
+
+@numba.njit(cache=True, forceinline=True)
+def _spare(rows: Table, context: int, discounts: Probs, k: int) -> float:
+    """The count that a context leaves to the shorter one."""
+    spare = discounts[k, 1] * rows[context, ONCE] + discounts[k, 2] * rows[context, TWICE]
+    return float(spare + discounts[k, 3] * rows[context, MORE] + rows[context, LOST])
+
+
+@numba.njit(cache=True, error_model="numpy", forceinline=True)
+def _lowest(rows: Table, spare: float, words: int, word: int) -> float:
+    """A word's share of the unigrams' spare count, when new words get the Good-Turing estimate."""
+    new = max(1.0 / words, min((rows[ROOT, ONCE] + rows[ROOT, LOST]) / spare, 0.9))
+    return float(new if word == UNKNOWN else (1.0 - new) / (words - 1))
+
+
+@numba.njit(cache=True, error_model="numpy")
+def predict(
+    rows: Table,
+    index: Index,
+    unigrams: Table,
+    spectrum: Longs,
+    history: Ids,
+    uniform: bool,
+    probs: Probs,
+) -> None:
+    """Order by order. A word can follow a context only if it follows the shorter one."""
+    discounts, words, mask = _discounts(spectrum), len(probs), _row_bits(index)
+    contexts, depth = find_suffixes(rows, index, history, len(spectrum))
+    followers, counts, found = np.arange(words), unigrams[:words].copy(), words
+    probs[:] = 1.0 / words
+    for k in range(depth):
+        context, total = contexts[k], rows[contexts[k], TOTAL]
+        if not total:
+            break
+        spare = _spare(rows, context, discounts, k)
+        if k == 0 and not uniform:
+            probs[:] = _lowest(rows, spare, words, LINE_END)
+            probs[UNKNOWN] = _lowest(rows, spare, words, UNKNOWN)
+        elif k:
+            code, candidates, found = _code(rows, context), found, 0
+            kinds = rows[context, ONCE] + rows[context, TWICE] + rows[context, MORE]
+            for i in range(candidates):
+                if found == kinds:
+                    break
+                ahead = followers[min(i + 16, candidates - 1)]
+                prefetch(index, _home(index, _extended(code, ahead)))
+                row = _find(rows, index, mask, _extended(code, followers[i]), context, followers[i])
+                if row:
+                    followers[found], counts[found] = followers[i], rows[row, COUNT]
+                    found += 1
+        for word in range(words):
+            probs[word] *= spare / total
+        for i in range(found):
+            probs[followers[i]] += (counts[i] - discounts[k, min(counts[i], 3)]) / total
+
+
+@numba.njit(cache=True)
+def _codes(history: Ids, ids: Ids, order: int, restart: bool) -> NDArray[np.uint64]:
+    """For each id, the hash of the n-gram of each order that ends in it."""
+    codes, before = np.empty((len(ids), order), np.uint64), np.zeros(order, np.uint64)
+    for k in range(1, len(history) + 1):
+        for word in history[len(history) - k :]:
+            before[k] = _extended(before[k], word)
+    for t in range(len(ids)):
+        for k in range(order):
+            codes[t, k] = _extended(before[k], ids[t])
+        for k in range(1, order):
+            before[k] = codes[t, k - 1]
+        if restart and ids[t] == LINE_END and order > 1:
+            before[1] = _extended(_EMPTY, START)
+    return codes
+
+
+@numba.njit(cache=True, error_model="numpy")
+def read(
+    rows: Table,
+    index: Index,
+    heat: Heat,
+    unigrams: Table,
+    sizes: Longs,
+    spectrum: Longs,
+    history: Ids,
+    ids: Ids,
+    learn: bool,
+    restart: bool,
+    uniform: bool,
+    probs: Probs,
+    signals: Floats,
+) -> None:
+    """Score `ids` one after another. To `learn`, there must be room for a row per order and id."""
+    order, discounts, mask = len(spectrum), _discounts(spectrum), _row_bits(index)
+    contexts, depth = find_suffixes(rows, index, history, order)
+    # grams[k] is the row of contexts[k] plus the token, and guesses are what the tags say it is.
+    grams, codes = np.zeros(order, np.int64), _codes(history, ids, order, restart)
+    guesses = np.zeros(codes.shape, np.int32)
+    for t in range(-_FAR, len(ids)):
+        if t + _FAR < len(ids):
+            for k in range(order):
+                prefetch(index, _home(index, codes[t + _FAR, k]))
+        if 0 <= t + _NEAR < len(ids):
+            for k in range(order):
+                code = codes[t + _NEAR, k]
+                row = index[_probe(index, mask, _tag(code, mask), _home(index, code))] & mask
+                if not row:
+                    break
+                guesses[t + _NEAR, k] = row
+                prefetch(rows, 8 * row)
+                prefetch(rows, 8 * row + 7)
+        if t < 0:
+            continue
+
+        word, words = ids[t], sizes[WORDS]
+        target, found = word if word < words else UNKNOWN, 0
+        while found < depth and rows[contexts[found], TOTAL]:
+            row, context = np.int64(guesses[t, found]), contexts[found]
+            if not row and not learn and word == target:
+                break
+            if not row or rows[row, PREFIX] != context or rows[row, WORD] != target:
+                code = codes[t, found] - np.uint64(word - target) * _ODD
+                row = _find(rows, index, mask, code, context, target)
+                if not row:
+                    break
+            grams[found] = row
+            found += 1
+
+        p = 1.0 / words
+        for k in range(depth):
+            context = contexts[k]
+            total = rows[context, TOTAL]
+            if not total:
+                break
+            spare, each = _spare(rows, context, discounts, k), 1.0 / total
+            if k == 0 and not uniform:
+                p = _lowest(rows, spare, words, target)
+            count = rows[grams[k], COUNT] if k < found else 0
+            p = (count - discounts[k, min(count, 3)] + spare * p) * each
+            signals[t, k, 0], signals[t, k, 1] = total, spare * each
+        probs[t] = p
+
+        if word != target:
+            found = 0
+        if learn and word <= words:
+            sizes[WORDS] = max(words, word + 1)
+            for k in range(found, depth):
+                row = grams[k] = sizes[ROWS]
+                sizes[ROWS] += 1
+                for column in range(8):
+                    rows[row, column] = 0
+                rows[row, PREFIX], rows[row, WORD] = contexts[k], word
+                _insert(index, mask, codes[t, k], row)
+            if len(heat):
+                for k in range(depth):
+                    heat[grams[k]] = min(heat[grams[k]] + USE, 0xFFFF) if k < found else USE
+            # The longest n-gram is counted, and each new one gives its suffix a new continuation.
+            for k in range(max(found - 1, 0), depth):
+                context, count = contexts[k], rows[grams[k], COUNT] + 1
+                rows[grams[k], COUNT] = count
+                if k == 0:
+                    unigrams[word] = count
+                rows[context, TOTAL] += 1
+                if count <= 3:
+                    rows[context, TOTAL + count] += 1
+                    if count > 1:
+                        rows[context, TOTAL + count - 1] -= 1
+                if count <= 5:
+                    spectrum[k, count - 1] -= count > 1
+                    if count < 5:
+                        spectrum[k, count] += 1
+                    _estimate(spectrum, k, discounts)
+            found = depth
+
+        if restart and word == LINE_END:
+            grams[0], found = START_ROW, 1
+        depth = min(found + 1, order)
+        for k in range(1, depth):
+            contexts[k] = grams[k - 1]
+
+
+@numba.njit(cache=True, forceinline=True)
+def _scaled(count: int, share: float, seed: int) -> int:
+    """Rounded up or down by a hash, so that small counts fade at the right rate too."""
+    noise = _extended(_EMPTY, seed)
+    noise = (noise ^ (noise >> np.uint64(29))) * _ODD
+    return int(count * share + np.int64(noise >> np.uint64(48)) / 65536)
+
+
+@numba.njit(cache=True)
+def sweep(
+    rows: Table,
+    heat: Heat,
+    scratch: Index,
+    spectrum: Longs,
+    ids: Ids,
+    share: float,
+    most: int,
+    cooling: float,
+) -> int:
+    """Close up the rows that stay, and return their number. `scratch` needs a place for each row.
+
+    Counts and heat are scaled by `share`, and rows that have faded go. Any `ids` renumber the
+    words, and rows go with a word that becomes UNKNOWN. Then the coldest go, and of equally cold
+    ones the oldest, until there are at most `most`, and if any did, the rest cool.
+
+    A row's suffix is used whenever the row is, and so is never colder.
+    """
+    levels, last = np.zeros(_TOP + 1, np.int64), len(rows) - 1
+    scratch[ROOT], scratch[START_ROW] = _TOP, 1 << 8 | _TOP
+    for row in range(2, len(rows)):
+        prefetch(scratch, np.int64(rows[min(row + 32, last), PREFIX]))
+        before, word = scratch[rows[row, PREFIX]], rows[row, WORD]
+        order, level = (before >> 8) + 1, _TOP
+        if len(heat):
+            level = 64 + _WORTH[heat[row]] - _HANDICAP[order]
+            if share < 1 and heat[row] * share < _FADED:
+                level = _GONE
+        if before & _TOP == _GONE or (len(ids) and word != UNKNOWN and ids[word] == UNKNOWN):
+            level = _GONE
+        scratch[row] = order << 8 | level
+        levels[level] += 1
+    excess, cut = len(rows) - levels[_GONE] - most, _GONE
+    cooling = share * (cooling if excess > 0 else 1)
+    while excess > 0:
+        cut += 1
+        excess -= levels[cut]
+    at_cut = levels[cut] + excess
+
+    # Evicted rows stay in the spectrum, so that the discounts are those of all the text.
+    evicted, size = spectrum.copy(), 0
+    spectrum[:] = 0
+    for row in range(len(rows)):
+        prefetch(scratch, np.int64(rows[min(row + 32, last), PREFIX]))
+        if rows[min(row + 16, last), PREFIX] < row:
+            prefetch(rows, 8 * np.int64(scratch[rows[min(row + 16, last), PREFIX]]))
+        level, k, prefix = scratch[row] & _TOP, (scratch[row] >> 8) - 1, rows[row, PREFIX]
+        count, word, context = rows[row, COUNT], rows[row, WORD], np.int64(scratch[prefix])
+        seed, orphan = row * 7919 + len(rows), prefix != ROOT and context == ROOT
+        faded = level == _GONE and share < 1
+        if count:
+            evicted[k, min(count, 4)] -= count < 5
+            count = max(_scaled(count, share, seed), 1)
+            spectrum[k, min(count, 4)] += count < 5 and not faded
+        goes = orphan or level < cut or level == _GONE or (level == cut and at_cut > 0)
+        at_cut -= level == cut
+        scratch[row] = ROOT if goes else size
+        if not goes:
+            lost = _scaled(rows[row, LOST], share, -seed)
+            rows[size, PREFIX], rows[size, COUNT] = context if row else ROOT, count
+            rows[size, WORD] = ids[word] if len(ids) and word > 0 else word
+            rows[size, TOTAL] = rows[size, LOST] = lost
+            rows[size, ONCE] = rows[size, TWICE] = rows[size, MORE] = 0
+            if len(heat):
+                heat[size] = heat[row] * cooling
+            size += 1
+        if count and not (orphan or faded):
+            rows[context, TOTAL] += count
+            rows[context, LOST if goes else TOTAL + min(count, 3)] += count if goes else 1
+    for k in range(len(spectrum)):
+        for count in range(1, 5):
+            spectrum[k, count] += int(evicted[k, count] * share)
+    return size
+
+
+@numba.njit(cache=True, error_model="numpy")
+def interpolate(
+    rows: Table, index: Index, spectrum: Longs, unigrams: Probs
+) -> tuple[NDArray[np.int8], Probs, Probs]:
+    """Each row's order, its word's probability after its prefix, and its back-off weight."""
+    discounts, mask = _discounts(spectrum), _row_bits(index)
+    orders, suffixes = np.zeros(len(rows), np.int8), np.zeros(len(rows), np.int32)
+    probs, weights = np.ones((2, len(rows)))
+    for row in range(1, len(rows)):
+        prefix, word, count = rows[row, PREFIX], rows[row, WORD], rows[row, COUNT]
+        k = orders[prefix]
+        orders[row] = k + 1
+        if rows[row, TOTAL]:
+            weights[row] = _spare(rows, row, discounts, k + 1) / rows[row, TOTAL]
+        if k:
+            code = _extended(_code(rows, suffixes[prefix]), word)
+            suffixes[row] = _find(rows, index, mask, code, suffixes[prefix], word)
+            own = (count - discounts[k, min(count, 3)]) / rows[prefix, TOTAL]
+            probs[row] = own + weights[prefix] * probs[suffixes[row]]
+        elif word != START:
+            probs[row] = unigrams[word]
+    return orders, probs, weights
