@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from foreword.engine.backoff import Level, find, keys_of
 from foreword.engine.counting import PREFIX, ROOT, START_ROW, WORD
 from foreword.engine.ngrams import Estimates
-from foreword.engine.reader import Source
+from foreword.engine.reader import PACKERS, Source
 from foreword.engine.settings import MAX_ORDER
-from foreword.engine.storage.files import write_whole
+from foreword.engine.storage.files import naming
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import LINE_END, UNKNOWN, Ids
 
@@ -169,7 +169,8 @@ def write_arpa(table: Estimates, order: int, words: list[str], restart: bool, pa
                 yield _lines(table.probs[some], columns[::-1], weights if length < order else None)
         yield "\n\\end\\\n"
 
-    write_whole(path, map(str.encode, sections()))
+    with naming(path, "written"), PACKERS.get(path.suffix.lower(), open)(path, "wb") as file:
+        file.writelines(map(str.encode, sections()))
 
 
 def _lines(probs: np.ndarray, words: list[np.ndarray], weights: np.ndarray | None) -> str:

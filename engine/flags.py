@@ -23,7 +23,10 @@ _AMOUNTS = {"memory": parse_size, "half_life": parse_tokens}
 
 @dataclass(frozen=True)
 class Flags:
-    """A flag overrides the config, which overrides the preset."""
+    """A flag overrides the config, which overrides the preset.
+
+    A config without a preset starts from the plain settings, so that its meaning never changes.
+    """
 
     given: dict[str, Any]
     """Fields of `Settings`."""
@@ -36,6 +39,8 @@ class Flags:
     def settings(self, stored: dict[str, Any] | None = None, owner: object = None) -> Settings:
         """A `stored` model supplies what was not given, and must agree with the rest."""
         preset = PRESETS[self.preset or DEFAULT] if self.preset or not stored else {}
+        if self.config and not self.preset:
+            preset = {key: value for key, value in preset.items() if key in _KEYS}
         asked: dict[str, Any] = {}
         for layer in preset, self.config:
             for key, value in layer.items():

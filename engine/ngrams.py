@@ -132,7 +132,7 @@ class KneserNey:
 
     def matches(self, ids: Ids) -> list[int]:
         """For each id, the length of the longest n-gram in the table that ends in it, or else 1."""
-        history, lengths = _NO_IDS, []
+        history, lengths = _NO_IDS, list[int]()
         for t in range(len(ids)):
             gram = np.append(history, ids[t])
             lengths.append(counting.find_suffixes(self._rows, self._index, gram, self.order + 1)[1])

@@ -18,7 +18,7 @@ from foreword.protocol.errors import InputError
 BLOCK = 1 << 16
 STDIN = "-"
 
-UNPACKERS: dict[str, Callable[[Any], Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 
 
 def printable(text: str) -> str:
@@ -96,7 +96,7 @@ class Source:
                     open(0 if stdin else self.path, "rb", closefd=not stdin)
                 )
                 file: io.BufferedIOBase = stored
-                if unpack := UNPACKERS.get(Path(self.path).suffix.lower()):
+                if unpack := PACKERS.get(Path(self.path).suffix.lower()):
                     file = stack.enter_context(unpack(stored))
                 while block := file.read1(BLOCK):
                     self.position = stored.tell() if self.size else self.position + len(block)

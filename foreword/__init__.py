@@ -12,6 +12,7 @@ __all__ = [
     "Client",
     "ForewordError",
     "InputError",
+    "Model",
     "Predictor",
     "Refused",
     "Suggestion",
@@ -21,6 +22,7 @@ __all__ = [
 logging.getLogger("foreword").addHandler(logging.NullHandler())
 
 if TYPE_CHECKING:
+    from foreword.engine.model import Model
     from foreword.engine.suggesting.predictor import Predictor
     from foreword.engine.suggesting.suggester import Suggestion
     from foreword.protocol.client import AsyncClient, Client
@@ -30,5 +32,11 @@ else:
         """Classes are loaded on first use, so that no process waits for what it does not need."""
         if name not in __all__:
             raise AttributeError(f"module 'foreword' has no attribute '{name}'")
-        home = "protocol.client" if name.endswith("Client") else "engine.suggesting.predictor"
-        return getattr(import_module(f"foreword.{home}"), name)
+        homes = {
+            "Client": "protocol.client",
+            "AsyncClient": "protocol.client",
+            "Model": "engine.model",
+        }
+        return getattr(
+            import_module(f"foreword.{homes.get(name, 'engine.suggesting.predictor')}"), name
+        )

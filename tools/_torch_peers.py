@@ -26,7 +26,8 @@ class Lstm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(words))
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
         self.optimiser = torch.optim.Adam(self.parameters(), 2e-3, fused=True)
-        self.last, self.state = torch.zeros((1, LSTM_STREAMS), dtype=torch.long), None
+        self.last = torch.zeros((1, LSTM_STREAMS), dtype=torch.long)
+        self.state: tuple[Tensor, ...] | None = None
 
     def read(self, ids: Tensor) -> float:
         hidden, state = self.layers(self.embedding(torch.cat([self.last, ids.T[:-1]])), self.state)
@@ -36,7 +37,7 @@ class Lstm(nn.Module):
         loss.backward()
         nn.utils.clip_grad_norm_(self.parameters(), 1.0)
         self.optimiser.step()
-        self.last, self.state = ids.T[-1:], tuple(each.detach() for each in state)  # type: ignore
+        self.last, self.state = ids.T[-1:], tuple(each.detach() for each in state)
         return loss.item() * ids.numel()
 
 

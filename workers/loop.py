@@ -4,6 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterator
+from typing import NoReturn
 
 import zmq
 
@@ -40,6 +41,7 @@ def messages(link: Link, patience: float = math.inf) -> Iterator[Message]:
 
 
 def work(link: Link, device: Device, setup: Setup, requests: Iterator[Message]) -> None:
+    heap.keep()
     saved = trees.unpack(setup.state) if setup.state else None
     host = host_expert(
         setup.expert, json.loads(setup.recipe), device, setup.seed, setup.words, saved
@@ -64,7 +66,7 @@ def join(
     device: Device,
     timeout: float,
     tell: Callable[[str], None],
-) -> None:
+) -> NoReturn:
     """Work for a server, through its restarts, until it has had no place for `timeout` seconds."""
     for model in MODELS:
         warm_up(model, device)

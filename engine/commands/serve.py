@@ -17,6 +17,8 @@ from foreword.protocol.lines import Masks
 from foreword.protocol.sockets import split_endpoint
 from foreword.workers import ONE_THREAD
 
+METRICS = "127.0.0.1:9370"
+
 
 def add(new: NewCommand) -> None:
     parser = new("serve", serve, "learn from many streams and answer requests")
@@ -45,6 +47,13 @@ def add(new: NewCommand) -> None:
     )
     add("--events", metavar="ENDPOINT", help="each token's surprise (default: beside --bind)")
     add("--workers", metavar="ENDPOINT", help="let 'foreword worker' join (default: none)")
+    add(
+        "--metrics",
+        nargs="?",
+        const=METRICS,
+        metavar="[HOST:]PORT",
+        help=f"offer Prometheus metrics over HTTP, by default at {METRICS}",
+    )
 
     add = parser.add_argument_group(
         "access", "Beyond loopback, give keys or --insecure."
@@ -84,6 +93,13 @@ def add(new: NewCommand) -> None:
         "--expert", metavar="NAME", default="", help="default: the first that is free"
     )
     parser.add_argument("--device", choices=DEVICES, default="auto", help="default: auto")
+    parser.add_argument(
+        "--ray",
+        nargs="?",
+        const="auto",
+        metavar="ADDRESS",
+        help="have this Ray cluster run a worker for each expert",
+    )
     options.add_connection(parser, timeout=120, sockets="--workers or --bind")
 
     parser = new("keygen", keygen, "make a CURVE key pair, NAME.key and NAME.key_secret")
@@ -117,6 +133,7 @@ def serve(args: Arguments) -> None:
             events=events,
             text=args.text,
             workers=args.workers,
+            metrics=args.metrics,
             by_message=args.text_framing == "message",
             access=access,
             flags=flags,
@@ -132,6 +149,13 @@ def serve(args: Arguments) -> None:
 def worker(args: Arguments) -> None:
     split_endpoint(args.connect)
     pair = keys.client_keys(args.key, args.server_key)
+    tell = logging.getLogger("foreword").info
+    if args.ray is not None:
+        from foreword.workers.cluster import run_on_ray
+
+        return run_on_ray(
+            args.ray, args.connect, pair, args.expert, args.device, args.timeout, tell
+        )
     os.environ.update(ONE_THREAD)
     signal.signal(
         signal.SIGINT, signal.SIG_DFL
@@ -140,7 +164,6 @@ def worker(args: Arguments) -> None:
     from foreword.workers.device import open_device
     from foreword.workers.loop import join
 
-    tell = logging.getLogger("foreword").info
     join(args.connect, pair, args.expert, open_device(args.device), args.timeout, tell)
 
 

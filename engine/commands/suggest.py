@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, path
 from foreword.engine.interrupts import Interrupts
-from foreword.engine.reader import UNPACKERS, Source, printable
+from foreword.engine.reader import PACKERS, Source, printable
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.errors import InputError
 from foreword.protocol.lines import Masks, single_lines
@@ -61,7 +61,7 @@ def _texts(folder: str, encoding: str) -> Iterator[Source]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             file = Path(name.lower())
-            suffix = Path(file.stem).suffix if file.suffix in UNPACKERS else file.suffix
+            suffix = Path(file.stem).suffix if file.suffix in PACKERS else file.suffix
             source = Source(os.path.join(parent, name), encoding, may_be_empty=True)
             if suffix in TEXT_SUFFIXES and not name.startswith(".") and source.size:
                 yield source

@@ -47,10 +47,11 @@ def add(new: NewCommand) -> None:
             help=summary,
         )
 
-    parser = new("export", export, "write a stored model's word vectors")
+    parser = new("export", export, "write a stored model's n-grams or word vectors")
     add = parser.add_argument
     add("state", type=path, metavar="DIR")
-    add("--vectors", required=True, type=path, metavar="FILE", help="in word2vec's text format")
+    add("--arpa", type=path, metavar="FILE", help="the count table, also as .gz, .xz or .bz2")
+    add("--vectors", type=path, metavar="FILE", help="in word2vec's text format")
     add("--expert", metavar="NAME", help="whose vectors (default: the first neural expert)")
 
 
@@ -90,8 +91,16 @@ def train(args: Arguments) -> int:
 
 
 def export(args: Arguments) -> None:
-    options.check_paths([], [args.vectors], [args.state])
+    if not (args.arpa or args.vectors):
+        raise InputError("say what to write: --arpa FILE, --vectors FILE or both")
+    options.check_paths([], [each for each in (args.arpa, args.vectors) if each], [args.state])
 
-    from foreword.engine.vectors import export_vectors
+    from foreword.engine.exports import export_arpa, export_vectors
+    from foreword.engine.opening import open_for_predictions
+    from foreword.engine.storage.directory import read_state
 
-    export_vectors(Path(args.state), args.expert, Path(args.vectors))
+    learner = open_for_predictions(read_state(Path(args.state)))
+    if args.vectors:
+        export_vectors(learner, args.expert, Path(args.vectors))
+    if args.arpa:
+        export_arpa(learner.engine, Path(args.arpa))

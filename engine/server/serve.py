@@ -25,6 +25,7 @@ from foreword.engine.server.events import Events
 from foreword.engine.server.gate import Access, Gate
 from foreword.engine.server.inlet import Inlet
 from foreword.engine.server.keeper import Keeper
+from foreword.engine.server.metrics import Metrics
 from foreword.engine.server.scheduler import STOPPING, Scheduler
 from foreword.engine.server.service import Policy, Service
 from foreword.engine.server.typing_desk import TypingDesk
@@ -50,6 +51,7 @@ class Options:
     events: str
     text: str | None
     workers: str | None
+    metrics: str | None
     by_message: bool
     access: Access
     flags: Flags
@@ -108,6 +110,10 @@ class Server:
         self._crew = stack.enter_context(
             closing(Crew(options.device, options.worker_timeout, door))
         )
+        self._metrics = None
+        if options.metrics is not None:
+            self._metrics = stack.enter_context(closing(Metrics(options.metrics)))
+            self.endpoints["metrics"] = self._metrics.endpoint
         self._early: list[Ticket] = []
         self._stopping, self._trim_at = False, 0.0
 
@@ -120,7 +126,7 @@ class Server:
         settings = options.flags.settings(
             stored.tree["settings"] if stored else None, options.state
         )
-        records = stored.number + len(stored.records) if stored else None
+        records = stored.reach if stored else None
         self._learner = learner = open_learner(
             settings, stored, self._crew, self._check_signals, options.flags
         )
@@ -142,6 +148,8 @@ class Server:
             self._backlog,
             TypingDesk(learner, options.state),
         )
+        if self._metrics:
+            self._metrics.stats = self._stats
         gc.freeze()  # Or each full collection would pause for all of the libraries' objects.
 
     def _check_signals(self) -> None:
@@ -228,6 +236,7 @@ class Server:
         desk.retry()
 
     def _dispatch(self, ticket: Ticket) -> None:
+        ticket = self._metrics.timed(ticket) if self._metrics else ticket
         if ticket.call.op == "stats":
             ticket.answer(self._stats())
         elif self._stopping and ticket.call.op != "predict":

@@ -32,6 +32,8 @@ class Stored:
     last_size: int
     damaged: list[int]
     """Newer snapshots that were passed over."""
+    reach: int
+    """How many records the snapshot and the log come to."""
 
 
 def _path(folder: Path, kind: str, number: int) -> Path:
@@ -92,7 +94,7 @@ def read_state(folder: Path) -> Stored:
     assert last
     if last.torn:
         log.warning(f"{_path(folder, 'log', last_log)}: leaving out an unfinished last record")
-    return Stored(tree, records, number, last_log, last.size, list(damaged))
+    return Stored(tree, records, number, last_log, last.size, list(damaged), number + len(records))
 
 
 class Directory:

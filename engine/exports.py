@@ -1,26 +1,32 @@
-"""A neural expert's word vectors, in word2vec's text format."""
+"""What a model has learnt, in other programs' formats."""
 
 from pathlib import Path
 
 import numpy as np
 
-from foreword.engine.opening import open_learner, snapshot_of
-from foreword.engine.settings import Settings
-from foreword.engine.storage.directory import read_state
+from foreword.engine.arpa import write_arpa
+from foreword.engine.coordinator import Engine
+from foreword.engine.learner import Learner
+from foreword.engine.opening import snapshot_of
 from foreword.engine.storage.files import naming
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import LINE_END, UNKNOWN
-from foreword.workers.kernels.cpu import Cpu
 
 
-def export_vectors(state: Path, expert: str | None, target: Path) -> None:
-    """Frequent words come first. The format has no way to write a space, so symbols lose theirs."""
-    stored = read_state(state)
-    settings = Settings(**stored.tree["settings"])
+def export_arpa(engine: Engine, target: Path) -> None:
+    if (table := engine.table) is None:
+        raise InputError("an ARPA file comes from the expert 'kn', which this model lacks")
+    restart = engine.settings.pretokenized
+    write_arpa(table.estimates(), table.order, engine.vocabulary.words, restart, target)
+
+
+def export_vectors(learner: Learner, expert: str | None, target: Path) -> None:
+    """In word2vec's text format, which has no way to write a space. Frequent words come first."""
+    settings = learner.engine.settings
     if (expert := expert or next(iter(settings.recipes), "")) not in settings.recipes:
         choices = ", ".join(settings.recipes) or "there are none"
-        raise InputError(f"{state}: word vectors come from a neural expert: {choices}")
-    tree = snapshot_of(open_learner(settings, stored, Cpu())) if stored.records else stored.tree
+        raise InputError(f"word vectors come from a neural expert: {choices}")
+    tree = snapshot_of(learner)
     words, saved = tree["vocabulary"]["words"], tree["experts"][expert]
     table = (saved["weights"].get("embedding") or saved["weights"]["features"])["values"]
     ids, slots = saved["shortlist"]["words"], dict[str, int]()

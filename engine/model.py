@@ -1,0 +1,237 @@
+"""`foreword.Model`: scoring, learning and sampling in this process, by KenLM's conventions."""
+
+import math
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foreword.engine.budget import parse_size, parse_tokens
+from foreword.engine.exports import export_arpa
+from foreword.engine.figures import perplexity
+from foreword.engine.flags import Flags
+from foreword.engine.learner import BULK
+from foreword.engine.mixer import Forecast, Mixed
+from foreword.engine.opening import open_learner, save_learner
+from foreword.engine.presets import PRESETS
+from foreword.engine.reader import Source
+from foreword.engine.storage.directory import Directory, holds_state, read_state
+from foreword.engine.tokenise import new_tokeniser
+from foreword.protocol.api import DEFAULT_STREAM
+from foreword.protocol.errors import InputError
+from foreword.protocol.keys import PathLike
+from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Probs
+from foreword.workers.kernels.cpu import Cpu
+
+_SCRATCH, _AT_ONCE = -1, 1 << 14
+
+
+class Model:
+    """A new model, or the one in a state directory or an ARPA file. Threads may share it.
+
+    >>> model = Model(experts=["kn"], order=3)
+    >>> model.learn(["the cat sat", "the dog sat"])
+    >>> round(model.score("the cat sat"), 2)
+    -0.81
+    """
+
+    def __init__(
+        self,
+        path: PathLike | None = None,
+        *,
+        preset: str | None = None,
+        experts: Sequence[str] | None = None,
+        order: int | None = None,
+        pretokenized: bool | None = None,
+        memory: int | str | None = None,
+        half_life: int | str | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if preset is not None and preset not in PRESETS:
+            raise InputError(f"'preset' must be one of {', '.join(PRESETS)}")
+        if {type(order), type(seed)} - {int, type(None)}:
+            raise InputError("'order' and 'seed' must be whole numbers")
+        folder = Path(path) if path is not None and os.path.isdir(path) else None
+        arpa = None if path is None or folder else Source(os.fspath(path))
+        if arpa:
+            arpa.check()
+            experts = () if experts is None and not preset else experts
+        given: dict[str, Any] = {
+            "experts": experts.split(",") if isinstance(experts, str) else experts,
+            "order": order,
+            "pretokenized": None if pretokenized is None and folder else pretokenized is not False,
+            "memory": memory and parse_size(str(memory)),
+            "half_life": half_life and parse_tokens(str(half_life)),
+            "seed": seed,
+        }
+        flags = Flags({k: v for k, v in given.items() if v is not None}, preset=preset, arpa=arpa)
+        stored = read_state(folder) if folder else None
+        settings = flags.settings(stored.tree["settings"] if stored else None, folder)
+        # For each directory that is this model's, how many records it held.
+        self._homes = {folder.resolve(): stored.reach} if folder and stored else {}
+        self._learner = open_learner(settings, stored, Cpu(), flags=flags, quiet=True)
+        self._engine, self._lock = self._learner.engine, threading.Lock()
+        self._stream = self._learner.stream(DEFAULT_STREAM)
+        self._ngrams = [e for e in (self._engine.table, self._engine.backoff) if e is not None]
+
+    @property
+    def order(self) -> int:
+        """Of its longest n-grams, or 1 if it has none."""
+        return max((each.order for each in self._ngrams), default=1)
+
+    def __contains__(self, word: str) -> bool:
+        return word in ("<s>", "</s>") or (word != "<unk>" and self._known(word))
+
+    def learn(self, text: str | Iterable[str]) -> None:
+        """Lines, such as an open file's. Each is a sentence, with or without its line end."""
+        if not isinstance(text, Iterable):
+            raise InputError("'text' must be a string, or lines such as those of an open file")
+        for block in _blocks([text] if isinstance(text, str) else text):
+            with self._lock:
+                self._learner.run(self._learner.read(self._stream, block, (), True, None))
+
+    def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
+        """Its log10 probability. With `bos` it starts a sentence, and with `eos` it ends one."""
+        with self._lock:
+            return math.fsum(self._logs(*self._words(sentence, bos, eos)))
+
+    def full_scores(
+        self, sentence: str, bos: bool = True, eos: bool = True
+    ) -> Iterator[tuple[float, int, bool]]:
+        """For each word: its log10 probability, its longest known n-gram, and if it is unknown."""
+        with self._lock:
+            words, bos = self._words(sentence, bos, eos)
+            ids = np.append(
+                np.int32(LINE_END if bos else BREAK), self._engine.vocabulary.ids(words)
+            )
+            lengths = np.max(
+                [[1] * len(ids), *(each.matches(ids) for each in self._ngrams)], axis=0
+            )
+            unknown = [word == "<unk>" or not self._known(word) for word in words]
+            return zip(self._logs(words, bos), lengths[1:].tolist(), unknown, strict=True)
+
+    def perplexity(self, sentence: str) -> float:
+        """Per word, counting the sentence's end as one."""
+        with self._lock:
+            logs = self._logs(*self._words(sentence, True, True))
+        return perplexity(-math.log(10) * math.fsum(logs) / len(logs))
+
+    def distribution(self, context: str = "", bos: bool = True) -> dict[str, float]:
+        """Each next word's probability, likeliest first. With `</s>` and `<unk>` they sum to 1."""
+        with self._lock:
+            self._logs(*self._words(context, bos, None))
+            probs, names = self._next(), ["<unk>", "</s>", *self._engine.vocabulary.words[2:]]
+        whole = dict[str, float]()
+        for name, probability in zip(names, probs.tolist(), strict=True):
+            whole[name] = whole.get(name, 0) + probability
+        return dict(sorted(whole.items(), key=lambda item: -item[1]))
+
+    def sample(
+        self,
+        context: str = "",
+        *,
+        max_words: int = 100,
+        temperature: float = 1.0,
+        seed: int | None = None,
+    ) -> str:
+        """The rest of a sentence that starts with `context`, drawn from the known words."""
+        if not 0 <= temperature < math.inf or max_words < 0 or (seed or 0) < 0:
+            raise InputError("'temperature', 'max_words' and 'seed' must be finite and 0 or more")
+        rng, drawn = np.random.default_rng(seed), list[str]()
+        with self._lock:
+            words, bos = self._words(context, True, None)
+            self._logs(words, bos)
+            while len(drawn) < max_words:
+                logs = np.log(self._next()[UNKNOWN + 1 :])
+                # The largest after Gumbel noise is a draw from the softmax.
+                word = 1 + int(np.argmax(logs + temperature * rng.gumbel(size=len(logs))))
+                if word == LINE_END:
+                    break
+                drawn.append(self._engine.vocabulary.words[word])
+                self._engine.score(_SCRATCH, drawn[-1:], False, None)
+        tokeniser = self._stream.tokeniser
+        return tokeniser.separator.join(tokeniser.show(drawn)).lstrip(" ")
+
+    def save(self, directory: PathLike) -> None:
+        """As a state directory. One that holds another model, or has changed since, is refused."""
+        folder, totals = Path(directory), self._learner.totals
+        with self._lock, Directory(folder) as opened:
+            ours = self._homes.get(folder.resolve())
+            if ours is None and holds_state(folder):
+                raise InputError(f"{folder}: holds another model's state already")
+            if (found := opened.recover()) and found.reach != ours:
+                raise InputError(f"{folder}: has changed since this model used it")
+            del found
+            totals.records += 1  # The text is in no log.
+            save_learner(self._learner, opened)
+            self._homes[folder.resolve()] = totals.records
+
+    def export_arpa(self, path: PathLike) -> None:
+        """Write the count table as an ARPA file."""
+        with self._lock:
+            export_arpa(self._engine, Path(path))
+
+    def _known(self, word: str) -> bool:
+        return bool(self._engine.vocabulary.ids([word])[0] != UNKNOWN)
+
+    def _words(self, text: str, bos: bool, eos: bool | None) -> tuple[list[str], bool]:
+        """Its tokens as KenLM would take them, and whether they start a sentence.
+
+        With None for `eos` it is a context, whose last token is yet to get its space.
+        """
+        text, settings = _checked(text).rstrip("\r\n").replace("\n", " "), self._engine.settings
+        if not settings.pretokenized and eos is None:
+            return self._learner.context(text), bos
+        words = new_tokeniser(settings.pretokenized).feed(text + "\n").words[: None if eos else -1]
+        if words[:1] == ["<s>"] and not self._known("<s>"):
+            words, bos = words[1:], True
+        ids, stand_in = self._engine.vocabulary.ids(words), self._known("<unk>")
+        for t in np.flatnonzero(ids == UNKNOWN).tolist():
+            words[t] = "\n" if words[t] == "</s>" else "<unk>" if stand_in else words[t]
+        return words, bos
+
+    def _logs(self, words: list[str], bos: bool) -> list[float]:
+        """Leaves the scratch stream after the words. Its caches hold what was learnt last."""
+        engine, heard = self._engine, list[Mixed]()
+        self._learner.scratch(DEFAULT_STREAM, _SCRATCH)
+        if not (bos and engine.settings.pretokenized):
+            engine.score(_SCRATCH, ["\n"] * bos, True, None)
+        for start in range(0, len(words), _AT_ONCE):
+            engine.score(_SCRATCH, words[start : start + _AT_ONCE], False, heard.append)
+        engine.drain()
+        return [log for each in heard for log in np.log10(each.mixture).tolist()]
+
+    def _next(self) -> Probs:
+        heard: list[Forecast | None] = []
+        self._engine.predict(_SCRATCH, [], heard.append)
+        self._engine.drain()
+        assert heard[0]
+        return heard[0].mixture
+
+
+def _checked(text: object) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"text must be a string, not {type(text).__name__}")
+    try:
+        text.encode()
+    except UnicodeError:
+        raise InputError("the text has a lone surrogate, which is no character") from None
+    return text.removeprefix("\ufeff")
+
+
+def _blocks(lines: Iterable[str]) -> Iterator[str]:
+    """If a line is bad, or cannot be read, those before it still come."""
+    block = ""
+    try:
+        for line in lines:
+            block += _checked(line).replace("\r\n", "\n").removesuffix("\n") + "\n"
+            if len(block) >= BULK:
+                full, block = block, ""
+                yield full
+    except Exception:
+        yield block
+        raise
+    yield block

@@ -1,0 +1,120 @@
+"""A server's figures for Prometheus, over HTTP. They hold no text and no stream's name."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    start_http_server,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from foreword.engine.server.desk import Ticket
+from foreword.protocol.api import Reply
+from foreword.protocol.errors import InputError, Refused
+
+_GAUGES = {
+    "vocabulary": ("vocabulary_words", "Known tokens."),
+    "ngrams": ("ngrams", "N-grams in the count table."),
+    "streams": ("streams", "Open streams."),
+    "waiting": ("waiting_bytes", "Received and not yet accepted, roughly."),
+}
+_COUNTERS = {
+    "tokens": ("tokens", "Tokens ever accepted."),
+    "bytes": ("text_bytes", "Bytes of text ever learnt."),
+    "records": ("records", "Feeds and closes ever logged."),
+    "dropped_replies": ("dropped_replies", "Replies whose client was not reading."),
+}
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+
+class Metrics:
+    def __init__(self, address: str) -> None:
+        found = re.fullmatch(r"(?:(?:http://)?([^/\s]+):)?(\*|[0-9]{1,5})(?:/metrics)?", address)
+        if not found or (port := int(found[2].strip("*") or 0)) >> 16:
+            raise InputError(f"--metrics {address}: an address is PORT or HOST:PORT")
+        self.stats: Callable[[], Reply] | None = None
+        """Called by the HTTP server's threads."""
+        host, registry = found[1] or "127.0.0.1", CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(registry=registry)
+        self._seconds = Histogram(
+            "foreword_request_seconds", "To answer.", ["op"], registry=registry, buckets=_SECONDS
+        )
+        self._refused = Counter(
+            "foreword_refused", "Well-formed requests turned down.", ["error"], registry=registry
+        )
+        try:
+            self._server, _ = start_http_server(port, host.strip("[]"), registry)
+        except (OSError, UnicodeError) as error:
+            reason = getattr(error, "strerror", None) or "not a host's name"
+            raise InputError(f"--metrics {address}: cannot listen there: {reason}") from None
+        self.endpoint = f"http://{host}:{self._server.server_port}/metrics"
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def timed(self, ticket: Ticket) -> Ticket:
+        began = time.monotonic()
+
+        def answer(result: Reply | Refused) -> None:
+            self._seconds.labels(ticket.call.op).observe(time.monotonic() - began)
+            if isinstance(result, Refused):
+                self._refused.labels(result.code).inc()
+            ticket.answer(result)
+
+        return replace(ticket, answer=answer)
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("foreword_ready", "0 while it starts.", bool(self.stats))
+        if not self.stats:
+            return
+        stats = self.stats()
+        for kind, table in (GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS):
+            for key, (name, summary) in table.items():
+                yield kind(f"foreword_{name}", summary, stats[key])
+        full = bool(stats["disk_error"])
+        yield GaugeMetricFamily("foreword_disk_error", "1 while the log cannot be written.", full)
+
+        recent, workers = stats["since_start"], stats["workers"]
+        tokens, experts = recent["tokens"], recent["experts"]
+        yield CounterMetricFamily("foreword_scored_tokens", "Scored and learnt.", tokens)
+        unknown = round(tokens * (recent["unknown_rate"] or 0))
+        yield CounterMetricFamily("foreword_unknown_tokens", "Of those, new words.", unknown)
+        labelled: list[tuple[CounterMetricFamily | GaugeMetricFamily, Reply]] = [
+            (
+                CounterMetricFamily("foreword_surprise_bits", "Their cost.", labels=["expert"]),
+                {
+                    n: tokens * (e["bits_per_word"] or 0)
+                    for n, e in (experts | {"mixture": recent}).items()
+                },
+            ),
+            (
+                CounterMetricFamily("foreword_weight", "Summed over them.", labels=["expert"]),
+                {name: tokens * (each["weight"] or 0) for name, each in experts.items()},
+            ),
+            (
+                GaugeMetricFamily(
+                    "foreword_worker_ready", "1 if in the mixture.", labels=["expert"]
+                ),
+                {name: each["state"] == "ready" for name, each in workers.items()},
+            ),
+            (
+                CounterMetricFamily("foreword_worker_restarts", "Replaced.", labels=["expert"]),
+                {name: each["restarts"] for name, each in workers.items()},
+            ),
+            (
+                CounterMetricFamily("foreword_text_errors", "Text socket's.", labels=["problem"]),
+                dict(stats["text_errors"]),
+            ),
+        ]
+        for family, values in labelled:
+            for label, value in values.items():
+                family.add_metric([label], value)
+            yield family
