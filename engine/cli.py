@@ -1,6 +1,8 @@
 """The `foreword` command: arguments in, results or one line of error out."""
 
 import argparse
+import atexit
+import gc
 import io
 import logging
 import os
@@ -53,6 +55,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # Or collections take a fifth of the time that the imports do.
+    atexit.register(gc.freeze)  # Or the last one takes as long again.
     log = logging.getLogger("foreword")
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)

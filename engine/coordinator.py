@@ -4,6 +4,7 @@ import json
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -19,6 +20,7 @@ from foreword.engine.cache import Cache
 from foreword.engine.mixer import Forecast, Mixed, Mixer
 from foreword.engine.ngrams import KneserNey
 from foreword.engine.settings import Settings
+from foreword.engine.sidecar import Sidecar
 from foreword.engine.tagger import Tagger
 from foreword.engine.vocabulary import Encoded, Vocabulary
 from foreword.protocol import trees
@@ -124,6 +126,7 @@ class Engine:
             self.vocabulary.load(saved["vocabulary"])
             self._learnt = saved["learnt"]
         self._cache: Cache | None = None
+        self._sidecar: Sidecar | None = None
         # Workers are listed last, and must hear first to work beside the local experts.
         names = reversed(settings.experts)
         self._hosts = [self._host(n, saved and saved["experts"][n], arpa) for n in names][::-1]
@@ -138,8 +141,10 @@ class Engine:
         settings, words = self.settings, len(self.vocabulary)
         if name == "kn":
             uniform = settings.pretokenized or settings.vocabulary is not None
-            self.table = KneserNey(settings.order, words, settings.pretokenized, uniform)
-            return LocalHost(self.table, saved)
+            alone = len(settings.experts) == 1
+            self.table = KneserNey(settings.order, words, settings.pretokenized, uniform, alone)
+            self._sidecar = Sidecar(self.table, saved)
+            return self._sidecar
         if name == "cache":
             self._cache = Cache(words)
             return LocalHost(self._cache, saved)
@@ -178,7 +183,7 @@ class Engine:
 
     def limit(self, budget: Budget) -> None:
         """Keep to another budget from now on."""
-        self.flush()
+        self.drain()
         self.settings = replace(self.settings, memory=budget.memory, half_life=budget.half_life)
         self._apply(budget)
         if self.vocabulary.full:
@@ -350,13 +355,16 @@ class Engine:
         self.flush()
         self._submit(Close(stream), None)
 
-    def save(self, done: Callable[[Tree], None]) -> Callable[[], None]:
+    def save(self, done: Callable[[Tree], None], lend: bool = True) -> Callable[[], None]:
         """The state as of this call, which comes once every worker has got this far.
 
         It lacks what is in this process until the returned function has copied that. Another thread
-        may do so, while the engine is asked for nothing but predictions.
+        may do so, while the engine is asked for nothing but predictions. With `lend`, the count
+        table is not copied until it next changes, and then only if the state is still held.
         """
         self.flush()
+        if self._sidecar:
+            self._sidecar.catch_up()
         own: Tree = {"vocabulary": {}, "learnt": self._learnt}
         copies = [(own["vocabulary"], self.vocabulary.save)]
         if self._tagger:
@@ -364,7 +372,8 @@ class Engine:
         self._steps.append(_Step(Save(), lambda tree: done(tree | own)))
         for host in self._hosts:
             if isinstance(host, LocalHost):
-                copies.append(({}, host.save))
+                whole = host is self._sidecar and not lend
+                copies.append(({}, partial(_copied, host) if whole else host.save))
                 host.replies.append(copies[-1][0])
             else:
                 host.submit(Save())
@@ -459,5 +468,9 @@ class Engine:
             self._waiting()
             if finished():
                 return
-            if self._crew:
+            if not (self._sidecar and self._sidecar.wait()) and self._crew:
                 self._crew.wait()
+
+
+def _copied(host: LocalHost) -> Tree:
+    return deepcopy(host.save())

@@ -107,7 +107,7 @@ def _code(rows: Table, row: int) -> np.uint64:
     return code
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def reindex(rows: Table, index: Index) -> None:
     index[:] = 0
     mask, last = _row_bits(index), len(rows) - 1
@@ -236,7 +236,7 @@ def _codes(history: Ids, ids: Ids, order: int, restart: bool) -> NDArray[np.uint
     return codes
 
 
-@numba.njit(cache=True, error_model="numpy")
+@numba.njit(cache=True, error_model="numpy", nogil=True)
 def read(
     rows: Table,
     index: Index,
@@ -299,7 +299,8 @@ def read(
                 p = _lowest(rows, spare, words, target)
             count = rows[grams[k], COUNT] if k < found else 0
             p = (count - discounts[k, min(count, 3)] + spare * p) * each
-            signals[t, k, 0], signals[t, k, 1] = total, spare * each
+            if len(signals):
+                signals[t, k, 0], signals[t, k, 1] = total, spare * each
         probs[t] = p
 
         if word != target:
@@ -349,7 +350,7 @@ def _scaled(count: int, share: float, seed: int) -> int:
     return int(count * share + np.int64(noise >> np.uint64(48)) / 65536)
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def sweep(
     rows: Table,
     heat: Heat,

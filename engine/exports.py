@@ -16,6 +16,7 @@ from foreword.protocol.messages import LINE_END, UNKNOWN
 def export_arpa(engine: Engine, target: Path) -> None:
     if (table := engine.table) is None:
         raise InputError("an ARPA file comes from the expert 'kn', which this model lacks")
+    engine.drain()
     restart = engine.settings.pretokenized
     write_arpa(table.estimates(), table.order, engine.vocabulary.words, restart, target)
 

@@ -83,7 +83,7 @@ class Learner:
                 stream = Stream(name, number, self._tokeniser(held), position, last, unsettled)
                 self.streams[name] = stream
 
-    def save(self, done: Callable[[Tree], None]) -> Callable[[], None]:
+    def save(self, done: Callable[[Tree], None], lend: bool = True) -> Callable[[], None]:
         """As `Engine.save`. Call it between records."""
         totals = vars(self.totals).copy()
         own = {
@@ -95,7 +95,7 @@ class Learner:
                 for s in self.streams.values()
             ],
         }
-        return self.engine.save(lambda tree: done(own | tree))
+        return self.engine.save(lambda tree: done(own | tree), lend)
 
     def run(self, job: Job) -> None:
         """Give the engine the whole job, as fast as it will take it."""

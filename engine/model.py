@@ -104,6 +104,7 @@ class Model:
         """For each word: its log10 probability, its longest known n-gram, and if it is unknown."""
         with self._lock:
             words, bos = self._words(sentence, bos, eos)
+            logs = self._logs(words, bos)
             ids = np.append(
                 np.int32(LINE_END if bos else BREAK), self._engine.vocabulary.ids(words)
             )
@@ -111,7 +112,7 @@ class Model:
                 [[1] * len(ids), *(each.matches(ids) for each in self._ngrams)], axis=0
             )
             unknown = [word == "<unk>" or not self._known(word) for word in words]
-            return zip(self._logs(words, bos), lengths[1:].tolist(), unknown, strict=True)
+            return zip(logs, lengths[1:].tolist(), unknown, strict=True)
 
     def perplexity(self, sentence: str) -> float:
         """Per word, counting the sentence's end as one."""

@@ -51,11 +51,15 @@ class KneserNey:
     off evenly to all ids, as in KenLM. Without it, `UNKNOWN` gets the Good-Turing estimate, which
     is far closer where new words keep coming.
 
-    Its signals are each context's log count and the weight that it leaves to the shorter one.
+    Its signals are each context's log count and the weight that it leaves to the shorter one. If it
+    is `alone`, no mixer reads them, and they are left at 0.
     """
 
-    def __init__(self, order: int, words: int, restart: bool, uniform: bool) -> None:
+    def __init__(
+        self, order: int, words: int, restart: bool, uniform: bool, alone: bool = False
+    ) -> None:
         self.order, self._restart, self._uniform = order, restart, uniform
+        self._alone = alone
         self._rows = _mapped(np.array([[0] * 8, [ROOT, START, *[0] * 6]], np.int32))
         self._heat = _mapped(np.empty(0, np.uint16))  # How much each row has been used lately.
         self._index = _mapped(np.empty(0, np.uint32))
@@ -97,16 +101,19 @@ class KneserNey:
         return History(np.array([START][: self.order - 1], np.int32))
 
     def read(self, runs: Runs[History], ids: Ids, learn: bool) -> Scores:
-        probs, signals = np.empty(len(ids)), np.zeros((len(ids), self.order, 2), np.float32)
+        probs, shape = np.empty(len(ids)), (len(ids), 2 * self.order)
+        signals = np.zeros((0 if self._alone else len(ids), self.order, 2), np.float32)
         for state, part in runs:
             start, end, _ = part.indices(len(ids))
             while start < end:
                 at = slice(start, start + self._make_room(end - start) if learn else end)
                 self._read(state, ids[at], learn, probs[at], signals[at])
                 start = at.stop
+        if self._alone:
+            return Scores(probs[:, None], np.broadcast_to(np.float32(0), shape))
         totals = signals.reshape(-1)[::2]
         totals[:] = np.log1p(totals.copy()) / 4
-        return Scores(probs[:, None], signals.reshape(len(ids), 2 * self.order))
+        return Scores(probs[:, None], signals.reshape(shape))
 
     def _read(self, state: History, ids: Ids, learn: bool, probs: Probs, signals: Floats) -> None:
         table = self._rows, self._index, self._heat, self._unigrams, self._sizes, self._spectrum
@@ -152,11 +159,10 @@ class KneserNey:
         self._sweep(request.ids, request.share, LIMIT)
 
     def save(self, states: Sequence[History]) -> Tree:
-        """Under `--memory` there is no room for a copy, so the arrays are lent: see `_own`."""
-        rows, heat = self._rows[: self._used], self._heat[: self._used]
+        """The large arrays are copied only if they are still held at the next change."""
         return {
-            "rows": rows if self._budget.memory else rows.copy(),
-            "heat": heat if self._budget.memory else heat.copy(),
+            "rows": self._rows[: self._used],
+            "heat": self._heat[: self._used],
             "words": int(self._sizes[WORDS]),
             "spectrum": self._spectrum.copy(),
             "histories": stack([state.ids for state in states]),

@@ -245,7 +245,7 @@ def test_a_killed_worker_is_named(running):
 
 
 def gpu_check(**environment):
-    command = [sys.executable, ROOT / "tools" / "gpu-check", "--tokens", "300"]
+    command = [sys.executable, ROOT / "tools" / "gpu-check", "--tokens", "160"]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
@@ -260,7 +260,8 @@ def test_gpu_check_does_not_pass_without_a_gpu():
 def test_gpu_check_passes_on_the_emulator():
     done = gpu_check(PYTHONPATH=str(ROOT / "tests" / "emulator"))
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "300 tokens on cuda" in done.stdout
+    assert "160 tokens on cuda" in done.stdout
+    assert "| `tfrbm`, Foreword |" in done.stdout
 
 
 @needs_corpora

@@ -14,7 +14,7 @@ STEPS, CHAINS = 1_000_000, 7
 TOKENS, WORDS, UNITS = 128, 10240, 128
 
 
-@numba.njit
+@numba.njit()
 def _multiply_add(values: Floats) -> None:
     """Independent chains in registers, enough of them to hide the latency."""
     a, b, c, d = load(values, 0), load(values, 16), load(values, 32), load(values, 48)
@@ -25,7 +25,7 @@ def _multiply_add(values: Floats) -> None:
     store(values, 0, fma(fma(a, b, c), fma(d, e, f), g))
 
 
-@numba.njit
+@numba.njit()
 def _chase(links: Ids) -> None:
     at = links[-1]
     for _ in range(STEPS):

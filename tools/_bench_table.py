@@ -49,8 +49,8 @@ def table(inputs: Inputs) -> None:
         if text:
             pairs = [(_learn(inputs, "", text), _lmplz(inputs, text)) for _ in turns]
             size = tokens_in(text)
-            rates = [[size / run.seconds for run in runs] for runs in zip(*pairs, strict=True)]
-            rows.append([f"Learning {name} as raw text", *map(spread, rates), ratios(*rates)])
+            a, b = ([size / run.seconds for run in runs] for runs in zip(*pairs, strict=True))
+            rows.append([f"Learning {name} as raw text", spread(a), spread(b), ratios(a, b)])
 
     _learn(inputs, "--pretokenized", inputs.train)
     binary, long, short = (inputs.folder / name for name in ("kenlm.bin", "scored", "line"))

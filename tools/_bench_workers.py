@@ -24,7 +24,8 @@ def _ours(recipe: Mapping[str, Any], device: Device, text: Ids) -> Step:
     def step(ids: Ids) -> float:
         lengths = np.full(len(ids), ids.shape[1], np.int32)
         host.submit(Read(np.arange(len(ids)), lengths, ids.ravel(), True))
-        assert isinstance(scores := host.replies.pop(), Scores)
+        scores = host.replies.pop()
+        assert isinstance(scores, Scores)
         return float(-np.log(scores.probs[:, 0]).sum())
 
     return step

@@ -94,6 +94,8 @@ class Keeper:
         number, size, started = self._written, self._size(), time.monotonic()
         tokens, trees = self._learner.totals.tokens, list[Tree]()
         spent: float | None = None
+        # Under a budget there is no room for a copy of the table, so learning waits for the disk.
+        lend = bool(self._learner.engine.settings.memory)
 
         def fail(error: StorageError) -> None:
             log.warning(f"{error}; the log still holds all that was accepted")
@@ -113,9 +115,7 @@ class Keeper:
         def copied(future: Future[None]) -> None:
             nonlocal spent
             future.result()
-            # Under a budget the table is only lent, and learning on would make a copy of it.
-            self.copying = bool(self._learner.engine.settings.memory)
-            spent = time.monotonic() - started
+            self.copying, spent = lend, time.monotonic() - started
             write()
 
         def write(*tree: Tree) -> None:
@@ -131,7 +131,7 @@ class Keeper:
         except StorageError as error:
             return fail(error)
         self.snapshotting = self.copying = True
-        self._start(copied, self._learner.save(write))
+        self._start(copied, self._learner.save(write, lend))
 
     def _start(
         self, then: Callable[[Future[None]], None], call: Callable[..., None], *args: Any

@@ -97,3 +97,11 @@ def test_a_configured_model_runs_in_workers_and_is_stored(tmp_path, config):
     assert list(whole[0]["experts"]) == ["kn", "frbm", "lbl2"]
     first = replayed(tmp_path, PROSE, *flags, "--save", tmp_path / "s")
     assert first + replayed(tmp_path, PROSE, "--load", tmp_path / "s", "--device", "cpu") == whole
+
+
+def test_a_config_without_a_preset_starts_from_the_plain_settings(config):
+    settings = Flags(
+        {}, config=config("memory = '2MB'\nhalf_life = 5000\n[fofe]\nwidth = 8")
+    ).settings()
+    plain = Settings(recipes={"fofe": {"width": 8}}, memory=2 * 10**6, half_life=5000)
+    assert settings == plain

@@ -1,4 +1,5 @@
 from collections import Counter, defaultdict
+from copy import deepcopy
 
 import numpy as np
 from hypothesis import given, settings
@@ -80,12 +81,22 @@ def test_new_words_are_expected_about_as_often_as_they_come():
     assert_allclose(predict_one(table, state).probs[UNKNOWN, 0], rate, rtol=0.15)
 
 
-def test_counts_stop_before_they_overflow():
-    table = KneserNey(1, 3, restart=False, uniform=True)
+def test_counts_are_halved_before_they_overflow(monkeypatch):
+    monkeypatch.setattr(ngrams, "LIMIT", 1000)
+    table = KneserNey(2, 4, restart=False, uniform=True)
     state = table.start()
-    read_one(table, state, np.int32([2] * 9), learn=True)
-    table._rows[ngrams.ROOT, ngrams.TOTAL] = table._rows[2, ngrams.COUNT] = ngrams.LIMIT - 1
-    read_one(table, state, np.int32([2, 2, 1, 3, 2]), learn=True)
-    probs = predict_one(table, state).probs
-    assert (probs > 0).all()
-    assert_allclose(probs.sum(), 1)
+    for message in np.array_split(np.int32([2, 2] * 3000 + [2, 3] * 5000), 7):
+        read_one(table, state, message, learn=True)
+        assert table.save([])["rows"].max() <= 1000
+    probs = table.predict(state, np.int32([2])).probs[1:, 0]
+    assert_allclose([probs.sum(), probs[3]], 1, atol=0.01)  # It has not stopped learning.
+
+
+def test_a_table_from_before_eviction_loses_its_chains():
+    ids, (table, loaded) = zipf(0, 300), (KneserNey(3, 2, True, True) for _ in "ab")
+    read_one(table, table.start(), ids, learn=True)
+    old = deepcopy(table.save([]))
+    del old["heat"]
+    old["rows"][:, -1] = 7
+    loaded.load(old)
+    assert_allclose(*(each.predict(each.start(), ids).probs for each in (table, loaded)))

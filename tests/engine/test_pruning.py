@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -22,7 +24,7 @@ def test_a_pruned_table_is_smaller_sums_to_1_and_keeps_what_was_repeated(
     read_one(
         whole, whole.start(), np.concatenate([ids, repeated, ids[:9], repeated, ids[:9]]), True
     )
-    pruning.prune(table := whole.save([]))
+    pruning.prune(table := deepcopy(whole.save([])))
     assert len(table["rows"]) < 0.8 * len(whole.save([])["rows"])
     pruned.load(table)
     for start in range(0, 5000, 50):

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from foreword.engine import tokenise
 from foreword.engine.reader import Source
 from foreword.engine.tokenise import LONGEST_FIELD, LONGEST_WORD, RawTokeniser, SplitTokeniser
 from tests.support import CORPORA, cuts, needs_corpora, pieces
@@ -76,3 +77,10 @@ def test_a_field_past_the_limit_is_cut_and_not_held(step):
 def test_real_text_comes_back(name):
     text, tokeniser = "".join(Source(str(CORPORA / f"{name}.xz"))), RawTokeniser()
     assert "".join(tokeniser.show(tokeniser.feed(text).words)) == text
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from([*"a b .,'!-\n\t\r\x1c9Zé’字\u0301", "a b", "x" * 31, "--"])))
+def test_the_ascii_shortcut_changes_no_token(parts):
+    text = "".join(parts)
+    assert tokenise._cut(text) == tokenise._TOKEN.findall(text)

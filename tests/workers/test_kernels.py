@@ -96,6 +96,25 @@ def test_a_state_saved_on_one_device_goes_on_on_the_other(emulated, name, change
     assert_allclose(np.vstack(got), expected, 1e-3)
 
 
+def test_many_streams_cost_no_more_launches_than_one(emulated, monkeypatch):
+    launched, launch = [], emulated._launch
+    monkeypatch.setattr(
+        emulated, "_launch", lambda *args: launched.append(args[0]) or launch(*args)
+    )
+    for name in "fofe", "tfrbm":
+        counts, ids = [], zipf(0, 32)
+        for streams in 1, 16:
+            gpu, cpu = (
+                tiny_expert(name, device=each, batch=16, echo=3) for each in (emulated, None)
+            )
+            parts = [slice(i, i + 32 // streams) for i in range(0, 32, 32 // streams)]
+            launched.clear()
+            a, b = (e.read([(e.start(), part) for part in parts], ids, True) for e in (gpu, cpu))
+            assert_allclose(a.probs, b.probs, 1e-3)
+            counts.append(len(launched))
+        assert counts[0] == counts[1]
+
+
 def test_a_gpu_without_its_libraries_is_passed_over_or_named(emulated, monkeypatch):
     def missing(*_):
         raise ImportError("libcublas.so.13")

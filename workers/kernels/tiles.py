@@ -228,6 +228,18 @@ def sums(a: Floats, b: Floats, out: Floats) -> None:
                 store(out, i5 * stride + panel * WIDTH, c5)
 
 
+@numba.njit(cache=True, forceinline=True)
+def _factors(a: Floats, at: Any, b: Floats, first: int, count: int, tile: Any) -> Any:
+    c0, c1, c2, c3 = tile
+    for k in range(count):
+        column = load(b, first + k * WIDTH)
+        c0 = fma(mul(repeat(a, at[0] + k), column), c0, c0)
+        c1 = fma(mul(repeat(a, at[1] + k), column), c1, c1)
+        c2 = fma(mul(repeat(a, at[2] + k), column), c2, c2)
+        c3 = fma(mul(repeat(a, at[3] + k), column), c3, c3)
+    return c0, c1, c2, c3
+
+
 @numba.njit(cache=True)
 def log_products(a: Floats, b: Floats, out: Floats) -> None:
     """out[i, n] = the log of the product over k of 1 + a[i, k] * b[k, n], with `b` as `panels`."""
@@ -243,12 +255,17 @@ def log_products(a: Floats, b: Floats, out: Floats) -> None:
                     if not panel:
                         for k in range(4):
                             prefetch(a, (i0 + AHEAD + k) * depth + start)
-                    for k in range(start, min(start + RUN, depth)):
-                        column = load(b, (panel * depth + k) * WIDTH)
-                        c0 = fma(mul(repeat(a, i0 * depth + k), column), c0, c0)
-                        c1 = fma(mul(repeat(a, i1 * depth + k), column), c1, c1)
-                        c2 = fma(mul(repeat(a, i2 * depth + k), column), c2, c2)
-                        c3 = fma(mul(repeat(a, i3 * depth + k), column), c3, c3)
+                    at = (
+                        i0 * depth + start,
+                        i1 * depth + start,
+                        i2 * depth + start,
+                        i3 * depth + start,
+                    )
+                    first, tile = (panel * depth + start) * WIDTH, (c0, c1, c2, c3)
+                    if start + RUN <= depth:  # With a constant count, the loop is unrolled.
+                        c0, c1, c2, c3 = _factors(a, at, b, first, RUN, tile)
+                    else:
+                        c0, c1, c2, c3 = _factors(a, at, b, first, depth - start, tile)
                     c0, e0 = rescale(c0, e0)
                     c1, e1 = rescale(c1, e1)
                     c2, e2 = rescale(c2, e2)

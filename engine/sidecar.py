@@ -1,0 +1,42 @@
+"""The count table on a second core, while the first cuts the next text into ids."""
+
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from foreword.engine.ngrams import KneserNey
+from foreword.protocol.messages import Read, Request
+from foreword.protocol.trees import Tree
+from foreword.workers.expert import LocalHost
+
+LARGE = 4096
+"""Ids in a read that is worth handing over. A server's are smaller, as are those for workers."""
+
+
+class Sidecar(LocalHost):
+    """Answers large reads in a thread, in order. Call `catch_up` before using the table itself."""
+
+    def __init__(self, table: KneserNey, saved: Tree | None) -> None:
+        super().__init__(table, saved)
+        self._thread = ThreadPoolExecutor(1, "foreword table")
+        self._jobs: deque[Future[None]] = deque()
+
+    def submit(self, request: Request) -> None:
+        while self._jobs and self._jobs[0].done():
+            self.wait()
+        if isinstance(request, Read) and len(request.ids) >= LARGE:
+            self._jobs.append(self._thread.submit(super().submit, request))
+        else:
+            self.catch_up()
+            super().submit(request)
+
+    def wait(self) -> bool:
+        """For the oldest read that was handed over. False if there is none."""
+        if not self._jobs:
+            return False
+        self._jobs[0].result()
+        self._jobs.popleft()
+        return True
+
+    def catch_up(self) -> None:
+        while self.wait():
+            pass
