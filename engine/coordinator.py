@@ -320,24 +320,25 @@ class Engine:
         words: list[str],
         done: Callable[[Forecast | None], None],
         tags: Sequence[str] = (),
-        without: str = "",
+        caches: bool = True,
     ) -> None:
         """What would follow `words` in the stream, or None if no expert is there.
 
-        It goes ahead of a batch that is being gathered, unless that has some of the stream. The
-        expert named in `without` is left out, unless it is the only one.
+        It goes ahead of a batch that is being gathered, unless that has some of the stream. Without
+        `caches`, the echoes are left out, and so is the `cache` expert unless it is the only one.
         """
         if any(run[0] == stream for run in self._runs):
             self.flush()
         tagger, ids = self._tagger, self.vocabulary.ids(words)
         numbers = tagger.tag(tagger.trails.spare(stream), words, tags) if tagger else no_tags()
-        request, names = Predict(stream, ids, len(self.vocabulary), numbers), self.settings.experts
+        caches = caches or self.settings.experts == ("cache",)
+        request = Predict(stream, ids, len(self.vocabulary), numbers, caches)
         known = self.vocabulary.words
 
         def named(forecast: Forecast | None) -> None:
             done(forecast and replace(forecast, words=known))
 
-        self._submit(request, named, {without: Ping()} if len(names) > 1 else {})
+        self._submit(request, named, {} if caches else {"cache": Ping()})
 
     def word_counts(self) -> Probs:
         """By id, as nearly as the experts in this process know. Always positive."""

@@ -206,7 +206,7 @@ class Learner:
 
     def forecast(self, words: list[str], done: Callable[[Forecast | None], None]) -> None:
         """What follows these tokens in no stream, and so with nothing for the caches to add."""
-        self.engine.predict(_UNUSED, words, done, without="cache")
+        self.engine.predict(_UNUSED, words, done, caches=False)
 
     def context(self, text: str) -> list[str]:
         """Tokens of text whose last word is whole, whether or not a space has been typed."""

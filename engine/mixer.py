@@ -82,6 +82,8 @@ class Mixer:
         rows = len(request.ids)
         context = [each and Scores(each.probs[: rows + 1], each.signals) for each in scores]
         probs, signals, bias = self._inputs(context)
+        if not request.echoes:
+            bias = np.where(np.isin(np.arange(self._columns), self._firsts), bias, -np.inf)
         ids, state = np.append(request.ids, np.int32(LINE_END)), self.forms.spare(request.stream)
         weights = np.ones((len(ids), self._columns))
         self._weigh(state, bias, ids, probs, signals, False, weights)

@@ -104,6 +104,8 @@ class Predict:
     known: int
     """How many ids that is."""
     tags: Ids = field(default_factory=no_tags)
+    echoes: bool = True
+    """Whether the mixer is to use more than each expert's first column."""
 
 
 @dataclass(frozen=True)

@@ -154,3 +154,20 @@ def test_only_the_worker_is_heard():
             stranger.send(encode(Failed("not the worker")))
             assert read(Engine(Settings(experts=("fofe",)), crew), [["a"]])[0, 2] == 1
             assert not stranger.socket.poll(50)
+
+
+def test_a_forecast_without_caches_has_no_echo_of_its_context():
+    with opened(Settings(experts=("cache", "fofe"), recipes={"fofe": {"echo": 50}})) as engine:
+        read(engine, [text(0, 3000)])
+        heard, rare = [], engine.vocabulary.words[-1]
+        for caches in True, False:
+            engine.predict(7, [rare] * 9 + ["w2"] * 6, heard.append, caches=caches)
+        engine.drain()
+    assert (heard[1].weights.tolist()[0], heard[1].mixture.sum()) == (0, pytest.approx(1))
+    alone = Settings(experts=("fofe",), recipes={"fofe": {}})
+    with opened(alone) as engine:
+        read(engine, [text(0, 3000)])
+        engine.predict(7, [rare] * 9 + ["w2"] * 6, heard.append)
+        engine.drain()
+    assert_allclose(heard[1].mixture, heard[2].mixture, rtol=1e-4)
+    assert heard[0].mixture[-1] > 2 * heard[1].mixture[-1]
