@@ -3,6 +3,7 @@
 import hashlib
 import json
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -54,6 +55,8 @@ class Flags:
         if self.tagger:
             asked["tagger"] = _digest(self.tagger)
         if self.arpa:
+            if asked.get("pretokenized") is False:
+                raise InputError("an ARPA file's words are split on spaces, so set 'pretokenized'")
             asked |= {"arpa": _fingerprint(self.arpa), "pretokenized": True}
             if "experts" in asked:
                 asked["experts"] = (*asked["experts"], "arpa")
@@ -110,9 +113,19 @@ def _digest(source: Source) -> str:
     return digest.hexdigest()
 
 
-def _fingerprint(source: Source) -> str:
+def arpa_source(path: str, encoding: str = "utf-8") -> Source:
+    source = Source(path, encoding)
+    if source.size:
+        with suppress(OSError), open(path, "rb") as file:  # `check` reports that.
+            if file.read(8) == b"mmap lm ":
+                raise InputError(f"{path}: is in KenLM's binary format: give the ARPA file instead")
+    source.check()
     if source.size is None:
         raise InputError(f"{source.name}: --arpa reads its file twice, so it cannot be a pipe")
+    return source
+
+
+def _fingerprint(source: Source) -> str:
     digest = hashlib.sha256()
     for block in source:
         digest.update(block.encode())

@@ -12,12 +12,11 @@ import numpy as np
 from foreword.engine.budget import parse_size, parse_tokens
 from foreword.engine.exports import export_arpa
 from foreword.engine.figures import perplexity
-from foreword.engine.flags import Flags
+from foreword.engine.flags import Flags, arpa_source
 from foreword.engine.learner import BULK
 from foreword.engine.mixer import Forecast, Mixed
 from foreword.engine.opening import open_learner, save_learner
 from foreword.engine.presets import PRESETS
-from foreword.engine.reader import Source
 from foreword.engine.storage.directory import Directory, holds_state, read_state
 from foreword.engine.tokenise import new_tokeniser
 from foreword.protocol.api import DEFAULT_STREAM
@@ -55,9 +54,8 @@ class Model:
         if {type(order), type(seed)} - {int, type(None)}:
             raise InputError("'order' and 'seed' must be whole numbers")
         folder = Path(path) if path is not None and os.path.isdir(path) else None
-        arpa = None if path is None or folder else Source(os.fspath(path))
+        arpa = None if path is None or folder else arpa_source(os.fspath(path))
         if arpa:
-            arpa.check()
             experts = () if experts is None and not preset else experts
         given: dict[str, Any] = {
             "experts": experts.split(",") if isinstance(experts, str) else experts,

@@ -29,6 +29,8 @@ from foreword.workers.neural import shape
 
 CHECKPOINT = 32_768
 """Tokens between copies of a worker's state, and so the most that its successor reads again."""
+_LARGE = 32 << 20
+"""Bytes of state per CHECKPOINT. With very many streams, copies come that much less often."""
 MAX_LAG = 3 * CHECKPOINT
 """How far an absent worker may fall behind before learning waits for it."""
 _LEVEL = 512
@@ -82,7 +84,7 @@ class Seat:
 
     def submit(self, request: Request) -> None:
         self._queue(Ping() if self.absent and isinstance(request, Predict) else request, True)
-        if self._durable and self._unsaved > CHECKPOINT:
+        if self._durable and self._unsaved > CHECKPOINT * max(len(self.setup.state) // _LARGE, 1):
             self._queue(Save(), False)
 
     def ping(self) -> None:

@@ -12,6 +12,7 @@ from foreword.engine.interrupts import Interrupts
 from foreword.engine.learner import Passage
 from foreword.engine.opening import open_learner, save_learner
 from foreword.engine.report import from_columns
+from foreword.engine.settings import CHANGEABLE, Settings
 from foreword.engine.storage.directory import Directory, Stored, holds_state, read_state
 from foreword.engine.suggesting.starter import has_starter
 from foreword.engine.tokenise import Tokens
@@ -127,11 +128,13 @@ class Remote:
         self._cursor: int | None = None
         with interrupts.allowed():
             stats = client.stats()
-        theirs = {
-            name: stats["settings"][name]
-            for name in ("experts", "order", "seed", "pretokenized", "recipes")
-        }
-        self.experts, self.device = flags.settings(theirs, endpoint).experts, stats["device"]
+        told = stats["settings"]
+        theirs = {n: told[n] for n in ("experts", "order", "seed", "pretokenized", "recipes")}
+        theirs |= {name: told[name] for name in ("arpa", *CHANGEABLE) if told.get(name)}
+        settings = flags.settings(theirs, endpoint)
+        if settings.budget != Settings(**theirs).budget:
+            raise InputError(f"{endpoint}: only 'serve' can change its --memory or --half-life")
+        self.experts, self.device = settings.experts, stats["device"]
 
     def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
         parts: Sequence[Text]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from foreword.engine.budget import parse_size, parse_tokens
-from foreword.engine.flags import Flags, read_config
+from foreword.engine.flags import Flags, arpa_source, read_config
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.presets import DEFAULT, PRESETS
 from foreword.engine.reader import STDIN, Source
@@ -130,12 +130,12 @@ def model_flags(args: Arguments) -> Flags:
     given = {name: getattr(args, name) for name in ("pretokenized", "order", "seed", *CHANGEABLE)}
     if args.experts is not None:
         given["experts"] = tuple(name.strip() for name in args.experts.split(","))
-    vocabulary, tagger, arpa = (
-        Source(each, args.encoding) if each else None
-        for each in (args.vocab, args.tagger, args.arpa)
+    vocabulary, tagger = (
+        Source(each, args.encoding) if each else None for each in (args.vocab, args.tagger)
     )
-    for source in filter(None, (vocabulary, tagger, arpa)):
+    for source in filter(None, (vocabulary, tagger)):
         source.check()
+    arpa = arpa_source(args.arpa, args.encoding) if args.arpa else None
     given = {name: value for name, value in given.items() if value is not None}
     config = read_config(Source(args.config)) if args.config else {}
     return Flags(given, vocabulary, args.preset, config, tagger, arpa)

@@ -65,8 +65,6 @@ def replay(args: Arguments) -> int:
         raise InputError(
             "--connect uses the server's model, so not --load, --save, --vocab, --tagger, --device"
         )
-    if args.connect is not None and (args.arpa or {args.memory, args.half_life} != {None}):
-        raise InputError("--connect uses the server's model, so not --arpa, --memory, --half-life")
     if args.tagged and args.mask:
         raise InputError("--mask works on plain text, so not with --tagged")
     if args.keystrokes and (args.scores or args.plot or args.mask or args.tagged):

@@ -8,9 +8,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from foreword.engine.flags import Flags
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.opening import open_learner
-from foreword.engine.settings import Settings
 from foreword.engine.storage.log import Record
 from foreword.engine.suggesting.embedded import Embedded, prepare, shared_model
 from foreword.engine.suggesting.predictor import Predictor
@@ -30,7 +30,7 @@ class Demo:
     def __init__(self, folder: Path, profile: str) -> None:
         prepare(folder, english=True)
         stored = shared_model(folder)
-        self._pupil = None if stored else open_learner(Settings(), None, Cpu())
+        self._pupil = None if stored else open_learner(Flags({}).settings(), None, Cpu())
         self._backend = Embedded(stored or self._pupil, folder, True, folder)
         self._predictor, self._profile = Predictor(self._backend, profile, False), profile
         self._surprise: dict[str, float | None] = {}

@@ -151,9 +151,10 @@ def test_a_file_as_people_save_it(path):
         ("-0.4\tb a", "-0.4\tb c", "line 17: a word is not among the 1-grams"),
         ("-0.4\tb a", "-0.4\ta b", "2-grams above is listed twice"),
         ("-0.4\tb a", "-0.4\tb b", "3-grams above has a context that is not listed"),
+        ("\n\\data", "mmap lm http", "KenLM's binary format"),
         ("\\end\\", "x" * 300_000, "bytes long"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_bad_file_is_named(path, right, wrong, cause):
     path.write_text(FILE.replace(right, wrong))

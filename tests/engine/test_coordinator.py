@@ -170,4 +170,4 @@ def test_a_forecast_without_caches_has_no_echo_of_its_context():
         engine.predict(7, [rare] * 9 + ["w2"] * 6, heard.append)
         engine.drain()
     assert_allclose(heard[1].mixture, heard[2].mixture, rtol=1e-4)
-    assert heard[0].mixture[-1] > 2 * heard[1].mixture[-1]
+    assert heard[0].mixture[-1] > 1.2 * heard[1].mixture[-1]

@@ -51,6 +51,8 @@ def test_a_budget_is_kept_through_kills_and_can_be_changed(serve, tmp_path):
     expected = replayed(tmp_path, "".join(texts), *flags, "--device", "cpu")
     assert got == [line["logprob"] for line in expected]
     assert client.stats()["vocabulary"] < 1100
+    asked = "replay", "-", "--connect", server.endpoints["bind"], "--frozen", "--memory"
+    assert [run(*asked, size, input=b"a\n").returncode for size in ("1MB", "2MB")] == [0, 1]
     server.kill()
 
     server, client = serve(*flags[:4], "--memory", "none")

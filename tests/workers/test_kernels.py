@@ -133,6 +133,8 @@ def test_the_stand_in_offers_nothing_that_cupy_lacks():
 
     assert [name for name in stand_in.FUNCTIONS if not hasattr(cupy, name)] == []
     assert [name for name in stand_in.METHODS if not hasattr(cupy.ndarray, name)] == []
+    assert [name for name in vars(stand_in.cuda) if not hasattr(cupy.cuda, name)] == []
+    assert "blocking" in cupy.ndarray.get.__doc__
 
 
 @needs_cupy
