@@ -144,7 +144,7 @@ def endless(inputs: Inputs) -> None:
         texts[-1].write_bytes(b"".join(lines[: 1 + len(list(counts))]))
     size, rows = len(texts[-1].read_bytes().split()), []
     del lines
-    for flags in MODELS[:2]:
+    for flags in MODELS[:-1]:
         baseline = replay(f"--pretokenized {flags} --memory 1MB", texts[0]).memory / 1e6
         runs = [replay(f"--pretokenized {flags} --memory {MEMORY}MB", text) for text in texts[1:]]
         short, long = (1e6 / run.figures["tokens_per_second"] for run in runs)
