@@ -13,7 +13,7 @@ from foreword.protocol.errors import DeviceError
 from foreword.workers.device import open_device
 from foreword.workers.kernels import cuda, reference
 from foreword.workers.kernels.check import KERNELS, TOLERANCE, kernel_error
-from foreword.workers.kernels.cpu import Cpu
+from foreword.workers.kernels.cpu import Cpu, _by_word
 from tests.emulator import cupy as stand_in
 from tests.support import VARIANTS, predict_one, read_one, tiny_expert, zipf
 
@@ -145,3 +145,10 @@ def test_kernels_compile_for_sm_90_without_spills():
     nvrtc.compileProgram(program, ["-arch=sm_90", "--ptxas-options=-v"])
     spills = re.findall(r"(\d+) bytes spill stores", nvrtc.getProgramLog(program))
     assert spills == ["0"] * cuda.SOURCE.count("__global__")
+
+
+@pytest.mark.parametrize("tokens", [1, 16, 37])
+def test_logits_start_on_a_cache_line_and_are_read_where_they_lie(tokens):
+    logits = Cpu().dot_logits(np.ones((tokens, 5), np.float32), np.ones((9, 5), np.float32))
+    assert logits.ctypes.data % 64 == 0
+    assert _by_word(logits).ctypes.data == logits.ctypes.data

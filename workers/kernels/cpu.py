@@ -14,7 +14,8 @@ _flat = np.ascontiguousarray
 
 def _tiled(kernel: Callable[[Floats, Floats, Floats], None], a: Floats, b: Floats) -> Floats:
     panels = tiles.panels(b)
-    out = np.empty((len(a), len(panels) * tiles.WIDTH), np.float32)
+    columns = len(panels) * tiles.WIDTH
+    out = tiles.aligned(len(a) * columns).reshape(len(a), columns)
     kernel(_flat(a), panels, out)
     return out[:, : b.shape[1]]
 
@@ -23,9 +24,9 @@ def _by_word(logits: Floats) -> Floats:
     """(V, T), padded to whole lanes. What `_tiled` has made is that already."""
     (tokens, words), whole = logits.shape, logits.base
     shape = words, tokens + -tokens % tiles.WIDTH
-    if isinstance(whole, np.ndarray) and whole.shape == shape:
-        alike = whole.flags.c_contiguous and logits.T.strides == whole.strides
-        if alike and logits.ctypes.data == whole.ctypes.data:
+    if isinstance(whole, np.ndarray) and whole.shape == (words * shape[1],):
+        whole = whole.reshape(shape)
+        if logits.T.strides == whole.strides and logits.ctypes.data == whole.ctypes.data:
             return whole
     if tokens == shape[1]:
         return _flat(logits.T)

@@ -29,6 +29,7 @@ RUN = 16
 STRETCH = 64
 """Words that are summed in float32 before they join a float64 total."""
 
+_LINE = np.dtype((np.void, 4 * WIDTH))
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTS = ir.VectorType(ir.IntType(32), WIDTH)
 
@@ -188,6 +189,12 @@ def _exp(x: Any) -> Any:
     return shift(fma(high, square, add(r, full(1.0))), rounded)
 
 
+def aligned(size: int) -> Floats:
+    """Empty, and the `base` of its views. In numpy's arrays, `Lanes` straddle cache lines."""
+    spare = np.empty(size + WIDTH, np.float32)
+    return np.frombuffer(spare.data, np.float32, size, -spare.ctypes.data % _LINE.itemsize)
+
+
 def panels(b: Floats) -> Floats:
     """(K, N) -> (N / WIDTH, K, WIDTH), padded with zeros: the right operand of the kernels."""
     depth, columns = b.shape
@@ -195,7 +202,9 @@ def panels(b: Floats) -> Floats:
         padded = np.zeros((depth, columns + -columns % WIDTH), np.float32)
         padded[:, :columns] = b
         b = padded
-    return b.reshape(depth, b.shape[1] // WIDTH, WIDTH).transpose(1, 0, 2).copy()
+    lines, out = np.ascontiguousarray(b).view(_LINE).T, aligned(b.size)
+    out.view(_LINE).reshape(lines.shape)[:] = lines
+    return out.reshape(len(lines), depth, WIDTH)
 
 
 @numba.njit(cache=True)
@@ -211,6 +220,8 @@ def sums(a: Floats, b: Floats, out: Floats) -> None:
                 i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
                 i4, i5 = min(i0 + 4, last), min(i0 + 5, last)
                 c0 = c1 = c2 = c3 = c4 = c5 = full(0.0)
+                for i in range(i0, i0 + 6):  # Or the stores would wait for their cache lines.
+                    prefetch(out, i * stride + panel * WIDTH)
                 for k in range(depth):
                     prefetch(a, (i0 + AHEAD) * depth + 6 * k)
                     column = load(b, first + k * wide)
