@@ -1,0 +1,46 @@
+"""Each preset's perplexity on a small seeded text. A change that moves one must say so here."""
+
+import random
+from itertools import accumulate, product
+
+import pytest
+
+from foreword.engine.presets import PRESETS
+from tests.server.wire import run_json
+
+PINNED = {
+    "fast": {"kn": 36.907, "cache": 53.196, "fofe": 81.489, "mixture": 36.466},
+    "balanced": {
+        "kn": 36.907,
+        "cache": 56.604,
+        "fofe": 93.356,
+        "tfrbm": 104.381,
+        "mixture": 36.385,
+    },
+    "best": {"kn": 36.907, "cache": 56.651, "fofe": 63.119, "tfrbm": 193.83, "mixture": 36.287},
+}
+
+
+def seeded_text():
+    """Some 6,000 tokens, in which each word has a few usual followers."""
+    draw = random.Random(0).random  # Its sequence is the same in every release of Python.
+    words = ["".join(each) for each in product("bdklmst", "aeiou", "lnrs", ["", "a", "et"])]
+    ranks = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
+    text, word = "", 0
+    for _ in range(5000):
+        if draw() < 0.6:
+            word = (7 * word + int(3 * draw())) % 60
+        else:
+            target = draw() * ranks[-1]
+            word = sum(each < target for each in ranks)
+        text += words[word] + [".\n", ", ", *" " * 8][int(10 * draw())]
+    return text
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_keeps_its_perplexity(preset):
+    flags = "--preset", preset, "--device", "cpu"
+    result = run_json("replay", "-", *flags, input=seeded_text().encode())
+    found = {name: each["perplexity"] for name, each in result["experts"].items()}
+    # Other processors round differently, which moves the neural experts a little.
+    assert found | {"mixture": result["perplexity"]} == pytest.approx(PINNED[preset], rel=5e-4)
