@@ -4,6 +4,7 @@ import logging
 import re
 from array import array
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -16,13 +17,18 @@ from foreword.engine.counting import PREFIX, ROOT, START_ROW, WORD
 from foreword.engine.ngrams import Estimates
 from foreword.engine.reader import PACKERS, Source
 from foreword.engine.settings import MAX_ORDER
-from foreword.engine.storage.files import naming
+from foreword.engine.storage.files import replacing
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import LINE_END, UNKNOWN, Ids
 
 NO_CHANCE = -100.0
 """The log10 probability of a marker that a file leaves out, as in KenLM, and the least of any."""
 LONGEST_LINE = 1 << 17
+ROUNDING = 1e-3
+"""A log10 probability this far above 0 is taken for 0."""
+_MARKERS = b"<s>", b"</s>", b"<unk>"
+_FIELD = re.compile(rb"[^ \t\r]+")
+_UNWRITABLE = re.compile(r"[\s\0]", re.ASCII)
 _AT_ONCE = 1 << 15
 
 log = logging.getLogger("foreword")
@@ -41,22 +47,25 @@ def read_arpa(source: Source, waiting: Callable[[], None] = lambda: None) -> Arp
 
 
 class _Reader:
-    """Works on bytes, since only ASCII's white space separates the fields."""
+    """Works on bytes, since only spaces, tabs and CRs separate the fields."""
 
     def __init__(self, source: Source, waiting: Callable[[], None]) -> None:
         self._source, self._waiting, self._number = source, waiting, 0
         self._lines = self._split()
         self._ids = {b"<unk>": UNKNOWN, b"</s>": LINE_END}
+        self._words: list[str] = []
 
     def _split(self) -> Iterator[list[bytes]]:
         """The fields of each line that has any."""
         held = b""
         for block in self._source:
             self._waiting()
-            *lines, held = (held + block.encode()).split(b"\n")
+            data = held + block.encode()
+            split = _FIELD.findall if b"\f" in data or b"\v" in data else bytes.split
+            *lines, held = data.split(b"\n")
             for line in lines:
                 self._number += 1
-                if fields := line.split():
+                if fields := split(line):
                     yield fields
             if len(held) > LONGEST_LINE:
                 raise self._error(f"the next line is over {LONGEST_LINE:,} bytes long")
@@ -66,9 +75,7 @@ class _Reader:
         return InputError(f"{self._source.name}: line {self._number}: {problem}")
 
     def read(self) -> Arpa:
-        while next(self._lines) != [b"\\data\\"]:
-            if self._number > 100:
-                raise self._error("no \\data\\ so far, so this is not an ARPA file")
+        self._skip_preamble()
         counts, fields = list[int](), next(self._lines)
         while found := re.fullmatch(rb"ngram%d=(\d{1,9})" % (len(counts) + 1), b"".join(fields)):
             counts.append(int(found[1]))
@@ -77,9 +84,12 @@ class _Reader:
             raise self._error(f"expected 'ngram N=COUNT' for each order, up to {MAX_ORDER}")
         levels = list[Level]()
         for order, count in enumerate(counts, 1):
-            if fields != [b"\\%d-grams:" % order]:
+            if fields == [b"\\%d-grams:" % order]:
+                grams, numbers, fields = self._section(order)
+            elif levels and not any(counts[order - 1 :]):  # Empty sections may be left out.
+                break
+            else:
                 raise self._error(f"expected \\{order}-grams:")
-            grams, numbers, fields = self._section(order)
             if len(grams) != count:
                 raise self._error(f"there are {len(grams):,} {order}-grams, not {count:,}")
             levels.append(self._level(levels, grams, numbers))
@@ -87,8 +97,20 @@ class _Reader:
             raise self._error("expected \\end\\")
         if abs((total := (10.0 ** levels[0].logs[:-1]).sum()) - 1) > 0.01:
             log.warning(f"{self._source.name}: its words' probabilities sum to {total:.3g}, not 1")
-        words = [word.decode() for word, number in self._ids.items() if number > LINE_END]
-        return Arpa(words[:-1], levels)
+        return Arpa(self._words, levels)
+
+    def _skip_preamble(self) -> None:
+        remarks = 0
+        while (fields := next(self._lines)) != [b"\\data\\"]:
+            if fields[0] in (b"iARPA", b"qARPA"):
+                name = fields[0].decode()
+                raise self._error(
+                    f"this is IRSTLM's {name}, whose numbers are not ARPA's: "
+                    "convert it with 'compile-lm --text=yes'"
+                )
+            remarks += not fields[0].startswith(b"#")
+            if remarks > 100:
+                raise self._error("no \\data\\ so far, so this is not an ARPA file")
 
     def _section(self, order: int) -> tuple[Ids, NDArray[np.float32], list[bytes]]:
         """Its n-grams, their two numbers, and the line after it."""
@@ -108,16 +130,19 @@ class _Reader:
                 raise self._error("a probability or back-off weight is not a number") from None
             except KeyError:
                 raise self._error("a word is not among the 1-grams") from None
-            if not (score <= 0 and weight <= -NO_CHANCE):
+            if not (score <= ROUNDING and weight <= -NO_CHANCE):
                 raise self._error("a log10 probability or back-off weight is out of range")
             numbers.extend((score, weight))
         if order == 1:
-            if b"<unk>" not in unigrams:
-                self._ids[b"<UNK>"] = UNKNOWN
-            new = dict.fromkeys(w for w in unigrams if w not in self._ids and w != b"<s>")
+            # Some programs write the markers in capitals.
+            other = {each.upper(): each for each in _MARKERS if each not in unigrams}
+            new = dict.fromkeys(w for w in unigrams if w not in _MARKERS and w not in other)
+            self._words = [word.decode() for word in new]
             self._ids |= {word: number for number, word in enumerate([*new, b"<s>"], LINE_END + 1)}
+            self._ids |= {word: self._ids[marker] for word, marker in other.items()}
             ids.extend(map(known, unigrams))
         pairs = np.maximum(np.frombuffer(numbers, np.float32), NO_CHANCE).reshape(-1, 2)
+        pairs[:, 0] = np.minimum(pairs[:, 0], 0)
         return np.frombuffer(ids, np.int32).reshape(-1, order), pairs, fields
 
     def _level(self, shorter: Sequence[Level], grams: Ids, numbers: NDArray[np.float32]) -> Level:
@@ -126,9 +151,16 @@ class _Reader:
             contexts = find(level, contexts, words)
         if (contexts < 0).any():
             raise self._error(f"one of the {name} above has a context that is not listed")
-        keys, places = np.unique(keys_of(contexts, grams[:, -1]), return_index=True)
+        listed = keys_of(contexts, grams[:, -1])
+        keys, places = np.unique(listed, return_index=True)
         if len(keys) < len(grams):
-            raise self._error(f"one of the {name} above is listed twice")
+            # An entry may be repeated. Of a marker's entries, the likeliest counts.
+            order = np.argsort(-numbers[:, 0], kind="stable")
+            places = order[np.unique(listed[order], return_index=True)[1]]
+            differs = (numbers != numbers[places[np.searchsorted(keys, listed)]]).any(axis=1)
+            markers = [] if shorter else [self._ids[each] for each in _MARKERS]
+            if (differs & ~np.isin(listed, markers)).any():
+                raise self._error(f"one of the {name} above is listed twice, with other numbers")
         if shorter:
             return Level(keys, numbers[places, 0], numbers[places, 1])
         whole = np.tile(np.array([NO_CHANCE, 0], np.float32), (self._ids[b"<s>"] + 1, 1))
@@ -169,7 +201,8 @@ def write_arpa(table: Estimates, order: int, words: list[str], restart: bool, pa
                 yield _lines(table.probs[some], columns[::-1], weights if length < order else None)
         yield "\n\\end\\\n"
 
-    with naming(path, "written"), PACKERS.get(path.suffix.lower(), open)(path, "wb") as file:
+    pack = PACKERS.get(path.suffix.lower())
+    with replacing(path) as stored, pack(stored, "wb") if pack else nullcontext(stored) as file:
         file.writelines(map(str.encode, sections()))
 
 
@@ -188,7 +221,7 @@ def _names(words: list[str]) -> list[str]:
     """Distinct, and without white space. A word `<unk>` takes the unknown word's place, or ""."""
     names, taken = ["" if "<unk>" in words else "<unk>", "</s>"], {"<s>", "</s>", *words}
     for word in words[LINE_END + 1 :]:
-        name = re.sub(r"[\s\0]", lambda c: "▁" if c[0] == " " else f"<U+{ord(c[0]):04X}>", word)
+        name = _UNWRITABLE.sub(lambda c: "▁" if c[0] == " " else f"<U+{ord(c[0]):04X}>", word)
         if name != word or word in ("<s>", "</s>"):
             while name in taken:
                 name += "_"

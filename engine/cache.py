@@ -8,6 +8,7 @@ import numpy as np
 
 from foreword.protocol.messages import UNKNOWN, Floats, Forget, Ids, Probs, Scores
 from foreword.protocol.trees import Tree, stack, unstack
+from foreword.workers.compiling import CACHE
 from foreword.workers.expert import Runs, joined, renumbered
 from foreword.workers.unigram import Unigram
 
@@ -109,7 +110,7 @@ def _smoothed(base: Probs, hits: np.ndarray, totals: np.ndarray) -> Scores:
     return Scores(probs, (np.log1p(totals[:, 2:] / _PRIORS[2:]) / 4).astype(np.float32))
 
 
-@numba.njit(cache=True, fastmath={"reassoc"})
+@numba.njit(cache=CACHE, fastmath={"reassoc"})
 def _count(
     window: Ids,
     slide: int,

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import errno
 import gc
 import io
 import logging
@@ -9,15 +10,40 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import NoReturn
+from contextlib import closing, suppress
+from logging.handlers import MemoryHandler
+from typing import Any, NoReturn
 
 from foreword import __version__
 from foreword.engine.reader import printable
 from foreword.protocol.errors import ForewordError
 
+OUT_OF_MEMORY = (
+    "out of memory; what was saved or acknowledged is safe. "
+    "To bound the model, run again with --memory SIZE, such as --memory 256MB"
+)
+
+
+class _Store(argparse.Action):
+    """Notes each flag in `given`, and does not let a later value replace one in silence."""
+
+    def __call__(
+        self, parser: Any, args: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        given = vars(args).setdefault("given", {})
+        if flag and given.get(flag, value) != value:
+            if flag in ("--arpa", "--config", "--tagger", "--vocab"):  # Both would seem to count.
+                parser.error(f"{flag} can be given only once")
+            vars(args).setdefault("repeated", []).append(flag)
+        given[flag] = value
+        setattr(args, self.dest, value)
+
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.register("action", None, _Store)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"foreword: {printable(message)} (see '{self.prog} --help')\n")
 
@@ -54,6 +80,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _run(args: argparse.Namespace) -> int:
+    """Run a command. Where nobody is watching, a failure stays one line, and JSON comes alone."""
+    watched, log = os.isatty(2), logging.getLogger("foreword.flags")
+    logging.getLogger("foreword.compiling").disabled = getattr(args, "json", False) and not watched
+    held = MemoryHandler(100, target=_Notices(), flushOnClose=False)
+    log.propagate = watched or args.command in ("serve", "worker", "watch", "demo")
+    log.handlers = [] if log.propagate else [held]
+    vars(args).setdefault("given", {})
+    for flag in dict.fromkeys(getattr(args, "repeated", ())):
+        log.warning(f"{flag} is given more than once, and only the last counts")
+    with closing(held):
+        status: int = args.run(args) or 0
+        held.flush()
+    return status
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # Or collections take a fifth of the time that the imports do.
     atexit.register(gc.freeze)  # Or the last one takes as long again.
@@ -64,17 +106,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        args = _parser().parse_args(argv)
-        status: int = args.run(args) or 0
+        status = _run(_parser().parse_args(argv))
         sys.stdout.flush()
         return status
     except ForewordError as error:
         log.error(str(error))
         return 1
+    except MemoryError:
+        log.error(OUT_OF_MEMORY)
+        return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except OSError as error:
-        if not isinstance(error, BrokenPipeError):
+        if error.errno == errno.ENOMEM:
+            log.error(OUT_OF_MEMORY)
+        elif not isinstance(error, BrokenPipeError):
             log.error(f"{error.filename or 'input or output failed'}: {error.strerror}")
         try:
             sys.stdout.flush()

@@ -114,6 +114,8 @@ class Engine:
         """Whether the batch is complete, so that the next read would flush it."""
         self.in_flight = 0
         """Reads that have been sent and not answered."""
+        self.charges_spelling = True
+        """Whether a new word's score includes its spelling. KenLM's does not."""
         self._tagger, self._tags = tagger, list[Ids]()
         self._place, self._waiting = place, waiting
         self._crew = None if isinstance(place, Device) else place
@@ -243,8 +245,9 @@ class Engine:
         parts, edges, start = list[Scored](), np.append(0, np.cumsum(lengths)), 0
 
         def heard(encoded: Encoded, last: bool, mixed: Mixed) -> None:
-            mixture = np.log(mixed.mixture) + encoded.spelling
-            experts = np.log(mixed.probs) + encoded.spelling[:, None]
+            spelling = encoded.spelling if self.charges_spelling else np.zeros(1)
+            mixture = np.log(mixed.mixture) + spelling
+            experts = np.log(mixed.probs) + spelling[:, None]
             parts.append(Scored(encoded.unknown, mixture, experts, mixed.weights))
             if last:
                 self.in_flight -= 1

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Ids, Probs
+from foreword.workers.compiling import CACHE
 from foreword.workers.kernels.tiles import prefetch
 
 Table = NDArray[np.int32]
@@ -46,18 +47,18 @@ _FAR, _NEAR = 8, 4
 """Tokens ahead at which the index is fetched, and then the rows that it names."""
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _extended(code: np.uint64, word: int) -> np.uint64:
     """An n-gram's hash, from that of its prefix."""
     return (code + np.uint64(word + 2)) * _ODD
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _home(index: Index, code: np.uint64) -> int:
     return int(np.int64(((code >> np.uint64(32)) * np.uint64(len(index))) >> np.uint64(32)))
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _row_bits(index: Index) -> int:
     mask = len(index)
     for shift in 1, 2, 4, 8, 16:
@@ -65,12 +66,12 @@ def _row_bits(index: Index) -> int:
     return mask
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _tag(code: np.uint64, mask: int) -> int:
     return int(np.int64(code) & 0xFFFFFFFF & ~mask)
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _probe(index: Index, mask: int, tag: int, place: int) -> int:
     """The first place from this one on that is empty or has the tag."""
     while index[place] and index[place] ^ tag > mask:
@@ -78,7 +79,7 @@ def _probe(index: Index, mask: int, tag: int, place: int) -> int:
     return place
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _insert(index: Index, mask: int, code: np.uint64, row: int) -> None:
     place = _home(index, code)
     while index[place]:
@@ -86,7 +87,7 @@ def _insert(index: Index, mask: int, code: np.uint64, row: int) -> None:
     index[place] = _tag(code, mask) | row
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _find(rows: Table, index: Index, mask: int, code: np.uint64, prefix: int, word: int) -> int:
     """The n-gram's row, or 0."""
     place = _home(index, code)
@@ -98,7 +99,7 @@ def _find(rows: Table, index: Index, mask: int, code: np.uint64, prefix: int, wo
         place = place + 1 if place + 1 < len(index) else 0
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _code(rows: Table, row: int) -> np.uint64:
     code, power = _EMPTY, _ODD
     while row:
@@ -107,7 +108,7 @@ def _code(rows: Table, row: int) -> np.uint64:
     return code
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=CACHE, nogil=True)
 def reindex(rows: Table, index: Index) -> None:
     index[:] = 0
     mask, last = _row_bits(index), len(rows) - 1
@@ -124,7 +125,7 @@ def reindex(rows: Table, index: Index) -> None:
             _insert(index, mask, codes[(row - 16) & 63], row - 16)
 
 
-@numba.njit(cache=True, error_model="numpy", forceinline=True)
+@numba.njit(cache=CACHE, error_model="numpy", forceinline=True)
 def _estimate(spectrum: Longs, k: int, discounts: Probs) -> None:
     """Chen and Goodman's discounts for order k + 1, or fixed ones where the counts give none."""
     sound = spectrum[k, 1] > 0 and spectrum[k, 2] > 0 and spectrum[k, 3] > 0
@@ -140,7 +141,7 @@ def _estimate(spectrum: Longs, k: int, discounts: Probs) -> None:
             discounts[k, count] = 0.5 * count
 
 
-@numba.njit(cache=True, error_model="numpy")
+@numba.njit(cache=CACHE, error_model="numpy")
 def _discounts(spectrum: Longs) -> Probs:
     discounts = np.zeros((len(spectrum), 4))
     for k in range(len(spectrum)):
@@ -148,7 +149,7 @@ def _discounts(spectrum: Longs) -> Probs:
     return discounts
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def find_suffixes(rows: Table, index: Index, history: Ids, order: int) -> tuple[Longs, int]:
     """The row of the last k words, for each k under the second result, which is at most `order`."""
     contexts, depth, mask = np.zeros(order, np.int64), 1, _row_bits(index)
@@ -164,21 +165,21 @@ def find_suffixes(rows: Table, index: Index, history: Ids, order: int) -> tuple[
     return contexts, depth
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _spare(rows: Table, context: int, discounts: Probs, k: int) -> float:
     """The count that a context leaves to the shorter one."""
     spare = discounts[k, 1] * rows[context, ONCE] + discounts[k, 2] * rows[context, TWICE]
     return float(spare + discounts[k, 3] * rows[context, MORE] + rows[context, LOST])
 
 
-@numba.njit(cache=True, error_model="numpy", forceinline=True)
+@numba.njit(cache=CACHE, error_model="numpy", forceinline=True)
 def _lowest(rows: Table, spare: float, words: int, word: int) -> float:
     """A word's share of the unigrams' spare count, when new words get the Good-Turing estimate."""
     new = max(1.0 / words, min((rows[ROOT, ONCE] + rows[ROOT, LOST]) / spare, 0.9))
     return float(new if word == UNKNOWN else (1.0 - new) / (words - 1))
 
 
-@numba.njit(cache=True, error_model="numpy")
+@numba.njit(cache=CACHE, error_model="numpy")
 def predict(
     rows: Table,
     index: Index,
@@ -219,7 +220,7 @@ def predict(
             probs[followers[i]] += (counts[i] - discounts[k, min(counts[i], 3)]) / total
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def _codes(history: Ids, ids: Ids, order: int, restart: bool) -> NDArray[np.uint64]:
     """For each id, the hash of the n-gram of each order that ends in it."""
     codes, before = np.empty((len(ids), order), np.uint64), np.zeros(order, np.uint64)
@@ -236,7 +237,7 @@ def _codes(history: Ids, ids: Ids, order: int, restart: bool) -> NDArray[np.uint
     return codes
 
 
-@numba.njit(cache=True, error_model="numpy", nogil=True)
+@numba.njit(cache=CACHE, error_model="numpy", nogil=True)
 def read(
     rows: Table,
     index: Index,
@@ -342,7 +343,7 @@ def read(
             contexts[k] = grams[k - 1]
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _scaled(count: int, share: float, seed: int) -> int:
     """Rounded up or down by a hash, so that small counts fade at the right rate too."""
     noise = _extended(_EMPTY, seed)
@@ -350,7 +351,7 @@ def _scaled(count: int, share: float, seed: int) -> int:
     return int(count * share + np.int64(noise >> np.uint64(48)) / 65536)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=CACHE, nogil=True)
 def sweep(
     rows: Table,
     heat: Heat,
@@ -426,7 +427,7 @@ def sweep(
     return size
 
 
-@numba.njit(cache=True, error_model="numpy")
+@numba.njit(cache=CACHE, error_model="numpy")
 def interpolate(
     rows: Table, index: Index, spectrum: Longs, unigrams: Probs
 ) -> tuple[NDArray[np.int8], Probs, Probs]:

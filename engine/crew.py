@@ -17,9 +17,9 @@ import zmq
 from foreword import __version__
 from foreword.engine.seat import MAX_LAG, Seat
 from foreword.protocol.errors import ProtocolError, WorkerError
-from foreword.protocol.messages import Failed, Hello, Message, Setup, decode, encode
+from foreword.protocol.messages import Failed, Hello, Message, Setup, Starting, decode, encode
 from foreword.protocol.sockets import Socket, open_socket, received
-from foreword.workers import ONE_THREAD
+from foreword.workers import ONE_THREAD, compiling
 from foreword.workers.device import find_cupy
 
 LATE = 2.0
@@ -71,6 +71,8 @@ class Crew:
         self._poller = zmq.Poller()
         for socket in self.sockets:
             self._poller.register(socket, zmq.POLLIN)
+        self.device_reason = ""
+        """Why `auto` chose the CPU, if it did."""
         self.started = False
         """Until the engine sets this, a worker that keeps failing is an error."""
 
@@ -143,7 +145,7 @@ class Crew:
                 stdout=subprocess.DEVNULL,
                 bufsize=0,
                 env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                process_group=0,  # Ctrl-C is for the coordinator.
+                process_group=0 if os.name == "posix" else None,  # Ctrl-C is for the coordinator.
             )
             assert post.process.stdin
             post.process.stdin.write(identity + b"\n")
@@ -164,6 +166,9 @@ class Crew:
         if post is None:
             return self._admit(socket, identity, message)
         seat, absent = post.seat, post.seat.absent
+        if isinstance(message, Starting) and post.process:
+            self.device_reason = message.device_reason
+            return compiling.announce() if message.compiling else None
         if isinstance(message, Hello) and seat.device is None:
             return seat.fill(partial(self._send, post))
         try:

@@ -8,7 +8,7 @@ from foreword.engine.arpa import write_arpa
 from foreword.engine.coordinator import Engine
 from foreword.engine.learner import Learner
 from foreword.engine.opening import snapshot_of
-from foreword.engine.storage.files import naming
+from foreword.engine.storage.files import replacing
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import LINE_END, UNKNOWN
 
@@ -36,7 +36,8 @@ def export_vectors(learner: Learner, expert: str | None, target: Path) -> None:
             name = "</s>" if ids[slot] == LINE_END else "_".join(words[ids[slot]].split())
             slots.setdefault(name, slot)
     slots.pop("", None)
-    with naming(target, "written"), target.open("w", encoding="utf-8", newline="\n") as file:
-        print(len(slots), table.shape[1], file=file)
+    with replacing(target) as file:
+        file.write(f"{len(slots)} {table.shape[1]}\n".encode())
         for name, slot in slots.items():
-            print(name, *(f"{value:.6g}" for value in table[slot].tolist()), file=file)
+            values = " ".join(f"{value:.6g}" for value in table[slot].tolist())
+            file.write(f"{name} {values}\n".encode())

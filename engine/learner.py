@@ -41,6 +41,8 @@ class Stream:
     """Bytes that made no token, to be counted with the next."""
     busy: bool = False
     """Whether tokens have been settled that the engine has not been given yet."""
+    withheld: bool = False
+    """As its last record's."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ class Learner:
             for name, number, held, position, last, unsettled in saved["streams"]:
                 stream = Stream(name, number, self._tokeniser(held), position, last, unsettled)
                 self.streams[name] = stream
+            for name in saved.get("withheld", ()):
+                self.streams[name].withheld = True
 
     def save(self, done: Callable[[Tree], None], lend: bool = True) -> Callable[[], None]:
         """As `Engine.save`. Call it between records."""
@@ -94,6 +98,7 @@ class Learner:
                 [s.name, s.number, s.tokeniser.held, s.position, s.last, s.unsettled]
                 for s in self.streams.values()
             ],
+            "withheld": [each.name for each in self.streams.values() if each.withheld],
         }
         return self.engine.save(lambda tree: done(own | tree), lend)
 
@@ -121,6 +126,7 @@ class Learner:
         if record.close and record.stream not in self.streams:
             return
         stream = self.stream(record.stream)
+        stream.withheld = record.withheld
         yield from self.read(
             stream, record.text, record.tokens, True, listener, record.close, record.tags
         )

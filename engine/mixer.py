@@ -8,6 +8,7 @@ import numpy as np
 
 from foreword.protocol.messages import LINE_END, Floats, Ids, Predict, Probs, Read, Scores
 from foreword.protocol.trees import Tree, stack, unstack
+from foreword.workers.compiling import CACHE
 from foreword.workers.expert import States, renumbered
 
 HIDDEN = 32
@@ -152,7 +153,7 @@ class Mixer:
         return Mixed(parts.sum(axis=1), parts / np.where(weights, weights, np.nan), weights)
 
 
-@numba.njit(cache=True, error_model="numpy", forceinline=True)
+@numba.njit(cache=CACHE, error_model="numpy", forceinline=True)
 def _step(matrix: Floats, row: int, scale: float, slope: Floats, size: float, rate: float) -> None:
     """Move a row along `scale * slope`, where `size` is the mean square of `slope`."""
     matrix[row, HIDDEN] = DECAY * matrix[row, HIDDEN] + scale * scale * size
@@ -161,7 +162,7 @@ def _step(matrix: Floats, row: int, scale: float, slope: Floats, size: float, ra
         matrix[row, j] += step * slope[j]
 
 
-@numba.njit(cache=True, error_model="numpy")
+@numba.njit(cache=CACHE, error_model="numpy")
 def _gate(
     first: Floats,
     words: Floats,

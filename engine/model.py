@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,16 @@ from foreword.engine.budget import parse_size, parse_tokens
 from foreword.engine.exports import export_arpa
 from foreword.engine.figures import perplexity
 from foreword.engine.flags import Flags, arpa_source
-from foreword.engine.learner import BULK
+from foreword.engine.guard import Guard
+from foreword.engine.learner import Learner
 from foreword.engine.mixer import Forecast, Mixed
-from foreword.engine.opening import open_learner, save_learner
+from foreword.engine.opening import learner_from, open_learner, save_learner, snapshot_of
 from foreword.engine.presets import PRESETS
+from foreword.engine.sentences import Text, as_text, blocks, unwrapped
+from foreword.engine.settings import Settings
 from foreword.engine.storage.directory import Directory, holds_state, read_state
 from foreword.engine.tokenise import new_tokeniser
+from foreword.protocol import trees
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.errors import InputError
 from foreword.protocol.keys import PathLike
@@ -37,6 +40,9 @@ class Model:
     -0.81
     """
 
+    spelling: bool
+    """Whether an unknown word's score includes its spelling. It may be changed at any time."""
+
     def __init__(
         self,
         path: PathLike | None = None,
@@ -48,13 +54,17 @@ class Model:
         memory: int | str | None = None,
         half_life: int | str | None = None,
         seed: int | None = None,
+        spelling: bool | None = None,
+        encoding: str = "utf-8",
     ) -> None:
+        if type(spelling) not in (bool, type(None)):
+            raise InputError("'spelling' must be True, False or None")
         if preset is not None and preset not in PRESETS:
             raise InputError(f"'preset' must be one of {', '.join(PRESETS)}")
         if {type(order), type(seed)} - {int, type(None)}:
             raise InputError("'order' and 'seed' must be whole numbers")
-        folder = Path(path) if path is not None and os.path.isdir(path) else None
-        arpa = None if path is None or folder else arpa_source(os.fspath(path))
+        folder = Path(os.fsdecode(path)) if path is not None and os.path.isdir(path) else None
+        arpa = None if path is None or folder else arpa_source(os.fsdecode(path), encoding)
         if arpa:
             experts = () if experts is None and not preset else experts
         given: dict[str, Any] = {
@@ -70,37 +80,55 @@ class Model:
         settings = flags.settings(stored.tree["settings"] if stored else None, folder)
         # For each directory that is this model's, how many records it held.
         self._homes = {folder.resolve(): stored.reach} if folder and stored else {}
-        self._learner = open_learner(settings, stored, Cpu(), flags=flags, quiet=True)
-        self._engine, self._lock = self._learner.engine, threading.Lock()
+        like_kenlm = settings.experts in (("kn",), ("arpa",))
+        self.spelling = not like_kenlm if spelling is None else spelling
+        self._use(open_learner(settings, stored, Cpu(), flags=flags, quiet=True))
+
+    def _use(self, learner: Learner) -> None:
+        self._learner, self._engine = learner, learner.engine
+        self._guard = Guard(self._engine.drain)
         self._stream = self._learner.stream(DEFAULT_STREAM)
         self._ngrams = [e for e in (self._engine.table, self._engine.backoff) if e is not None]
+
+    def __getstate__(self) -> tuple[bytes, bool]:
+        """A copy, for `copy.deepcopy` or another process. No saved directory is the copy's."""
+        with self._guard():
+            return b"".join(trees.pack(snapshot_of(self._learner))), self.spelling
+
+    def __setstate__(self, state: tuple[bytes, bool]) -> None:
+        tree, self.spelling, self._homes = trees.unpack(state[0]), state[1], {}
+        self._use(learner_from(Settings(**tree["settings"]), tree, Cpu(), lambda: None, None))
 
     @property
     def order(self) -> int:
         """Of its longest n-grams, or 1 if it has none."""
         return max((each.order for each in self._ngrams), default=1)
 
-    def __contains__(self, word: str) -> bool:
+    def __contains__(self, word: Text) -> bool:
+        if isinstance(word, bytes):
+            word = word.decode(errors="surrogateescape")
         return word in ("<s>", "</s>") or (word != "<unk>" and self._known(word))
 
-    def learn(self, text: str | Iterable[str]) -> None:
+    def learn(self, text: Text | Iterable[Text]) -> None:
         """Lines, such as an open file's. Each is a sentence, with or without its line end."""
         if not isinstance(text, Iterable):
             raise InputError("'text' must be a string, or lines such as those of an open file")
-        for block in _blocks([text] if isinstance(text, str) else text):
-            with self._lock:
+        for block in blocks([text] if isinstance(text, str | bytes | bytearray) else text):
+            with self._guard():
                 self._learner.run(self._learner.read(self._stream, block, (), True, None))
+        with self._guard():
+            self._engine.drain()
 
-    def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
+    def score(self, sentence: Text, bos: bool = True, eos: bool = True) -> float:
         """Its log10 probability. With `bos` it starts a sentence, and with `eos` it ends one."""
-        with self._lock:
+        with self._guard():
             return math.fsum(self._logs(*self._words(sentence, bos, eos)))
 
     def full_scores(
-        self, sentence: str, bos: bool = True, eos: bool = True
+        self, sentence: Text, bos: bool = True, eos: bool = True
     ) -> Iterator[tuple[float, int, bool]]:
         """For each word: its log10 probability, its longest known n-gram, and if it is unknown."""
-        with self._lock:
+        with self._guard():
             words, bos = self._words(sentence, bos, eos)
             logs = self._logs(words, bos)
             ids = np.append(
@@ -112,15 +140,15 @@ class Model:
             unknown = [word == "<unk>" or not self._known(word) for word in words]
             return zip(logs, lengths[1:].tolist(), unknown, strict=True)
 
-    def perplexity(self, sentence: str) -> float:
+    def perplexity(self, sentence: Text) -> float:
         """Per word, counting the sentence's end as one."""
-        with self._lock:
+        with self._guard():
             logs = self._logs(*self._words(sentence, True, True))
         return perplexity(-math.log(10) * math.fsum(logs) / len(logs))
 
-    def distribution(self, context: str = "", bos: bool = True) -> dict[str, float]:
+    def distribution(self, context: Text = "", bos: bool = True) -> dict[str, float]:
         """Each next word's probability, likeliest first. With `</s>` and `<unk>` they sum to 1."""
-        with self._lock:
+        with self._guard():
             self._logs(*self._words(context, bos, None))
             probs, names = self._next(), ["<unk>", "</s>", *self._engine.vocabulary.words[2:]]
         whole = dict[str, float]()
@@ -130,7 +158,7 @@ class Model:
 
     def sample(
         self,
-        context: str = "",
+        context: Text = "",
         *,
         max_words: int = 100,
         temperature: float = 1.0,
@@ -140,7 +168,7 @@ class Model:
         if not 0 <= temperature < math.inf or max_words < 0 or (seed or 0) < 0:
             raise InputError("'temperature', 'max_words' and 'seed' must be finite and 0 or more")
         rng, drawn = np.random.default_rng(seed), list[str]()
-        with self._lock:
+        with self._guard():
             words, bos = self._words(context, True, None)
             self._logs(words, bos)
             while len(drawn) < max_words:
@@ -157,7 +185,7 @@ class Model:
     def save(self, directory: PathLike) -> None:
         """As a state directory. One that holds another model, or has changed since, is refused."""
         folder, totals = Path(directory), self._learner.totals
-        with self._lock, Directory(folder) as opened:
+        with self._guard(), Directory(folder) as opened:
             ours = self._homes.get(folder.resolve())
             if ours is None and holds_state(folder):
                 raise InputError(f"{folder}: holds another model's state already")
@@ -170,26 +198,30 @@ class Model:
 
     def export_arpa(self, path: PathLike) -> None:
         """Write the count table as an ARPA file."""
-        with self._lock:
+        with self._guard():
             export_arpa(self._engine, Path(path))
 
     def _known(self, word: str) -> bool:
         return bool(self._engine.vocabulary.ids([word])[0] != UNKNOWN)
 
-    def _words(self, text: str, bos: bool, eos: bool | None) -> tuple[list[str], bool]:
+    def _words(self, text: Text, bos: bool, eos: bool | None) -> tuple[list[str], bool]:
         """Its tokens as KenLM would take them, and whether they start a sentence.
 
         With None for `eos` it is a context, whose last token is yet to get its space.
         """
-        text, settings = _checked(text).rstrip("\r\n").replace("\n", " "), self._engine.settings
+        text, settings = as_text(text).rstrip("\r\n").replace("\n", " "), self._engine.settings
+        if not self._known("<s>"):  # Or else the model has learnt the markers as words.
+            text, started, ended = unwrapped(text)
+            bos, eos = bos or started, ended or eos
         if not settings.pretokenized and eos is None:
             return self._learner.context(text), bos
         words = new_tokeniser(settings.pretokenized).feed(text + "\n").words[: None if eos else -1]
-        if words[:1] == ["<s>"] and not self._known("<s>"):
-            words, bos = words[1:], True
         ids, stand_in = self._engine.vocabulary.ids(words), self._known("<unk>")
         for t in np.flatnonzero(ids == UNKNOWN).tolist():
-            words[t] = "\n" if words[t] == "</s>" else "<unk>" if stand_in else words[t]
+            if words[t] == "</s>":
+                words[t] = "\n"
+            elif stand_in and not self.spelling:
+                words[t] = "<unk>"
         return words, bos
 
     def _logs(self, words: list[str], bos: bool) -> list[float]:
@@ -201,7 +233,10 @@ class Model:
         for start in range(0, len(words), _AT_ONCE):
             engine.score(_SCRATCH, words[start : start + _AT_ONCE], False, heard.append)
         engine.drain()
-        return [log for each in heard for log in np.log10(each.mixture).tolist()]
+        logs = np.log10(np.concatenate([[], *(each.mixture for each in heard)]))
+        if self.spelling:
+            logs += engine.vocabulary.encode(words, learn=False).spelling / math.log(10)
+        return list(logs.tolist())
 
     def _next(self) -> Probs:
         heard: list[Forecast | None] = []
@@ -209,28 +244,3 @@ class Model:
         self._engine.drain()
         assert heard[0]
         return heard[0].mixture
-
-
-def _checked(text: object) -> str:
-    if not isinstance(text, str):
-        raise InputError(f"text must be a string, not {type(text).__name__}")
-    try:
-        text.encode()
-    except UnicodeError:
-        raise InputError("the text has a lone surrogate, which is no character") from None
-    return text.removeprefix("\ufeff")
-
-
-def _blocks(lines: Iterable[str]) -> Iterator[str]:
-    """If a line is bad, or cannot be read, those before it still come."""
-    block = ""
-    try:
-        for line in lines:
-            block += _checked(line).replace("\r\n", "\n").removesuffix("\n") + "\n"
-            if len(block) >= BULK:
-                full, block = block, ""
-                yield full
-    except Exception:
-        yield block
-        raise
-    yield block

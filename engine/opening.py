@@ -1,8 +1,11 @@
 """A `Learner` from settings or from what was stored, and back into a directory."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from foreword.engine import counting
 from foreword.engine.arpa import read_arpa
 from foreword.engine.coordinator import Engine
 from foreword.engine.learner import Learner
@@ -11,6 +14,7 @@ from foreword.engine.storage.directory import Directory, Stored
 from foreword.engine.tagged import read_tagged
 from foreword.engine.tagger import Tagger
 from foreword.protocol.trees import Tree
+from foreword.workers import compiling
 from foreword.workers.device import Device
 from foreword.workers.kernels.cpu import Cpu
 
@@ -27,6 +31,8 @@ def learner_from(
     flags: "Flags | None",
 ) -> Learner:
     """It takes over the arrays of `tree`. A new model reads the files that `flags` name."""
+    if "kn" in settings.experts and not compiling.is_compiled(counting.read):
+        compiling.announce()
     tagger = arpa = None
     if settings.uses_tags and tree:
         tagger = Tagger.load(tree["tagger"])
@@ -48,13 +54,16 @@ def open_learner(
 ) -> Learner:
     """This uses `stored` up, so that a second copy of the model is not kept.
 
-    The log is read within the stored budget. If that of `settings` is another, the change counts as
-    a record that is in no log, so a writer must save a snapshot before it logs any more.
+    If `settings` has another budget than the stored one, the change counts as a record that is in
+    no log, so a writer must save a snapshot before it logs any more. The log is read within the
+    lower limit on memory, since it may be what used the memory up.
     """
     before = Settings(**stored.tree["settings"]) if stored else settings
     learner = learner_from(before, stored.tree if stored else None, place, waiting, flags)
     if stored:
         stored.tree.clear()
+    if 0 < settings.memory < (before.memory or math.inf):
+        learner.engine.limit(replace(before.budget, memory=settings.memory))
     if stored and stored.records:
         from tqdm import tqdm
 

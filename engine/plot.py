@@ -1,10 +1,12 @@
 """Learning curves and mixture weights along the stream."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from foreword.engine.coordinator import Scored
+from foreword.engine.storage.files import replacing
 
 POINTS = 128
 
@@ -57,4 +59,5 @@ class Curves:
         bottom.set(xlabel="tokens read", ylabel="mixture weight", ylim=(0, 1))
         bottom.set_xlim(0, self._tokens)
         bottom.xaxis.set_major_formatter("{x:,.0f}")
-        figure.savefig(path, dpi=110)
+        with replacing(Path(path), private=False) as file:
+            figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=110)

@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -19,6 +20,21 @@ BLOCK = 1 << 16
 STDIN = "-"
 
 PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+_MAGIC = {".gz": rb"\x1f\x8b\x08", ".xz": rb"\xfd7zXZ\0", ".bz2": rb"BZh[1-9]1AY&SY"}
+_BOMS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+_BAD = "\udfff"
+"""Marks a bad byte until it is counted. No text has it."""
+
+
+def _mark_bad_bytes(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return _BAD * (error.end - error.start), error.end
+
+
+codecs.register_error("foreword", _mark_bad_bytes)
 
 
 def printable(text: str) -> str:
@@ -29,7 +45,11 @@ def printable(text: str) -> str:
 class Source:
     """A file, or standard input. Its text has no BOM, LF for CRLF, and a newline at the end."""
 
-    def __init__(self, path: str, encoding: str = "utf-8", may_be_empty: bool = False) -> None:
+    def __init__(
+        self, path: str, encoding: str = "utf-8", may_be_empty: bool = False, lenient: bool = False
+    ) -> None:
+        """If `lenient`, each bad byte is read as U+FFFD, and counted in `replaced`."""
+        self._errors, self.replaced = "foreword" if lenient else "strict", 0
         self.path, self._encoding, self._may_be_empty = path, encoding, may_be_empty
         self.name = "standard input" if path == STDIN else path
         self.size = os.path.getsize(path) if path != STDIN and os.path.isfile(path) else None
@@ -67,12 +87,17 @@ class Source:
             yield held + "\n"
 
     def _decode(self) -> Iterator[str]:
-        decoder = codecs.getincrementaldecoder(self._encoding)()
-        line, offset = 1, 0
+        decoder = codecs.getincrementaldecoder(self._encoding)(self._errors)
+        line, offset, self.replaced = 1, 0, 0
         for block in self._blocks():
+            if not offset:
+                self._check_bom(block)
             offset += len(block)
             try:
                 text = decoder.decode(block, final=not block)
+                if self._errors != "strict":
+                    self.replaced += text.count(_BAD)
+                    text = text.replace(_BAD, "\ufffd")
                 text.encode()  # A few codecs let lone surrogates through.
             except UnicodeError as error:
                 place = f"after line {line}"
@@ -87,6 +112,12 @@ class Source:
             if text:
                 yield text
 
+    def _check_bom(self, start: bytes) -> None:
+        for name, marks in _BOMS.items() if codecs.lookup(self._encoding).name == "utf-8" else ():
+            if start.startswith(marks):
+                advice = f"save it as UTF-8, or give --encoding {name}"
+                raise InputError(f"{self.name}: is in {name.upper()}: {advice}")
+
     def _blocks(self) -> Iterator[bytes]:
         """Whatever has arrived, without waiting for a full block; and last, an empty one."""
         try:
@@ -96,7 +127,9 @@ class Source:
                     open(0 if stdin else self.path, "rb", closefd=not stdin)
                 )
                 file: io.BufferedIOBase = stored
-                if unpack := PACKERS.get(Path(self.path).suffix.lower()):
+                start = stored.peek(10)
+                marked = (suffix for suffix, magic in _MAGIC.items() if re.match(magic, start))
+                if unpack := PACKERS.get(next(marked, Path(self.path).suffix.lower())):
                     file = stack.enter_context(unpack(stored))
                 while block := file.read1(BLOCK):
                     self.position = stored.tell() if self.size else self.position + len(block)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from tqdm import tqdm
@@ -15,6 +16,7 @@ from foreword.engine.interrupts import Interrupts
 from foreword.engine.plot import Curves
 from foreword.engine.reader import Source, printable
 from foreword.engine.report import score_lines
+from foreword.engine.storage.files import naming, replacing, write_whole
 from foreword.engine.tagged import read_tagged
 from foreword.engine.tally import Tally
 from foreword.engine.targets import Target
@@ -36,22 +38,16 @@ class Job:
 
 
 @contextmanager
-def _naming(path: str | None) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
-
-
-@contextmanager
-def _created(path: str) -> Iterator[BinaryIO]:
-    with _naming(path):
-        file = open(path, "wb")  # noqa: SIM115
-    try:
+def _scores_file(path: Path, live: bool) -> Iterator[BinaryIO]:
+    """Open `--scores`. An older file stays until the run ends, unless this one is read `live`."""
+    if path.is_file() and not live:
+        with replacing(path) as file:
+            yield file
+        return
+    if not path.exists() or path.is_file():
+        write_whole(path, [])
+    with naming(path, "written"), open(path, "ab") as file:
         yield file
-    finally:
-        with _naming(path):
-            file.close()
 
 
 class Replay:
@@ -68,14 +64,15 @@ class Replay:
 
     def run(self, open_target: Callable[[Interrupts, ExitStack], Target]) -> dict[str, Any]:
         """The figures, as `--json` prints them. If interrupted, those of the text so far."""
-        job, device, finished = self._job, None, False
+        job, finished = self._job, False
+        device = reason = None
         with suppress(KeyboardInterrupt), ExitStack() as stack:
-            with _progress(bar_format="starting (the first run compiles its kernels)"):
-                target = open_target(self._interrupts, stack)
-            device = target.device
+            target = open_target(self._interrupts, stack)
+            device, reason = target.device, target.device_reason
             self._keep_score_of(target.experts)
             if job.scores:
-                self._scores = stack.enter_context(_created(job.scores))
+                live = any(source.size is None for source in job.files)
+                self._scores = stack.enter_context(_scores_file(Path(job.scores), live))
             with suppress(KeyboardInterrupt):
                 for source in job.train:
                     self._read(target, source, self._trained, learn=True)
@@ -89,14 +86,14 @@ class Replay:
             "tokens_per_second": tokens / self._seconds if self._seconds else None,
             "train": self._trained.figures() if job.train else None,
             "device": device,
+            "device_reason": reason,
             "interrupted": not finished,
         }
 
     def draw(self) -> None:
         """Write the plot, if one was asked for and there is anything to show."""
         if self._job.plot and self._trained.tokens + self._scored.tokens:
-            with _naming(self._job.plot):
-                self._curves.draw(self._job.plot, self._trained.tokens)
+            self._curves.draw(self._job.plot, self._trained.tokens)
 
     def _read(self, target: Target, source: Source, tally: Tally, learn: bool) -> None:
         started = time.perf_counter() - self._seconds
@@ -129,6 +126,5 @@ class Replay:
         if self._job.plot:
             self._curves.add(scored)
         if self._scores and tally is self._scored:
-            with _naming(self._job.scores):
-                self._scores.write("".join(score_lines(scored, shown(), tally.experts)).encode())
-                self._scores.flush()
+            self._scores.write("".join(score_lines(scored, shown(), tally.experts)).encode())
+            self._scores.flush()

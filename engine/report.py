@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from foreword.engine.coordinator import Scored
+from foreword.engine.reader import printable
 
 
 def table(result: dict[str, Any]) -> str:
@@ -26,7 +27,13 @@ def table(result: dict[str, Any]) -> str:
         f"{figures['unknown_rate']:.2%} unknown words, "
         f"{result['tokens_per_second']:,.0f} tokens/s on {result['device']}"
     )
-    return "\n".join(lines)
+    return "\n".join([*lines, *device_lines(result)])
+
+
+def device_lines(result: dict[str, Any]) -> list[str]:
+    """Say why `--device auto` chose the CPU, if it did."""
+    reason = result["device_reason"]
+    return [f"No GPU was used: {printable(reason)}."] if reason else []
 
 
 def expert_rows(figures: dict[str, Any]) -> Iterator[str]:

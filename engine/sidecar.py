@@ -1,5 +1,6 @@
 """The count table on a second core, while the first cuts the next text into ids."""
 
+import os
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -17,14 +18,19 @@ class Sidecar(LocalHost):
 
     def __init__(self, table: KneserNey, saved: Tree | None) -> None:
         super().__init__(table, saved)
-        self._thread = ThreadPoolExecutor(1, "foreword table")
+        self._thread, self._process = ThreadPoolExecutor(1, "foreword table"), os.getpid()
         self._jobs: deque[Future[None]] = deque()
 
     def submit(self, request: Request) -> None:
         while self._jobs and self._jobs[0].done():
             self.wait()
         if isinstance(request, Read) and len(request.ids) >= LARGE:
-            self._jobs.append(self._thread.submit(super().submit, request))
+            if self._process != os.getpid():  # A fork leaves the thread behind.
+                self._thread, self._process = ThreadPoolExecutor(1, "foreword table"), os.getpid()
+            try:
+                self._jobs.append(self._thread.submit(super().submit, request))
+            except RuntimeError as error:  # There is no room for the thread's stack.
+                raise MemoryError from error
         else:
             self.catch_up()
             super().submit(request)

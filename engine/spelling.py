@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from foreword.protocol.messages import Floats, Ids, Probs
 from foreword.protocol.trees import Tree
+from foreword.workers.compiling import CACHE
 from foreword.workers.kernels.tiles import prefetch
 
 Cells = NDArray[np.uint16]
@@ -70,13 +71,13 @@ class Speller:
         self._trust, self._depth, self._whole = tree["mixer"]
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _mix(key: int, value: int) -> int:
     mixed = (np.uint64(key) + np.uint64(value + 1)) * np.uint64(0x9E3779B97F4A7C15)
     return int(np.int64((mixed ^ (mixed >> np.uint64(29))) >> np.uint64(1)))
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def _unmark(marks: NDArray[np.bool_], points: Ids, ends: Ids) -> None:
     start = 0
     for end in ends:
@@ -86,7 +87,7 @@ def _unmark(marks: NDArray[np.bool_], points: Ids, ends: Ids) -> None:
         marks[spelt & (len(marks) - 1)], start = False, end
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _bucket(cells: Cells, key: int, claim: bool) -> int:
     """The context's bucket, which is one of a pair, or -1."""
     first, check = key & (len(cells) - 1), ((key >> 40) & 0xFFFF) | 1
@@ -100,7 +101,7 @@ def _bucket(cells: Cells, key: int, claim: bool) -> int:
     return place
 
 
-@numba.njit(cache=True, error_model="numpy")
+@numba.njit(cache=CACHE, error_model="numpy")
 def _spell(
     cells: Cells,
     marks: NDArray[np.bool_],

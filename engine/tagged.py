@@ -43,6 +43,9 @@ def _pair(line: str) -> tuple[str, str] | None:
         raise InputError("it has a CR on its own: lines must end in LF or CRLF")
     if len(line) >= LONGEST_LINE:
         raise InputError(f"a line holds fewer than {LONGEST_LINE:,} characters")
+    # A word can start with # too, but then it has only a tag after it.
+    if line.startswith("#") and not (len(parts := line.split()) == 2 and parts[1] in NUMBERS):
+        return None
     fields = line.split("\t")
     if len(fields) == _COLUMNS:
         if not fields[0].isdigit():  # A contraction, whose parts follow, or an implied word.
@@ -50,8 +53,6 @@ def _pair(line: str) -> tuple[str, str] | None:
         fields = [fields[_FORM], fields[_XPOS]]
     elif len(fields) != 2:
         fields = line.split()
-        if line.startswith("#") and not (len(fields) == 2 and fields[1] in NUMBERS):
-            return None
     if len(fields) != 2 or not 0 < len(fields[0]) <= LONGEST_FIELD:
         raise InputError("expected a word and its tag, or the ten columns of CoNLL-U")
     word, tag = fields[0], fields[1].strip()

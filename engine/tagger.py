@@ -15,6 +15,7 @@ from foreword.engine.tokenise import Tokens
 from foreword.protocol.messages import Floats, Ids
 from foreword.protocol.tags import NUMBERS, TAGS, UNTAGGED
 from foreword.protocol.trees import Tree, stack, unstack
+from foreword.workers.compiling import CACHE
 from foreword.workers.expert import States
 
 ROWS = 1 << 16
@@ -117,7 +118,7 @@ def _numbered(words: list[str], given: Sequence[str]) -> Ids:
     return np.array([0 if word == "\n" else NUMBERS[tag] for word, tag in pairs], np.int32)
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def _tag(
     weights: Floats,
     features: int,

@@ -1,5 +1,7 @@
 """What `replay` reads its text into: a model of its own, or a running server."""
 
+import logging
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -20,6 +22,11 @@ from foreword.protocol import api
 from foreword.protocol.client import Client, Text
 from foreword.protocol.errors import InputError, Unreachable
 from foreword.protocol.lines import Masks, Unmasker, pieces
+from foreword.protocol.masking import OpenLine, mask_piece
+
+_WRAPPED = re.compile(r"<s> .* </s> *$", re.MULTILINE)
+
+log = logging.getLogger("foreword")
 
 Listener = Callable[[Scored, int, Callable[[], list[str]]], None]
 """Gets scores, the bytes that they account for, and a way to the tokens as they are shown."""
@@ -28,6 +35,8 @@ Listener = Callable[[Scored, int, Callable[[], list[str]]], None]
 class Target(Protocol):
     experts: tuple[str, ...]
     device: str
+    device_reason: str | None
+    """Why `--device auto` chose the CPU, if it did."""
     by_line: bool
     """Whether it needs text in whole lines."""
 
@@ -68,6 +77,8 @@ class Local:
         stream: str,
         interrupts: Interrupts,
         stack: ExitStack,
+        frozen: bool = False,
+        spelling: bool | None = None,
     ) -> None:
         api.check({"v": api.VERSION, "op": "close", "stream": stream})
         crew = stack.enter_context(closing(Crew(device)))
@@ -81,12 +92,22 @@ class Local:
             lambda: None if self._saving else interrupts.check(),
             flags,
         )
-        self._stream = self._learner.stream(stream)
+        self._stream, self._line = self._learner.stream(stream), OpenLine()
+        self._wary = settings.pretokenized
+        """Whether the first line is yet to be checked for written markers."""
+        # A frozen ARPA file alone learns nothing, and so is scored as KenLM scores it.
+        like_kenlm = frozen and settings.experts == ("arpa",)
+        self._learner.engine.charges_spelling = not like_kenlm if spelling is None else spelling
         self.experts, self.device = settings.experts, self._learner.engine.device
+        self.device_reason = crew.device_reason or None
 
     def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
         tokens, tags = (text.words, text.tags) if isinstance(text, Tokens) else ([], ())
-        text, masked = self._masks.apply(text if isinstance(text, str) else "")
+        text = text if isinstance(text, str) else ""
+        text, masked, self._line = mask_piece(self._masks, self._line, text)
+        if self._wary and _WRAPPED.match(text):
+            log.warning("<s> and </s> are read as words: each line is a sentence without them")
+        self._wary = False
         unmasker = Unmasker(self._stream.tokeniser.held, masked)
 
         def heard(passage: Passage) -> None:
@@ -135,6 +156,7 @@ class Remote:
         if settings.budget != Settings(**theirs).budget:
             raise InputError(f"{endpoint}: only 'serve' can change its --memory or --half-life")
         self.experts, self.device = settings.experts, stats["device"]
+        self.device_reason = stats.get("device_reason")
 
     def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
         parts: Sequence[Text]

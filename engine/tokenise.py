@@ -42,6 +42,15 @@ starts_word = regex.compile(LETTER, regex.V1).match
 """Whether a token is a word of a script that puts spaces between words."""
 _SETTLED = 2 * LONGEST_WORD
 """No token depends on text this far past its start."""
+_FIELD = re.compile(r"\S+", re.ASCII)
+_OTHER_SPACE = re.compile(r"[^\S \t-\r]")
+
+
+def _has_other_spaces(text: str) -> bool:
+    """Whether `str.split`, which is faster than `_FIELD`, would split at more than it should."""
+    if text.isascii():
+        return any(each in text for each in "\x1c\x1d\x1e\x1f")
+    return bool(_OTHER_SPACE.search(text))
 
 
 def _cut(text: str) -> list[str]:
@@ -111,7 +120,7 @@ class RawTokeniser:
 
 
 class SplitTokeniser:
-    """Splits on whitespace. No word is special: only a line end ends a sentence."""
+    """Splits on ASCII white space, as KenLM does. Only a line end ends a sentence."""
 
     separator = " "
 
@@ -121,14 +130,15 @@ class SplitTokeniser:
     def feed(self, text: str) -> Tokens:
         text = self.held + text
         words, lines = list[str](), text.split("\n")
+        split = _FIELD.findall if _has_other_spaces(text) else str.split
         for line in lines:
-            words += line.split()
+            words += split(line)
             words.append("\n")
         words.pop()
         if max(map(len, lines)) > LONGEST_FIELD < max(map(len, words), default=0):
             step = LONGEST_FIELD
             words = [word[i : i + step] for word in words for i in range(0, len(word), step)]
-        self.held = words.pop() if text and not text[-1].isspace() else ""
+        self.held = words.pop() if text and text[-1] not in string.whitespace else ""
         return Tokens(words, len(text.encode()) - len(self.held.encode()))
 
     def show(self, words: list[str], previous: str = "\n") -> list[str]:

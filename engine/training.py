@@ -94,7 +94,8 @@ class Training:
                 with self._learner() as learner:
                     self._teach_mixer(learner)
         return {"tokens": len(self._grams), "passes": self._progress.passes} | {
-            "valid": self._progress.result
+            "valid": self._progress.result,
+            "device_reason": self._device_reason,
         }
 
     @contextmanager
@@ -102,7 +103,9 @@ class Training:
         """The model as of the last checkpoint, of which it takes a copy."""
         with closing(Crew(self._device)) as crew:
             tree, waiting = deepcopy(self._tree), self._interrupts.check
-            yield learner_from(self._settings, tree, crew, waiting, self._flags)
+            learner = learner_from(self._settings, tree, crew, waiting, self._flags)
+            self._device_reason = crew.device_reason or None
+            yield learner
 
     def _take_in(self, learner: Learner, pieces: Iterable[Tokens]) -> None:
         """Count the text, unless that has been done, and keep its ids."""

@@ -1,6 +1,7 @@
 """Words to ids, and the cost of a word that has none."""
 
 import struct
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
@@ -12,6 +13,9 @@ from foreword.engine.budget import COOLING, KEPT, Budget
 from foreword.engine.spelling import Speller
 from foreword.protocol.messages import LINE_END, UNKNOWN, Ids, Probs
 from foreword.protocol.trees import Tree
+
+_TAUGHT = 50_000
+"""Given words that the speller learns from, which takes about a second."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,10 @@ class Encoded:
 
 def _unspaced(words: Iterable[str]) -> list[str]:
     return [word.strip(" ") or word for word in words]
+
+
+def _scrambled(word: str) -> int:
+    return zlib.crc32(word.encode())
 
 
 def _size(word: str) -> int:
@@ -54,6 +62,8 @@ class Vocabulary:
         self.fixed = len(self.words)
         """So many of the first are never evicted, and are outside the budget."""
         self._budget, self._text, self._uses = Budget(), 0, np.zeros(0)
+        self._untaught = True
+        """Whether the speller has yet to learn from the given words."""
 
     def __contains__(self, word: str) -> bool:
         return word in self._ids
@@ -84,6 +94,8 @@ class Vocabulary:
         ids, filled = self.ids(words), False
         unknown, spelling = ids == UNKNOWN, np.zeros(len(words))
         if self._speller and unknown.any():
+            if self._untaught:
+                self._teach_given_words(self._speller)
             for t in np.flatnonzero(unknown).tolist() if learn else ():
                 unknown[t] = fresh = words[t] not in self._ids
                 ids[t] = self._ids.setdefault(words[t], len(self._ids))
@@ -101,6 +113,13 @@ class Vocabulary:
                 self._uses = np.pad(self._uses, (0, len(self.words)))
             np.add.at(self._uses, ids, 1.0)
         return Encoded(ids, unknown, spelling, filled)
+
+    def _teach_given_words(self, speller: Speller) -> None:
+        """Learn to spell from an ARPA file's words. That waits until there is a word to spell."""
+        given, self._untaught = self.words[LINE_END + 1 : self.fixed], False
+        if given:
+            # Not in the file's order, which may be the alphabet's.
+            speller.read(sorted(given, key=_scrambled)[:_TAUGHT], learn=True)
 
     def fade(self, share: float) -> None:
         self._uses *= share
@@ -145,6 +164,7 @@ class Vocabulary:
         self.fixed, self._uses = tree.get("fixed", self.fixed), tree.get("uses", self._uses)
         if not (self._speller and tree["speller"]):
             return
+        self._untaught = not len(tree["speller"].get("buckets", [0]))
         if "table" in tree["speller"]:  # An n-gram speller's: teach this one.
             self._speller.read(self.words[LINE_END + 1 :], learn=True)
         else:

@@ -24,7 +24,7 @@ logging.getLogger("foreword").addHandler(logging.NullHandler())
 if TYPE_CHECKING:
     from foreword.engine.model import Model
     from foreword.engine.suggesting.predictor import Predictor
-    from foreword.engine.suggesting.suggester import Suggestion
+    from foreword.engine.suggesting.ranking import Suggestion
     from foreword.protocol.client import AsyncClient, Client
 else:
 

@@ -56,7 +56,7 @@ _OPS = {
     "predict": (*_INPUT, "k"),
     "close": ("stream", "producer", "seq"),
     "suggest": ("profile", "text", "k", "phrases", "repeats"),
-    "learn": ("profile", "text"),
+    "learn": ("profile", "text", "producer", "seq"),
     "profile": ("profile", "action", "words"),
     "stats": (),
     "snapshot": (),

@@ -15,6 +15,7 @@ from foreword.protocol.connection import Connection
 from foreword.protocol.errors import InputError, Refused
 from foreword.protocol.keys import PathLike, client_keys
 from foreword.protocol.lines import LONGEST_LINE, Masks, pieces
+from foreword.protocol.masking import OpenLine, mask_piece
 
 WINDOW = 4
 """Pieces of one feed that may await their acknowledgement."""
@@ -63,6 +64,16 @@ def _check(text: Text, tags: Tags) -> None:
         ) from None
 
 
+def _wait_for(steps: Steps) -> Reply:
+    try:
+        future = next(steps)
+        while True:
+            error = future.exception()
+            future = steps.throw(error) if error else steps.send(future.result())
+    except StopIteration as stop:
+        return dict(stop.value)
+
+
 class _Operations:
     def __init__(
         self,
@@ -78,19 +89,43 @@ class _Operations:
         self._finish = weakref.finalize(self, self._connection.close)
         # A producer serves one call at a time, so one thread's failure leaves no gap for another.
         self._idle: deque[_Producer] = deque()
+        self._lines: dict[str, OpenLine] = {}
+        """By stream, its unfinished line, if there are masks."""
 
     def close(self) -> None:
-        """Calls that are still waiting fail with `Unreachable`."""
-        self._finish()
+        """Send any text that the masks hold back. Calls still waiting fail with `Unreachable`."""
+        try:
+            for stream in list(self._lines):
+                _wait_for(self._release(stream))
+        finally:
+            self._lines.clear()
+            self._finish()
 
-    def _inputs(self, text: Text, tags: Tags) -> list[dict[str, Any]]:
-        """The fields of a request for each piece. Bad input is refused before any is sent."""
-        _check(text, tags)
-        if isinstance(text, str):
-            applied = map(self._masks.apply, pieces(text) if text else [""])
-            return [{"text": piece, "masked": masked or None} for piece, masked in applied]
-        cuts = (slice(i, i + _TOKENS_A_PIECE) for i in range(0, len(text) or 1, _TOKENS_A_PIECE))
-        return [{"tokens": text[at], "tags": tags[at] if tags else None} for at in cuts]
+    def _inputs(
+        self, text: Text, tags: Tags, line: OpenLine, last: bool
+    ) -> tuple[list[dict[str, Any]], OpenLine]:
+        """Return the fields of a request for each piece, and what the masks hold after them."""
+        if not isinstance(text, str):
+            starts = range(0, len(text) or 1, _TOKENS_A_PIECE)
+            cuts = (slice(i, i + _TOKENS_A_PIECE) for i in starts)
+            return [{"tokens": text[at], "tags": tags[at] if tags else None} for at in cuts], line
+        requests, parts = [], [*pieces(text)] or [""]
+        for i, part in enumerate(parts, 1):
+            part, masked, line = mask_piece(self._masks, line, part, last=last and i == len(parts))
+            requests.append({"text": part, "masked": masked or None})
+        return requests, line
+
+    def _release(self, stream: str) -> Steps:
+        """Feed what the masks hold back of a stream, as if its line ended here."""
+        line = self._lines.get(stream, OpenLine())
+        if line.withholds:
+            yield from self._write("feed", self._inputs("", None, line, True)[0], stream=stream)
+        self._lines.pop(stream, None)
+        return {}
+
+    def _close_stream(self, stream: str) -> Steps:
+        yield from self._release(stream)
+        return (yield from self._write("close", [{}], stream=stream))
 
     def _call(self, op: str, **fields: Any) -> Steps:
         return (yield self._connection.send(op, **fields))
@@ -123,10 +158,21 @@ class _Operations:
         return result
 
     def _feed(self, text: Text, tags: Tags, stream: str, scores: bool) -> Steps:
-        return self._write("feed", self._inputs(text, tags), stream=stream, scores=scores)
+        _check(text, tags)
+        api.check({"v": api.VERSION, "op": "close", "stream": stream})
+        if not isinstance(text, str):
+            yield from self._release(stream)
+        inputs, line = self._inputs(text, tags, self._lines.get(stream, OpenLine()), False)
+        reply = yield from self._write("feed", inputs, stream=stream, scores=scores)
+        if line == OpenLine():
+            self._lines.pop(stream, None)
+        else:
+            self._lines[stream] = line
+        return reply
 
     def _score(self, text: Text, tags: Tags, stream: str, more: bool, cursor: int | None) -> Steps:
-        inputs, parts = self._inputs(text, tags), []
+        _check(text, tags)
+        inputs, parts = self._inputs(text, tags, OpenLine(), True)[0], []
         for i, fields in enumerate(inputs, 1):
             fields |= {"more": more or i < len(inputs), "cursor": cursor}
             reply = yield self._connection.send("score", stream=stream, **fields)
@@ -152,20 +198,11 @@ class Client(_Operations):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, steps: Steps) -> Reply:
-        try:
-            future = next(steps)
-            while True:
-                error = future.exception()
-                future = steps.throw(error) if error else steps.send(future.result())
-        except StopIteration as stop:
-            return dict(stop.value)
-
     def feed(
         self, text: Text, *, stream: str = DEFAULT_STREAM, scores: bool = False, tags: Tags = None
     ) -> Reply:
         """Learn text or a list of tokens, exactly once. Returns when it is on the server's disk."""
-        return self._run(self._feed(text, tags, stream, scores))
+        return _wait_for(self._feed(text, tags, stream, scores))
 
     def score(
         self,
@@ -177,23 +214,23 @@ class Client(_Operations):
         tags: Tags = None,
     ) -> Reply:
         """Score lines as if they came next in `stream`, without learning them."""
-        return self._run(self._score(text, tags, stream, more, cursor))
+        return _wait_for(self._score(text, tags, stream, more, cursor))
 
     def predict(
         self, text: Text = "", *, stream: str = DEFAULT_STREAM, k: int = 10, tags: Tags = None
     ) -> Reply:
         """The `k` likeliest tokens after a line that starts with `text`, or else after `stream`."""
-        return self._run(self._predict(text, tags, stream, k))
+        return _wait_for(self._predict(text, tags, stream, k))
 
     def stats(self) -> Reply:
-        return self._run(self._call("stats"))
+        return _wait_for(self._call("stats"))
 
     def close_stream(self, stream: str) -> Reply:
         """End its last line and forget its context. What it has taught stays."""
-        return self._run(self._write("close", [{}], stream=stream))
+        return _wait_for(self._close_stream(stream))
 
     def snapshot(self) -> Reply:
-        return self._run(self._call("snapshot"))
+        return _wait_for(self._call("snapshot"))
 
 
 class AsyncClient(_Operations):
@@ -243,7 +280,7 @@ class AsyncClient(_Operations):
         return await self._run(self._call("stats"))
 
     async def close_stream(self, stream: str) -> Reply:
-        return await self._run(self._write("close", [{}], stream=stream))
+        return await self._run(self._close_stream(stream))
 
     async def snapshot(self) -> Reply:
         return await self._run(self._call("snapshot"))

@@ -25,6 +25,10 @@ class StorageError(ForewordError):
     """A state directory is damaged, in use or cannot be written."""
 
 
+class OutOfMemory(ForewordError, MemoryError):
+    """A model in this process could not grow, and can no longer be used."""
+
+
 class Unreachable(ForewordError):
     """The server does not answer, or refuses the key. A feed may or may not have been learnt."""
 

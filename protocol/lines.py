@@ -47,34 +47,46 @@ class Masks:
     """Regular expressions whose matches, within a line, are each replaced by `MASK`."""
 
     def __init__(self, patterns: Sequence[str] = ()) -> None:
-        self._patterns = []
+        self.patterns: list[regex.Pattern[str]] = []
         for pattern in patterns:
             if not isinstance(pattern, str):
                 raise InputError(f"a mask is a string, not {type(pattern).__name__}")
             try:
-                self._patterns.append(regex.compile(pattern))
+                self.patterns.append(regex.compile(pattern))
             except (regex.error, RecursionError, OverflowError) as error:
                 raise InputError(f"--mask {pattern}: not a regular expression: {error}") from None
 
     def __bool__(self) -> bool:
-        return bool(self._patterns)
+        return bool(self.patterns)
 
     def apply(self, text: str, masked: Sequence[str] = ()) -> tuple[str, Sequence[str]]:
         """The new text, and what each `MASK` in it stands for. `masked` says that for `text`."""
-        for pattern in self._patterns:
-            earlier, lines, masked = iter(masked), [], []
-            for line in text.split("\n"):
-                parts, start = [], 0
-                spans = [each.span() for each in pattern.finditer(line) if each[0]]
-                for first, stop in [*spans, (len(line), len(line))]:
-                    parts.append(line[start:first])
-                    masked += [next(earlier, MASK) for _ in range(parts[-1].count(MASK))]
-                    if stop > first:
-                        masked.append(_unmask(line[first:stop], earlier))
-                    start = stop
-                lines.append(MASK.join(parts))
-            text = "\n".join(lines)
+        for pattern in self.patterns:
+            text, masked = mask_matches(pattern, text, masked, 0, len(text))
         return text, masked
+
+
+class Masked(str):
+    """Whole lines that the masks have been applied to. A second time could hide more."""
+
+
+def mask_matches(
+    pattern: regex.Pattern[str], text: str, masked: Sequence[str], start: int, stop: int
+) -> tuple[str, list[str]]:
+    """As `Masks.apply`, for one mask and `text[start:stop]`. The rest of `text` is its context."""
+    spans, first = list[tuple[int, int]](), 0
+    for line in text.split("\n"):
+        matches = pattern.finditer(line, max(start - first, 0))
+        spans += [(first + each.start(), first + each.end()) for each in matches if each[0]]
+        first += len(line) + 1
+    earlier, parts, originals = iter(masked), [], list[str]()
+    for begin, end in [*(span for span in spans if span[1] <= stop), (stop, stop)]:
+        parts.append(text[start:begin])
+        originals += [next(earlier, MASK) for _ in range(parts[-1].count(MASK))]
+        if end > begin:
+            originals.append(_unmask(text[begin:end], earlier))
+        start = end
+    return MASK.join(parts), originals
 
 
 def _unmask(text: str, masked: Iterator[str]) -> str:

@@ -31,8 +31,17 @@ def no_tags() -> Ids:
 
 
 @dataclass(frozen=True)
+class Starting:
+    """From a coordinator's own worker, before `Hello`: what its user may want to be told."""
+
+    device_reason: str
+    """Why it has no GPU, if it looked for one."""
+    compiling: bool
+
+
+@dataclass(frozen=True)
 class Hello:
-    """A worker's first message. It asks for the named expert's place, or with "" for any."""
+    """A worker that is ready asks for the named expert's place, or with "" for any."""
 
     release: str
     expert: str
@@ -181,7 +190,7 @@ class Failed:
 
 
 Request = Read | Skim | Drill | Predict | Forget | Copy | Close | Save | Ping
-Message = Request | Hello | Setup | Ready | Scores | Done | State | Failed
+Message = Request | Starting | Hello | Setup | Ready | Scores | Done | State | Failed
 
 _KINDS = {kind.__name__: kind for kind in get_args(Message)}
 _ARRAYS: dict[Any, tuple[str, int]] = {

@@ -1,8 +1,10 @@
 """ZeroMQ sockets, set up so that they neither drop a message silently nor hang on closing."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Self
 
 import zmq
@@ -16,6 +18,9 @@ Context = zmq.Context[Socket]
 
 MAX_FRAME_BYTES = 1 << 30
 """Past this, ZeroMQ hangs up without a word. Stated limits are lower, so they can be reported."""
+
+_MAX_SOCKETS = 1 << 16
+"""A client takes three, and ZeroMQ's own limit is 1,023."""
 
 _ENDPOINT = re.compile(r"tcp://(?P<host>.+):(?P<port>\*|[0-9]{1,5})|ipc://(?P<path>.+)")
 _monitors = itertools.count()
@@ -31,8 +36,16 @@ def split_endpoint(endpoint: str) -> dict[str, str]:
     return match.groupdict("")
 
 
+@cache
+def _shared_context(_process: int) -> Context:
+    """One for each process, since a context does not survive a fork."""
+    context = Context()
+    context.max_sockets = min(context.get(zmq.SOCKET_LIMIT), _MAX_SOCKETS)
+    return context
+
+
 def open_socket(kind: int, context: Context | None = None) -> Socket:
-    socket: Socket = (context or zmq.Context.instance()).socket(kind)
+    socket: Socket = (context or _shared_context(os.getpid())).socket(kind)
     socket.linger = 0
     socket.maxmsgsize = MAX_FRAME_BYTES
     # A peer whose machine has vanished is noticed within half a minute.

@@ -34,7 +34,10 @@ def test_scores_are_those_of_the_distributions(model):
     for t, (word, (log, _, unknown)) in enumerate(zip(words, scores, strict=True)):
         whole = model.distribution(" ".join(words[:t]))
         assert sum(whole.values()) == pytest.approx(1, abs=1e-5)
-        assert log == pytest.approx(math.log10(whole["<unk>" if unknown else word]), abs=1e-4)
+        if unknown and model.spelling:
+            assert log < math.log10(whole["<unk>"]) - 4
+        else:
+            assert log == pytest.approx(math.log10(whole["<unk>" if unknown else word]), abs=1e-4)
     assert [each[1:] for each in scores] == [(2, 0), (3, 0), (1, 1), (1, 0), (2, 0)]
     total = model.score("the dog flew off")
     assert total == pytest.approx(sum(each[0] for each in scores))
@@ -98,7 +101,9 @@ def test_a_saved_model_is_a_state_like_any_other(tmp_path):
         (lambda _: Model(memory="plenty"), "must be a size"),
         (lambda _: Model(experts=["cache"]).export_arpa("x"), "comes from the expert 'kn'"),
         (lambda model: model.learn(Path("a.txt")), "lines such as those of an open file"),
-        (lambda model: model.score(b"the"), "must be a string, not bytes"),
+        (lambda model: model.score(7), "must be a string or bytes, not int"),
+        (lambda model: model.score(b"caf\xe9"), "not UTF-8"),
+        (lambda _: Model(spelling="yes"), "True, False or None"),
         (lambda model: model.score("\ud800"), "lone surrogate"),
         (lambda model: model.sample(temperature=-1), "0 or more"),
     ],
@@ -113,3 +118,38 @@ def test_lines_before_a_bad_one_are_learnt():
     with pytest.raises(InputError):
         model.learn(["kept", None, "later"])
     assert ("kept" in model, "later" in model) == (True, False)
+
+
+def test_a_mixture_charges_for_spelling_as_replay_does(tmp_path):
+    (model := Model(experts=["kn", "cache"])).learn([*LINES, "the <unk> sat"])
+    assert model.perplexity("xqzt vbnm") > 1000 * model.perplexity("a cat ran")
+    assert model.score("the cats") > model.score("the xqztvb")
+    model.save(tmp_path)
+    for flag, model.spelling in ("--spelling", True), ("--no-spelling", False):
+        command = "--json", "--load", tmp_path, "--frozen", flag, "-"
+        replayed = strict_json(run_replay(*command, input=b"the cats\n").stdout)["perplexity"]
+        # Without spelling, a model that has learnt <unk> takes unknown words for that.
+        assert (replayed == pytest.approx(model.perplexity("the cats"))) == model.spelling
+
+
+def test_the_count_table_alone_charges_for_spelling_only_if_asked():
+    plain, spelling = Model(experts=["kn"]), Model(experts=["kn"], spelling=True)
+    plain.learn(LINES), spelling.learn(LINES)
+    assert plain.score("the cats") == plain.score("the xqztvb")
+    assert plain.score("the cats") > spelling.score("the cats") > spelling.score("the xqztvb")
+    assert plain.score("the cat") == spelling.score("the cat")
+
+
+@pytest.mark.parametrize("pretokenized", [True, False])
+def test_written_markers_and_bytes_mean_what_they_do_in_kenlm(pretokenized):
+    bare, marked = (Model(experts=["kn"], pretokenized=pretokenized) for _ in range(2))
+    bare.learn(LINES)
+    marked.learn(f"<s> {each} </s>\r\n".encode() for each in LINES)
+    for sentence in b"the cat", "<s> the cat </s>", "the cat </s> ", "<s>\tthe cat":
+        assert marked.score(sentence) == bare.score("the cat")
+    assert (b"cat" in marked, b"\xff" in marked) == (True, False)
+
+
+def test_only_ascii_white_space_separates_words():
+    (model := Model(experts=["kn"])).learn("10\xa0km\va\u3000b\fc\x1cd")
+    assert {*model.distribution()} == {"<unk>", "</s>", "10\xa0km", "a\u3000b", "c\x1cd"}

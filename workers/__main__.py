@@ -12,10 +12,10 @@ import zmq
 
 from foreword import __version__
 from foreword.protocol.errors import ForewordError
-from foreword.protocol.messages import Failed, Hello, Setup, encode
+from foreword.protocol.messages import Failed, Hello, Setup, Starting, encode
 from foreword.protocol.sockets import Link
-from foreword.workers.catalogue import warm_up
-from foreword.workers.device import open_device
+from foreword.workers.catalogue import must_compile, warm_up
+from foreword.workers.device import choose_device
 from foreword.workers.loop import messages, work
 
 
@@ -34,17 +34,20 @@ def main(model: str, device_name: str, endpoint: str) -> int:
     threading.Thread(target=exit_with_parent, daemon=True).start()
     with Link(zmq.DEALER, endpoint, None, identity or b"orphan") as link:
         try:
-            device = open_device(device_name)
+            device, reason = choose_device(device_name)
+            link.send(encode(Starting(reason, must_compile(device))))
             warm_up(model, device)
             link.send(encode(Hello(__version__, "")))
             incoming = messages(link)
             if isinstance(setup := next(incoming, None), Setup):
                 work(link, device, setup, incoming)
+        except MemoryError:
+            link.send(encode(Failed("it ran out of memory")))
         except Exception as error:
             link.send(
                 encode(Failed(str(error) if isinstance(error, ForewordError) else repr(error)))
             )
-            link.socket.linger = 1000
+        link.socket.linger = 1000
     link.socket.context.term()
     return 1
 

@@ -9,9 +9,11 @@ import numpy as np
 
 from foreword.protocol.messages import LINE_END, Read
 from foreword.protocol.trees import Tree
+from foreword.workers.compiling import is_compiled
 from foreword.workers.device import Device
 from foreword.workers.expert import LocalHost
 from foreword.workers.fofe import Fofe
+from foreword.workers.kernels import loops
 from foreword.workers.lbl import Lbl
 from foreword.workers.model import Model
 from foreword.workers.neural import NeuralExpert
@@ -40,6 +42,11 @@ def host_expert(
     return LocalHost(
         NeuralExpert(MODELS[model](device, rng, settings), rng, words, schedule), saved
     )
+
+
+def must_compile(device: Device) -> bool:
+    """Whether this is the first use of a neural expert on the CPU since the install."""
+    return device.name == "cpu" and not is_compiled(loops.adagrad)
 
 
 def warm_up(model: str, device: Device) -> None:

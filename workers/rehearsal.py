@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from foreword.protocol.messages import UNKNOWN, Ids
 from foreword.protocol.trees import Tree
+from foreword.workers.compiling import CACHE
 
 NOWHERE = -1
 
@@ -51,7 +52,7 @@ class Past:
         self._ring[: tree["count"]], self._count = tree["ring"], tree["count"]
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def _trace(ring: Ids, oldest: int, places: NDArray[np.int64], grams: Ids, tags: Ids) -> None:
     for t, place in enumerate(places):
         for back in range(grams.shape[1]):

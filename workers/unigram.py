@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from foreword.protocol.messages import UNKNOWN, Forget, Ids, Probs
 from foreword.protocol.trees import Tree
+from foreword.workers.compiling import CACHE
 
 MEMORY = 0.998
 """Decay per token of the share of unknown words, which falls as the vocabulary fills."""
@@ -83,7 +84,7 @@ class Unigram:
         self._tally[0] = tuple(tree["tally"])
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def _read(
     counts: NDArray[np.int64],
     included: NDArray[np.bool_],

@@ -1,4 +1,4 @@
-"""The commands that make requests of a server: `send`, `predict`, `score`, `stats`, `snapshot`."""
+"""The commands that make requests of a server: `send`, `predict`, `score`, `stats` and more."""
 
 import json
 import logging
@@ -34,16 +34,28 @@ def add(new: NewCommand) -> None:
         options.add_encoding(parser)
     stats_ = new("stats", stats, "show a server's counts and its workers")
     snapshot_ = new("snapshot", snapshot, "have a server write a snapshot now")
-    for parser in send_, predict_, score_, stats_, snapshot_:
+    close_ = new("close", close, "end a stream's last line, and have a server forget its context")
+    options.add_stream(close_)
+    for parser in send_, predict_, score_, stats_, snapshot_, close_:
         parser.add_argument("--json", action="store_true", help="print one JSON object")
         options.add_connection(parser)
 
 
 def send(args: Arguments) -> None:
-    sources = [Source(each, args.encoding, may_be_empty=True) for each in args.files or [STDIN]]
+    names = args.files or [STDIN]
+    sources = [Source(name, args.encoding, may_be_empty=True, lenient=True) for name in names]
     for source in sources:
         source.check()
-    lines = size = 0
+    lines = size = told = 0
+
+    def replaced() -> int:
+        return sum(source.replaced for source in sources)
+
+    def tell() -> None:
+        nonlocal told
+        told = replaced()
+        log.warning(f"bytes replaced with U+FFFD, as not valid {args.encoding.upper()}: {told:,}")
+
     with options.client(args) as client:
         client.stats()  # Or a wrong endpoint would show only when the first line came.
         try:
@@ -52,13 +64,26 @@ def send(args: Arguments) -> None:
                 for text in chain.from_iterable(map(pieces, whole_lines(source))):
                     client.feed(text, stream=args.stream)
                     lines, size = lines + text.count("\n"), size + len(text.encode())
+                    if replaced() > 10 * told:  # The input may never end.
+                        tell()
         except ForewordError as error:
             raise ForewordError(f"{error} (lines acknowledged before this: {lines:,})") from None
         except KeyboardInterrupt:
             log.warning(f"interrupted (lines acknowledged before this: {lines:,})")
             raise
+        finally:
+            if replaced() > told:
+                tell()
     if args.json:
-        print(json.dumps({"stream": args.stream, "lines": lines, "bytes": size}))
+        result = {"stream": args.stream, "lines": lines, "bytes": size}
+        print(json.dumps(result | ({"replaced": told} if told else {})))
+
+
+def close(args: Arguments) -> None:
+    with options.client(args) as client:
+        reply = client.close_stream(args.stream)
+    if args.json:
+        print(json.dumps(reply))
 
 
 def predict(args: Arguments) -> None:

@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import argparse
+import logging
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -74,6 +75,13 @@ def check_paths(inputs: Sequence[str], outputs: Sequence[str], states: Sequence[
             raise InputError(f"{output}: refusing to overwrite a file that this run uses")
 
 
+def no_effect(args: Arguments, flags: Sequence[str], why: str) -> None:
+    """Tell the user of any of these flags that were given."""
+    for flag in flags:
+        if flag in args.given:
+            logging.getLogger("foreword.flags").warning(f"{flag} has no effect {why}")
+
+
 def add_model(parser: Parser) -> None:
     add = parser.add_argument_group(
         "model", "A stored model keeps its own, but for --memory, --half-life and --device."
@@ -138,6 +146,12 @@ def model_flags(args: Arguments) -> Flags:
     arpa = arpa_source(args.arpa, args.encoding) if args.arpa else None
     given = {name: value for name, value in given.items() if value is not None}
     config = read_config(Source(args.config)) if args.config else {}
+    experts = given.get("experts", config.get("experts"))
+    if experts and {*experts} <= {*COUNTING}:
+        unused = ["--preset", "--device"] if args.device == "cuda" else ["--preset"]
+        no_effect(args, unused, "without a neural expert")
+    if experts and "kn" not in experts:
+        no_effect(args, ["--order"], "without the expert 'kn'")
     return Flags(given, vocabulary, args.preset, config, tagger, arpa)
 
 
@@ -187,15 +201,17 @@ def add_connection(
     add("--server-key", type=path, metavar="FILE", help="the server's .key")
 
 
-def target(args: Arguments, save: Path | None) -> Callable[[Interrupts, ExitStack], "Target"]:
+def target(
+    args: Arguments, flags: Flags, save: Path | None
+) -> Callable[[Interrupts, ExitStack], "Target"]:
     """What `replay` reads into."""
     from foreword.engine.targets import Local, Remote
 
-    flags = model_flags(args)
     if args.connect is not None:
         return partial(Remote, client(args), args.connect, flags, args.stream)
     load = Path(args.load) if args.load else None
-    return partial(Local, flags, args.device, load, save, Masks(args.mask), args.stream)
+    scoring = {"frozen": args.frozen, "spelling": args.spelling}
+    return partial(Local, flags, args.device, load, save, Masks(args.mask), args.stream, **scoring)
 
 
 def client(args: Arguments) -> Client:

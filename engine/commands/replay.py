@@ -1,5 +1,6 @@
 """`foreword replay`."""
 
+import argparse
 import json
 from pathlib import Path
 
@@ -34,6 +35,11 @@ def add(new: NewCommand) -> None:
     )
     add("--frozen", action="store_true", help="do not learn from the scored text")
     add(
+        "--spelling",
+        action=argparse.BooleanOptionalAction,
+        help="charge new words for it (default: yes, but for a frozen ARPA file alone)",
+    )
+    add(
         "--keystrokes",
         type=count,
         metavar="K",
@@ -65,6 +71,12 @@ def replay(args: Arguments) -> int:
         raise InputError(
             "--connect uses the server's model, so not --load, --save, --vocab, --tagger, --device"
         )
+    if args.spelling is not None and (args.connect is not None or args.keystrokes):
+        raise InputError("--spelling and --no-spelling do not go with --connect or --keystrokes")
+    if args.connect is None:
+        options.no_effect(args, ["--timeout", "--key", "--server-key"], "without --connect")
+    if args.keystrokes and not args.train:
+        options.no_effect(args, ["--stream"], "on --keystrokes without --train")
     if args.tagged and args.mask:
         raise InputError("--mask works on plain text, so not with --tagged")
     if args.keystrokes and (args.scores or args.plot or args.mask or args.tagged):
@@ -94,7 +106,8 @@ def replay(args: Arguments) -> int:
         run = Replay(
             Job(train, files, args.frozen, args.scores, args.plot, args.tagged), interrupts
         )
-        result = run.run(options.target(args, Path(args.save) if args.save else None))
+        save = Path(args.save) if args.save else None
+        result = run.run(options.target(args, options.model_flags(args), save))
     print(json.dumps(result, allow_nan=False) if args.json else table(result), flush=True)
     run.draw()
     return 128 + interrupts.signal if result["interrupted"] else 0

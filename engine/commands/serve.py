@@ -116,6 +116,12 @@ def serve(args: Arguments) -> None:
         options.model_flags(args),
         Masks(args.mask),
     )
+    if args.text is None:
+        options.no_effect(args, ["--text-framing"], "without --text")
+    if not (args.vocab or args.tagger or args.arpa):
+        options.no_effect(args, ["--encoding"], "without --vocab, --tagger or --arpa")
+    if args.insecure and args.key:
+        logging.getLogger("foreword").warning("--insecure has no effect with --key")
     access.check(
         [each for each in (args.bind, args.text, events, args.workers) if each is not None]
     )
@@ -161,10 +167,13 @@ def worker(args: Arguments) -> None:
         signal.SIGINT, signal.SIG_DFL
     )  # It holds nothing, and kernels swallow exceptions.
 
-    from foreword.workers.device import open_device
+    from foreword.workers.device import choose_device
     from foreword.workers.loop import join
 
-    join(args.connect, pair, args.expert, open_device(args.device), args.timeout, tell)
+    device, reason = choose_device(args.device)
+    if reason:
+        tell(f"no GPU is used: {reason}")
+    join(args.connect, pair, args.expert, device, args.timeout, tell)
 
 
 def keygen(args: Arguments) -> None:

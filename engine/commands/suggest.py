@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, path
+from foreword.engine.flags import Flags
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.reader import PACKERS, Source, printable
 from foreword.protocol.api import DEFAULT_STREAM
@@ -25,13 +26,21 @@ TEXT_SUFFIXES = (".txt", ".md", ".rst", ".org", ".text")
 
 
 def add(new: NewCommand) -> None:
-    parser = new("build", build, "make a model for predictive text from a folder of your own text")
+    parser = new("build", build, "make a model for predictive text from your own text")
     add = parser.add_argument
     add(
-        "folder",
+        "paths",
+        nargs="+",
         type=path,
-        metavar="FOLDER",
-        help=f"its {', '.join(TEXT_SUFFIXES)} files, at any depth",
+        metavar="PATH",
+        help=f"a file, or a folder's {', '.join(TEXT_SUFFIXES)} files at any depth",
+    )
+    add(
+        "--suffix",
+        action="append",
+        default=[],
+        metavar=".EXT",
+        help="read such files of a folder too, as in --suffix .py; may be repeated",
     )
     add("--save", required=True, type=path, metavar="DIR", help="the state for Predictor.open")
     add("--no-starter", action="store_true", help="leave out the English word frequencies")
@@ -51,31 +60,40 @@ def add(new: NewCommand) -> None:
     )
 
 
-def _texts(folder: str, encoding: str) -> Iterator[Source]:
+def _texts(folder: str, suffixes: Sequence[str], encoding: str) -> Iterator[Source]:
     """In order of name. Hidden files and folders are passed over."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: {error.strerror}")
 
+    if os.path.isfile(folder):
+        yield Source(folder, encoding, may_be_empty=True)
+        return
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             file = Path(name.lower())
             suffix = Path(file.stem).suffix if file.suffix in PACKERS else file.suffix
             source = Source(os.path.join(parent, name), encoding, may_be_empty=True)
-            if suffix in TEXT_SUFFIXES and not name.startswith(".") and source.size:
+            if suffix in suffixes and not name.startswith(".") and source.size:
                 yield source
 
 
 def build(args: Arguments) -> int:
     flags, state = options.model_flags(args), Path(args.save)
+    suffixes = [*TEXT_SUFFIXES, *("." + each.lower().lstrip("*.") for each in args.suffix)]
     # Each is read through now, so that a bad file stops the run before it has begun.
-    sources = [each for each in _texts(args.folder, args.encoding) if sum(map(len, each))]
-    if not sources:
-        raise InputError(f"{args.folder}: has no text in files named {', '.join(TEXT_SUFFIXES)}")
+    sources = list[Source]()
+    for name in args.paths:
+        found = [each for each in _texts(name, suffixes, args.encoding) if sum(map(len, each))]
+        if not found:
+            kinds = f" in files named {', '.join(suffixes)}: add others with --suffix"
+            raise InputError(f"{name}: has no text{kinds if os.path.isdir(name) else ''}")
+        sources += found
 
     with Interrupts() as interrupts:
         from foreword.engine.replay import Job, Replay
+        from foreword.engine.report import device_lines
         from foreword.engine.storage.directory import holds_state
         from foreword.engine.suggesting.starter import write_starter
         from foreword.engine.targets import Local
@@ -88,6 +106,8 @@ def build(args: Arguments) -> int:
             write_starter(state, not args.no_starter)
     read = "until interrupted" if result["interrupted"] else f"from {len(sources):,} files"
     print(f"{printable(args.save)}: learnt {result['tokens']:,} tokens {read}")
+    for line in device_lines(result):
+        print(line)
     return 128 + interrupts.signal if result["interrupted"] else 0
 
 
@@ -132,9 +152,11 @@ def _trained(
     from foreword.engine.suggesting.starter import has_starter
 
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    model = Path(args.save or (scratch if train else args.load or scratch))
-    if train or args.connect is not None:
-        target = options.target(args, model if args.connect is None else None)
+    flags = options.model_flags(args)
+    built = bool(train) or flags != Flags({})
+    model = Path(args.save or (scratch if built else args.load or scratch))
+    if built or args.connect is not None:
+        target = options.target(args, flags, model if args.connect is None else None)
         Replay(Job(train, [], False, None, None), interrupts).run(target)
         interrupts.check()
     elif args.load and not (has_starter(model) or holds_state(model)):

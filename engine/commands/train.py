@@ -72,7 +72,7 @@ def train(args: Arguments) -> int:
         )
 
     with Interrupts() as interrupts:
-        from foreword.engine.report import expert_rows
+        from foreword.engine.report import device_lines, expert_rows
         from foreword.engine.training import Training
 
         training = Training(flags, plan, args.device, interrupts, Path(args.save))
@@ -86,13 +86,16 @@ def train(args: Arguments) -> int:
     if args.json:
         print(json.dumps(result, allow_nan=False))
     else:
-        print("On the validation text, learning on:\n", *expert_rows(result["valid"]), sep="\n")
+        rows = *expert_rows(result["valid"]), *device_lines(result)
+        print("On the validation text, learning on:\n", *rows, sep="\n")
     return 0
 
 
 def export(args: Arguments) -> None:
     if not (args.arpa or args.vectors):
         raise InputError("say what to write: --arpa FILE, --vectors FILE or both")
+    if args.expert and not args.vectors:
+        options.no_effect(args, ["--expert"], "without --vectors")
     options.check_paths([], [each for each in (args.arpa, args.vectors) if each], [args.state])
 
     from foreword.engine.exports import export_arpa, export_vectors

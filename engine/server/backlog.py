@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 
-from foreword.protocol.lines import PIECE, pieces
+from foreword.protocol.lines import PIECE, Masked, Masks, pieces
 
 MAX_BACKLOG = 4 << 20
 """Characters that may wait their turn. Then the socket is not read, which slows the senders."""
@@ -24,7 +24,8 @@ class Backlog:
         if "\ufffd" in text and text.encode() != lines:
             self.complain("not_utf8", "read bytes that are not UTF-8 as U+FFFD")
         for piece in pieces(text, longest=len(text)):
-            if self.texts and len(self.texts[-1]) + len(piece) <= PIECE:
+            last = self.texts[-1] if self.texts else None
+            if last and not isinstance(last, Masked) and len(last) + len(piece) <= PIECE:
                 self.texts[-1] += piece
             else:
                 self.texts.append(piece)
@@ -34,6 +35,10 @@ class Backlog:
         """The spool counts its pieces, so they stay as they are."""
         self.texts += texts
         self.size += sum(map(len, texts))
+
+    def masked(self, masks: Masks) -> list[str]:
+        """Return the texts as they may be stored."""
+        return [each if isinstance(each, Masked) else masks.apply(each)[0] for each in self.texts]
 
     def pop(self) -> None:
         self.size -= len(self.texts.popleft())

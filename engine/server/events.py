@@ -1,6 +1,7 @@
 """The events socket: each learnt token's surprise, for whoever is listening."""
 
 import math
+from collections.abc import Iterator
 
 import msgpack
 import zmq
@@ -9,6 +10,13 @@ from foreword.engine.learner import Passage
 from foreword.engine.server.gate import Gate
 from foreword.protocol import api
 from foreword.protocol.sockets import received
+
+EVENT_BYTES = 8192
+"""ZeroMQ bounds a subscriber's queue in messages, so this is what bounds it in bytes."""
+_TOKEN_BYTES = 12
+"""For a token's surprise and framing."""
+_LONGEST = api.MAX_TOKEN
+"""Characters in a token. Only masked text can be longer, and is cut short."""
 
 
 class Events:
@@ -29,14 +37,30 @@ class Events:
             self._subscriptions = max(self._subscriptions + change, 0)
 
     def publish(self, passage: Passage, shown: list[str]) -> None:
-        name = passage.stream.name
-        event = {
-            "v": api.VERSION,
-            "stream": name,
-            "position": passage.position,
-            "tokens": shown,
-            "bits": (passage.scored.mixture / -math.log(2)).tolist(),
-            "separator": passage.stream.tokeniser.separator,
-            "line_ends": [i for i, word in enumerate(passage.tokens.words) if word == "\n"],
-        }
-        self.socket.send_multipart([name.encode() + b"\0", msgpack.packb(event)], zmq.DONTWAIT)
+        """Send the passage as one or more events, each of bounded size."""
+        name, words = passage.stream.name, passage.tokens.words
+        bits = (passage.scored.mixture / -math.log(2)).tolist()
+        shown = [each if len(each) <= _LONGEST else each[: _LONGEST - 1] + "…" for each in shown]
+        for part in _parts(shown):
+            event = {
+                "v": api.VERSION,
+                "stream": name,
+                "position": passage.position + part.start,
+                "tokens": shown[part],
+                "bits": bits[part],
+                "separator": passage.stream.tokeniser.separator,
+                "line_ends": [i for i, word in enumerate(words[part]) if word == "\n"],
+            }
+            self.socket.send_multipart([name.encode() + b"\0", msgpack.packb(event)], zmq.DONTWAIT)
+
+
+def _parts(tokens: list[str]) -> Iterator[slice]:
+    """Cut tokens into runs of up to `EVENT_BYTES`, or else of one token."""
+    start = size = 0
+    for i, token in enumerate(tokens):
+        cost = len(token.encode()) + _TOKEN_BYTES
+        if size and size + cost > EVENT_BYTES:
+            yield slice(start, i)
+            start, size = i, 0
+        size += cost
+    yield slice(start, len(tokens))

@@ -1,5 +1,6 @@
 """Where the server listens and whom it lets in."""
 
+import glob
 import ipaddress
 import logging
 import os
@@ -14,6 +15,7 @@ from pathlib import Path
 import zmq
 from zmq.utils import z85
 
+from foreword.engine.reader import Source
 from foreword.engine.server.relay import Relay
 from foreword.protocol.errors import InputError
 from foreword.protocol.keys import read_pair, read_public
@@ -48,13 +50,28 @@ class Access:
         paths = map(Path, self.allow)
         return [f for path in paths for f in (path.glob("*.key") if path.is_dir() else [path])]
 
-    def admits(self, key: bytes) -> bool:
-        """Reads the files afresh, so that clients can be added and removed while it runs."""
+    def grants(self) -> dict[str, list[str]]:
+        """By allowed public key, the names and patterns of the profiles that it is given.
+
+        It reads the files afresh, so that clients can be added and removed while the server runs.
+        """
+        grants = dict[str, list[str]]()
         for path in self.files():
             with suppress(InputError):
-                if read_public(path) == key:
-                    return True
-        return False
+                names = grants.setdefault(read_public(path).decode(), [])
+                names.append(glob.escape(path.stem))
+                if (listed := path.with_suffix(".profiles")).exists():
+                    names += _lines(listed)
+        return grants
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        lines = "".join(Source(str(path), may_be_empty=True)).split("\n")
+    except InputError as error:
+        log.warning(f"{error}; it grants no profile")
+        return []
+    return [line.strip() for line in lines if line.strip()]
 
 
 def _is_loopback(host: str) -> bool:
@@ -67,8 +84,8 @@ def _is_loopback(host: str) -> bool:
 class Gate:
     """Binds the public sockets, and answers ZeroMQ's question (ZAP) about each new connection.
 
-    Every connection gets a serial number as its "User-Id", which is the only lasting way to tell
-    the senders of a PULL socket apart.
+    A text connection gets a serial number as its "User-Id", which is the only lasting way to tell
+    the senders of a PULL socket apart. Any other gets its public key.
     """
 
     def __init__(self, access: Access, stack: ExitStack) -> None:
@@ -76,7 +93,9 @@ class Gate:
         stack.callback(self._context.destroy)
         self.socket = open_socket(zmq.ROUTER, self._context)
         self.socket.bind("inproc://zeromq.zap.01")
-        self.admitted = 0
+        self.admitted, self.keyed = 0, bool(access.key)
+        self.grants: dict[str, list[str]] = {}
+        """As `Access.grants`, at the latest connection."""
         self.text_welcome = False
         """Until then its senders are kept waiting, or they would take their text for delivered."""
         self._asked: deque[list[bytes]] = deque(maxlen=10_000)
@@ -134,9 +153,12 @@ class Gate:
                 continue
             before_each()
             self.admitted += 1
-            allowed = not self._access.key or self._access.admits(z85.encode(credentials[0]))
+            key = z85.encode(credentials[0]) if self.keyed else b""
+            self.grants = self._access.grants()
+            allowed = not self.keyed or key.decode() in self.grants
             if not allowed:
                 log.warning(f"refused a key from {address.decode()} that is not on the allow-list")
-            verdict = [version, tag, b"200" if allowed else b"400", b"", b"%d" % self.admitted, b""]
+            user = b"%d" % self.admitted if domain == b"text" else key
+            verdict = [version, tag, b"200" if allowed else b"400", b"", user, b""]
             with suppress(zmq.ZMQError):  # It may have hung up meanwhile.
                 self.socket.send_multipart([peer, b"", *verdict], zmq.DONTWAIT)

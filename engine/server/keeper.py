@@ -1,15 +1,14 @@
 """Keeps a running learner on disk. The waiting is done by threads, so the server goes on."""
 
 import logging
-import socket
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Future
 from typing import Any
 
 from foreword.engine.learner import Learner
+from foreword.engine.server.background import Background
 from foreword.engine.storage.directory import Directory
 from foreword.engine.storage.log import Record
 from foreword.protocol.errors import Refused, StorageError
@@ -34,16 +33,8 @@ class Keeper:
         self._syncing, self._not_before = False, 0.0
         # After a crash, one is due at once. Or a log could grow for ever from start to start.
         self._saved_size = self._size() if snapshot == self._written else -every
-        self._threads = ThreadPoolExecutor(2, "foreword storage")
-        self._running: dict[Future[None], Callable[[Future[None]], None]] = {}
-        self.bell, self._ringer = socket.socketpair()
-        """Becomes readable when there is something for `attend` to do."""
-        self.bell.setblocking(False)
-
-    def close(self) -> None:
-        self._threads.shutdown()
-        self.bell.close()
-        self._ringer.close()
+        self._background = Background(2, "foreword storage")
+        self.bell, self.close = self._background.bell, self._background.close
 
     @property
     def idle(self) -> bool:
@@ -74,10 +65,7 @@ class Keeper:
         self._waiting.append((self._written, then))
 
     def attend(self) -> None:
-        with suppress(BlockingIOError):
-            self.bell.recv(4096)
-        for future in [future for future in self._running if future.done()]:
-            self._running.pop(future)(future)
+        self._background.attend()
         while self._waiting and self._waiting[0][0] <= self._durable:
             self._waiting.popleft()[1]()
         if self._durable < self._written and not self._syncing:
@@ -87,7 +75,7 @@ class Keeper:
                 future.result()
                 self._syncing, self._durable = False, covered
 
-            self._start(synced, self._directory.sync)
+            self._background.start(synced, self._directory.sync)
 
     def take_snapshot(self, answer: Callable[[dict[str, Any] | Refused], None]) -> None:
         """Call it between records, and not while `snapshotting`."""
@@ -124,18 +112,11 @@ class Keeper:
             trees.extend(tree)
             if trees and spent is not None:
                 started = time.monotonic() - spent  # Waiting for a worker does not count.
-                self._start(finish, self._directory.write_snapshot, number, trees.pop())
+                self._background.start(finish, self._directory.write_snapshot, number, trees.pop())
 
         try:
             self._directory.start_log(number)
         except StorageError as error:
             return fail(error)
         self.snapshotting = self.copying = True
-        self._start(copied, self._learner.save(write, lend))
-
-    def _start(
-        self, then: Callable[[Future[None]], None], call: Callable[..., None], *args: Any
-    ) -> None:
-        future = self._threads.submit(call, *args)
-        self._running[future] = then
-        future.add_done_callback(lambda _: self._ringer.send(b"!"))
+        self._background.start(copied, self._learner.save(write, lend))

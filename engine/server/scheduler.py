@@ -53,7 +53,7 @@ class Scheduler:
     ) -> None:
         self._engine, self._crew, self._service = learner.engine, crew, service
         self._keeper, self._backlog = keeper, backlog
-        self._typing, self._keystrokes = typing, deque[Ticket]()
+        self._typing = typing
         self._lanes: OrderedDict[bytes, deque[Ticket]] = OrderedDict()
         self._predictions: deque[Ticket] = deque()
         self._job: tuple[Job, Answer] | None = None
@@ -69,10 +69,14 @@ class Scheduler:
         self._urgent = False
         neural = self._engine.settings.recipes
         self._paces = PACES if neural and self._engine.device == "cpu" else (FAST,)
-        self.queued = 0
-        """The size of the tickets that are waiting."""
+        self._queued = 0
         self.winding_up = False
         """Once set, only the job in hand is finished."""
+
+    @property
+    def queued(self) -> int:
+        """The size of the tickets that are waiting."""
+        return self._queued + self._typing.queued
 
     @property
     def between_jobs(self) -> bool:
@@ -88,18 +92,19 @@ class Scheduler:
             return ticket.answer(_STUCK)
         if ticket.call.op in ("predict", "suggest") and self._engine.deserted:
             return ticket.answer(NO_EXPERT)
-        self.queued += ticket.size
+        if ticket.call.op in TYPING:
+            self._predicted = time.monotonic()
+            return self._typing.add(ticket)
+        self._queued += ticket.size
         if ticket.call.op == "predict":
             self._predictions.append(ticket)
-        elif ticket.call.op in TYPING:
-            self._keystrokes.append(ticket)
         else:
             self._lanes.setdefault(ticket.peer, deque()).append(ticket)
 
     def refuse_waiting(self, error: Refused) -> None:
         for lane in self._lanes.values():
             for ticket in lane:
-                self.queued -= ticket.size
+                self._queued -= ticket.size
                 ticket.answer(error)
         self._lanes.clear()
 
@@ -110,17 +115,13 @@ class Scheduler:
             self.refuse_waiting(_STUCK)
         while self._predictions and self._service.predicting < PREDICTIONS:
             ticket, self._predicted = self._predictions.popleft(), now
-            self.queued -= ticket.size
+            self._queued -= ticket.size
             if ticket.peer in self._writers:
                 engine.flush()
             self._service.predict(ticket.call, ticket.answer)
-        self._typing.attend()
-        while self._keystrokes and not self._typing.busy and time.monotonic() < now + _SLICE:
-            ticket, self._predicted = self._keystrokes.popleft(), now
-            self.queued -= ticket.size
-            self._typing.start(ticket.call, ticket.answer)
+        self._typing.attend(now + _SLICE)
         pause = self._learn(time.monotonic())
-        return 0 if self._keystrokes and not self._typing.busy else pause
+        return 0 if self._typing.ready else pause
 
     def _learn(self, now: float) -> float:
         engine = self._engine
@@ -182,7 +183,7 @@ class Scheduler:
             return None
         peer, lane = self._lanes.popitem(last=False)
         ticket = lane.popleft()
-        self.queued -= ticket.size
+        self._queued -= ticket.size
         if lane:
             self._lanes[peer] = lane
         if ticket.call.op == "snapshot":

@@ -140,14 +140,15 @@ class Server:
         keeper = Keeper(directory, learner, snapshot, options.snapshot_every)
         self._keeper = self._stack.enter_context(closing(keeper))
         self._service = Service(learner, keeper, self._events, options.policy)
+        typing = TypingDesk(learner, options.state, lambda: self._gate.grants)
+        self._typing = self._stack.enter_context(closing(typing))
         self._scheduler = Scheduler(
-            learner,
-            self._crew,
-            self._service,
-            keeper,
-            self._backlog,
-            TypingDesk(learner, options.state),
+            learner, self._crew, self._service, keeper, self._backlog, typing
         )
+        if self._crew.device_reason:
+            log.info(f"no GPU is used: {self._crew.device_reason}")
+        if lost := sum(stream.withheld for stream in learner.streams.values()):
+            log.warning(f"unfinished lines whose ends a mask held back, and are lost: {lost:,}")
         if self._metrics:
             self._metrics.stats = self._stats
         gc.freeze()  # Or each full collection would pause for all of the libraries' objects.
@@ -216,6 +217,7 @@ class Server:
             self._gate.socket,
             self._events.socket,
             self._keeper.bell,
+            self._typing.bell,
             *self._crew.sockets,
         ]
         wanted += [desk.socket] * (self._scheduler.queued < MAX_QUEUED)
@@ -250,7 +252,7 @@ class Server:
         self._close_inlet()
         with suppress(StorageError):
             self._spool()  # First, in case whoever sent the signal does not wait.
-        self._until(lambda: scheduler.idle, DRAIN)
+        self._until(lambda: scheduler.idle and not self._typing.queued, DRAIN)
         scheduler.winding_up = True
         scheduler.refuse_waiting(STOPPING)
         deadline = time.monotonic() + GRACE
@@ -287,7 +289,9 @@ class Server:
 
     def _spool(self) -> None:
         self._directory.sync()
-        self._directory.write_spool(self._learner.totals.piped, list(self._backlog.texts))
+        masks = self._options.policy.masks
+        texts = self._backlog.masked(masks)
+        self._directory.write_spool(self._learner.totals.piped, texts, bool(masks))
 
     def _stats(self) -> Reply:
         learner, settings = self._learner, self._learner.engine.settings
@@ -307,6 +311,7 @@ class Server:
                 "arpa": settings.arpa,
             },
             "device": learner.engine.device,
+            "device_reason": self._crew.device_reason or None,
             "tokens": learner.totals.tokens,
             "bytes": learner.totals.bytes,
             "vocabulary": len(learner.engine.vocabulary) - 1,

@@ -14,11 +14,13 @@ from foreword.engine.mixer import Forecast
 from foreword.engine.report import score_columns
 from foreword.engine.server.events import Events
 from foreword.engine.server.keeper import Keeper
+from foreword.engine.server.open_lines import OpenLines
 from foreword.engine.storage.log import Record
 from foreword.engine.tally import Tally
 from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
 from foreword.protocol.errors import Refused
-from foreword.protocol.lines import PIECE, Masks, Unmasker
+from foreword.protocol.lines import LONGEST_LINE, Masks, Unmasker
+from foreword.protocol.masking import OpenLine, mask_piece
 from foreword.protocol.messages import UNKNOWN
 
 MAX_CURSORS = 64
@@ -69,7 +71,8 @@ class Service:
         self.predicting = 0
         self._used = OrderedDict.fromkeys(learner.streams, time.monotonic())
         self._used.pop(DEFAULT_STREAM, None)
-        self._cursors: dict[int, Stream] = {}
+        self._cursors: dict[int, tuple[Stream, OpenLine]] = {}
+        self._open_lines = OpenLines(policy.masks)
 
     def idle_stream(self) -> str | None:
         """One that is due to be closed."""
@@ -103,9 +106,21 @@ class Service:
                 "too_many_streams",
                 f"the server's --max-streams, {len(self._used):,}, are all open: idle ones expire",
             )
-        text, masked = self._policy.masks.apply(call.text, call.masked)
-        record = Record(name, text, call.tokens, close, call.producer, call.seq, piped, call.tags)
+        last_piece = close or bool(call.tokens)
+        text, masked, line = self._open_lines.mask(stream, call.text, call.masked, last_piece)
+        record = Record(
+            name,
+            text,
+            call.tokens,
+            close,
+            call.producer,
+            call.seq,
+            piped,
+            call.tags,
+            line.withholds,
+        )
         self._keeper.append(record)
+        self._open_lines.keep(name, None if last_piece else line)
 
         collector = _Collector(stream, masked, keep=call.scores)
         stream = stream if close else learner.stream(name)
@@ -139,16 +154,17 @@ class Service:
         if call.cursor is None:
             if len(self._cursors) == MAX_CURSORS:
                 del self._cursors[next(iter(self._cursors))]
-            taken = {stream.number for stream in self._cursors.values()}
+            taken = {stream.number for stream, _ in self._cursors.values()}
             number = next(n for n in range(-MAX_CURSORS, 0) if n not in taken)
-            stream = self._learner.scratch(call.stream, number)
+            stream, line = self._learner.scratch(call.stream, number), OpenLine()
         elif call.cursor in self._cursors:
-            stream = self._cursors.pop(call.cursor)
+            stream, line = self._cursors.pop(call.cursor)
         else:
             raise Refused(
                 "expired", "this cursor has been used, or forgotten: score from the start"
             )
-        text, masked = self._policy.masks.apply(call.text, call.masked)
+        last = not call.more or bool(call.tokens)
+        text, masked, line = mask_piece(self._policy.masks, line, call.text, call.masked, last)
         collector = _Collector(stream, masked, keep=True)
         listener = collector.add
         end_line = not (call.more or call.tokens)
@@ -157,7 +173,7 @@ class Service:
         )
         cursor = 1 + secrets.randbits(52) if call.more else None
         if cursor:
-            self._cursors[cursor] = stream
+            self._cursors[cursor] = stream, line
         collector.when_at(
             stream.position, lambda: answer(self._scores(collector) | {"cursor": cursor})
         )
@@ -182,5 +198,5 @@ class Service:
             )
 
         self.predicting += 1
-        text = self._policy.masks.apply(call.text[-PIECE:])[0]
+        text = self._policy.masks.apply(call.text[-LONGEST_LINE:])[0]
         self._learner.predict(call.stream, text, call.tokens, done, call.tags)

@@ -13,6 +13,7 @@ from foreword.engine.storage import files
 from foreword.engine.storage.files import UNFINISHED, Damaged, naming
 from foreword.engine.storage.log import Appender, LogBroken, Record, read_segment
 from foreword.protocol.errors import StorageError
+from foreword.protocol.lines import Masked
 from foreword.protocol.trees import Tree
 
 _SNAPSHOT, _SPOOL = b"SNAP", b"SPOO"
@@ -137,9 +138,11 @@ class Directory:
         """What is stored, if anything, once the traces of a crash have been cleared away."""
         stored = read_state(self.folder) if holds_state(self.folder) else None
         with naming(self.folder, "written"):
-            for name in "snapshot-*", "log-*", "spool":
+            for name in "snapshot-*", "log-*", "spool*":
                 for path in self.folder.glob(name + UNFINISHED):
                     path.unlink()
+                for path in self.folder.glob(name):
+                    files.make_private(path)
             for first in _numbers(self.folder, "log"):
                 if not stored or first > stored.last_log:
                     _path(self.folder, "log", first).unlink()  # It is empty.
@@ -184,17 +187,17 @@ class Directory:
                     with suppress(OSError):
                         _path(self.folder, kind, old).unlink()
 
-    def write_spool(self, first: int, texts: list[str]) -> None:
+    def write_spool(self, first: int, texts: list[str], masked: bool = False) -> None:
         """Keep text that is not in the log yet. It would follow `first` piped records."""
         path = self.folder / "spool"
         if texts:
-            files.write_tree(path, _SPOOL, 0, {"first": first, "texts": texts})
+            files.write_tree(path, _SPOOL, 0, {"first": first, "texts": texts, "masked": masked})
         else:
             with naming(path, "removed"):
                 path.unlink(missing_ok=True)
 
     def read_spool(self, piped: int) -> list[str]:
-        """What is left of it after `piped` records."""
+        """What is left of it after `piped` records. Text that has been masked is `Masked`."""
         path = self.folder / "spool"
         if not path.exists():
             return []
@@ -202,4 +205,5 @@ class Directory:
             spool = files.read_tree(path, _SPOOL, 0)
         except Damaged as error:
             raise Damaged(f"{error}; move it away to give up the text that was waiting") from None
-        return list(spool["texts"][max(piped - spool["first"], 0) :])
+        texts = spool["texts"][max(piped - spool["first"], 0) :]
+        return [*map(Masked if spool.get("masked") else str, texts)]

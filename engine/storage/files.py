@@ -1,11 +1,14 @@
 """What all stored files share: a header with the format version, checksums and atomic writes."""
 
 import os
+import secrets
 import struct
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from foreword.protocol import trees
 from foreword.protocol.errors import StorageError
@@ -14,6 +17,7 @@ from foreword.protocol.trees import Tree
 FORMAT = 1
 MAGIC = b"FOREWORD"
 UNFINISHED = ".unfinished"
+PRIVATE = 0o600
 _BLOCK = 1 << 18
 
 _HEAD = struct.Struct("<8s4sIQ")
@@ -52,27 +56,65 @@ def check_header(path: Path, data: bytes, kind: bytes, number: int) -> None:
         raise Damaged(f"{path}: is damaged: it holds another file than its name says")
 
 
+def open_private(path: str | Path, flags: int) -> int:
+    """An `opener` for files that hold users' text: a new one is readable only by its owner."""
+    return os.open(path, flags, PRIVATE)
+
+
+def make_private(path: Path) -> None:
+    """Close a file that an earlier release wrote to all but its owner, if that is allowed."""
+    with suppress(OSError):
+        if path.stat().st_mode & 0o077:
+            path.chmod(PRIVATE)
+
+
+@contextmanager
+def replacing(path: Path, private: bool = True) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` if the block succeeds, whole and flushed.
+
+    A symbolic link is followed. A device or a pipe, such as /dev/stdout, is written directly.
+    """
+    with naming(path, "written"):
+        if path.exists() and not path.is_file():
+            with open(path, "wb") as device:
+                yield device
+            return
+        target = Path(os.path.realpath(path))
+        temporary = target.with_name(f"{target.name[:50]}.{secrets.token_hex(4)}{UNFINISHED}")
+        try:
+            with open(temporary, "xb", opener=open_private if private else None) as file:
+                yield file
+                file.flush()
+                sync(file.fileno())
+            os.replace(temporary, target)
+            sync_folder(target.parent)
+        finally:
+            with suppress(OSError):
+                temporary.unlink()
+
+
 def write_whole(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
     """The file is either all there and on disk, or as it was before."""
-    temporary = path.with_name(path.name + UNFINISHED)
-    try:
-        with naming(path, "written"):
-            with open(temporary, "wb") as file:
-                file.writelines(pieces)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(temporary, path)
-            sync_folder(path.parent)
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
+    with replacing(path) as file:
+        file.writelines(pieces)
+
+
+def sync(descriptor: int) -> None:
+    """Flush a file to the disk itself, which on macOS takes more than `fsync`."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # Not every file system has it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 def sync_folder(path: Path) -> None:
     if os.name == "posix":
         folder = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            sync(folder)
         finally:
             os.close(folder)
 

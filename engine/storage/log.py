@@ -5,10 +5,12 @@ map. Since the length has a checksum of its own, a cut-off end can be told from 
 """
 
 import os
+import re
 import struct
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import msgpack
@@ -20,6 +22,9 @@ from foreword.protocol.errors import ForewordError
 KIND = b"LOG "
 _SIZES = struct.Struct("<II")
 _FRAME = _SIZES.size + CRC.size
+_SECTOR = 512
+_BODY = re.compile(rb"[\x81-\x8f]\xa6stream")
+"""How every record's map starts."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Record:
     piped: bool = False
     """Whether it came through the text socket."""
     tags: Sequence[str] = ()
+    withheld: bool = False
+    """Whether more of the line has come, which a mask may yet match, and so is only in memory."""
 
 
 class LogBroken(ForewordError):
@@ -59,10 +66,11 @@ def read_segment(path: Path, first: int) -> Segment:
         length, crc = _SIZES.unpack_from(data, at)
         sound = data[at : at + _FRAME] == checked(data[at : at + _SIZES.size])
         body = data[at + _FRAME : at + _FRAME + length]
-        # A power cut can leave zeros where the last write should be.
-        if len(body) < length if sound else not data[at:].strip(b"\0"):
+        if sound and len(body) < length:
             break
         if not sound or zlib.crc32(body) != crc:
+            if _unflushed(data, at, at + _FRAME + (length if sound else 0)):
+                break
             raise Damaged(
                 f"{path}: is damaged in the record at byte {at}; to give up the text from there "
                 f"on, cut the file to {at} bytes and move any later log files away"
@@ -70,6 +78,23 @@ def read_segment(path: Path, first: int) -> Segment:
         records.append(Record(**msgpack.unpackb(body)))
         at += _FRAME + length
     return Segment(records, at, at < len(data))
+
+
+def _unflushed(data: bytes, start: int, end: int) -> bool:
+    """Whether the bad bytes from `start` to `end` are what a power cut leaves of a last write.
+
+    That is zeros in place of whole sectors, in any order. If a later record is there, the bad one
+    may have been acknowledged, and so counts as damage.
+    """
+    edges = [start, *range(start - start % _SECTOR + _SECTOR, end + _SECTOR, _SECTOR)]
+    sectors = (data[first:stop] for first, stop in pairwise(edges))
+    if not any(sector and not sector.strip(b"\0") for sector in sectors):
+        return False
+    for body in _BODY.finditer(data, end + _FRAME):
+        frame = data[body.start() - _FRAME : body.start()]
+        if frame == checked(frame[: _SIZES.size]):
+            return False
+    return True
 
 
 class Appender:
@@ -99,7 +124,7 @@ class Appender:
         self._size += written
 
     def sync(self) -> None:
-        self._insist(os.fsync)
+        self._insist(files.sync)
 
     def in_place(self) -> bool:
         return os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())

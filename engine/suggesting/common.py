@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from foreword.engine.suggesting import words
-from foreword.engine.suggesting.lexicon import Lexicon
+from foreword.engine.suggesting.lexicon import UNMARKED, Lexicon
+from foreword.engine.suggesting.passwords import is_secret
 from foreword.protocol.messages import UNKNOWN, Probs
 from foreword.protocol.trees import Tree
 
@@ -21,6 +22,8 @@ CONTEXT = 15
 YOUTH = 50_000
 """A model that has learnt so many tokens counts for as much as the starter."""
 _STARTER_FLOOR = 0.02
+_SHORTEST_MISSPELT, _COMMON = 5, 2e-6
+"""Most shorter words are a slip away from another, and a new word beats a rarer one."""
 _OTHER = "\0"
 """The key of all the model's tokens that are never offered."""
 
@@ -69,7 +72,7 @@ class Common:
             # Raw text that has been through another tool's vocabulary is full of "<unk>".
             keys = (
                 words.key(each)
-                if words.is_word(each) and not words.is_secret(each) and each != "unk"
+                if words.is_word(each) and not is_secret(each) and each != "unk"
                 else _OTHER
                 for each in new
             )
@@ -122,6 +125,19 @@ class Common:
         experts = zip(self._learner.engine.settings.experts, forecast.weights.tolist(), strict=True)
         used = {name: weight for name, weight in experts if weight}
         return Prospect(probs, prior, forecast.mixture, {"model": share, "starter": rest}, used)
+
+    def correction(self, key: str, prospect: Prospect) -> int | None:
+        """Return the commonest word that differs by one slip, but not merely in its ending."""
+        if len(key) < _SHORTEST_MISSPELT:
+            return None
+        numbers, fits = self.lexicon.match(key)
+        near = numbers[(fits < UNMARKED) & (numbers < len(prospect.prior))]
+        near = near[prospect.prior[near] > _COMMON]
+        for number in near[np.argsort(-prospect.prior[near])].tolist():
+            word = self.lexicon.keys[number]
+            if abs(len(word) - len(key)) <= 1 and word[-1] == key[-1] and word.isalpha():
+                return int(number)
+        return None
 
     def spellings(self, key: str, prospect: Prospect, starts_sentence: bool) -> dict[str, float]:
         """Votes, about 1 in all, for the ways to write a word within a sentence."""

@@ -41,8 +41,9 @@ class Demo:
     def typed(self, text: str) -> dict[str, Any]:
         suggestions = self._predictor.suggest(text, SHOWN, phrases=True)
         backend, before = self._backend, Cursor.after(text).before
-        with backend.lock:
+        with backend.guard():
             suggester = backend.typists.suggester(self._profile)
+            memory = backend.typists.profile(self._profile).memory()
             parts, start, known, self._surprise = [], 0, self._surprise, {}
             for piece in PIECE.finditer(before):
                 if is_word(piece[0]):
@@ -50,13 +51,15 @@ class Demo:
                     bits = (
                         known[so_far]
                         if so_far in known
-                        else backend.run(suggester.surprise(before[: piece.start()], piece[0]))
+                        else backend.run(
+                            suggester.surprise(before[: piece.start()], piece[0], memory)
+                        )
                     )
                     parts.append(
                         {"gap": before[start : piece.start()], "word": piece[0], "bits": bits}
                     )
                     start, self._surprise[so_far] = piece.end(), bits
-            outlook = backend.run(suggester.outlook(before, suggester.profile.memory()))
+            outlook = backend.run(suggester.outlook(before, memory))
         return {
             "suggestions": [
                 {"text": s.text, "probability": s.probability, "before": text[: s.start]}
@@ -76,7 +79,7 @@ class Demo:
         return result
 
     def _teach(self, text: str) -> None:
-        with self._backend.lock:
+        with self._backend.guard():
             self._surprise = {}
             if self._pupil:
                 self._pupil.run(self._pupil.take(Record("demo", text)))

@@ -1,16 +1,16 @@
 """A state directory opened for suggestions in this process. The shared model is only read."""
 
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from foreword.engine.guard import Guard
 from foreword.engine.pruning import prune
 from foreword.engine.storage.directory import holds_state, read_state
 from foreword.engine.storage.files import naming
 from foreword.engine.suggesting.common import Common
 from foreword.engine.suggesting.starter import has_starter, read_starter, write_starter
 from foreword.engine.suggesting.suggester import Asking, Result
-from foreword.engine.suggesting.typists import Typists
+from foreword.engine.suggesting.typists import Typists, manage
 from foreword.protocol import api
 from foreword.workers import heap
 
@@ -52,15 +52,19 @@ class Embedded:
     def __init__(
         self, learner: "Learner | None", folder: Path, starter: bool, profiles: Path
     ) -> None:
-        self.learner, self.lock = learner, threading.Lock()
-        self.typists = Typists(Common(learner, read_starter(folder) if starter else None), profiles)
+        self.learner, self.guard, self.typists = learner, Guard(), Typists(profiles)
+        self.typists.share(Common(learner, read_starter(folder) if starter else None))
 
     def call(self, op: str, **fields: Any) -> api.Reply:
-        with self.lock:
-            return self.run(self.typists.answer(api.check({"v": api.VERSION, "op": op} | fields)))
+        call = api.check({"v": api.VERSION, "op": op} | fields)
+        with self.guard():
+            profile = self.typists.profile(call.profile)
+            if op == "suggest":
+                return self.run(self.typists.suggest(call, profile.memory()))
+            return manage(profile, call)
 
     def run(self, asking: Asking[Result]) -> Result:
-        """The caller holds `lock`."""
+        """The caller holds `guard`."""
         forecasts: list[Forecast | None] = []
         try:
             context = next(asking)

@@ -39,11 +39,13 @@ class Typist:
         self._words += 1
         for at in range(start, end):
             began = time.perf_counter()
-            found = self._predictor.suggest(line[first:at], self._k)
+            found = self._predictor.suggest(typed := line[first:at], self._k)
             self._seconds["boundary" if at == start else "within_word"].append(
                 time.perf_counter() - began
             )
-            shown = [words.key(each.text) for each in found]
+            shown = [
+                words.key((typed[: each.start] + each.text)[start - first :]) for each in found
+            ]
             if at == start:
                 self._first += shown[:1] == [wanted]
                 self._shown += wanted in shown

@@ -11,8 +11,10 @@ import numpy as np
 from foreword.engine.suggesting import words
 from foreword.engine.suggesting.casing import Style
 from foreword.engine.suggesting.common import YOUTH, Common, Prospect
-from foreword.engine.suggesting.lexicon import Lexicon, Numbers
-from foreword.engine.suggesting.profile import Memory
+from foreword.engine.suggesting.journal import Place
+from foreword.engine.suggesting.lexicon import Lexicon, Numbers, Weights
+from foreword.engine.suggesting.memory import Memory
+from foreword.engine.suggesting.passwords import without_secrets
 from foreword.protocol.messages import Probs
 
 AGE, LASTING = 100.0, 0.01
@@ -26,33 +28,36 @@ BACKOFF = (8.0, 3.0, 2.0, 2.0)
 PHRASE_LASTING = 0.3
 LISTED, LISTS = 1e-4, 0.02
 """The probability of an added word, and the most for all of them."""
+PART = 0.2
+"""What a use of a joined word, such as l'école, counts for as a use of each of its parts."""
+_LEARNT_SPELLING, _USUAL_SPELLING = 1.1, 1.5
+"""What a use of a spelling weighs against the shared one, and the usual one against such uses."""
 
 
 @dataclass(frozen=True)
 class Standing:
     """What follows from a profile's text alone, until that or the shared words change."""
 
-    stamp: tuple[str, int, int]
+    stamp: tuple[Place, int]
     shared: Numbers
     """Each of the profile's words' number in the shared lexicon, or -1."""
     recency: Probs
 
     @classmethod
     def of(cls, memory: Memory, common: Common, last: "Standing | None") -> "Standing":
-        stamp = memory.edition, memory.last, len(common.lexicon)
+        stamp = memory.place, len(common.lexicon)
         if last and last.stamp == stamp:
             return last
         shared = _places(memory.lexicon.keys, common.lexicon)
         weights = _fading(np.arange(len(memory.history))[::-1]) + LASTING
-        return cls(stamp, shared, np.bincount(memory.history, weights, len(shared)).astype(float))
+        recency = np.bincount(memory.history, weights, len(shared)).astype(float)
+        wholes, parts = memory.parts
+        np.add.at(recency, parts, PART * recency[wholes])
+        return cls(stamp, shared, recency)
 
 
 def _fading(ages: Numbers) -> Probs:
     return 1 / (1 + ages / AGE)
-
-
-def _key_of(piece: str) -> str:
-    return words.GAP if words.is_secret(piece) else words.key(piece)
 
 
 def _places(keys: list[str], lexicon: Lexicon) -> Numbers:
@@ -65,10 +70,11 @@ class Outlook:
     def __init__(
         self, common: Common, prospect: Prospect, memory: Memory, standing: Standing, before: str
     ) -> None:
-        self.memory, self.style = memory, Style(before)
+        self.memory, self.style = memory, Style(before, memory.abbreviations)
         self._common, self._prospect = common, prospect
-        pieces, known, fresh = words.PIECE.findall(before), memory.lexicon.numbers, Lexicon()
-        keys = {each: _key_of(each) for each in pieces}
+        known, fresh = memory.lexicon.numbers, Lexicon()
+        pieces = words.PIECE.findall(without_secrets(before, lambda key, _: key in known))
+        keys = {each: words.key(each) for each in pieces}
         self._typed = {key: each for each, key in keys.items()}
         fresh.add(key for key in self._typed if key not in known)
         numbers = {
@@ -91,7 +97,11 @@ class Outlook:
             listed = min(LISTS, LISTED * len(memory.added))
             own, kept = own * (1 - listed), kept * (1 - listed)
             own[memory.added] += listed / len(memory.added)
-        own, left = _with_phrases(own, np.append(memory.history, typed), trust)
+        self._history, self._shared = np.append(memory.history, typed), shared
+        self._corrections: dict[int, int | None] = {}
+        self._followers = np.flatnonzero(self._history[:-1] == self._history[-1]) + 1
+        """The places in the history that come after the last word."""
+        own, left = _with_phrases(own, self._history, self._followers, trust)
 
         self.probs: Probs = np.concatenate([kept * left * prospect.probs, own * (shared < 0)])
         self.probs[shared[shared >= 0]] += own[shared >= 0]
@@ -100,8 +110,8 @@ class Outlook:
         self.weights |= {"recent words": (1 - kept) * left, "own phrases": 1 - left}
         self.experts = prospect.experts
 
-    def match(self, prefix: str) -> tuple[Numbers, Probs]:
-        """The words that fit the start of a key, with their probabilities times how well."""
+    def match(self, prefix: str) -> tuple[Numbers, Weights]:
+        """The words that a prefix may be meant for, and a weight for how well each fits."""
         numbers, fits, first = [], [], 0
         for lexicon, size in self._lexicons:
             found, fit = lexicon.match(prefix)
@@ -110,8 +120,7 @@ class Outlook:
             numbers.append(first + found)
             fits.append(fit)
             first += size
-        matched = np.concatenate(numbers)
-        return matched, self.probs[matched] * np.concatenate(fits)
+        return np.concatenate(numbers), np.concatenate(fits)
 
     def key(self, number: int) -> str:
         for lexicon, size in self._lexicons:
@@ -128,20 +137,58 @@ class Outlook:
             first += size
         return None
 
-    def spelling(self, key: str) -> str:
-        """As the word would stand within a sentence."""
+    def written(self, key: str, cursor: words.Cursor) -> str:
+        """Return a word as the typist would write it at the cursor."""
+        return self.style.apply(self._spelling(key), cursor, self.memory.is_turkic(key))
+
+    def _spelling(self, key: str) -> str:
+        """As the word would stand within a sentence, after the last word."""
         votes = self._common.spellings(key, self._prospect, self.style.starts_sentence)
         for word, vote in self.memory.spellings.get(key, {}).items():
-            votes[word] = votes.get(word, 0) + 0.6 * vote
+            # One capital, as in a title, does not make a name of a common word.
+            weight = _LEARNT_SPELLING / (2 if word == key.capitalize() else 1)
+            votes[word] = votes.get(word, 0) + weight * vote
+        if len(votes) > 1 and key in self.memory.spellings and not self.style.starts_sentence:
+            places = self._followers[self._followers < len(self.memory.history)]
+            places = places[self._history[places] == self.memory.lexicon.numbers[key]]
+            worth = sum(votes.values()) / _USUAL_SPELLING
+            for word, uses in self.memory.written_at(places[-100:]).items():
+                if not word.isupper() and worth < np.inf:
+                    votes[word] += worth * uses
         best = max(votes, key=votes.__getitem__, default=self._typed.get(key, key))
         # Seen only at the start of a sentence, it is a name only if a large lexicon lacks it.
         opening = 0 < votes.get(best, 0) < 1e-3 and best.istitle() and best[:2] not in ("I", "I'")
-        return best.lower() if opening and len(self._common.lexicon) < 5000 else best
+        if opening and len(self._common.lexicon) < 5000:
+            turkic = self.memory.is_turkic(key)
+            return (best.replace("I", "ı") if turkic else best).replace("İ", "i").lower()
+        return best
+
+    def correction(self, number: int) -> int | None:
+        """If a word of the typist's own seems to be a misspelling, return the word that was meant.
+
+        It must have been typed once, in lower case, and among words that are known, as those of
+        another language are not.
+        """
+        own = number - self._lexicons[0][1]
+        if own >= 0 and number not in self._corrections:
+            key, self._corrections[number] = self.key(number), None
+            places = np.flatnonzero(self._history == own)
+            if len(places) == 1 and own not in self.memory.added and self._spelling(key).islower():
+                around = self._history[max(places[0] - 3, 0) : places[0] + 4].tolist()
+                first = self._lexicons[0][1]
+                strange = {
+                    n for n in around if self._shared[n] < 0 and self.key(first + n).isalpha()
+                }
+                if strange == {own}:
+                    self._corrections[number] = self._common.correction(key, self._prospect)
+        return self._corrections.get(number)
 
 
-def _with_phrases(own: Probs, history: Numbers, trust: float) -> tuple[Probs, float]:
+def _with_phrases(
+    own: Probs, history: Numbers, places: Numbers, trust: float
+) -> tuple[Probs, float]:
     """Witten-Bell interpolation. Also returns the weight that is left to what had no context."""
-    places, left = np.flatnonzero(history[:-1] == history[-1]) + 1, 1.0
+    left = 1.0
     for back, backoff in enumerate(BACKOFF, 1):
         if back > 1 and len(places):
             places = places[places >= back]

@@ -1,7 +1,9 @@
 """The predictive-text interface. docs/predictor.md describes it."""
 
+import itertools
 import json
 import os
+import secrets
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,8 +12,8 @@ from typing import Any, Protocol, Self
 
 from foreword.engine.storage.files import naming, write_whole
 from foreword.engine.suggesting.embedded import Embedded, prepare, shared_model
-from foreword.engine.suggesting.suggester import Suggestion
-from foreword.engine.suggesting.typists import check_words
+from foreword.engine.suggesting.ranking import Suggestion
+from foreword.engine.suggesting.typists import check_words, is_acceptable
 from foreword.protocol import api
 from foreword.protocol.errors import ForewordError, InputError, Refused
 
@@ -20,7 +22,7 @@ PathLike = str | os.PathLike[str]
 EXPORT_FORMAT = 1
 LONGEST_TEXT = 200_000
 """Characters in one call of `learn`. In any script, so many fit a request."""
-_WORDS_A_CALL = 5000
+_WORDS_A_CALL = 1000
 _LISTS = {"added": "add", "blocked": "block", "forgotten": "forgotten"}
 
 
@@ -39,8 +41,11 @@ class _Remote:
 
         self._connection = Connection(endpoint, timeout, client_keys(key, server_key))
         self.close = weakref.finalize(self, self._connection.close)
+        self._producer, self._seqs = secrets.token_urlsafe(12), itertools.count(1)
 
     def call(self, op: str, **fields: Any) -> api.Reply:
+        if op == "learn":  # So that it counts once if the connection has to resend it.
+            fields |= {"producer": self._producer, "seq": next(self._seqs)}
         return self._connection.send(op, **fields).result()
 
 
@@ -130,7 +135,10 @@ class Predictor:
         return list(self._call("profile", action="words")["words"])
 
     def add_words(self, words: Iterable[str]) -> None:
-        """Offer these, as they are spelt, without their having been typed."""
+        """Offer these, as they are spelt, without their having been typed.
+
+        If some are not words, the others are added, and then an `InputError` names the first.
+        """
         self._change("add", _listed(words))
 
     def forget(self, word: str) -> None:
@@ -148,8 +156,12 @@ class Predictor:
         return list(self._call("profile", action="export")["blocked"])
 
     def _change(self, action: str, words: list[str]) -> None:
-        for start in range(0, len(words), _WORDS_A_CALL):
-            self._call("profile", action=action, words=words[start : start + _WORDS_A_CALL])
+        good = [word for word in words if action == "forgotten" or is_acceptable(action, word)]
+        for start in range(0, len(good), _WORDS_A_CALL):
+            self._call("profile", action=action, words=good[start : start + _WORDS_A_CALL])
+        if len(good) < len(words):
+            with _as_input_error():
+                check_words(action, words)
 
     def export_profile(self, path: PathLike) -> None:
         """Write the profile as JSON."""
@@ -200,9 +212,7 @@ def _listed(words: Iterable[str]) -> list[str]:
     """Blank ones are left out, as are spaces and a BOM, so that an open file is a word list."""
     given = [words] if isinstance(words, str) or not isinstance(words, Iterable) else words
     stripped = (_checked(each, LONGEST_TEXT).removeprefix("\ufeff").strip() for each in given)
-    with _as_input_error():
-        check_words(listed := [*filter(None, stripped)])
-    return listed
+    return [*filter(None, stripped)]
 
 
 def _read_export(path: Path) -> dict[str, list[str]]:
@@ -219,6 +229,9 @@ def _read_export(path: Path) -> dict[str, list[str]]:
             ):
                 raise ValueError
         lists = {name: _listed(document[name]) for name in _LISTS}
+        with _as_input_error():
+            for name, action in _LISTS.items():
+                check_words(action, lists[name])
     except json.JSONDecodeError as error:
         raise InputError(f"{path}: is not JSON: {error}") from None
     except (ValueError, KeyError, TypeError, RecursionError):

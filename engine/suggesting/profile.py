@@ -1,170 +1,148 @@
-"""One typist's words: the changes to a profile's file, and what is kept of it in memory."""
+"""One typist's words: the changes to a profile's file, and reading them back."""
 
-import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-
-import numpy as np
+from collections.abc import Sequence
 
 from foreword.engine.suggesting import words
-from foreword.engine.suggesting.journal import ADDED, BLOCKED, FORGOTTEN, LINE, Journal, Writer
-from foreword.engine.suggesting.lexicon import Lexicon
-from foreword.engine.suggesting.words import GAP, PIECE
+from foreword.engine.suggesting.forgetting import Eraser, digest, folds, forms
+from foreword.engine.suggesting.journal import (
+    ADDED,
+    BLOCKED,
+    FORGOTTEN,
+    KINDS,
+    LINE,
+    Entry,
+    Journal,
+    Place,
+    Writer,
+)
+from foreword.engine.suggesting.memory import FOR_GOOD, MEMORY, Latest, Memory
+from foreword.engine.suggesting.passwords import Terms, without_secrets
 from foreword.protocol.api import Reply
-
-MEMORY = 1_000_000
-"""Characters of the latest text that suggestions draw on. The file keeps all."""
-_OPENING, _LISTED = 1e-6, 5
-"""Votes for a spelling: a capital at the start of a sentence says next to nothing."""
-
-
-def _digest(key: str) -> str:
-    """A forgotten word may be in the shared model, so it must be recognised without being kept."""
-    return hashlib.sha256(key.encode()).hexdigest()[:32]
-
-
-def _stems(key: str) -> set[str]:
-    """The words that it spells out: itself, and those that it is a possessive or compound of."""
-    return {key, *(part.removesuffix("'s") for part in (key, *key.split("-")))}
-
-
-def _without(text: str, unwanted: Callable[[str], bool]) -> str:
-    return PIECE.sub(lambda piece: GAP if unwanted(piece[0]) else piece[0], text)
-
-
-class Memory:
-    """An edition of the file, up to some entry."""
-
-    def __init__(self, edition: str) -> None:
-        self.edition, self.last, self.characters = edition, 0, 0
-        self.lexicon, self.history = Lexicon(), np.zeros(1, np.intp)
-        self.lexicon.add(["\n"])
-        self.spellings = defaultdict[str, dict[str, float]](dict)
-        self.added, self.blocked, self.forgotten = np.zeros(0, np.intp), set[str](), set[str]()
-
-    def take(self, texts: dict[str, list[str]]) -> None:
-        text = "\n".join([*texts[LINE], ""])
-        if len(text) > MEMORY:
-            text = text[text.find("\n", -MEMORY) + 1 :]
-        self.characters += len(text)
-        pieces = PIECE.findall(text)
-        votes: dict[str, float] = dict(Counter(pieces))
-        for opening in words.openings(text):
-            votes[opening] -= (1 - _OPENING) * opening.istitle()
-        for word in texts[ADDED]:
-            votes[word] = votes.get(word, 0) + _LISTED
-        keys = [*map(words.key, votes)]
-        numbers = dict(zip(votes, self.lexicon.add(keys).tolist(), strict=True))
-        for key, (piece, vote) in zip(keys, votes.items(), strict=True):
-            self.spellings[key][piece] = self.spellings[key].get(piece, 0) + vote
-        self.history = np.append(self.history, np.fromiter(map(numbers.get, pieces), np.intp))
-        self.added = np.union1d(self.added, np.fromiter(map(numbers.get, texts[ADDED]), np.intp))
-        self.blocked.update(map(words.key, texts[BLOCKED]))
-        self.forgotten.update(texts[FORGOTTEN])
-
-    def hides(self, key: str) -> bool:
-        stems = _stems(key)
-        digests = map(_digest, stems if self.forgotten else ())
-        return not (self.blocked.isdisjoint(stems) and self.forgotten.isdisjoint(digests))
 
 
 class Profile:
+    """For one thread at a time."""
+
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._memory = journal, Memory("")
+        self.journal, self._memory, self._terms = journal, Memory(), Terms()
         self._stamp: object = None
+
+    def memory_if_current(self) -> Memory | None:
+        """Return the memory only if that takes no reading."""
+        return self._memory if self.journal.stamp() == self._stamp else None
 
     def memory(self) -> Memory:
         """As the file is now, whoever has changed it."""
-        memory, stamp = self._memory, self._journal.stamp()
+        memory, stamp, latest = self._memory, self.journal.stamp(), Latest()
         if stamp == self._stamp:
             return memory
         if memory.characters > 2 * MEMORY:
-            memory = Memory("")
-        edition, entries = self._journal.read(memory.edition, memory.last)
-        self._memory = memory = memory if edition == memory.edition else Memory(edition)
-        if entries:
-            memory.take(_by_kind(entries))
-            memory.last = entries[-1][0]
-        self._stamp = stamp
+            memory = Memory()
+        place = self.journal.read(memory.place, latest.take)
+        if place.edition != memory.place.edition:
+            memory = Memory()
+        if place != memory.place:
+            self._memory, self._stamp = Memory(), None  # In case it is left half updated.
+            memory.take(latest, place)
+        self._memory, self._stamp = memory, stamp
         return memory
 
-    def learn(self, text: str) -> None:
-        lines = [_without(line, words.is_secret) for line in text.splitlines() if line.strip()]
+    def learn(self, text: str, producer: str | None = None, seq: int = 0) -> None:
+        """A request that has come before, with the same `producer` and `seq`, changes nothing."""
+        lines = [without_secrets(line, self._is_word) for line in text.splitlines() if line.strip()]
         if lines:
-            with self._journal.writing() as writer:
-                _recall(writer, PIECE.findall(text))
-                for line in lines:
-                    writer.add(LINE, line)
+            with self.journal.writing() as writer:
+                if producer is None or writer.is_new(producer, seq):
+                    _recall(writer, lines)
+                    for line in lines:
+                        writer.add(LINE, line)
+
+    def _is_word(self, key: str, neighbours: tuple[str, ...]) -> bool:
+        return self._terms.use(key, neighbours) or key in self.memory().lexicon.numbers
 
     def add(self, new: Sequence[str]) -> None:
-        with self._journal.writing() as writer:
+        with self.journal.writing() as writer:
             _recall(writer, new)
             for word in new:
                 writer.add(ADDED, word)
 
     def block(self, new: Sequence[str]) -> None:
-        with self._journal.writing() as writer:
+        with self.journal.writing() as writer:
             for word in new:
                 writer.add(BLOCKED, word)
 
     def unblock(self, old: Sequence[str]) -> None:
-        keys = {*map(words.key, old)}
-        with self._journal.writing() as writer:
-            for number, _, word in writer.entries(BLOCKED):
-                if words.key(word) in keys:
+        folded = {fold for word in old for fold in folds(word)}
+        hashed = {FOR_GOOD + digest(fold) for fold in folded}
+        with self.journal.writing() as writer:
+            for number, _, word in writer.listed(BLOCKED):
+                if folds(word) & folded:
                     writer.change(number, None)
+            for number, _, entry in writer.listed(FORGOTTEN):
+                if entry in hashed:
+                    writer.change(number, entry.removeprefix(FOR_GOOD))
 
     def forget(self, old: Sequence[str]) -> None:
-        keys = {*map(words.key, old)}
+        """A blocked word stays blocked, by its hash."""
+        if not old:
+            return
+        eraser, changed, self._terms = Eraser(old), list[tuple[Entry, str]](), Terms()
 
-        def unwanted(piece: str) -> bool:
-            return not keys.isdisjoint(_stems(words.key(piece)))
+        def erase(entry: Entry) -> None:
+            if entry[1] != FORGOTTEN and (left := eraser.erase(entry[2])) != entry[2]:
+                changed.append((entry, left))
 
-        with self._journal.writing() as writer:
-            for number, kind, text in writer.entries(LINE, ADDED):
-                if (
-                    any(key in words.key(text) for key in keys)
-                    and (left := _without(text, unwanted)) != text
-                ):
-                    writer.change(number, left if kind == LINE else None)
-            for key in keys:
-                writer.add(FORGOTTEN, _digest(key))
-        self._journal.compact()
+        with self.journal.writing() as writer:
+            writer.scan(erase)
+            hashes = {digest(fold) for word in old for fold in folds(word)}
+            for (number, kind, text), left in changed:
+                writer.change(number, left if kind == LINE else None)
+                if kind == BLOCKED:
+                    hashes.update(FOR_GOOD + digest(fold) for fold in folds(text))
+            for each in sorted(hashes):
+                writer.add(FORGOTTEN, each)
+        self.journal.compact()
 
     def keep_forgotten(self, digests: Sequence[str]) -> None:
-        with self._journal.writing() as writer:
-            for digest in digests:
-                writer.add(FORGOTTEN, digest)
+        with self.journal.writing() as writer:
+            for each in digests:
+                writer.add(FORGOTTEN, each)
 
     def delete(self) -> None:
-        self._journal.delete()
+        self.journal.delete()
+        self._memory, self._stamp, self._terms = Memory(), None, Terms()
 
     def export(self) -> Reply:
-        texts = _by_kind(self._journal.read("", 0)[1])
-        return {"lines": texts[LINE], **{kind: texts[kind] for kind in (ADDED, BLOCKED, FORGOTTEN)}}
+        texts = {kind: list[str]() for kind in KINDS}
+        self.journal.read(Place(), lambda entry: texts[entry[1]].append(entry[2]))
+        return {"lines": texts.pop(LINE), **texts}
 
     def words(self) -> list[str]:
         """All that were learnt or added, each as it is most often written, commonest first."""
-        texts, spellings = self.export(), defaultdict[str, Counter[str]](Counter)
-        pieces = Counter(PIECE.findall("\n".join(texts["lines"] + texts[ADDED])))
-        for piece, count in pieces.items():
-            if words.is_word(piece):
-                spellings[words.key(piece)][piece] = count
+        pieces, added = Counter[str](), set[str]()
+
+        def count(entry: Entry) -> None:
+            _, kind, text = entry
+            if kind == LINE:
+                pieces.update(words.PIECE.findall(text))
+            elif kind == ADDED:
+                pieces[text] += 1
+                added.add(text)
+
+        self.journal.read(Place(), count)
+        spellings = defaultdict[str, Counter[str]](Counter)
+        for piece, uses in pieces.items():
+            if piece in added or words.is_word(piece):
+                spellings[words.key(piece)][piece] = uses
         ranked = sorted(spellings.values(), key=Counter.total, reverse=True)
         return [each.most_common(1)[0][0] for each in ranked]
 
 
-def _by_kind(entries: Sequence[tuple[int, str, str]]) -> dict[str, list[str]]:
-    texts = defaultdict[str, list[str]](list)
-    for _, kind, text in entries:
-        texts[kind].append(text)
-    return texts
-
-
-def _recall(writer: Writer, pieces: Sequence[str]) -> None:
+def _recall(writer: Writer, texts: Sequence[str]) -> None:
     """A forgotten word that is used again is no longer forgotten."""
-    if forgotten := writer.entries(FORGOTTEN):
-        used = {_digest(stem) for piece in set(pieces) for stem in _stems(words.key(piece))}
-        for number, _, digest in forgotten:
-            if digest in used:
+    if forgotten := writer.listed(FORGOTTEN):
+        used = {*map(digest, forms("\n".join(texts)))}
+        for number, _, each in forgotten:
+            if each in used:
                 writer.change(number, None)

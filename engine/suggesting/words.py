@@ -1,63 +1,80 @@
-"""Words as a typist sees them: whole, with their hyphens, and the same in any case."""
+"""What a word is, for learning, suggesting, forgetting and secrets alike.
+
+These are Unicode's word boundaries (UAX #29), on the character classes of the `regex` library, with
+the tailorings that a keyboard needs:
+
+- A hyphen, `@` or `&` joins letters too. A colon does not, nor the full stop of `end.Next`.
+- `#tags`, `@names`, `C++`, emoticons and emoji are words.
+- In scripts without spaces no rule can find the words, so each grapheme cluster stands for one.
+"""
 
 import unicodedata
 from dataclasses import dataclass
 
 import regex
 
-from foreword.engine.tokenise import GLYPH, LETTER, LONGEST_WORD
-
 GAP = "\ufffc"
 """Stands in a profile's text for a secret or a forgotten word."""
+LONGEST = 128
+"""Characters in a word that can be offered."""
 
-_WORD = rf"{LETTER}(?:{LETTER}|[\p{{M}}\u200c\u200d]|['\u2019-](?={LETTER}))*+"
-PIECE = regex.compile(rf"{_WORD}|{GLYPH}|\n", regex.V1)
-"""A word, another character with its marks, or a line end."""
-_PREFIX = regex.compile(rf"{_WORD}['\u2019-]?", regex.V1).fullmatch
-_OFFERED = regex.compile(
-    rf"{_WORD}|(?=[\p{{L}}\p{{RI}}[\p{{Extended_Pictographic}}--[©®™]]])(?:{GLYPH})", regex.V1
+UNSPACED = r"[[\p{L}\p{Nl}]&&[\p{Ideographic}\p{Han}\p{Hiragana}\p{WB=Katakana}\p{LB=SA}]]"
+LETTER = rf"[[\p{{WB=ALetter}}\p{{WB=Hebrew_Letter}}]--{UNSPACED}]"
+EXTEND = r"[\p{WB=Extend}\p{WB=ZWJ}]"
+APOSTROPHES, HYPHENS = "'\u2019", "-\u2010\u2011\u05be"
+PICTURE = r"[\p{RI}[\p{Extended_Pictographic}--[©®™]]]"
+
+_ALNUM = rf"[{LETTER}[\p{{N}}--{UNSPACED}]]"
+_JOINER = (
+    r"[[\p{WB=MidLetter}\p{WB=MidNumLet}\p{WB=Single_Quote}\p{WB=ExtendNumLet}\p{WB=Format}"
+    rf"@&\{HYPHENS}]--[:\ufe13\ufe55\uff1a\s]]"
+)
+_HEBREW_QUOTE = r'(?<=\p{WB=Hebrew_Letter})"'
+_JOIN = (
+    rf"(?!(?<=\p{{Ll}})\.\p{{Lu}}\p{{Ll}}){_JOINER}|__"
+    rf"|{_HEBREW_QUOTE}(?=\p{{WB=Hebrew_Letter}})|\+(?=[\w.\-]{{1,64}}@)"
+)
+_SIGIL = rf"(?<![{_ALNUM}{EXTEND}])[@#]"
+_PART = rf"{_ALNUM}[{_ALNUM}{EXTEND}]*+"
+_WORD = rf"(?:{_SIGIL}(?={LETTER}))?{_PART}(?:(?:{_JOIN}){_PART})*+(?:(?:\+\+|#)(?![\w+#]))?"
+EMOTICON = (
+    r"(?<!\S)(?:>?[:;=]['\-^]?(?:\)+|\(+|[\[\]DPpOo3/\\|*])|</?3|\^[_.\-]?\^|[\->;][_.][\-<;])"
+    r"(?![^\s.,!?])"
+)
+PIECE = regex.compile(rf"{_WORD}|{EMOTICON}|\n|(?=\S)\X", regex.V1)
+"""A word, any other grapheme cluster that is not blank, or a line end."""
+
+_OFFERED = regex.compile(rf"{_WORD}|{EMOTICON}|(?=[\p{{L}}{PICTURE}])\X", regex.V1).fullmatch
+_PREFIX = regex.compile(
+    rf"{_WORD}(?:{_JOINER}|{_HEBREW_QUOTE}|\+(?:{_PART})?)?|{_SIGIL}", regex.V1
 ).fullmatch
-_DIGITS = regex.compile(r"\d").findall
-_PLAIN = dict.fromkeys([*range(0x300, 0x370), ord("'"), ord("-")])
-_BREAK = r"""(?:\A|\n|[.!?…]["'\u2019”)\]]{0,4}\s)[\s"'\u2018“(\[¿¡*•\-]{0,16}"""
-_SENTENCE_START = regex.compile(rf"{_BREAK}\Z", regex.V1).search
-_OPENINGS = regex.compile(rf"{_BREAK}({_WORD})", regex.V1).findall
+_LAST_RUN = regex.compile(r"(?r)\S*", regex.V1).match
+_LAST_PART = regex.compile(rf"(?r)[{_ALNUM}{EXTEND}]*", regex.V1).match
+_LAST_CLUSTER = regex.compile(rf"(?={UNSPACED})\X", regex.V1).fullmatch
+_PARTS = regex.compile(rf"(?<![{_ALNUM}{EXTEND}]){_PART}(?![{APOSTROPHES}])", regex.V1).findall
+is_unspaced = regex.compile(UNSPACED, regex.V1).match
+"""Whether a text starts with a letter of a script that has no spaces between words."""
 
 
 def key(word: str) -> str:
-    """The same for all the ways of writing a word that differ only in case or encoding."""
+    """Return what all the ways of writing a word share, if they differ only in case or encoding.
+
+    Full case folding would go too far: German Maße is not Masse.
+    """
     if word.isascii():
         return word if word.islower() else word.lower()  # A lexicon then needs no copy.
-    return unicodedata.normalize("NFC", word.casefold().replace("\u2019", "'"))
-
-
-def plain(word_key: str) -> str:
-    """Without what people leave out in haste: accents, apostrophes and hyphens."""
-    if word_key.isascii() and word_key.isalnum():
-        return word_key
-    return unicodedata.normalize("NFD", word_key).translate(_PLAIN)
+    lower = unicodedata.normalize("NFC", word).replace("İ", "i").lower()
+    return unicodedata.normalize("NFC", lower.replace("ς", "σ").replace("\u2019", "'"))
 
 
 def is_word(piece: str) -> bool:
-    """An emoji counts, as does a character of a script that is written without spaces."""
-    return len(piece) <= LONGEST_WORD and bool(
-        (piece.isascii() and piece.isalnum()) or _OFFERED(piece)
-    )
+    """Whether it is one word, and short enough to be offered."""
+    return len(piece) <= LONGEST and bool((piece.isascii() and piece.isalnum()) or _OFFERED(piece))
 
 
-def is_secret(piece: str) -> bool:
-    """Whether it might be a PIN or a password, or part of a card's or a phone's number."""
-    digits = 0 if piece.isalpha() else len(_DIGITS(piece))
-    return digits >= 3 or (digits > 0 and len(piece) >= 6)
-
-
-def starts_sentence(before: str) -> bool:
-    return bool(_SENTENCE_START(before[-32:]))
-
-
-def openings(text: str) -> list[str]:
-    """The first word of each sentence."""
-    return _OPENINGS(text)
+def parts(word: str) -> list[str]:
+    """Return the words that a longer one is joined from, such as école in l'école."""
+    return [] if word.isalnum() else [each for each in _PARTS(word) if len(word) > len(each) > 2]
 
 
 @dataclass(frozen=True)
@@ -68,7 +85,28 @@ class Cursor:
 
     @classmethod
     def after(cls, text: str) -> "Cursor":
-        for piece in PIECE.finditer(text, max(len(text) - 4 * LONGEST_WORD, text.rfind(" "), 0)):
-            if len(text) - piece.end() <= 1 and _PREFIX(text, piece.start()):
+        for piece in _last_pieces(text):
+            if _PREFIX(text, piece.start()):
                 return cls(text[: piece.start()], text[piece.start() :])
         return cls(text, "")
+
+    def last_part(self) -> "Cursor":
+        """Return the cursor for what follows the prefix's last hyphen, apostrophe or the like."""
+        part = _LAST_PART(self.prefix)
+        start = part.start() if part else 0
+        return Cursor(self.before + self.prefix[:start], self.prefix[start:])
+
+    def last_cluster(self) -> "Cursor | None":
+        """Return the cursor for a last letter of an unspaced script, which may yet get marks."""
+        if self.prefix or self.before[-1:].isascii():
+            return None
+        for piece in _last_pieces(self.before)[-1:]:
+            if _LAST_CLUSTER(piece[0]):
+                return Cursor(self.before[: piece.start()], piece[0])
+        return None
+
+
+def _last_pieces(text: str) -> list[regex.Match[str]]:
+    """Those since the last white space, but no more than an unfinished word can span."""
+    run = _LAST_RUN(text, max(len(text) - 2 * LONGEST, 0))
+    return list(PIECE.finditer(text, run.start() if run else 0))[-3:]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from foreword import InputError, Model
 from foreword.engine.cli import main
+from tests.server.wire import PROSE
 from tests.support import strict_json, zipf
 
 # "b a </s>" has no suffix, as in a pruned model.
@@ -189,3 +190,50 @@ def test_a_file_joins_the_mixture_is_stored_and_never_changes(tmp_path, monkeypa
     ]:
         assert main(command.split()) == 1
         assert cause in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"1=5": "1=7", "-1.0\t<unk>": "-99\t</s>\t-1\n-0.69897\tb\t-0.125\n-1.0\t<unk>"},
+        {"<s>": "<S>", "</s>": "</S>"},
+        {"3=2": "3=2\nngram 4=0"},
+        {"1=5": "1=6", "-1.0\t<unk>": "-inf\tx\fy\v\n-1.0\t<unk>"},
+        {"\\data\\": "# a remark\n" * 200 + "\\data\\", "\\end\\": "\\end\\\nmore"},
+    ],
+)
+def test_other_programs_quirks_change_no_score(path, changes):
+    expected, text = Model(path).score("a c b a"), FILE
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    path.write_bytes(gzip.compress(text.encode()))
+    assert Model(path).score("a c b a") == expected
+
+
+def test_a_probability_that_was_rounded_above_one_is_one(path):
+    path.write_text(FILE.replace("-0.2\t<s> a", "2e-6\t<s> a"))
+    assert Model(path).score("a", eos=False) == 0
+
+
+def test_other_formats_and_encodings_get_advice(path):
+    path.write_text("iARPA\n" + FILE)
+    with pytest.raises(InputError, match="compile-lm"):
+        Model(path)
+    path.write_text(FILE, "utf-16")
+    with pytest.raises(InputError, match="is in UTF-16"):
+        Model(path)
+    assert "a" in Model(path, encoding="utf-16")
+
+
+def test_a_file_charges_for_spelling_only_if_asked_and_learns_it_from_its_words(tmp_path, capfd):
+    (source := Model(experts=["kn"])).learn(PROSE)
+    source.export_arpa(path := tmp_path / "m.arpa")
+    plain, spelling = Model(path), Model(path, spelling=True)
+    assert plain.score("assigning") == plain.score("gnngsisia")
+    assert spelling.score("assigning") > spelling.score("gnngsisia") + 5
+    (text := tmp_path / "t").write_text("the assigning\n")
+    for model, flags in (plain, []), (spelling, ["--spelling"]):
+        command = ["replay", "--json", "--arpa", path, "--experts", "arpa", "--frozen", text]
+        assert main([*map(str, command), *flags]) == 0
+        found = strict_json(capfd.readouterr().out)["perplexity"]
+        assert found == pytest.approx(model.perplexity("the assigning"))

@@ -15,7 +15,7 @@ from tests.support import CORPORA, cuts, needs_corpora, pieces, tiny_expert, zip
 TSV = "I\tPRP\ncan\tMD\n#\t#\n\nthe\tDT\ncan\tNN\n\nthat\tDT\ncat\tNN\n\nthat\tIN\nI\tPRP\n"
 CONLLU = "".join(
     [
-        "# text = I can\n1-2\tIcan" + "\t_" * 8 + "\n",
+        "# text = I\tcan\n1-2\tIcan" + "\t_" * 8 + "\n",
         *(
             "1\t{}\t_\tX\t{}\t_\t0\troot\t_\t_\n".format(*line.split()) if line else "\n"
             for line in TSV.splitlines()

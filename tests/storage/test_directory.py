@@ -170,3 +170,25 @@ def test_the_spool_gives_back_what_the_log_has_not_taken(folder):
         for _ in flips(folder / "spool"):
             with pytest.raises(StorageError, match="spool: is damaged"):
                 directory.read_spool(4)
+
+
+@pytest.mark.parametrize("hole", [slice(0, 512), slice(1024, 1536), slice(1536, None)])
+def test_a_hole_of_zeros_is_an_unfinished_write_only_in_the_last_record(folder, hole):
+    path = folder / name("log", 3)
+
+    def write(*records):
+        with Directory(folder) as directory:
+            directory.recover()
+            start = path.stat().st_size
+            for record in records:
+                directory.append(record)
+        data = bytearray(path.read_bytes())
+        zeroed = slice(max(hole.start, start), hole.stop or 2048)
+        data[zeroed] = bytes(len(data[zeroed]))
+        path.write_bytes(data)
+
+    write(Record("a", "x" * 1700))
+    assert known(folder) == 6
+    write(Record("a", "x" * 3000), Record("a", "later"))
+    with pytest.raises(StorageError, match="is damaged in the record"):
+        read_state(folder)

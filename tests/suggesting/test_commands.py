@@ -104,3 +104,14 @@ def test_the_terminal_example(english):
         example["main"](str(english))
     assert predictor.words() == ["Plimsoll"]
     predictor.delete_profile()
+
+
+def test_build_takes_named_files_and_other_suffixes(tmp_path):
+    for name, text in {"code/a.py": "plinth", "code/b.c": "plumb", "Makefile": "plover"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    command = "build", "code", "Makefile", "--experts", "kn", "--no-starter", "--save", "state"
+    assert b"add others with --suffix" in run(*command, cwd=tmp_path).stderr
+    assert run(*command, "--suffix", "py", cwd=tmp_path).returncode == 0
+    found = Predictor.open(tmp_path / "state").suggest("a pl")
+    assert {each.text for each in found} == {"plinth", "plover"}

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from foreword import ForewordError, InputError, Predictor
+from foreword.engine.suggesting.journal import Journal
+from foreword.engine.suggesting.profile import Profile
 from tools._server import ENVIRONMENT
 
 
@@ -144,3 +146,33 @@ def test_a_profile_of_format_1_opens_whole(tmp_path):
     predictor = Predictor.open(tmp_path, starter=False)
     assert (predictor.words(), predictor.blocked()) == (["See", "you", "Zorblat"], ["you"])
     assert "soon" not in [each.text for each in predictor.suggest("soon so")]
+    predictor.learn("See Zorblat"), predictor.forget("you")
+    assert Predictor.open(tmp_path).words() == ["See", "Zorblat"]
+
+
+def test_a_flipped_bit_is_named_or_harmless(tmp_path):
+    with Predictor.open(tmp_path, starter=False) as first:
+        first.learn("meet at the harbour\nat noon"), first.block("noon")
+    (path,) = tmp_path.glob("profiles/*")
+    data, profile, named = path.read_bytes(), Profile(Journal(tmp_path, "default")), 0
+    sound = profile.export()
+    for at in (at for at in range(len(data)) if any(data[at : at + 2])):
+        for bit in 1, 128:
+            path.write_bytes(data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :])
+            try:
+                assert profile.export() == sound, at
+            except ForewordError as error:
+                named += path.name in str(error) and "harbour" not in str(error)
+    assert named > 2 * len("meet at the harbour")
+
+
+def test_no_later_write_covers_up_damage(tmp_path):
+    (predictor := Predictor.open(tmp_path, starter=False)).learn("meet at the harbour")
+    (path,) = tmp_path.glob("profiles/*")
+    path.write_bytes(path.read_bytes().replace(b"harbour", b"iarbour"))
+    predictor.learn("more")
+    for call in lambda: predictor.forget("meet"), predictor.words:
+        with pytest.raises(ForewordError, match=r"it is damaged \(it fails its checksum"):
+            call()
+    sqlite3.connect(path).execute("DROP TABLE seal").connection.close()  # As the docs advise.
+    assert "iarbour" in predictor.words()

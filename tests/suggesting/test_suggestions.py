@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foreword import Client, ForewordError, InputError, Predictor
-from foreword.engine.suggesting.lexicon import TYPO, Lexicon
+from foreword.engine.suggesting.lexicon import STRAY, TYPO, Lexicon
 from tests.suggesting.conftest import TEXT
 from tools._server import ENVIRONMENT, Server
 
@@ -129,13 +129,14 @@ def test_any_text_gets_sound_suggestions(english, text, long):
 def test_matches_are_the_prefixes_within_one_slip(keys, typed):
     cuts = [(typed[:i], typed[i:]) for i in range(len(typed))]
     meant = {a + letter + rest for a, b in cuts for letter in ("", *"abc") for rest in (b, b[1:])}
-    meant |= {a + b[1::-1] + b[2:] for a, b in cuts}
+    likely = {a + b[1::-1] + b[2:] for a, b in cuts}
+    likely |= {a + letter + b for a, b in cuts for letter in "abc"}
     lexicon = Lexicon()
     lexicon.add(keys[:2]), lexicon.add(keys)
     assert dict(zip(*lexicon.match(typed), strict=True)) == {
-        i: 1 if key.startswith(typed) else TYPO
+        i: 1 if key.startswith(typed) else TYPO if key.startswith(tuple(likely)) else STRAY
         for i, key in enumerate(keys)
-        if key.startswith(tuple(meant))
+        if key.startswith(tuple(meant | likely))
     }
 
 
@@ -162,7 +163,7 @@ def test_bad_arguments_are_named(profiles):
     ]:
         with pytest.raises(InputError, match=cause):
             call()
-    assert predictor.words() == []
+    assert predictor.words() == ["one"]
     predictor.close()
     with pytest.raises(ForewordError, match="closed"):
         predictor.suggest("")

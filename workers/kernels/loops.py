@@ -7,11 +7,12 @@ import numba
 import numpy as np
 
 from foreword.protocol.messages import Floats, Ids
+from foreword.workers.compiling import CACHE
 
 _ONE = np.float32(1)
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _exp(x: np.float32) -> np.float32:
     """To 3e-6 of its value, for x up to 60. Stops at exp(-60), well clear of slow denormals."""
     f = np.float32
@@ -23,14 +24,14 @@ def _exp(x: np.float32) -> np.float32:
     return f(series * np.int32((np.int32(power) + 127) << 23).view(np.float32))
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _ordered(x: np.float32) -> np.int32:
     """An integer that sorts as `x` does. LLVM vectorises a maximum of those, not of floats."""
     bits = np.float32(x).view(np.int32)
     return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF))
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def echoes(
     logits: Floats,
     bias: Floats,
@@ -65,7 +66,7 @@ def echoes(
         first = end
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
+@numba.njit(cache=CACHE, error_model="numpy", fastmath={"contract", "reassoc"})
 def contrast(
     of_data: Floats,
     of_noise: Floats,
@@ -96,7 +97,7 @@ def contrast(
         d_data[t] = -total * each
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def fofe_scan(x: Floats, alphas: Floats, state: Floats, out: Floats) -> None:
     factors, width = len(alphas), x.shape[1]
     for t in range(len(x)):
@@ -111,7 +112,7 @@ def fofe_scan(x: Floats, alphas: Floats, state: Floats, out: Floats) -> None:
                 state[k, d] = alpha * out[t, k, d] + x[t, d]
 
 
-@numba.njit(cache=True, error_model="numpy")
+@numba.njit(cache=CACHE, error_model="numpy")
 def rbm_filter(drive: Floats, link: Floats, state: Floats, out: Floats) -> None:
     units = len(state)
     total = np.empty(units, np.float32)
@@ -126,7 +127,7 @@ def rbm_filter(drive: Floats, link: Floats, state: Floats, out: Floats) -> None:
             state[j] = _ONE / (_ONE + _exp(min(-total[j], np.float32(60))))
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
+@numba.njit(cache=CACHE, error_model="numpy", fastmath={"contract"})
 def rbm_moments(
     on: Floats, gain: Floats, weights: Floats, by_token: Floats, by_word: Floats
 ) -> None:
@@ -140,7 +141,7 @@ def rbm_moments(
                 by_word[w, j] += share
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def collect(table: Floats, index: Ids, shares: Floats, out: Floats) -> None:
     for t in range(len(index)):
         for k in range(len(shares)):
@@ -151,7 +152,7 @@ def collect(table: Floats, index: Ids, shares: Floats, out: Floats) -> None:
                         out[t, k, d] += share * table[source, d]
 
 
-@numba.njit(cache=True, fastmath={"contract"})
+@numba.njit(cache=CACHE, fastmath={"contract"})
 def spread(out: Floats, index: Ids, shares: Floats, rows: Floats) -> None:
     for t in range(len(index)):
         for k in range(len(shares)):
@@ -162,7 +163,7 @@ def spread(out: Floats, index: Ids, shares: Floats, rows: Floats) -> None:
                         out[target, d] += share * rows[t, k, d]
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
+@numba.njit(cache=CACHE, error_model="numpy", fastmath={"contract", "reassoc"})
 def adagrad(
     table: Floats, energy: Floats, index: Ids, gradient: Floats, rate: float, decay: float
 ) -> None:

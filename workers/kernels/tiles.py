@@ -18,6 +18,7 @@ from numba.core import cgutils, types
 from numba.extending import models, register_model
 
 from foreword.protocol.messages import Floats, Ids
+from foreword.workers.compiling import CACHE
 
 WIDTH = 16
 BLOCK = 48
@@ -167,7 +168,7 @@ def rescale(_: Any, value: Any, exponent: Any) -> Any:
     return pair(value, exponent), emit
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def _log(mantissa: Any, exponent: Any) -> Any:
     """log(mantissa * 2 ** exponent) for a mantissa in [1, 2), by the series of 2 atanh."""
     one = full(1.0)
@@ -178,7 +179,7 @@ def _log(mantissa: Any, exponent: Any) -> Any:
     return fma(exponent, full(0.6931471805599453), mul(series, z))
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _exp(x: Any) -> Any:
     """To 4e-6 of its value, for x up to 0. Stops at exp(-60), well clear of slow denormals."""
     x, rounding = larger(full(-60.0), x), full(1.5 * 2**23)
@@ -207,7 +208,7 @@ def panels(b: Floats) -> Floats:
     return out.reshape(len(lines), depth, WIDTH)
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def sums(a: Floats, b: Floats, out: Floats) -> None:
     """out[i, n] = the sum over k of a[i, k] * b[k, n]. `b` is `panels`, or all in one panel."""
     rows, depth = a.shape
@@ -239,7 +240,7 @@ def sums(a: Floats, b: Floats, out: Floats) -> None:
                 store(out, i5 * stride + panel * WIDTH, c5)
 
 
-@numba.njit(cache=True, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True)
 def _factors(a: Floats, at: Any, b: Floats, first: int, count: int, tile: Any) -> Any:
     c0, c1, c2, c3 = tile
     for k in range(count):
@@ -251,7 +252,7 @@ def _factors(a: Floats, at: Any, b: Floats, first: int, count: int, tile: Any) -
     return c0, c1, c2, c3
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def log_products(a: Floats, b: Floats, out: Floats) -> None:
     """out[i, n] = the log of the product over k of 1 + a[i, k] * b[k, n], with `b` as `panels`."""
     rows, depth = a.shape
@@ -287,7 +288,7 @@ def log_products(a: Floats, b: Floats, out: Floats) -> None:
                 store(out, i3 * stride + panel * WIDTH, _log(c3, e3))
 
 
-@numba.njit(cache=True, error_model="numpy")
+@numba.njit(cache=CACHE, error_model="numpy")
 def softmax_summary(logits: Floats, bias: Floats, targets: Ids, out: Floats) -> None:
     """Here `logits` is (V, T), so that each token has a lane, with T padded to whole `Lanes`.
 

@@ -1,0 +1,43 @@
+"""The server's masks, applied to each stream as a whole and not request by request."""
+
+from collections.abc import Sequence
+
+from foreword.engine.learner import Stream
+from foreword.protocol.lines import LONGEST_LINE, Masked, Masks
+from foreword.protocol.masking import LOOKBEHIND, MaskedPiece, OpenLine, mask_piece
+
+MAX_HELD = 4 << 20
+"""Characters that all streams may hold back. Past that, each has room for `LOOKBEHIND`."""
+
+
+class OpenLines:
+    """By stream, what the masks remember of its unfinished line. It is kept in memory only."""
+
+    def __init__(self, masks: Masks) -> None:
+        self._masks, self._lines, self._held = masks, dict[str, OpenLine](), 0
+
+    def mask(
+        self, stream: Stream | None, text: str, masked: Sequence[str], last: bool
+    ) -> MaskedPiece:
+        """Mask a stream's next text. Nothing changes until `keep` is given the result's line."""
+        line = self._line(stream) if stream and self._masks else OpenLine()
+        if isinstance(text, Masked):
+            before = mask_piece(self._masks, line, "", last=True)
+            return MaskedPiece(before.text + text, before.masked, OpenLine())
+        room = LONGEST_LINE if self._held < MAX_HELD else LOOKBEHIND
+        return mask_piece(self._masks, line, text, masked, last, room)
+
+    def keep(self, name: str, line: OpenLine | None) -> None:
+        self._held -= self._lines.pop(name, OpenLine()).size
+        if line and line != OpenLine():
+            self._lines[name] = line
+            self._held += line.size
+
+    def _line(self, stream: Stream) -> OpenLine:
+        """After a restart, only the stream itself tells how far its line had got."""
+        if stream.name in self._lines:
+            return self._lines[stream.name]
+        if stream.withheld:
+            return OpenLine(lost=True)
+        last = "" if stream.last == "\n" else stream.last + stream.tokeniser.separator
+        return OpenLine.after(self._masks, last + stream.tokeniser.held)

@@ -1,0 +1,41 @@
+"""Which profiles a client's key may open."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from foreword.engine.suggesting.journal import Journal
+from foreword.protocol.api import Call
+from foreword.protocol.errors import Refused
+
+Grants = Mapping[str, Sequence[str]]
+"""By public key, the names and patterns of the profiles that it is given."""
+
+_READS = "words", "export"
+_FORBIDDEN = (
+    "this key may not open this profile: use another name, or list this one in the file "
+    "NAME.profiles beside the key's NAME.key on the server"
+)
+
+
+def check_access(grants: Grants, key: str | None, call: Call, journal: Journal) -> None:
+    """Refuse a profile that the key is not given and did not make. A new one becomes its own.
+
+    Without keys, there is nobody to tell apart.
+    """
+    if key is None:
+        return
+    given = [each for each, names in grants.items() if _lists(names, call.profile)]
+    if key in given or journal.owner() == key:
+        return
+    # A name that is given to a key is kept for it. A key that is given all names keeps none.
+    kept = any(
+        _lists([name for name in grants[each] if name != "*"], call.profile) for each in given
+    )
+    if kept or journal.owner() or journal.exists():
+        raise Refused("forbidden", _FORBIDDEN)
+    if call.op != "suggest" and call.action not in _READS:
+        journal.set_owner(key)
+
+
+def _lists(patterns: Sequence[str], name: str) -> bool:
+    return any(name == each or fnmatchcase(name, each) for each in patterns)
