@@ -16,6 +16,7 @@ LOOKBEHIND = 256
 """Characters of a line's earlier pieces that a mask can look back on."""
 _PATIENCE = 0.05
 """Seconds to search for where a match might start. After that, all of the line is held."""
+_LAZY, _LOOKAROUND = regex.compile(r"[*+?}]\?").search, regex.compile(r"\(\?<?[=!]").search
 _SYNTAX = regex.compile(r"(\\[bBmMZz]|\$)|\\.|\[\^?\]?(?:\\.|[^\]])*\]", regex.DOTALL)
 """In a pattern: an assertion about what follows, or else an escape or a set, which hide one."""
 
@@ -111,6 +112,9 @@ def _probe(pattern: regex.Pattern[str]) -> regex.Pattern[str] | None:
     """A pattern that never matches whole, and matches in part where `pattern` reads to the end."""
     if pattern.flags & (regex.REVERSE | regex.POSIX) or r"\K" in pattern.pattern:
         return None
+    matches_nothing = any(not each[0] for each in pattern.finditer("a1  "))
+    if matches_nothing or (_LAZY(pattern.pattern) and _LOOKAROUND(pattern.pattern)):
+        return None  # With these, `regex` misses some partial matches.
     # An assertion such as \b cannot be judged until the next character has come.
     patient = _SYNTAX.sub(lambda m: f"(?:(?=(?s:.)){m[1]})" if m[1] else m[0], pattern.pattern)
     try:

@@ -21,22 +21,24 @@ _SILENT = regex.compile(
     rf"\p{{Cf}}|\u0640|(?<=[\p{{Hebrew}}\p{{Arabic}}\p{{Greek}}]){OPTIONAL}+", regex.V1
 )
 _ACCENT = regex.compile(OPTIONAL, regex.V1)
-_UNSEEN = rf"[{EXTEND}\p{{Cf}}\u0640]"
+_UNSEEN = rf"[{EXTEND}\p{{Cf}}\u0640]{{0,8}}"
 _CASELESS = rf"[{LETTER}--\p{{Cased}}]"
-_WITHIN_CASELESS = rf"(?<={_CASELESS}{_UNSEEN}*)(?={_UNSEEN}*{_CASELESS}|{EXTEND})"
+_WITHIN_CASELESS = rf"(?<={_CASELESS}{_UNSEEN})(?={_UNSEEN}{_CASELESS}|{EXTEND})"
 _WITHIN = (
     rf"(?={EXTEND})|(?<=\d)(?=\d)|{_WITHIN_CASELESS}"
-    rf"|(?<=\p{{Cased}}{_UNSEEN}*)(?=\p{{Cf}}*\p{{Cased}})(?!(?<=\p{{Ll}}{EXTEND}*)\p{{Lu}})"
+    rf"|(?<=\p{{Cased}}{_UNSEEN})(?=\p{{Cf}}{{0,8}}\p{{Cased}})(?!(?<=\p{{Ll}}{_UNSEEN})\p{{Lu}})"
     rf"|(?<=[nN])(?=[{APOSTROPHES}][tT]\b)|(?<=\w[{APOSTROPHES}])(?=\p{{L}}{{1,2}}\b)"
 )
 """Where no word starts or ends: amid letters, but for camelCase, and in endings such as n't."""
 _EDGE = regex.compile(rf"(?!{_WITHIN})", regex.V1)
 _BEFORE_SUFFIX = regex.compile(_WITHIN_CASELESS, regex.V1)
 _AFTER_CLITIC = regex.compile(
-    r"(?<=\b(?:(?:[ובכלמשה]\p{M}*){1,3}|(?:[وفبكل]\p{M}*){0,2}(?:ا\p{M}*ل\p{M}*)?))(?=\p{L})\B",
+    r"(?<=\b(?:(?:[ובכלמשה]\p{M}{0,4}){1,3}|(?:[وفبكل]\p{M}{0,4}){0,2}(?:ا\p{M}{0,4}ل\p{M}{0,4})?))(?=\p{L})\B",
     regex.V1,
 )
 """Hebrew and Arabic write their short words, such as "and", "to" and "the", onto the next."""
+_is_folded = re.compile("[a-z\u4e00-\u9fff]+").fullmatch
+"""A shortcut for the commonest words."""
 _RUN = re.compile(r"\S+")
 
 
@@ -57,15 +59,16 @@ def folds(word: str) -> set[str]:
     return {words.key(bare), words.key(bare.replace("I", "ı"))} - {""}
 
 
-def forms(text: str) -> set[str]:
-    """Return the folded words that a text has, alone or within others."""
-    found = set[str]()
+def forms(text: str) -> Iterator[str]:
+    """Yield the folded words that a text has, alone or within others."""
     for run in set(_RUN.findall(text)):
         for start, end in _spans(run, REACH):
-            # Profiles of the first release hashed words with full case folding.
-            found |= folds(run[start:end])
-            found.add(unicodedata.normalize("NFC", words.key(run[start:end]).casefold()))
-    return found
+            if _is_folded(word := run[start:end]):
+                yield word
+            else:
+                yield from folds(word)
+                # Some stored hashes are of words with full case folding.
+                yield unicodedata.normalize("NFC", words.key(word).casefold())
 
 
 def endings(before: str, key: str) -> set[str]:

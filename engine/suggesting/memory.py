@@ -97,7 +97,7 @@ class Memory:
         """Whether a word is a form of one that is blocked or forgotten, or would complete one."""
         if not (self._blocked or self._forgotten):
             return False
-        forms = forgetting.forms(key)
+        forms = {*forgetting.forms(key)}
         if words.is_unspaced(key):
             forms |= forgetting.endings(before, key)
         digests = map(forgetting.digest, forms if self._forgotten else ())

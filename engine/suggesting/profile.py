@@ -142,7 +142,7 @@ class Profile:
 def _recall(writer: Writer, texts: Sequence[str]) -> None:
     """A forgotten word that is used again is no longer forgotten."""
     if forgotten := writer.listed(FORGOTTEN):
-        used = {*map(digest, forms("\n".join(texts)))}
+        used = {each for *_, each in forgotten}.intersection(map(digest, forms("\n".join(texts))))
         for number, _, each in forgotten:
             if each in used:
                 writer.change(number, None)
