@@ -22,12 +22,13 @@ def test_a_missing_peer_is_named_and_the_rest_is_measured(tmp_path):
 @pytest.mark.parametrize("name", ["fofe", "tfrbm", "lstm"])
 def test_a_pytorch_peer_learns_a_pattern_and_cannot_see_ahead(name):
     torch = pytest.importorskip("torch")
+    from tools import _lstm
     from tools import _torch_peers as peers
 
     def perplexity(draw):
         torch.manual_seed(0)
         if name == "lstm":
-            peer = peers.Lstm(8)
+            peer = _lstm.Lstm(8, _lstm.LstmSettings(width=256, streams=20))
         else:
             recipe = complete(name, {"batch": 80, "noise": 16, "width": 16, "hidden": 16})
             peer = getattr(peers, name.title())(recipe, torch.full([8], 1 / 8), 20)

@@ -7,17 +7,13 @@ import statistics
 import time
 from collections.abc import Iterator
 from itertools import accumulate, takewhile
-from pathlib import Path
 
 import numpy as np
 from _bench_table import kenlm_pass
 from _bench_workers import has_pytorch, race
-from _measure import Inputs, Run, left_out, ratios, replay, show, spread, tokens_in
+from _measure import Inputs, Run, left_out, ratios, replay, show, spread, tokens_in, word_ids
 
 from foreword.engine.storage.directory import read_state
-from foreword.engine.tokenise import SplitTokeniser
-from foreword.engine.vocabulary import Vocabulary
-from foreword.protocol.messages import Ids
 from foreword.workers.kernels.cpu import Cpu
 from foreword.workers.recipes import complete
 
@@ -28,13 +24,8 @@ MEMORY = 64
 CORES = os.cpu_count() or 1
 
 
-def _ids(*files: Path) -> list[Ids]:
-    vocabulary, words = Vocabulary(), [SplitTokeniser().feed(f.read_text("utf-8")) for f in files]
-    return [vocabulary.encode(each.words, learn=True).ids for each in words]
-
-
 def workers(inputs: Inputs) -> None:
-    (text,), threads = _ids(inputs.train), sorted({1, CORES}) if has_pytorch("cpu") else []
+    (text,), threads = word_ids(inputs.train), sorted({1, CORES}) if has_pytorch("cpu") else []
     rows = [
         row
         for model in ("fofe", "tfrbm")
@@ -46,18 +37,11 @@ def workers(inputs: Inputs) -> None:
 def _lstm(inputs: Inputs) -> Iterator[tuple[float, float]]:
     """For each turn's share of one pass: tokens/s, and the test perplexity once it is known."""
     import torch
-    from _torch_peers import LSTM_STEPS, LSTM_STREAMS, Lstm
+    from _lstm import LstmSettings, start
 
-    texts = _ids(inputs.train, inputs.test)
-    torch.manual_seed(0)
     torch.set_num_threads(CORES)
-    model, costs = Lstm(1 + max(int(each.max()) for each in texts)), []
-    train, test = (
-        torch.tensor(each[: len(each) // LSTM_STREAMS * LSTM_STREAMS], dtype=torch.long)
-        .view(LSTM_STREAMS, -1)
-        .split(LSTM_STEPS, dim=1)
-        for each in texts
-    )
+    model, (train, test) = start(word_ids(inputs.train, inputs.test), LstmSettings())
+    costs: list[float] = []
     batches = [*train, *test]
     for part in np.array_split(range(len(batches)), inputs.repeats):
         started = time.perf_counter()
@@ -83,7 +67,7 @@ def engine(inputs: Inputs) -> None:
         rows.append([f"`{flags}`", f"{perplexity:.1f}", spread(rates), lead, f"{peak / 1e6:,.0f}"])
         points[flags.split()[1]] = statistics.median(rates), perplexity, True
     if lstm:
-        rows.append(["LSTM, 2 × 650", f"{lstm[-1][1]:.1f}", spread(theirs), "", ""])
+        rows.append(["LSTM, tuned", f"{lstm[-1][1]:.1f}", spread(theirs), "", ""])
         points["LSTM"] = statistics.median(theirs), lstm[-1][1], False
     if inputs.kenlm:
         seconds, scores = zip(*(kenlm_pass(inputs) for _ in range(inputs.repeats)), strict=True)

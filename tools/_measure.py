@@ -13,6 +13,11 @@ from typing import Any
 
 from _server import ENVIRONMENT, FOREWORD
 
+from foreword.engine.reader import Source
+from foreword.engine.tokenise import SplitTokeniser
+from foreword.engine.vocabulary import Vocabulary
+from foreword.protocol.messages import Ids
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -70,6 +75,13 @@ def replay(flags: str, *more: object) -> Run:
 def tokens_in(*files: Path) -> int:
     """Words and line ends."""
     return sum(len(line.split()) + 1 for file in files for line in file.read_bytes().splitlines())
+
+
+def word_ids(*files: Path) -> list[Ids]:
+    """Number the words of each file, with one vocabulary for all."""
+    vocabulary, tokeniser = Vocabulary(), SplitTokeniser()
+    texts = (tokeniser.feed("".join(Source(str(file)))) for file in files)
+    return [vocabulary.encode(each.words, learn=True).ids for each in texts]
 
 
 def rate(work: Callable[[], object], amount: float, seconds: float) -> float:

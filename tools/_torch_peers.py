@@ -1,4 +1,4 @@
-"""The peers that are written in PyTorch, as its users would write them.
+"""The FOFE net and the TFRBM in PyTorch, as its users would write them.
 
 Each scores a batch of ids exactly, and then learns from it. `read` takes (streams, steps) ids and
 returns their summed cost in nats.
@@ -11,34 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-LSTM_STREAMS, LSTM_STEPS = 20, 35
-"""The usual batch for the Penn Treebank. One stream alone is several times slower."""
 _AT_ONCE = 1 << 19
 """Elements of the RBM's (tokens, words, units) array that a CPU works on, to stay in its cache."""
-
-
-class Lstm(nn.Module):
-    """Two layers of 650 with tied embeddings (Zaremba et al. 2014). One pass needs no dropout."""
-
-    def __init__(self, words: int) -> None:
-        super().__init__()
-        self.embedding, self.layers = nn.Embedding(words, 650), nn.LSTM(650, 650, 2)
-        self.bias = nn.Parameter(torch.zeros(words))
-        nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
-        self.optimiser = torch.optim.Adam(self.parameters(), 2e-3, fused=True)
-        self.last = torch.zeros((1, LSTM_STREAMS), dtype=torch.long)
-        self.state: tuple[Tensor, ...] | None = None
-
-    def read(self, ids: Tensor) -> float:
-        hidden, state = self.layers(self.embedding(torch.cat([self.last, ids.T[:-1]])), self.state)
-        logits = functional.linear(hidden, self.embedding.weight, self.bias)
-        loss = functional.cross_entropy(logits.flatten(0, 1), ids.T.flatten())
-        self.optimiser.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(self.parameters(), 1.0)
-        self.optimiser.step()
-        self.last, self.state = ids.T[-1:], tuple(each.detach() for each in state)
-        return loss.item() * ids.numel()
 
 
 class _Sampling(nn.Module):
