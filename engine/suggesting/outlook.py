@@ -23,9 +23,9 @@ STEER = 0.8
 """A recent word is weighted by this power of how much the context favours it."""
 PRIOR = 800.0
 """What the shared prospect weighs beside the recent words."""
-BACKOFF = (8.0, 3.0, 2.0, 2.0)
+BACKOFF = (16.0, 6.0, 4.0, 4.0)
 """For each length of context: what the shorter one weighs, per word that has followed it."""
-PHRASE_LASTING = 0.3
+PHRASE_LASTING = 0.1
 LISTED, LISTS = 1e-4, 0.02
 """The probability of an added word, and the most for all of them."""
 PART = 0.2
