@@ -15,7 +15,7 @@ from logging.handlers import MemoryHandler
 from typing import Any, NoReturn
 
 from foreword import __version__
-from foreword.engine.reader import printable
+from foreword.engine.text.reader import printable
 from foreword.protocol.errors import ForewordError
 
 OUT_OF_MEMORY = (
@@ -56,7 +56,7 @@ class _Notices(logging.Handler):
 
 def _parser() -> argparse.ArgumentParser:
     # Slow enough for a Ctrl-C.
-    from foreword.engine.commands import ask, replay, serve, suggest, train, watch
+    from foreword.engine.commands import client, replay, serve, suggest, train, watch
 
     # No abbreviations: one that works today would break when a flag is added.
     parser = _Parser(
@@ -75,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(run=run)
         return command
 
-    for module in replay, train, serve, ask, watch, suggest:
+    for module in replay, train, serve, client, watch, suggest:
         module.add(new)
     return parser
 

@@ -8,25 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from foreword.engine.budget import parse_size, parse_tokens
-from foreword.engine.exports import export_arpa
-from foreword.engine.figures import perplexity
-from foreword.engine.flags import Flags, arpa_source
+from foreword.engine.config.budget import parse_size, parse_tokens
+from foreword.engine.config.loader import Flags, arpa_source
+from foreword.engine.config.presets import PRESETS
+from foreword.engine.config.settings import Settings
+from foreword.engine.core.checkpoint import learner_from, open_learner, save_learner, snapshot_of
+from foreword.engine.core.exports import export_arpa
+from foreword.engine.core.mixer import Forecast, Mixed
+from foreword.engine.core.streams import Learner
+from foreword.engine.evaluation.perplexity import perplexity
 from foreword.engine.guard import Guard
-from foreword.engine.learner import Learner
-from foreword.engine.mixer import Forecast, Mixed
-from foreword.engine.opening import learner_from, open_learner, save_learner, snapshot_of
-from foreword.engine.presets import PRESETS
-from foreword.engine.sentences import Text, as_text, blocks, unwrapped
-from foreword.engine.settings import Settings
 from foreword.engine.storage.directory import Directory, holds_state, read_state
-from foreword.engine.tokenise import new_tokeniser
+from foreword.engine.text.sentences import Text, as_text, blocks, unwrapped
+from foreword.engine.text.tokenise import new_tokeniser
 from foreword.protocol import trees
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.errors import InputError
 from foreword.protocol.keys import PathLike
 from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Probs
-from foreword.workers.kernels.cpu import Cpu
+from foreword.workers.devices.cpu import Cpu
 
 _SCRATCH, _AT_ONCE = -1, 1 << 14
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from foreword.protocol.errors import ForewordError, InputError, Refused, Unreachable
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AsyncClient",
     "Client",
@@ -23,8 +23,8 @@ logging.getLogger("foreword").addHandler(logging.NullHandler())
 
 if TYPE_CHECKING:
     from foreword.engine.model import Model
-    from foreword.engine.suggesting.predictor import Predictor
-    from foreword.engine.suggesting.ranking import Suggestion
+    from foreword.engine.suggest.predictor import Predictor
+    from foreword.engine.suggest.ranking import Suggestion
     from foreword.protocol.client import AsyncClient, Client
 else:
 
@@ -38,5 +38,5 @@ else:
             "Model": "engine.model",
         }
         return getattr(
-            import_module(f"foreword.{homes.get(name, 'engine.suggesting.predictor')}"), name
+            import_module(f"foreword.{homes.get(name, 'engine.suggest.predictor')}"), name
         )

@@ -77,7 +77,7 @@ class Read:
 
 
 @dataclass(frozen=True)
-class Skim:
+class CountOnly:
     """Count a stream's next words, with no scoring or change of weights. Answered by `Done`."""
 
     stream: int
@@ -86,7 +86,7 @@ class Skim:
 
 
 @dataclass(frozen=True)
-class Drill:
+class TrainBatch:
     """Steps of training, on words that have been counted. Answered by `Done`.
 
     `grams` is `rows` rows: an id and then those before it, latest first. `tags` is like it, or
@@ -189,7 +189,7 @@ class Failed:
     reason: str
 
 
-Request = Read | Skim | Drill | Predict | Forget | Copy | Close | Save | Ping
+Request = Read | CountOnly | TrainBatch | Predict | Forget | Copy | Close | Save | Ping
 Message = Request | Starting | Hello | Setup | Ready | Scores | Done | State | Failed
 
 _KINDS = {kind.__name__: kind for kind in get_args(Message)}

@@ -3,8 +3,8 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from foreword.workers.kernels.cpu import Cpu
-from foreword.workers.kernels.cuda import Cuda
+from foreword.workers.devices.cpu import Cpu
+from foreword.workers.devices.cuda import Cuda
 
 settings.register_profile(
     "seeded",

@@ -12,11 +12,11 @@ import psutil
 import pytest
 from hypothesis import strategies as st
 
-from foreword.workers.catalogue import MODELS
-from foreword.workers.expert import copied
-from foreword.workers.kernels.cpu import Cpu
-from foreword.workers.neural import NeuralExpert
-from foreword.workers.recipes import complete, split
+from foreword.workers.devices.cpu import Cpu
+from foreword.workers.host import copied
+from foreword.workers.neural.expert import NeuralExpert
+from foreword.workers.neural.settings import complete, split
+from foreword.workers.registry import MODELS
 
 ROOT = Path(__file__).resolve().parent.parent
 REPLAY = [sys.executable, str(ROOT / "tools" / "replay")]

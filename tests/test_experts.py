@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from foreword.engine.cache import WINDOW, Cache
-from foreword.engine.ngrams import KneserNey
+from foreword.engine.experts.cache import WINDOW, Cache
+from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.protocol import trees
 from foreword.protocol.messages import UNKNOWN
-from foreword.workers.expert import copied, joined
+from foreword.workers.host import copied, joined
 from tests.support import VARIANTS, cuts, pieces, predict_one, read_one, texts, tiny_expert, zipf
 
 EXPERTS = {

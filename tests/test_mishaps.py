@@ -11,15 +11,15 @@ from itertools import cycle
 import pytest
 
 from foreword import ForewordError, Model
-from foreword.engine import coordinator
 from foreword.engine.cli import main
-from foreword.engine.ngrams import KneserNey
+from foreword.engine.core import engine
+from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.engine.storage.directory import read_state
 from foreword.engine.storage.files import replacing
 from foreword.protocol.errors import StorageError
 from foreword.workers import compiling
-from tests.server.wire import run, run_json
-from tools._server import ENVIRONMENT
+from tests.wire import run, run_json
+from tools.support.server import ENVIRONMENT
 
 LINES = [f"w{i % 97} w{i % 89} w{i}" for i in range(6000)]
 
@@ -32,7 +32,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_ctrl_c_waits_until_the_experts_agree_again(monkeypatch):
-    model, submit = Model(experts=["kn", "cache"]), coordinator.Engine._submit
+    model, submit = Model(experts=["kn", "cache"]), engine.Engine._submit
 
     def interrupted(*args):  # The vocabulary has grown, and no expert has heard of it yet.
         signal.raise_signal(signal.SIGINT)
@@ -40,7 +40,7 @@ def test_ctrl_c_waits_until_the_experts_agree_again(monkeypatch):
 
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(coordinator.Engine, "_submit", interrupted)
+        patch.setattr(engine.Engine, "_submit", interrupted)
         model.learn(cycle(LINES))
     assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
     model.learn("one more")

@@ -5,8 +5,8 @@ from itertools import accumulate, product
 
 import pytest
 
-from foreword.engine.presets import PRESETS
-from tests.server.wire import run_json
+from foreword.engine.config.presets import PRESETS
+from tests.wire import run_json
 
 PINNED = {
     "fast": {"kn": 36.907, "cache": 53.196, "fofe": 81.489, "mixture": 36.466},

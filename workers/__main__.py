@@ -14,9 +14,9 @@ from foreword import __version__
 from foreword.protocol.errors import ForewordError
 from foreword.protocol.messages import Failed, Hello, Setup, Starting, encode
 from foreword.protocol.sockets import Link
-from foreword.workers.catalogue import must_compile, warm_up
-from foreword.workers.device import choose_device
+from foreword.workers.devices.select import choose_device
 from foreword.workers.loop import messages, work
+from foreword.workers.registry import must_compile, warm_up
 
 
 def exit_with_parent() -> None:

@@ -27,8 +27,8 @@ from foreword.protocol.messages import (
 )
 from foreword.protocol.sockets import Link
 from foreword.workers import heap
-from foreword.workers.catalogue import MODELS, host_expert, warm_up
-from foreword.workers.device import Device
+from foreword.workers.devices.base import Device
+from foreword.workers.registry import MODELS, host_expert, warm_up
 
 
 def messages(link: Link, patience: float = math.inf) -> Iterator[Message]:

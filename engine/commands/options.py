@@ -10,20 +10,20 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from foreword.engine.budget import parse_size, parse_tokens
-from foreword.engine.flags import Flags, arpa_source, read_config
+from foreword.engine.config.budget import parse_size, parse_tokens
+from foreword.engine.config.loader import Flags, arpa_source, read_config
+from foreword.engine.config.presets import DEFAULT, PRESETS
+from foreword.engine.config.settings import CHANGEABLE, COUNTING, DEVICES, MAX_ORDER, Settings
 from foreword.engine.interrupts import Interrupts
-from foreword.engine.presets import DEFAULT, PRESETS
-from foreword.engine.reader import STDIN, Source
-from foreword.engine.settings import CHANGEABLE, COUNTING, DEVICES, MAX_ORDER, Settings
+from foreword.engine.text.reader import STDIN, Source
 from foreword.protocol.api import DEFAULT_ENDPOINT, DEFAULT_STREAM
 from foreword.protocol.client import Client
 from foreword.protocol.errors import InputError
 from foreword.protocol.lines import Masks
-from foreword.workers.recipes import MODELS
+from foreword.workers.neural.settings import MODELS
 
 if TYPE_CHECKING:
-    from foreword.engine.targets import Target
+    from foreword.engine.evaluation.backends import Backend
 
 Parser = argparse.ArgumentParser
 Arguments = argparse.Namespace
@@ -203,15 +203,17 @@ def add_connection(
 
 def target(
     args: Arguments, flags: Flags, save: Path | None
-) -> Callable[[Interrupts, ExitStack], "Target"]:
+) -> Callable[[Interrupts, ExitStack], "Backend"]:
     """What `replay` reads into."""
-    from foreword.engine.targets import Local, Remote
+    from foreword.engine.evaluation.backends import LocalModel, RemoteModel
 
     if args.connect is not None:
-        return partial(Remote, client(args), args.connect, flags, args.stream)
+        return partial(RemoteModel, client(args), args.connect, flags, args.stream)
     load = Path(args.load) if args.load else None
     scoring = {"frozen": args.frozen, "spelling": args.spelling}
-    return partial(Local, flags, args.device, load, save, Masks(args.mask), args.stream, **scoring)
+    return partial(
+        LocalModel, flags, args.device, load, save, Masks(args.mask), args.stream, **scoring
+    )
 
 
 def client(args: Arguments) -> Client:

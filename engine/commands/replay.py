@@ -8,7 +8,7 @@ from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, count, path
 from foreword.engine.commands.suggest import keystrokes
 from foreword.engine.interrupts import Interrupts
-from foreword.engine.reader import Source
+from foreword.engine.text.reader import Source
 from foreword.protocol.api import MAX_K
 from foreword.protocol.errors import InputError
 
@@ -100,8 +100,8 @@ def replay(args: Arguments) -> int:
         return keystrokes(args, train, files)
 
     with Interrupts() as interrupts:
-        from foreword.engine.replay import Job, Replay
-        from foreword.engine.report import table
+        from foreword.engine.evaluation.replay import Job, Replay
+        from foreword.engine.evaluation.report import table
 
         run = Replay(
             Job(train, files, args.frozen, args.scores, args.plot, args.tagged), interrupts

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, count, path, seconds
-from foreword.engine.reader import printable
-from foreword.engine.server.gate import Access
-from foreword.engine.settings import DEVICES
+from foreword.engine.config.settings import DEVICES
+from foreword.engine.server.access import Access
+from foreword.engine.text.reader import printable
 from foreword.protocol import keys
 from foreword.protocol.api import DEFAULT_ENDPOINT
 from foreword.protocol.lines import Masks
@@ -127,7 +127,7 @@ def serve(args: Arguments) -> None:
     )
 
     from foreword.engine.server import serve
-    from foreword.engine.server.service import Policy
+    from foreword.engine.server.handlers import Policy
 
     def announce(endpoints: dict[str, str]) -> None:
         print("ready", *(f"{name}={printable(at)}" for name, at in endpoints.items()), flush=True)
@@ -157,7 +157,7 @@ def worker(args: Arguments) -> None:
     pair = keys.client_keys(args.key, args.server_key)
     tell = logging.getLogger("foreword").info
     if args.ray is not None:
-        from foreword.workers.cluster import run_on_ray
+        from foreword.workers.ray_launcher import run_on_ray
 
         return run_on_ray(
             args.ray, args.connect, pair, args.expert, args.device, args.timeout, tell
@@ -167,7 +167,7 @@ def worker(args: Arguments) -> None:
         signal.SIGINT, signal.SIG_DFL
     )  # It holds nothing, and kernels swallow exceptions.
 
-    from foreword.workers.device import choose_device
+    from foreword.workers.devices.select import choose_device
     from foreword.workers.loop import join
 
     device, reason = choose_device(args.device)

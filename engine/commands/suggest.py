@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING
 
 from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, path
-from foreword.engine.flags import Flags
+from foreword.engine.config.loader import Flags
 from foreword.engine.interrupts import Interrupts
-from foreword.engine.reader import PACKERS, Source, printable
+from foreword.engine.text.reader import PACKERS, Source, printable
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.errors import InputError
 from foreword.protocol.lines import Masks, single_lines
 
 if TYPE_CHECKING:
-    from foreword.engine.suggesting.predictor import Predictor
+    from foreword.engine.suggest.predictor import Predictor
 
 TEXT_SUFFIXES = (".txt", ".md", ".rst", ".org", ".text")
 
@@ -92,16 +92,18 @@ def build(args: Arguments) -> int:
         sources += found
 
     with Interrupts() as interrupts:
-        from foreword.engine.replay import Job, Replay
-        from foreword.engine.report import device_lines
+        from foreword.engine.evaluation.backends import LocalModel
+        from foreword.engine.evaluation.replay import Job, Replay
+        from foreword.engine.evaluation.report import device_lines
         from foreword.engine.storage.directory import holds_state
-        from foreword.engine.suggesting.starter import write_starter
-        from foreword.engine.targets import Local
+        from foreword.engine.suggest.starter import write_starter
 
         if state.is_dir() and holds_state(state):
             raise InputError(f"{state}: holds a model already: save to another directory")
         run = Replay(Job([], sources, False, None, None), interrupts)
-        result = run.run(partial(Local, flags, args.device, None, state, Masks(), DEFAULT_STREAM))
+        result = run.run(
+            partial(LocalModel, flags, args.device, None, state, Masks(), DEFAULT_STREAM)
+        )
         if state.is_dir():
             write_starter(state, not args.no_starter)
     read = "until interrupted" if result["interrupted"] else f"from {len(sources):,} files"
@@ -114,7 +116,7 @@ def build(args: Arguments) -> int:
 def demo(args: Arguments) -> None:
     if not 0 <= args.port < 1 << 16:
         raise InputError("--port must be from 0 to 65535")
-    from foreword.engine.suggesting.demo import serve_demo
+    from foreword.engine.frontends.demo import serve_demo
 
     with Interrupts() as interrupts, tempfile.TemporaryDirectory() as scratch:
         serve_demo(Path(args.state or scratch), args.profile, args.port, interrupts)
@@ -125,7 +127,7 @@ def keystrokes(args: Arguments, train: Sequence[Source], files: Sequence[Source]
     with Interrupts() as interrupts, ExitStack() as stack:
         from tqdm import tqdm
 
-        from foreword.engine.suggesting.keystrokes import Typist, table
+        from foreword.engine.suggest.keystrokes import Typist, table
 
         predictor, finished = _trained(args, train, interrupts, stack), False
         typist = Typist(predictor, args.keystrokes)
@@ -145,11 +147,10 @@ def keystrokes(args: Arguments, train: Sequence[Source], files: Sequence[Source]
 def _trained(
     args: Arguments, train: Sequence[Source], interrupts: Interrupts, stack: ExitStack
 ) -> "Predictor":
-    from foreword.engine.replay import Job, Replay
-    from foreword.engine.storage.directory import holds_state
-    from foreword.engine.suggesting.embedded import Embedded, shared_model
-    from foreword.engine.suggesting.predictor import Predictor
-    from foreword.engine.suggesting.starter import has_starter
+    from foreword.engine.evaluation.replay import Job, Replay
+    from foreword.engine.storage.directory import has_starter, holds_state
+    from foreword.engine.suggest.local_backend import LocalBackend, shared_model
+    from foreword.engine.suggest.predictor import Predictor
 
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     flags = options.model_flags(args)
@@ -162,7 +163,7 @@ def _trained(
     elif args.load and not (has_starter(model) or holds_state(model)):
         raise InputError(f"{model}: holds no state to load")
     if args.connect is None:
-        backend = Embedded(shared_model(model), Path(args.load or model), True, scratch)
+        backend = LocalBackend(shared_model(model), Path(args.load or model), True, scratch)
         return Predictor(backend, None, args.frozen)
     access = {"timeout": args.timeout, "key": args.key, "server_key": args.server_key}
     predictor = Predictor.connect(

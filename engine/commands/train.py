@@ -10,10 +10,10 @@ from pathlib import Path
 from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, path
 from foreword.engine.interrupts import Interrupts
-from foreword.engine.plan import Plan
-from foreword.engine.reader import Source
-from foreword.engine.tagged import read_tagged
-from foreword.engine.tokenise import Tokens, new_tokeniser
+from foreword.engine.text.reader import Source
+from foreword.engine.text.tagged_corpus import read_tagged
+from foreword.engine.text.tokenise import Tokens, new_tokeniser
+from foreword.engine.training.hyperparameters import Hyperparameters
 from foreword.protocol.errors import InputError
 
 _HELP = {
@@ -36,7 +36,7 @@ def add(new: NewCommand) -> None:
     options.add_encoding(parser)
     options.add_model(parser)
     add = parser.add_argument_group("training").add_argument
-    for each in fields(Plan):
+    for each in fields(Hyperparameters):
         kind = type(each.default)
         summary = f"{_HELP[each.name]} (default: %(default)s)"
         add(
@@ -60,7 +60,9 @@ def _pieces(source: Source, tagged: bool, pretokenized: bool) -> Iterator[Tokens
 
 
 def train(args: Arguments) -> int:
-    plan = Plan(**{each.name: getattr(args, each.name) for each in fields(Plan)})
+    plan = Hyperparameters(
+        **{each.name: getattr(args, each.name) for each in fields(Hyperparameters)}
+    )
     flags = options.model_flags(args)
     sources = [Source(each, args.encoding) for each in (args.file, args.valid)]
     options.check_paths([args.file, args.valid], [], [])
@@ -72,10 +74,10 @@ def train(args: Arguments) -> int:
         )
 
     with Interrupts() as interrupts:
-        from foreword.engine.report import device_lines, expert_rows
-        from foreword.engine.training import Training
+        from foreword.engine.evaluation.report import device_lines, expert_rows
+        from foreword.engine.training.trainer import Trainer
 
-        training = Training(flags, plan, args.device, interrupts, Path(args.save))
+        training = Trainer(flags, plan, args.device, interrupts, Path(args.save))
         try:
             result = training.run(*(partial(_pieces, each, args.tagged) for each in sources))
         except KeyboardInterrupt:
@@ -98,8 +100,8 @@ def export(args: Arguments) -> None:
         options.no_effect(args, ["--expert"], "without --vectors")
     options.check_paths([], [each for each in (args.arpa, args.vectors) if each], [args.state])
 
-    from foreword.engine.exports import export_arpa, export_vectors
-    from foreword.engine.opening import open_for_predictions
+    from foreword.engine.core.checkpoint import open_for_predictions
+    from foreword.engine.core.exports import export_arpa, export_vectors
     from foreword.engine.storage.directory import read_state
 
     learner = open_for_predictions(read_state(Path(args.state)))

@@ -17,7 +17,7 @@ import zmq
 
 from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand
-from foreword.engine.reader import printable
+from foreword.engine.text.reader import printable
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.discovery import discover
 from foreword.protocol.errors import InputError, Unreachable

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import msgpack
 import zmq
 
-from foreword.engine.learner import Passage
-from foreword.engine.server.gate import Gate
+from foreword.engine.core.streams import Passage
+from foreword.engine.server.access import AccessControl
 from foreword.protocol import api
 from foreword.protocol.sockets import received
 
@@ -20,8 +20,8 @@ _LONGEST = api.MAX_TOKEN
 
 
 class Events:
-    def __init__(self, gate: Gate, endpoint: str) -> None:
-        self.socket = gate.listen(
+    def __init__(self, access_control: AccessControl, endpoint: str) -> None:
+        self.socket = access_control.listen(
             "events", zmq.XPUB, endpoint, sndhwm=10_000, maxmsgsize=4096, linger=1000
         )
         self._subscriptions = 0

@@ -14,7 +14,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from foreword.engine.server.desk import Ticket
+from foreword.engine.server.request_socket import Ticket
 from foreword.protocol.api import Reply
 from foreword.protocol.errors import InputError, Refused
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from foreword.engine.learner import Stream
+from foreword.engine.core.streams import Stream
 from foreword.protocol.lines import LONGEST_LINE, Masked, Masks
 from foreword.protocol.masking import LOOKBEHIND, MaskedPiece, OpenLine, mask_piece
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from foreword.engine.suggesting.journal import Journal
+from foreword.engine.suggest.profile_db import ProfileDb
 from foreword.protocol.api import Call
 from foreword.protocol.errors import Refused
 
@@ -17,7 +17,7 @@ _FORBIDDEN = (
 )
 
 
-def check_access(grants: Grants, key: str | None, call: Call, journal: Journal) -> None:
+def check_access(grants: Grants, key: str | None, call: Call, database: ProfileDb) -> None:
     """Refuse a profile that the key is not given and did not make. A new one becomes its own.
 
     Without keys, there is nobody to tell apart.
@@ -25,16 +25,16 @@ def check_access(grants: Grants, key: str | None, call: Call, journal: Journal) 
     if key is None:
         return
     given = [each for each, names in grants.items() if _lists(names, call.profile)]
-    if key in given or journal.owner() == key:
+    if key in given or database.owner() == key:
         return
     # A name that is given to a key is kept for it. A key that is given all names keeps none.
     kept = any(
         _lists([name for name in grants[each] if name != "*"], call.profile) for each in given
     )
-    if kept or journal.owner() or journal.exists():
+    if kept or database.owner() or database.exists():
         raise Refused("forbidden", _FORBIDDEN)
     if call.op != "suggest" and call.action not in _READS:
-        journal.set_owner(key)
+        database.set_owner(key)
 
 
 def _lists(patterns: Sequence[str], name: str) -> bool:

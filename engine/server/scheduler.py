@@ -6,13 +6,13 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 
-from foreword.engine.crew import Crew
-from foreword.engine.learner import Job, Learner
+from foreword.engine.core.streams import Job, Learner
+from foreword.engine.core.supervisor import Supervisor
 from foreword.engine.server.backlog import Backlog
-from foreword.engine.server.desk import Ticket
-from foreword.engine.server.keeper import Keeper
-from foreword.engine.server.service import NO_EXPERT, Answer, Service
-from foreword.engine.server.typing_desk import TypingDesk
+from foreword.engine.server.handlers import NO_EXPERT, Answer, Handlers
+from foreword.engine.server.persistence import Persistence
+from foreword.engine.server.request_socket import Ticket
+from foreword.engine.server.suggest_handlers import SuggestHandlers
 from foreword.protocol.api import DEFAULT_STREAM, TYPING, Call, Reply
 from foreword.protocol.errors import Refused
 
@@ -45,14 +45,14 @@ class Scheduler:
     def __init__(
         self,
         learner: Learner,
-        crew: Crew,
-        service: Service,
-        keeper: Keeper,
+        supervisor: Supervisor,
+        handlers: Handlers,
+        persistence: Persistence,
         backlog: Backlog,
-        typing: TypingDesk,
+        typing: SuggestHandlers,
     ) -> None:
-        self._engine, self._crew, self._service = learner.engine, crew, service
-        self._keeper, self._backlog = keeper, backlog
+        self._engine, self._supervisor, self._handlers = learner.engine, supervisor, handlers
+        self._persistence, self._backlog = persistence, backlog
         self._typing = typing
         self._lanes: OrderedDict[bytes, deque[Ticket]] = OrderedDict()
         self._predictions: deque[Ticket] = deque()
@@ -84,13 +84,13 @@ class Scheduler:
 
     @property
     def idle(self) -> bool:
-        text = self._backlog.texts and not self._keeper.failure
+        text = self._backlog.texts and not self._persistence.failure
         return not (self._job or self._lanes or text or self._snapshots)
 
     def add(self, ticket: Ticket) -> None:
-        if self._crew.stuck:
+        if self._supervisor.stuck:
             return ticket.answer(_STUCK)
-        if ticket.call.op in ("predict", "suggest") and self._engine.deserted:
+        if ticket.call.op in ("predict", "suggest") and self._engine.all_experts_absent:
             return ticket.answer(NO_EXPERT)
         if ticket.call.op in TYPING:
             self._predicted = time.monotonic()
@@ -111,14 +111,14 @@ class Scheduler:
     def work(self) -> float:
         """Give the engine what it has room for. Returns how many seconds the next call can wait."""
         engine, now = self._engine, time.monotonic()
-        if self._lanes and self._crew.stuck:
+        if self._lanes and self._supervisor.stuck:
             self.refuse_waiting(_STUCK)
-        while self._predictions and self._service.predicting < PREDICTIONS:
+        while self._predictions and self._handlers.predicting < PREDICTIONS:
             ticket, self._predicted = self._predictions.popleft(), now
             self._queued -= ticket.size
             if ticket.peer in self._writers:
                 engine.flush()
-            self._service.predict(ticket.call, ticket.answer)
+            self._handlers.predict(ticket.call, ticket.answer)
         self._typing.attend(now + _SLICE)
         pause = self._learn(time.monotonic())
         return 0 if self._typing.ready else pause
@@ -138,7 +138,7 @@ class Scheduler:
             if (
                 engine.full
                 or engine.in_flight > batches
-                or not (self._crew.has_room and self._step())
+                or not (self._supervisor.has_room and self._step())
             ):
                 break
             if time.monotonic() > now + _SLICE:
@@ -167,10 +167,12 @@ class Scheduler:
     def _next_job(self) -> tuple[Job, Answer] | None:
         if self.winding_up:
             return None
-        if self._keeper.snapshot_due or (self._snapshots and not self._keeper.snapshotting):
+        if self._persistence.snapshot_due or (
+            self._snapshots and not self._persistence.snapshotting
+        ):
             answers, self._snapshots = self._snapshots, []
-            self._keeper.take_snapshot(partial(_answer_all, answers))
-        if self._keeper.copying:
+            self._persistence.take_snapshot(partial(_answer_all, answers))
+        if self._persistence.copying:
             return None
         for _ in range(len(self._sources)):
             self._sources.rotate()
@@ -191,7 +193,7 @@ class Scheduler:
             return iter(()), ticket.answer
         self._writers.append(peer)
         self._urgent |= ticket.call.op == "score" or ticket.call.scores
-        start = self._service.score if ticket.call.op == "score" else self._service.write
+        start = self._handlers.score if ticket.call.op == "score" else self._handlers.write
         return start(ticket.call, ticket.answer), ticket.answer
 
     def _piped(self) -> tuple[Job, Answer] | None:
@@ -199,7 +201,7 @@ class Scheduler:
             return None
 
         def job() -> Job:
-            steps = self._service.write(
+            steps = self._handlers.write(
                 Call("feed", DEFAULT_STREAM, self._backlog.texts[0]), _unanswered, piped=True
             )
             next(steps, None)
@@ -210,10 +212,10 @@ class Scheduler:
         return job(), self._wait_for_room
 
     def _expired(self) -> tuple[Job, Answer] | None:
-        name = self._service.idle_stream()
+        name = self._handlers.idle_stream()
         if not name or time.monotonic() < self._full_until:
             return None
-        return self._service.write(Call("close", name), _unanswered), self._wait_for_room
+        return self._handlers.write(Call("close", name), _unanswered), self._wait_for_room
 
     def _wait_for_room(self, _: object) -> None:
         self._full_until = time.monotonic() + _RETRY

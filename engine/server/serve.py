@@ -16,19 +16,19 @@ from typing import Any
 import zmq
 
 from foreword import __version__
-from foreword.engine.crew import Crew
-from foreword.engine.flags import Flags
-from foreword.engine.opening import open_learner, save_learner
+from foreword.engine.config.loader import Flags
+from foreword.engine.core.checkpoint import open_learner, save_learner
+from foreword.engine.core.supervisor import Supervisor
+from foreword.engine.server.access import Access, AccessControl
 from foreword.engine.server.backlog import MAX_BACKLOG, Backlog
-from foreword.engine.server.desk import MAX_QUEUED, Desk, Ticket
 from foreword.engine.server.events import Events
-from foreword.engine.server.gate import Access, Gate
-from foreword.engine.server.inlet import Inlet
-from foreword.engine.server.keeper import Keeper
+from foreword.engine.server.handlers import Handlers, Policy
 from foreword.engine.server.metrics import Metrics
+from foreword.engine.server.persistence import Persistence
+from foreword.engine.server.request_socket import MAX_QUEUED, RequestSocket, Ticket
 from foreword.engine.server.scheduler import STOPPING, Scheduler
-from foreword.engine.server.service import Policy, Service
-from foreword.engine.server.typing_desk import TypingDesk
+from foreword.engine.server.suggest_handlers import SuggestHandlers
+from foreword.engine.server.text_socket import TextSocket
 from foreword.engine.storage.directory import Directory
 from foreword.protocol.api import DEFAULT_STREAM, Reply
 from foreword.protocol.errors import StorageError
@@ -95,20 +95,22 @@ class Server:
         for number in signal.SIGINT, signal.SIGTERM:
             stack.callback(signal.signal, number, signal.signal(number, self._signalled))
         self._directory = stack.enter_context(Directory(options.state))
-        self._gate = gate = Gate(options.access, stack)
-        self.endpoints = gate.endpoints
-        self._desk, self._backlog = Desk(gate, options.bind), Backlog()
-        self._events = Events(gate, options.events)
-        self._inlet = (
-            Inlet(gate, options.text, options.by_message, self._backlog) if options.text else None
+        self._access_control = access_control = AccessControl(options.access, stack)
+        self.endpoints = access_control.endpoints
+        self._request_socket, self._backlog = RequestSocket(access_control, options.bind), Backlog()
+        self._events = Events(access_control, options.events)
+        self._text_socket = (
+            TextSocket(access_control, options.text, options.by_message, self._backlog)
+            if options.text
+            else None
         )
         door = (
-            gate.listen("workers", zmq.ROUTER, options.workers, sndhwm=0)
+            access_control.listen("workers", zmq.ROUTER, options.workers, sndhwm=0)
             if options.workers
             else None
         )
-        self._crew = stack.enter_context(
-            closing(Crew(options.device, options.worker_timeout, door))
+        self._supervisor = stack.enter_context(
+            closing(Supervisor(options.device, options.worker_timeout, door))
         )
         self._metrics = None
         if options.metrics is not None:
@@ -128,7 +130,7 @@ class Server:
         )
         records = stored.reach if stored else None
         self._learner = learner = open_learner(
-            settings, stored, self._crew, self._check_signals, options.flags
+            settings, stored, self._supervisor, self._check_signals, options.flags
         )
         snapshot = stored.number if stored else 0
         if learner.totals.records != records:
@@ -137,16 +139,16 @@ class Server:
         self._backlog.restore(directory.read_spool(learner.totals.piped))
         learner.predict(DEFAULT_STREAM, "", (), lambda _: None)  # This loads its kernels.
         learner.engine.drain()
-        keeper = Keeper(directory, learner, snapshot, options.snapshot_every)
-        self._keeper = self._stack.enter_context(closing(keeper))
-        self._service = Service(learner, keeper, self._events, options.policy)
-        typing = TypingDesk(learner, options.state, lambda: self._gate.grants)
+        persistence = Persistence(directory, learner, snapshot, options.snapshot_every)
+        self._persistence = self._stack.enter_context(closing(persistence))
+        self._handlers = Handlers(learner, persistence, self._events, options.policy)
+        typing = SuggestHandlers(learner, options.state, lambda: self._access_control.grants)
         self._typing = self._stack.enter_context(closing(typing))
         self._scheduler = Scheduler(
-            learner, self._crew, self._service, keeper, self._backlog, typing
+            learner, self._supervisor, self._handlers, persistence, self._backlog, typing
         )
-        if self._crew.device_reason:
-            log.info(f"no GPU is used: {self._crew.device_reason}")
+        if self._supervisor.device_reason:
+            log.info(f"no GPU is used: {self._supervisor.device_reason}")
         if lost := sum(stream.withheld for stream in learner.streams.values()):
             log.warning(f"unfinished lines whose ends a mask held back, and are lost: {lost:,}")
         if self._metrics:
@@ -166,7 +168,7 @@ class Server:
             while not over.wait(0.02):
                 self._admit()
                 if sum(ticket.size for ticket in self._early) < MAX_QUEUED:
-                    self._early += self._desk.tickets()
+                    self._early += self._request_socket.tickets()
 
         (thread := threading.Thread(target=answer)).start()
         try:
@@ -176,10 +178,12 @@ class Server:
             thread.join()
 
     def _admit(self) -> None:
-        self._gate.attend(self._inlet.note_departures if self._inlet else lambda: None)
+        self._access_control.attend(
+            self._text_socket.note_departures if self._text_socket else lambda: None
+        )
 
     def run(self) -> None:
-        self._gate.text_welcome = True
+        self._access_control.text_welcome = True
         self._admit()
         while self._early:
             self._dispatch(self._early.pop(0))
@@ -192,50 +196,58 @@ class Server:
         while not finished():
             if self._signals > 1 or time.monotonic() > deadline:
                 return False
-            self._listen(math.ceil(1000 * min(pause, _TICK / 20 if self._desk.unread else _TICK)))
+            self._listen(
+                math.ceil(1000 * min(pause, _TICK / 20 if self._request_socket.unread else _TICK))
+            )
             engine = self._learner.engine
             engine.pump()
             pause = self._scheduler.work()
             # The experts in this process have answered already, and that may make room.
             if engine.pump():
                 pause = 0
-            self._keeper.attend()
+            self._persistence.attend()
             self._rest()
         return True
 
     def _rest(self) -> None:
         now = time.monotonic()
-        if not (self._scheduler.idle and self._keeper.idle) or self._service.predicting:
+        if not (self._scheduler.idle and self._persistence.idle) or self._handlers.predicting:
             self._trim_at = now + _IDLE
         elif now > self._trim_at:
             heap.trim()
             self._trim_at = math.inf
 
     def _listen(self, timeout_ms: int) -> None:
-        desk, inlet, backlog = self._desk, self._inlet, self._backlog
+        request_socket, text_socket, backlog = (
+            self._request_socket,
+            self._text_socket,
+            self._backlog,
+        )
         wanted: list[Any] = [
-            self._gate.socket,
+            self._access_control.socket,
             self._events.socket,
-            self._keeper.bell,
+            self._persistence.bell,
             self._typing.bell,
-            *self._crew.sockets,
+            *self._supervisor.sockets,
         ]
-        wanted += [desk.socket] * (self._scheduler.queued < MAX_QUEUED)
-        if inlet:
-            wanted += [inlet.monitor.socket] + [inlet.socket] * (backlog.size < MAX_BACKLOG)
+        wanted += [request_socket.socket] * (self._scheduler.queued < MAX_QUEUED)
+        if text_socket:
+            wanted += [text_socket.monitor.socket] + [text_socket.socket] * (
+                backlog.size < MAX_BACKLOG
+            )
         ready = dict(zmq.zmq_poll([(each, zmq.POLLIN) for each in wanted], timeout_ms))
-        if self._gate.socket in ready:
+        if self._access_control.socket in ready:
             self._admit()
         if self._events.socket in ready:
             self._events.attend()
-        if inlet:
-            inlet.read()
-        if desk.socket in ready:
-            for ticket in desk.tickets():
+        if text_socket:
+            text_socket.read()
+        if request_socket.socket in ready:
+            for ticket in request_socket.tickets():
                 self._dispatch(ticket)
                 if self._scheduler.queued >= MAX_QUEUED:
                     break
-        desk.retry()
+        request_socket.retry()
 
     def _dispatch(self, ticket: Ticket) -> None:
         ticket = self._metrics.timed(ticket) if self._metrics else ticket
@@ -248,24 +260,24 @@ class Server:
 
     def _stop(self) -> None:
         log.info("stopping; a second signal skips the snapshot")
-        self._stopping, scheduler, keeper = True, self._scheduler, self._keeper
-        self._close_inlet()
+        self._stopping, scheduler, persistence = True, self._scheduler, self._persistence
+        self._close_text_socket()
         with suppress(StorageError):
             self._spool()  # First, in case whoever sent the signal does not wait.
         self._until(lambda: scheduler.idle and not self._typing.queued, DRAIN)
         scheduler.winding_up = True
         scheduler.refuse_waiting(STOPPING)
         deadline = time.monotonic() + GRACE
-        if self._until(lambda: scheduler.between_jobs and keeper.idle, GRACE):
+        if self._until(lambda: scheduler.between_jobs and persistence.idle, GRACE):
             self._learner.engine.flush()
-            if keeper.snapshot != self._learner.totals.records:
-                keeper.take_snapshot(lambda _: None)  # It reports a failure by itself.
+            if persistence.snapshot != self._learner.totals.records:
+                persistence.take_snapshot(lambda _: None)  # It reports a failure by itself.
             self._until(
-                lambda: keeper.idle and not self._learner.engine.in_flight,
+                lambda: persistence.idle and not self._learner.engine.in_flight,
                 deadline - time.monotonic(),
             )
         self._directory.sync()
-        keeper.attend()
+        persistence.attend()
         left = f"{self._backlog.size:,} characters from the text socket"
         try:
             self._spool()
@@ -274,18 +286,22 @@ class Server:
         if self._backlog.texts:
             log.info(f"{left} are kept for the next start")
 
-    def _close_inlet(self) -> None:
+    def _close_text_socket(self) -> None:
         """Take in what is on its way, since its senders will not send it again."""
-        inlet, self._inlet, deadline = self._inlet, None, time.monotonic() + _LAST_CALL
-        if inlet:
+        text_socket, self._text_socket, deadline = (
+            self._text_socket,
+            None,
+            time.monotonic() + _LAST_CALL,
+        )
+        if text_socket:
             heard = time.monotonic()
             while time.monotonic() < min(deadline, heard + _QUIET):
-                self._gate.attend(inlet.note_departures)
-                if inlet.read(_LAST_TEXT):
+                self._access_control.attend(text_socket.note_departures)
+                if text_socket.read(_LAST_TEXT):
                     heard = time.monotonic()
                 else:
                     time.sleep(0.002)
-            inlet.finish()
+            text_socket.finish()
 
     def _spool(self) -> None:
         self._directory.sync()
@@ -311,18 +327,18 @@ class Server:
                 "arpa": settings.arpa,
             },
             "device": learner.engine.device,
-            "device_reason": self._crew.device_reason or None,
+            "device_reason": self._supervisor.device_reason or None,
             "tokens": learner.totals.tokens,
             "bytes": learner.totals.bytes,
             "vocabulary": len(learner.engine.vocabulary) - 1,
             "ngrams": len(learner.engine.table or ()),
             "streams": len(learner.streams),
             "records": learner.totals.records,
-            "snapshot": self._keeper.snapshot,
+            "snapshot": self._persistence.snapshot,
             "waiting": self._scheduler.queued + self._backlog.size,
-            "disk_error": self._keeper.failure or None,
+            "disk_error": self._persistence.failure or None,
             "text_errors": self._backlog.problems,
-            "dropped_replies": self._desk.dropped,
-            "workers": self._crew.status(),
-            "since_start": self._service.tally.figures(),
+            "dropped_replies": self._request_socket.dropped,
+            "workers": self._supervisor.status(),
+            "since_start": self._handlers.totals.figures(),
         }

@@ -16,6 +16,7 @@ from foreword.protocol.errors import StorageError
 from foreword.protocol.lines import Masked
 from foreword.protocol.trees import Tree
 
+STARTER = "starter"
 _SNAPSHOT, _SPOOL = b"SNAP", b"SPOO"
 
 log = logging.getLogger("foreword")
@@ -52,6 +53,11 @@ def holds_state(folder: Path) -> bool:
     logs = [_path(folder, "log", number) for number in _numbers(folder, "log")]
     sizes = (path.stat().st_size for path in logs)
     return bool(_numbers(folder, "snapshot")) or any(size > files.HEADER_SIZE for size in sizes)
+
+
+def has_starter(folder: Path) -> bool:
+    """Check for a starter file. An empty starter counts: it marks a state made without one."""
+    return (folder / STARTER).exists()
 
 
 def read_state(folder: Path) -> Stored:

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foreword.engine.tokenise import RawTokeniser
+from foreword.engine.text.tokenise import RawTokeniser
 from foreword.protocol import lines
 from foreword.protocol.errors import InputError
 from foreword.protocol.lines import MASK, Masks, Unmasker, whole_lines

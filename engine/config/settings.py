@@ -1,0 +1,98 @@
+"""What decides a model's scores. Importing this loads no numerical library."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from foreword.engine.config.budget import (
+    LEAST_HALF_LIFE,
+    LEAST_MEMORY,
+    MOST_HALF_LIFE,
+    MOST_MEMORY,
+    Budget,
+)
+from foreword.protocol.errors import InputError
+from foreword.workers.neural.settings import MODELS, complete
+
+COUNTING = ("kn", "cache", "arpa")
+DEVICES = ("auto", "cpu", "cuda")
+MAX_ORDER = MAX_EXPERTS = 16
+MAX_SEED = 2**63 - 1
+CHANGEABLE = ("memory", "half_life")
+"""The settings that a stored model can be given anew."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    experts: tuple[str, ...] = ("kn", "cache", "fofe", "tfrbm")
+    order: int = 5
+    seed: int = 0
+    pretokenized: bool = False
+    vocabulary: tuple[str, ...] | None = None
+    """The words of a closed vocabulary."""
+    recipes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each neural expert, its model and sizes. Those left out are filled in."""
+    tagger: str | None = None
+    """A digest of the text that the tagger learnt from."""
+    arpa: str | None = None
+    """A digest of the ARPA file."""
+    memory: int = 0
+    half_life: int = 0
+
+    def __post_init__(self) -> None:
+        known = [*COUNTING, *MODELS, *sorted(self.recipes.keys() - MODELS.keys())]
+        for name in self.experts or ("",):
+            if name not in known:
+                raise InputError(f"unknown expert '{name}': choose from {', '.join(known)}")
+            if name == "mixture" or not re.fullmatch(r"[a-z][a-z0-9_-]{0,23}", name):
+                raise InputError(
+                    f"'{name}' cannot name an expert: use up to 24 of a-z, 0-9, _ and -"
+                )
+        if len(set(self.experts)) > MAX_EXPERTS:
+            raise InputError(f"there can be at most {MAX_EXPERTS} experts")
+        if not 1 <= self.order <= MAX_ORDER:
+            raise InputError(f"--order must be from 1 to {MAX_ORDER}, not {self.order}")
+        if not 0 <= self.seed <= MAX_SEED:
+            raise InputError(f"--seed must be from 0 to {MAX_SEED}, not {self.seed}")
+        if self.memory and not LEAST_MEMORY <= self.memory <= MOST_MEMORY:
+            raise InputError("--memory must be from 1MB to 1000TB")
+        if self.half_life and not LEAST_HALF_LIFE <= self.half_life <= MOST_HALF_LIFE:
+            raise InputError(f"--half-life must be from {LEAST_HALF_LIFE} to 1000T tokens")
+        if "arpa" in self.experts and not self.arpa:
+            raise InputError("the expert 'arpa' needs --arpa FILE")
+        # A set of experts is one model, however it was listed.
+        object.__setattr__(self, "experts", tuple(n for n in known if n in self.experts))
+        neural = (name for name in self.experts if name not in COUNTING)
+        recipes = {name: complete(name, self.recipes.get(name, {})) for name in neural}
+        object.__setattr__(self, "recipes", recipes)
+        if self.vocabulary is not None:
+            object.__setattr__(self, "vocabulary", tuple(self.vocabulary))
+        if self.tagger and not self.uses_tags:
+            raise InputError("--tagger needs an expert that uses tags: set 'pos' in --config")
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.memory, self.half_life)
+
+    @property
+    def uses_tags(self) -> bool:
+        return any(recipe.get("pos", "none") != "none" for recipe in self.recipes.values())
+
+    def insist(self, asked: Mapping[str, Any], owner: object) -> None:
+        """Refuse flags that ask for another model than this one, which `owner` already is."""
+        recipes = self.recipes | asked.get("recipes", {})
+        wanted = replace(self, **{**asked, "recipes": recipes})
+        for name in sorted(asked):
+            if (value := getattr(self, name)) != getattr(wanted, name):
+                if flag := {"vocabulary": "--vocab", "tagger": "--tagger", "arpa": "--arpa"}.get(
+                    name
+                ):
+                    made = f"{'with another' if value else 'without'} {flag}"
+                elif name == "pretokenized":
+                    made = f"{'with' if value else 'without'} --pretokenized"
+                elif name == "recipes":
+                    made = "with another --preset or --config"
+                else:
+                    made = f"with --{name} {','.join(value) if name == 'experts' else value}"
+                raise InputError(f"{owner}: this model was made {made}, which cannot be changed")

@@ -1,0 +1,1 @@
+"""The scoring loop, from tokens to mixed scores."""

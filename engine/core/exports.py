@@ -1,0 +1,43 @@
+"""What a model has learnt, in other programs' formats."""
+
+from pathlib import Path
+
+import numpy as np
+
+from foreword.engine.core.checkpoint import snapshot_of
+from foreword.engine.core.engine import Engine
+from foreword.engine.core.streams import Learner
+from foreword.engine.experts.arpa_format import write_arpa
+from foreword.engine.storage.files import replacing
+from foreword.protocol.errors import InputError
+from foreword.protocol.messages import LINE_END, UNKNOWN
+
+
+def export_arpa(engine: Engine, target: Path) -> None:
+    if (table := engine.table) is None:
+        raise InputError("an ARPA file comes from the expert 'kn', which this model lacks")
+    engine.drain()
+    restart = engine.settings.pretokenized
+    write_arpa(table.estimates(), table.order, engine.vocabulary.words, restart, target)
+
+
+def export_vectors(learner: Learner, expert: str | None, target: Path) -> None:
+    """In word2vec's text format, which has no way to write a space. Frequent words come first."""
+    settings = learner.engine.settings
+    if (expert := expert or next(iter(settings.recipes), "")) not in settings.recipes:
+        choices = ", ".join(settings.recipes) or "there are none"
+        raise InputError(f"word vectors come from a neural expert: {choices}")
+    tree = snapshot_of(learner)
+    words, saved = tree["vocabulary"]["words"], tree["experts"][expert]
+    table = (saved["weights"].get("embedding") or saved["weights"]["features"])["values"]
+    ids, slots = saved["shortlist"]["words"], dict[str, int]()
+    for slot in np.argsort(-saved["shortlist"]["tail"]["counts"][ids], kind="stable"):
+        if ids[slot] != UNKNOWN:
+            name = "</s>" if ids[slot] == LINE_END else "_".join(words[ids[slot]].split())
+            slots.setdefault(name, slot)
+    slots.pop("", None)
+    with replacing(target) as file:
+        file.write(f"{len(slots)} {table.shape[1]}\n".encode())
+        for name, slot in slots.items():
+            values = " ".join(f"{value:.6g}" for value in table[slot].tolist())
+            file.write(f"{name} {values}\n".encode())

@@ -1,0 +1,161 @@
+"""A neural expert's place in the mixture, which outlasts the workers that fill it."""
+
+import json
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from foreword.protocol import trees
+from foreword.protocol.errors import ProtocolError
+from foreword.protocol.messages import (
+    Done,
+    Message,
+    Ping,
+    Predict,
+    Read,
+    Ready,
+    Request,
+    Save,
+    Scores,
+    Setup,
+    State,
+    encode,
+)
+from foreword.workers.host import Reply
+from foreword.workers.neural.expert import shape
+
+CHECKPOINT = 32_768
+"""Tokens between copies of a worker's state, and so the most that its successor reads again."""
+_LARGE = 32 << 20
+"""Bytes of state per CHECKPOINT. With very many streams, copies come that much less often."""
+MAX_LAG = 3 * CHECKPOINT
+"""How far an absent worker may fall behind before learning waits for it."""
+_LEVEL = 512
+"""A worker that is this close behind has caught up."""
+_OVERHEAD = 4
+"""What any request counts for, in tokens."""
+
+
+@dataclass
+class _Entry:
+    request: Request
+    owed: bool
+    """Whether the engine awaits the reply."""
+
+    @property
+    def cost(self) -> int:
+        return _OVERHEAD + (len(self.request.ids) if isinstance(self.request, Read) else 0)
+
+
+class RemoteHost:
+    """A `Host` that keeps its worker's last state and the requests since, if `durable`.
+
+    A new worker starts from those, and so gives the very replies that the old one would have.
+    """
+
+    def __init__(self, setup: Setup, durable: bool) -> None:
+        self.setup, self._durable = setup, durable
+        self._shape = shape(json.loads(setup.recipe))
+        self.replies: deque[Reply] = deque()
+        self.absent = False
+        self.device: str | None = None
+        """None until the worker is ready."""
+        self.lag = 0
+        """Tokens that the worker has yet to read."""
+        self.heard = time.monotonic()
+        """When it last spoke, or was last given work while it had none."""
+        self._send: Callable[[bytes], None] | None = None
+        self._answered: list[_Entry] = []
+        self._open: deque[_Entry] = deque()
+        self._allowed: float = MAX_LAG
+        self._unsaved = CHECKPOINT  # The first is slow, as it claims memory, so it comes at once.
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._open)
+
+    @property
+    def has_room(self) -> bool:
+        """While a worker catches up, new tokens are let in at half the rate that it reads."""
+        return not self.absent or self.lag < self._allowed
+
+    def submit(self, request: Request) -> None:
+        self._queue(Ping() if self.absent and isinstance(request, Predict) else request, True)
+        if self._durable and self._unsaved > CHECKPOINT * max(len(self.setup.state) // _LARGE, 1):
+            self._queue(Save(), False)
+
+    def ping(self) -> None:
+        self._queue(Ping(), False)
+
+    def _queue(self, request: Request, owed: bool) -> None:
+        if not self._open:
+            self.heard = time.monotonic()
+        self._open.append(entry := _Entry(request, owed))
+        self.lag += entry.cost
+        self._unsaved = 0 if isinstance(request, Save) else self._unsaved + entry.cost
+        if self._send:
+            self._send(encode(request))
+
+    def fill(self, send: Callable[[bytes], None]) -> None:
+        self._send, self.heard = send, time.monotonic()
+        for message in self.setup, *(entry.request for entry in self._open):
+            send(encode(message))
+
+    def vacate(self) -> None:
+        self._send = self.device = None
+        self._open.extendleft(reversed(self._answered))
+        self._answered.clear()
+        self.lag = sum(entry.cost for entry in self._open)
+        self.give_up_waiting()
+
+    def give_up_waiting(self) -> None:
+        self.absent, self._allowed = True, MAX_LAG
+
+    def receive(self, message: Message) -> None:
+        """Raises `ProtocolError` for anything but a sound reply to the oldest request."""
+        self.heard = time.monotonic()
+        if self.device is None and isinstance(message, Ready):
+            self.device = message.device
+        elif self.device is None or not self._open:
+            raise ProtocolError("it answered out of turn")
+        else:
+            reply = _checked(self._open[0], message, self._shape)
+            entry = self._open.popleft()
+            self.lag -= entry.cost
+            self._allowed = min(self._allowed - entry.cost / 2, self.lag + _LEVEL)
+            if entry.owed:
+                self.replies.append(reply)
+            if isinstance(message, State):
+                self.setup = replace(self.setup, state=message.packed)
+                self._answered.clear()
+            elif self._durable and not isinstance(entry.request, Predict | Ping):
+                self._answered.append(_Entry(entry.request, False))
+        self.absent &= self.lag > _LEVEL
+
+
+def _checked(entry: _Entry, message: Message, expected: tuple[int, int]) -> Reply:
+    request = entry.request
+    if isinstance(message, State) and isinstance(request, Save):
+        try:
+            return trees.unpack(message.packed) if entry.owed else Done()
+        except ValueError:
+            raise ProtocolError("its state is malformed") from None
+    if isinstance(message, Done) and not isinstance(request, Read | Predict | Save):
+        return message
+    if not (isinstance(message, Scores) and isinstance(request, Read | Predict)):
+        raise ProtocolError("it answered out of turn")
+    rows, known = len(request.ids), request.known if isinstance(request, Predict) else 0
+    columns, signals = expected
+    if (message.probs.shape, message.signals.shape) != (
+        (rows + known, columns),
+        (rows + bool(known), signals),
+    ):
+        raise ProtocolError("its scores are of the wrong shape")
+    if not (
+        ((message.probs > 0) & (message.probs < 2)).all() and np.isfinite(message.signals).all()
+    ):
+        raise ProtocolError("its scores are not probabilities")
+    return message

@@ -1,0 +1,253 @@
+"""The worker processes: starting them, hearing them, and replacing those that fail."""
+
+import json
+import logging
+import os
+import secrets
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import zmq
+
+from foreword import __version__
+from foreword.engine.core.remote_host import MAX_LAG, RemoteHost
+from foreword.protocol.errors import ProtocolError, WorkerError
+from foreword.protocol.messages import Failed, Hello, Message, Setup, Starting, decode, encode
+from foreword.protocol.sockets import Socket, open_socket, received
+from foreword.workers import ONE_THREAD, compiling
+from foreword.workers.devices.select import find_cupy
+
+LATE = 2.0
+"""Seconds after which answers go out without a worker. What the model learns is not affected."""
+STARTING = 180.0
+"""Seconds that a worker has to load, which may mean compiling its kernels."""
+JOINING = 30.0
+"""The same for one from elsewhere, which has its kernels and needs only the weights."""
+ATTEMPTS = 3
+_PING, _TICK = 1.0, 0.05
+
+log = logging.getLogger("foreword")
+
+
+@dataclass
+class _Slot:
+    """A seat and whoever is in it."""
+
+    host: RemoteHost
+    peer: tuple[Socket, bytes] | None = None
+    process: subprocess.Popen[bytes] | None = None
+    restart_at: float = 0.0
+    failures: int = 0
+    """Since a worker was last level."""
+    restarts: int = 0
+    cut_off: bool = False
+
+
+class Supervisor:
+    """Keeps a worker in each seat. Without `timeout`, a failure is an error and nobody is hurried.
+
+    A worker started here is known by a secret that it reads from its standard input, so another
+    local process can neither receive its text nor answer for it. It exits when that input closes,
+    which happens even if this process is killed. One that joins through the ROUTER `door` takes
+    over from it, for as long as it stays.
+    """
+
+    def __init__(
+        self, device: str, timeout: float | None = None, door: Socket | None = None
+    ) -> None:
+        if device == "cuda":
+            find_cupy()
+        self._device, self._timeout = device, timeout
+        self._slots: list[_Slot] = []
+        self._hub, self._ticked = open_socket(zmq.ROUTER), 0.0
+        self._hub.sndhwm = 0
+        self._hub.bind("tcp://127.0.0.1:*")
+        self.sockets = [self._hub, door] if door else [self._hub]
+        self._poller = zmq.Poller()
+        for socket in self.sockets:
+            self._poller.register(socket, zmq.POLLIN)
+        self.device_reason = ""
+        """Why `auto` chose the CPU, if it did."""
+        self.started = False
+        """Until the engine sets this, a worker that keeps failing is an error."""
+
+    def add(self, setup: Setup) -> RemoteHost:
+        self._slots.append(slot := _Slot(RemoteHost(setup, durable=self._timeout is not None)))
+        self._launch(slot)
+        return slot.host
+
+    @property
+    def name(self) -> str:
+        """Of the workers' device."""
+        return next((slot.host.device for slot in self._slots if slot.host.device), "cpu")
+
+    def wait(self) -> None:
+        """Until a worker speaks, or it is time to check on them."""
+        self._poller.poll(round(1000 * _TICK))
+
+    @property
+    def has_room(self) -> bool:
+        return all(slot.host.has_room for slot in self._slots)
+
+    @property
+    def stuck(self) -> bool:
+        """Whether learning is waiting for a worker that keeps failing."""
+        return any(p.failures >= ATTEMPTS and p.host.lag >= MAX_LAG for p in self._slots)
+
+    def status(self) -> dict[str, dict[str, Any]]:
+        return {
+            slot.host.setup.expert: {
+                "state": "starting"
+                if not slot.host.device
+                else "behind"
+                if slot.host.absent
+                else "ready",
+                "device": slot.host.device,
+                "pid": slot.process.pid if slot.process else None,
+                "remote": bool(slot.peer and not slot.process),
+                "restarts": slot.restarts,
+            }
+            for slot in self._slots
+        }
+
+    def attend(self) -> None:
+        """Take in what the workers have said, and deal with those that are silent or dead."""
+        now = time.monotonic()
+        for socket in self.sockets:
+            for identity, *frames in received(socket):
+                self._hear(socket, identity, frames[0])
+        if now - self._ticked > _TICK:
+            self._ticked = now
+            for slot in self._slots:
+                self._check(slot, now)
+
+    def close(self) -> None:
+        """A worker holds nothing that outlives it, so there is nothing to wait for."""
+        for slot in self._slots:
+            self._dismiss(slot)
+        self._hub.close()
+
+    def _launch(self, slot: _Slot) -> None:
+        identity, endpoint = (
+            secrets.token_hex().encode(),
+            self._hub.getsockopt_string(zmq.LAST_ENDPOINT),
+        )
+        model, slot.host.heard = json.loads(slot.host.setup.recipe)["model"], time.monotonic()
+        try:
+            slot.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "foreword.workers", model, self._device, endpoint],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                bufsize=0,
+                env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                process_group=0 if os.name == "posix" else None,  # Ctrl-C is for the coordinator.
+            )
+            assert slot.process.stdin
+            slot.process.stdin.write(identity + b"\n")
+            if self._timeout and sys.platform != "win32":  # Requests come before learning.
+                os.setpriority(os.PRIO_PROCESS, slot.process.pid, os.nice(0) + 5)
+        except OSError as error:
+            return self._lose(slot, f"could not be started: {error.strerror}")
+        slot.peer = self._hub, identity
+
+    def _hear(self, socket: Socket, identity: bytes, frame: bytes) -> None:
+        slot = next((slot for slot in self._slots if slot.peer == (socket, identity)), None)
+        if slot is None and socket is self._hub:
+            return
+        try:
+            message = decode(frame)
+        except ProtocolError:
+            message = Failed("it sent a malformed message")
+        if slot is None:
+            return self._admit(socket, identity, message)
+        host, absent = slot.host, slot.host.absent
+        if isinstance(message, Starting) and slot.process:
+            self.device_reason = message.device_reason
+            return compiling.announce() if message.compiling else None
+        if isinstance(message, Hello) and host.device is None:
+            return host.fill(partial(self._send, slot))
+        try:
+            if isinstance(message, Failed):
+                raise ProtocolError(message.reason[:500])
+            host.receive(message)
+        except ProtocolError as error:
+            return self._lose(slot, f"failed: {error}")
+        if absent and not host.absent:
+            slot.failures = 0
+            log.info(f"the {host.setup.expert} worker has caught up")
+
+    def _admit(self, socket: Socket, identity: bytes, hello: Message) -> None:
+        if not isinstance(hello, Hello):
+            reason = "this socket is for workers, which begin with Hello"
+        elif hello.release != __version__:
+            reason = f"the worker must be of the server's release, {__version__}"
+        else:
+            experts = ", ".join(self.status()) or "none"
+            reason = f"there is no free place for it; the neural experts are: {experts}"
+            for slot in self._slots:
+                expert = slot.host.setup.expert
+                if hello.expert in ("", expert) and (slot.process or not slot.peer):
+                    log.info(f"a worker has joined to run {expert}")
+                    self._dismiss(slot)
+                    slot.host.vacate()
+                    slot.peer = socket, identity
+                    return slot.host.fill(partial(self._send, slot))
+        _turn_away(socket, identity, reason)
+
+    def _send(self, slot: _Slot, frame: bytes) -> None:
+        assert slot.peer
+        try:
+            slot.peer[0].send_multipart([slot.peer[1], frame], zmq.DONTWAIT)
+        except zmq.ZMQError:
+            slot.cut_off = True
+
+    def _check(self, slot: _Slot, now: float) -> None:
+        host, silence = slot.host, now - slot.host.heard
+        if not slot.peer:
+            if now >= slot.restart_at:
+                self._launch(slot)
+        elif slot.process and (status := slot.process.poll()) is not None:
+            if not self._hub.poll(0):  # Or its last words, which say more, may be waiting.
+                cause = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
+                self._lose(slot, cause)
+        elif slot.cut_off and not slot.process:
+            self._lose(slot, "has left")
+        elif self._timeout is None:
+            pass
+        elif host.device and not host.busy:
+            if silence > _PING:
+                host.ping()
+        elif silence > (self._timeout if host.device else STARTING if slot.process else JOINING):
+            self._lose(slot, f"did not answer for {silence:.0f} seconds")
+        elif silence > LATE and host.device and not host.absent:
+            log.warning(f"the {host.setup.expert} worker is late: answering without it")
+            host.give_up_waiting()
+
+    def _lose(self, slot: _Slot, cause: str) -> None:
+        problem = f"the {slot.host.setup.expert} worker {cause}"
+        if self._timeout is None or (slot.failures + 1 >= ATTEMPTS and not self.started):
+            raise WorkerError(problem)
+        pause = min(2**slot.failures // 2, 30)
+        log.warning(f"{problem}; starting another" + (f" in {pause} s" if pause else ""))
+        self._dismiss(slot)
+        slot.host.vacate()
+        slot.restart_at, slot.failures = time.monotonic() + pause, slot.failures + 1
+        slot.restarts += 1
+
+    def _dismiss(self, slot: _Slot) -> None:
+        if slot.process:
+            with slot.process:
+                slot.process.kill()
+        elif slot.peer:
+            _turn_away(*slot.peer, "the server has dropped this worker")
+        slot.peer, slot.process, slot.cut_off = None, None, False
+
+
+def _turn_away(socket: Socket, identity: bytes, reason: str) -> None:
+    with suppress(zmq.ZMQError):
+        socket.send_multipart([identity, encode(Failed(reason))], zmq.DONTWAIT)

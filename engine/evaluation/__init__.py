@@ -1,0 +1,1 @@
+"""Replaying a text and reporting its scores."""

@@ -1,0 +1,194 @@
+"""What `replay` reads its text into: a model of its own, or a running server."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Protocol
+
+from foreword.engine.config.loader import Flags
+from foreword.engine.config.settings import CHANGEABLE, Settings
+from foreword.engine.core.checkpoint import open_learner, save_learner
+from foreword.engine.core.engine import Scored
+from foreword.engine.core.streams import Passage
+from foreword.engine.core.supervisor import Supervisor
+from foreword.engine.evaluation.report import from_columns
+from foreword.engine.interrupts import Interrupts
+from foreword.engine.storage.directory import (
+    Directory,
+    Stored,
+    has_starter,
+    holds_state,
+    read_state,
+)
+from foreword.engine.text.tokenise import Tokens
+from foreword.protocol import api
+from foreword.protocol.client import Client, Text
+from foreword.protocol.errors import InputError, Unreachable
+from foreword.protocol.lines import Masks, Unmasker, pieces
+from foreword.protocol.masking import OpenLine, mask_piece
+
+_WRAPPED = re.compile(r"<s> .* </s> *$", re.MULTILINE)
+
+log = logging.getLogger("foreword")
+
+Listener = Callable[[Scored, int, Callable[[], list[str]]], None]
+"""Gets scores, the bytes that they account for, and a way to the tokens as they are shown."""
+
+
+class Backend(Protocol):
+    experts: tuple[str, ...]
+    device: str
+    device_reason: str | None
+    """Why `--device auto` chose the CPU, if it did."""
+    by_line: bool
+    """Whether it needs text in whole lines."""
+
+    def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
+        """The listener may hear of it during a later call."""
+
+    def settle(self) -> None:
+        """Wait until all that has been read is scored."""
+
+    def finish(self) -> None: ...
+
+
+def _starting_state(
+    load: Path | None, save: Path | None, stack: ExitStack
+) -> tuple[Stored | None, Directory | None]:
+    """And the directory to save in, which is not made if there is nothing to load."""
+    if load and has_starter(load) and not holds_state(load):  # Only a Predictor has used it.
+        load = None
+    in_place = load and save and load.exists() and load.resolve() == save.resolve()
+    stored = read_state(load) if load and not in_place else None
+    if not save:
+        return stored, None
+    directory = stack.enter_context(Directory(save))
+    if not in_place and holds_state(save):
+        raise InputError(f"{save}: holds a state already: add --load {save} to go on from it")
+    found = directory.recover()
+    return (found or read_state(save) if in_place else stored), directory
+
+
+class LocalModel:
+    def __init__(
+        self,
+        flags: Flags,
+        device: str,
+        load: Path | None,
+        save: Path | None,
+        masks: Masks,
+        stream: str,
+        interrupts: Interrupts,
+        stack: ExitStack,
+        frozen: bool = False,
+        spelling: bool | None = None,
+    ) -> None:
+        api.check({"v": api.VERSION, "op": "close", "stream": stream})
+        supervisor = stack.enter_context(closing(Supervisor(device)))
+        self._masks, self._saving, self.by_line = masks, False, bool(masks)
+        stored, self._directory = _starting_state(load, save, stack)
+        settings = flags.settings(stored.tree["settings"] if stored else None, load)
+        self._learner = open_learner(
+            settings,
+            stored,
+            supervisor,
+            lambda: None if self._saving else interrupts.check(),
+            flags,
+        )
+        self._stream, self._line = self._learner.stream(stream), OpenLine()
+        self._wary = settings.pretokenized
+        """Whether the first line is yet to be checked for written markers."""
+        # A frozen ARPA file alone learns nothing, and so is scored as KenLM scores it.
+        like_kenlm = frozen and settings.experts == ("arpa",)
+        self._learner.engine.charges_spelling = not like_kenlm if spelling is None else spelling
+        self.experts, self.device = settings.experts, self._learner.engine.device
+        self.device_reason = supervisor.device_reason or None
+
+    def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
+        tokens, tags = (text.words, text.tags) if isinstance(text, Tokens) else ([], ())
+        text = text if isinstance(text, str) else ""
+        text, masked, self._line = mask_piece(self._masks, self._line, text)
+        if self._wary and _WRAPPED.match(text):
+            log.warning("<s> and </s> are read as words: each line is a sentence without them")
+        self._wary = False
+        unmasker = Unmasker(self._stream.tokeniser.held, masked)
+
+        def heard(passage: Passage) -> None:
+            if not self._saving:
+                listener(
+                    passage.scored, passage.tokens.size, lambda: unmasker.restore(passage.shown())
+                )
+
+        self._learner.run(self._learner.read(self._stream, text, tokens, learn, heard, tags=tags))
+
+    def settle(self) -> None:
+        self._learner.engine.drain()
+
+    def finish(self) -> None:
+        if self._directory:
+            self._saving = True
+            # The text is in no log, so this snapshot must not pass for one that a log rebuilds.
+            self._learner.totals.records += 1
+            save_learner(self._learner, self._directory)
+
+
+class RemoteModel:
+    by_line = True
+
+    def __init__(
+        self,
+        client: Client,
+        endpoint: str,
+        flags: Flags,
+        stream: str,
+        interrupts: Interrupts,
+        stack: ExitStack,
+    ) -> None:
+        self._client, self._stream, self._interrupts = (
+            stack.enter_context(client),
+            stream,
+            interrupts,
+        )
+        self._cursor: int | None = None
+        with interrupts.allowed():
+            stats = client.stats()
+        told = stats["settings"]
+        theirs = {n: told[n] for n in ("experts", "order", "seed", "pretokenized", "recipes")}
+        theirs |= {name: told[name] for name in ("arpa", *CHANGEABLE) if told.get(name)}
+        settings = flags.settings(theirs, endpoint)
+        if settings.budget != Settings(**theirs).budget:
+            raise InputError(f"{endpoint}: only 'serve' can change its --memory or --half-life")
+        self.experts, self.device = settings.experts, stats["device"]
+        self.device_reason = stats.get("device_reason")
+
+    def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
+        parts: Sequence[Text]
+        if isinstance(text, Tokens):
+            parts, tags = [text.words], text.tags
+        else:
+            lines, tags = list(pieces(text)), None
+            parts = ["".join(lines[start : start + 8]) for start in range(0, len(lines), 8)]
+        for part in parts:
+            with self._interrupts.allowed():
+                if learn:
+                    reply = self._client.feed(part, stream=self._stream, scores=True, tags=tags)
+                else:
+                    reply = self._client.score(
+                        part, stream=self._stream, more=True, cursor=self._cursor, tags=tags
+                    )
+                    self._cursor = reply["cursor"]
+            if reply["scores"] is None:
+                raise Unreachable("the connection broke, and some scores were lost with it")
+            listener(
+                from_columns(reply["scores"]),
+                reply["scores"]["bytes"],
+                reply["scores"]["tokens"].copy,
+            )
+
+    def settle(self) -> None:
+        """Each request is waited for."""
+
+    def finish(self) -> None:
+        """The server keeps its own state."""

@@ -1,0 +1,134 @@
+"""`foreword replay`: stream files through the engine and keep the score."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tqdm import tqdm
+
+from foreword.engine.core.engine import Scored
+from foreword.engine.evaluation.backends import Backend
+from foreword.engine.evaluation.metrics import ScoreTotals
+from foreword.engine.evaluation.plot import Curves
+from foreword.engine.evaluation.report import score_lines
+from foreword.engine.interrupts import Interrupts
+from foreword.engine.storage.files import naming, replacing, write_whole
+from foreword.engine.text.reader import Source, printable
+from foreword.engine.text.tagged_corpus import read_tagged
+from foreword.engine.text.tokenise import Tokens
+from foreword.protocol.errors import InputError
+from foreword.protocol.lines import whole_lines
+
+_progress = partial(tqdm, leave=False, disable=None)  # Only on a terminal.
+
+
+@dataclass(frozen=True)
+class Job:
+    train: Sequence[Source]
+    files: Sequence[Source]
+    frozen: bool
+    scores: str | None
+    plot: str | None
+    tagged: bool = False
+
+
+@contextmanager
+def _scores_file(path: Path, live: bool) -> Iterator[BinaryIO]:
+    """Open `--scores`. An older file stays until the run ends, unless this one is read `live`."""
+    if path.is_file() and not live:
+        with replacing(path) as file:
+            yield file
+        return
+    if not path.exists() or path.is_file():
+        write_whole(path, [])
+    with naming(path, "written"), open(path, "ab") as file:
+        yield file
+
+
+class Replay:
+    """All the files are one stream: the training text, then the scored text."""
+
+    def __init__(self, job: Job, interrupts: Interrupts) -> None:
+        self._job, self._interrupts = job, interrupts
+        self._scores: BinaryIO | None = None
+        self._seconds = 0.0
+        self._keep_score_of(())
+
+    def _keep_score_of(self, experts: Sequence[str]) -> None:
+        self._trained, self._scored, self._curves = (
+            ScoreTotals(experts),
+            ScoreTotals(experts),
+            Curves(experts),
+        )
+
+    def run(self, open_target: Callable[[Interrupts, ExitStack], Backend]) -> dict[str, Any]:
+        """The figures, as `--json` prints them. If interrupted, those of the text so far."""
+        job, finished = self._job, False
+        device = reason = None
+        with suppress(KeyboardInterrupt), ExitStack() as stack:
+            target = open_target(self._interrupts, stack)
+            device, reason = target.device, target.device_reason
+            self._keep_score_of(target.experts)
+            if job.scores:
+                live = any(source.size is None for source in job.files)
+                self._scores = stack.enter_context(_scores_file(Path(job.scores), live))
+            with suppress(KeyboardInterrupt):
+                for source in job.train:
+                    self._read(target, source, self._trained, learn=True)
+                for source in job.files:
+                    self._read(target, source, self._scored, learn=not job.frozen)
+                finished = True
+            if not self._interrupts.forced:  # That may have come in the middle of a change.
+                target.finish()
+        tokens = self._trained.tokens + self._scored.tokens
+        return self._scored.figures() | {
+            "tokens_per_second": tokens / self._seconds if self._seconds else None,
+            "train": self._trained.figures() if job.train else None,
+            "device": device,
+            "device_reason": reason,
+            "interrupted": not finished,
+        }
+
+    def draw(self) -> None:
+        """Write the plot, if one was asked for and there is anything to show."""
+        if self._job.plot and self._trained.tokens + self._scored.tokens:
+            self._curves.draw(self._job.plot, self._trained.tokens)
+
+    def _read(self, target: Backend, source: Source, totals: ScoreTotals, learn: bool) -> None:
+        started = time.perf_counter() - self._seconds
+        blocks: Iterator[str | Tokens] = whole_lines(source) if target.by_line else iter(source)
+        blocks = read_tagged(source) if self._job.tagged else blocks
+        name, position = printable(os.path.basename(source.name)), 0
+
+        def heard(scored: Scored, size: int, shown: Callable[[], list[str]]) -> None:
+            self._record(scored, size, shown, totals)
+            self._seconds = time.perf_counter() - started
+            bar.update(min(size * stored_per_byte, source.position - bar.n))
+
+        with _progress(desc=name, total=source.size, unit="B", unit_scale=True) as bar:
+            try:
+                for block in self._interrupts.awaited(blocks):
+                    size = len(block.encode()) if isinstance(block, str) else block.size
+                    stored_per_byte, position = (source.position - position) / size, source.position
+                    target.read(block, learn, heard)
+                    if source.size is None:  # The next block may be long in coming.
+                        target.settle()
+            except InputError:
+                target.settle()
+                raise
+            target.settle()
+
+    def _record(
+        self, scored: Scored, size: int, shown: Callable[[], list[str]], totals: ScoreTotals
+    ) -> None:
+        totals.add(scored, size)
+        if self._job.plot:
+            self._curves.add(scored)
+        if self._scores and totals is self._scored:
+            self._scores.write("".join(score_lines(scored, shown(), totals.experts)).encode())
+            self._scores.flush()

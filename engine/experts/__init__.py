@@ -1,0 +1,1 @@
+"""The count-based experts, which run in the coordinator."""

@@ -1,0 +1,211 @@
+"""What each request does to the learner, and what it is answered."""
+
+import secrets
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from foreword.engine.core.mixer import Forecast
+from foreword.engine.core.streams import Job, Learner, Passage, Stream
+from foreword.engine.evaluation.metrics import ScoreTotals
+from foreword.engine.evaluation.report import score_columns
+from foreword.engine.server.events import Events
+from foreword.engine.server.open_lines import OpenLines
+from foreword.engine.server.persistence import Persistence
+from foreword.engine.storage.log import Record
+from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
+from foreword.protocol.errors import Refused
+from foreword.protocol.lines import LONGEST_LINE, Masks, Unmasker
+from foreword.protocol.masking import OpenLine, mask_piece
+from foreword.protocol.messages import UNKNOWN
+
+MAX_CURSORS = 64
+NO_EXPERT = Refused("unavailable", "no expert is running just now: try again")
+
+Answer = Callable[[Reply | Refused], None]
+
+
+@dataclass(frozen=True)
+class Policy:
+    masks: Masks
+    max_streams: int
+    idle_timeout: float
+
+
+class _Collector:
+    """Gathers a request's passages, with masked text put back, and says when all have come."""
+
+    def __init__(self, stream: Stream | None, masked: Sequence[str], keep: bool) -> None:
+        self._unmasker = Unmasker(stream.tokeniser.held if stream else "", masked)
+        self._keep, self._passed = keep, stream.position if stream else 0
+        self._awaited: tuple[int, Callable[[], None]] | None = None
+        self.passages: list[tuple[Passage, list[str]]] = []
+
+    def add(self, passage: Passage, show: bool = False) -> list[str] | None:
+        shown = None
+        if show or self._keep or self._unmasker:
+            shown = self._unmasker.restore(passage.shown())
+            self.passages += [(passage, shown)] * self._keep
+        self._passed += len(passage.tokens.words)
+        if self._awaited:
+            self.when_at(*self._awaited)
+        return shown
+
+    def when_at(self, position: int, then: Callable[[], None]) -> None:
+        self._awaited = None if self._passed == position else (position, then)
+        if not self._awaited:
+            then()
+
+
+class Handlers:
+    """Jobs raise `Refused` only at their first step, before they have changed anything."""
+
+    def __init__(
+        self, learner: Learner, persistence: Persistence, events: Events, policy: Policy
+    ) -> None:
+        self._learner, self._persistence, self._events, self._policy = (
+            learner,
+            persistence,
+            events,
+            policy,
+        )
+        self._experts = learner.engine.settings.experts
+        self.totals = ScoreTotals(self._experts)
+        self.predicting = 0
+        self._used = OrderedDict.fromkeys(learner.streams, time.monotonic())
+        self._used.pop(DEFAULT_STREAM, None)
+        self._cursors: dict[int, tuple[Stream, OpenLine]] = {}
+        self._open_lines = OpenLines(policy.masks)
+
+    def idle_stream(self) -> str | None:
+        """One that is due to be closed."""
+        name = next(iter(self._used), None)
+        return (
+            name
+            if name and time.monotonic() - self._used[name] > self._policy.idle_timeout
+            else None
+        )
+
+    def write(self, call: Call, answer: Answer, piped: bool = False) -> Job:
+        """A feed or a close."""
+        learner, name, close = self._learner, call.stream, call.op == "close"
+        stream, last = (
+            learner.streams.get(name),
+            learner.totals.producers.get(call.producer or "", 0),
+        )
+        if call.producer and call.seq <= last:
+            reply = {"duplicate": True, "position": stream.position if stream else 0}
+            self._persistence.when_durable(
+                partial(answer, reply | ({"scores": None} if call.scores else {}))
+            )
+            return
+        if call.producer and call.seq != last + 1:
+            raise Refused("out_of_order", f"this producer's next seq is {last + 1}")
+        if (
+            not (stream or close or name == DEFAULT_STREAM)
+            and len(self._used) >= self._policy.max_streams
+        ):
+            raise Refused(
+                "too_many_streams",
+                f"the server's --max-streams, {len(self._used):,}, are all open: idle ones expire",
+            )
+        last_piece = close or bool(call.tokens)
+        text, masked, line = self._open_lines.mask(stream, call.text, call.masked, last_piece)
+        record = Record(
+            name,
+            text,
+            call.tokens,
+            close,
+            call.producer,
+            call.seq,
+            piped,
+            call.tags,
+            line.withholds,
+        )
+        self._persistence.append(record)
+        self._open_lines.keep(name, None if last_piece else line)
+
+        collector = _Collector(stream, masked, keep=call.scores)
+        stream = stream if close else learner.stream(name)
+        yield from learner.take(record, partial(self._learnt, collector))
+        self._used.pop(name, None)
+        if not close and name != DEFAULT_STREAM:
+            self._used[name] = time.monotonic()
+        position = stream.position if stream else 0
+        reply = {"duplicate": False, "position": position}
+        if call.scores:
+            collector.when_at(
+                position,
+                lambda: self._persistence.when_durable(
+                    partial(answer, reply | self._scores(collector))
+                ),
+            )
+        else:
+            self._persistence.when_durable(partial(answer, reply))
+
+    def _learnt(self, collector: _Collector, passage: Passage) -> None:
+        self.totals.add(passage.scored, passage.tokens.size)
+        shown = collector.add(passage, show=self._events.wanted)
+        if shown and self._events.wanted:
+            self._events.publish(passage, shown)
+
+    def _scores(self, collector: _Collector) -> Reply:
+        shown = [word for _, words in collector.passages for word in words]
+        size = sum(passage.tokens.size for passage, _ in collector.passages)
+        scored = [passage.scored for passage, _ in collector.passages]
+        return {"scores": score_columns(shown, scored, self._experts) | {"bytes": size}}
+
+    def score(self, call: Call, answer: Answer) -> Job:
+        if call.cursor is None:
+            if len(self._cursors) == MAX_CURSORS:
+                del self._cursors[next(iter(self._cursors))]
+            taken = {stream.number for stream, _ in self._cursors.values()}
+            number = next(n for n in range(-MAX_CURSORS, 0) if n not in taken)
+            stream, line = self._learner.scratch(call.stream, number), OpenLine()
+        elif call.cursor in self._cursors:
+            stream, line = self._cursors.pop(call.cursor)
+        else:
+            raise Refused(
+                "expired", "this cursor has been used, or forgotten: score from the start"
+            )
+        last = not call.more or bool(call.tokens)
+        text, masked, line = mask_piece(self._policy.masks, line, call.text, call.masked, last)
+        collector = _Collector(stream, masked, keep=True)
+        listener = collector.add
+        end_line = not (call.more or call.tokens)
+        yield from self._learner.read(
+            stream, text, call.tokens, False, listener, end_line, call.tags
+        )
+        cursor = 1 + secrets.randbits(52) if call.more else None
+        if cursor:
+            self._cursors[cursor] = stream, line
+        collector.when_at(
+            stream.position, lambda: answer(self._scores(collector) | {"cursor": cursor})
+        )
+
+    def predict(self, call: Call, answer: Answer) -> None:
+        def done(forecast: Forecast | None) -> None:
+            self.predicting -= 1
+            if forecast is None:
+                return answer(NO_EXPERT)
+            probs, k = forecast.mixture[UNKNOWN + 1 :], min(call.k, len(forecast.mixture) - 1)
+            best = np.sort(np.argpartition(-probs, k - 1)[:k])
+            best = best[np.argsort(-probs[best], kind="stable")]
+            words = forecast.words
+            predictions = [{"token": words[i + 1], "probability": float(probs[i])} for i in best]
+            weights = dict(zip(self._experts, forecast.weights.tolist(), strict=True))
+            answer(
+                {
+                    "predictions": predictions,
+                    "unknown": float(forecast.mixture[UNKNOWN]),
+                    "weights": weights,
+                }
+            )
+
+        self.predicting += 1
+        text = self._policy.masks.apply(call.text[-LONGEST_LINE:])[0]
+        self._learner.predict(call.stream, text, call.tokens, done, call.tags)

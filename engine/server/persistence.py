@@ -1,0 +1,122 @@
+"""Keeps a running learner on disk. The waiting is done by threads, so the server goes on."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from foreword.engine.core.streams import Learner
+from foreword.engine.server.background import Background
+from foreword.engine.storage.directory import Directory
+from foreword.engine.storage.log import Record
+from foreword.protocol.errors import Refused, StorageError
+from foreword.protocol.trees import Tree
+
+DUTY = 20
+"""A snapshot is not due until this many times as long as the last one took has passed."""
+_RETRY = 30.0
+
+log = logging.getLogger("foreword")
+
+
+class Persistence:
+    def __init__(self, directory: Directory, learner: Learner, snapshot: int, every: int) -> None:
+        self._directory, self._learner, self._every = directory, learner, every
+        self.snapshot, self.failure = snapshot, ""
+        """The newest snapshot's number, and why the log cannot be written, if it cannot."""
+        self.snapshotting = self.copying = False
+        """While `copying`, the learner must be asked for nothing but predictions."""
+        self._durable = self._written = learner.totals.records
+        self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
+        self._syncing, self._not_before = False, 0.0
+        # After a crash, one is due at once. Or a log could grow for ever from start to start.
+        self._saved_size = self._size() if snapshot == self._written else -every
+        self._background = Background(2, "foreword storage")
+        self.bell, self.close = self._background.bell, self._background.close
+
+    @property
+    def idle(self) -> bool:
+        return self._durable == self._written and not self.snapshotting
+
+    @property
+    def snapshot_due(self) -> bool:
+        grown = self._size() - self._saved_size >= self._every
+        return grown and not self.snapshotting and time.monotonic() >= self._not_before
+
+    def _size(self) -> int:
+        return self._learner.totals.tokens + self._learner.totals.records
+
+    def append(self, record: Record) -> None:
+        try:
+            self._directory.append(record)
+        except StorageError as error:
+            if not self.failure:
+                log.warning(f"{error}; refusing text until there is room")
+            self.failure = str(error)
+            raise Refused("disk_full", str(error)) from None
+        if self.failure:
+            log.info("the log can be written again")
+        self._written, self.failure = self._written + 1, ""
+
+    def when_durable(self, then: Callable[[], None]) -> None:
+        """Once all that has been appended is on disk. Calls are made in order."""
+        self._waiting.append((self._written, then))
+
+    def attend(self) -> None:
+        self._background.attend()
+        while self._waiting and self._waiting[0][0] <= self._durable:
+            self._waiting.popleft()[1]()
+        if self._durable < self._written and not self._syncing:
+            self._syncing, covered = True, self._written
+
+            def synced(future: Future[None]) -> None:
+                future.result()
+                self._syncing, self._durable = False, covered
+
+            self._background.start(synced, self._directory.sync)
+
+    def take_snapshot(self, answer: Callable[[dict[str, Any] | Refused], None]) -> None:
+        """Call it between records, and not while `snapshotting`."""
+        number, size, started = self._written, self._size(), time.monotonic()
+        tokens, trees = self._learner.totals.tokens, list[Tree]()
+        spent: float | None = None
+        # Under a budget there is no room for a copy of the table, so learning waits for the disk.
+        lend = bool(self._learner.engine.settings.memory)
+
+        def fail(error: StorageError) -> None:
+            log.warning(f"{error}; the log still holds all that was accepted")
+            self._not_before = time.monotonic() + _RETRY
+            answer(Refused("disk_full", str(error)))
+
+        def finish(future: Future[None]) -> None:
+            self.snapshotting, self.copying, now = False, False, time.monotonic()
+            try:
+                future.result()
+            except StorageError as error:
+                return fail(error)
+            self.snapshot, self._saved_size = number, size
+            self._not_before = now + DUTY * (now - started)
+            answer({"snapshot": number, "tokens": tokens})
+
+        def copied(future: Future[None]) -> None:
+            nonlocal spent
+            future.result()
+            self.copying, spent = lend, time.monotonic() - started
+            write()
+
+        def write(*tree: Tree) -> None:
+            """Once both this process's part and the workers' are there."""
+            nonlocal started
+            trees.extend(tree)
+            if trees and spent is not None:
+                started = time.monotonic() - spent  # Waiting for a worker does not count.
+                self._background.start(finish, self._directory.write_snapshot, number, trees.pop())
+
+        try:
+            self._directory.start_log(number)
+        except StorageError as error:
+            return fail(error)
+        self.snapshotting = self.copying = True
+        self._background.start(copied, self._learner.save(write, lend))

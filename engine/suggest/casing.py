@@ -1,0 +1,66 @@
+"""A word as this typist would write it here."""
+
+import unicodedata
+from collections import Counter
+
+import regex
+
+from foreword.engine.suggest.sentences import openings, starts_sentence
+from foreword.engine.suggest.words import Cursor, key
+
+_RECENT = 300
+_GREEK_ACCENT = regex.compile(r"(?<=\p{Greek}\p{M}*)[\u0300\u0301\u0313\u0314\u0342]")
+_GREEK_HIATUS = regex.compile(r"(?<=[ΑΕΟΥ]\u0301[ΙΥ])(?!\p{M})")
+is_turkic = regex.compile("[ığ]|\\wİ").search
+"""Whether a text seems to be in a language in which the capital of i is İ."""
+
+
+def upper(word: str, turkic: bool) -> str:
+    """Unicode's upper case, with its tailorings for Turkish and Greek."""
+    word = (word.replace("i", "İ") if turkic else word).upper()
+    if word.isascii():
+        return word
+    marked = _GREEK_HIATUS.sub("\u0308", unicodedata.normalize("NFD", word))
+    return unicodedata.normalize("NFC", _GREEK_ACCENT.sub("", marked))
+
+
+class Style:
+    """What the text before the cursor shows."""
+
+    def __init__(self, before: str, abbreviations: Counter[str]) -> None:
+        recent = before[-_RECENT:]
+        last = before[-64:].split()[-2:]
+        self._shouting = len(last) > 1 and all(map(str.isupper, last)) and len("".join(last)) > 4
+        self._turkic = self._shouting and "İ" in recent
+        self.starts_sentence = self._capital = starts_sentence(before, abbreviations)
+        if self.starts_sentence:  # Unless the last ones began without.
+            earlier = openings(recent)[len(before) > _RECENT :][-2:]
+            self._capital = not (earlier and all(map(str.islower, earlier)))
+
+    def apply(self, word: str, cursor: Cursor, turkic: bool) -> str:
+        """`word` is as it would stand within a sentence, so a name keeps its capital."""
+        typed = "".join(filter(str.isalpha, cursor.prefix))
+        turkic = turkic or self._turkic or "İ" in typed or bool(is_turkic(word))
+        if self._shouting and typed == typed.upper():
+            word = upper(word, turkic)
+        elif typed.isupper() and len(typed) > 1:
+            word = word if word.startswith(cursor.prefix) else upper(word, turkic)  # As in URLs.
+        elif word.islower():
+            identifier = "@" in word or "_" in word
+            if typed[0].isupper() if typed else self._capital and not identifier:
+                word = ("İ" if turkic and word[0] == "i" else word[0].title()) + word[1:]
+            word = _with_typed_capitals(word, cursor.prefix)
+        text = "" if word.isalpha() else cursor.before + cursor.prefix
+        straight, curly = text.rfind("'"), text.rfind("\u2019")
+        if straight != curly and word[0].isalnum():
+            word = word.replace("'", "\u2019") if curly > straight else word.replace("\u2019", "'")
+        return word
+
+
+def _with_typed_capitals(word: str, prefix: str) -> str:
+    """Keep those after the first letter, as in Dutch IJs."""
+    if prefix[1:] == prefix[1:].lower():
+        return word
+    pairs = zip(prefix[1:], word[1:], strict=False)
+    typed = "".join(a if key(a) == key(b) else b for a, b in pairs)
+    return word[0] + typed + word[1 + len(typed) :]

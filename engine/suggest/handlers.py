@@ -1,0 +1,95 @@
+"""The protocol's predictive-text requests, as a server and an embedded `Predictor` answer them."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from foreword.engine.suggest import words
+from foreword.engine.suggest.base_model import BaseModel
+from foreword.engine.suggest.history import Memory
+from foreword.engine.suggest.profile import Profile
+from foreword.engine.suggest.profile_db import ProfileDb
+from foreword.engine.suggest.suggester import Asking, Suggester
+from foreword.protocol.api import Call, Reply
+from foreword.protocol.errors import Refused
+
+LOADED = 32
+"""Profiles kept in memory. Another is read from its file again when it is next used."""
+LONGEST_FORGOTTEN = 1000
+"""Characters in a word to forget, which may be one that is too long to be offered."""
+
+
+class ProfileHandlers:
+    """The profiles in use, by name. Call `share` before the first suggestion."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._profiles: OrderedDict[str, Profile] = OrderedDict()
+        self._suggesters: WeakKeyDictionary[Profile, Suggester] = WeakKeyDictionary()
+
+    def share(self, base: BaseModel) -> None:
+        """From now on, suggestions draw on this model and starter."""
+        self._base = base
+        self._suggesters.clear()
+
+    def profile(self, name: str) -> Profile:
+        found = self._profiles.pop(name, None)
+        self._profiles[name] = found or Profile(ProfileDb(self._folder, name))
+        if len(self._profiles) > LOADED:
+            self._profiles.popitem(last=False)
+        return self._profiles[name]
+
+    def suggester(self, name: str) -> Suggester:
+        profile = self.profile(name)
+        if profile not in self._suggesters:
+            self._suggesters[profile] = Suggester(self._base)
+        return self._suggesters[profile]
+
+    def suggest(self, call: Call, memory: Memory) -> Asking[Reply]:
+        """Answer a `suggest` from the memory of its profile, without reading any file."""
+        suggester = self.suggester(call.profile)
+        found = yield from suggester.suggest(call.text, memory, call.k, call.phrases, call.repeats)
+        return {"suggestions": [vars(each) for each in found]}
+
+
+def manage(profile: Profile, call: Call) -> Reply:
+    """Answer a `learn` or a `profile`. This needs nothing but the profile's file."""
+    if call.op == "learn":
+        profile.learn(call.text, call.producer, call.seq)
+    elif call.action == "words":
+        return {"words": profile.words()}
+    elif call.action == "export":
+        return profile.export()
+    elif call.action == "delete":
+        profile.delete()
+    elif call.action == "forgotten":
+        profile.keep_forgotten(call.words)
+    else:
+        check_words(call.action, call.words)
+        changes = {"add": profile.add, "forget": profile.forget, "block": profile.block}
+        changes.get(call.action, profile.unblock)(call.words)
+    return {}
+
+
+def is_acceptable(action: str, word: str) -> bool:
+    """Any run of text with a word in it can be forgotten. One to add must be able to be offered."""
+    if len(word) > (words.LONGEST if action == "add" else LONGEST_FORGOTTEN):
+        return False
+    pieces = words.PIECE.findall(word)
+    if word.split() != [word] or words.GAP in word:
+        return False
+    if action != "add":
+        return any(map(str.isalnum, word)) or any(map(words.is_word, pieces))
+    return words.is_word(word) or (
+        all(map(words.is_word, pieces)) and any(map(words.is_unspaced, pieces))
+    )
+
+
+def check_words(action: str, listed: Sequence[str]) -> None:
+    bad = [n for n, word in enumerate(listed, 1) if not is_acceptable(action, word)]
+    if bad:
+        longest = words.LONGEST if action == "add" else LONGEST_FORGOTTEN
+        more = f", nor are {len(bad) - 1:,} more" if bad[1:] else ""
+        problem = f"item {bad[0]} is not one word of up to {longest:,} characters{more}"
+        raise Refused("bad_request", problem)

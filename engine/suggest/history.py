@@ -1,0 +1,118 @@
+"""What is kept in memory of a profile: its latest text as word numbers, and its lists."""
+
+from collections import Counter, defaultdict, deque
+
+import numpy as np
+
+from foreword.engine.suggest import forgetting, sentences, words
+from foreword.engine.suggest.casing import is_turkic
+from foreword.engine.suggest.lexicon import Lexicon, Numbers
+from foreword.engine.suggest.passwords import is_secret
+from foreword.engine.suggest.profile_db import ADDED, BLOCKED, FORGOTTEN, KINDS, LINE, Entry, Place
+from foreword.engine.suggest.words import PIECE
+
+MEMORY = 1_000_000
+"""Characters of the latest text that suggestions draw on. The file keeps all."""
+FOR_GOOD = "!"
+"""Before the hash of a forgotten word that had been blocked, and so stays hidden if it is typed."""
+_OPENING, _LISTED = 1e-6, 5
+"""Votes for a spelling: a capital at the start of a sentence says next to nothing."""
+
+
+class Latest:
+    """Collects entries by kind. Of the lines, it keeps only the last `MEMORY` characters or so."""
+
+    def __init__(self) -> None:
+        self.texts = {kind: deque[str]() for kind in KINDS}
+        self._size = 0
+
+    def take(self, entry: Entry) -> None:
+        _, kind, text = entry
+        self.texts[kind].append(text)
+        if kind == LINE:
+            self._size += len(text) + 1
+            while self._size > MEMORY and len(self.texts[LINE]) > 1:
+                self._size -= len(self.texts[LINE].popleft()) + 1
+
+
+class Memory:
+    """An edition of the file, up to some entry."""
+
+    def __init__(self) -> None:
+        self.place, self.characters = Place(), 0
+        self.lexicon, self.history = Lexicon(), np.zeros(1, np.intp)
+        self.lexicon.add(["\n"])
+        self.spellings = defaultdict[str, dict[str, float]](dict)
+        """By key, votes for the ways to write it within a sentence."""
+        self._written = ["\n"]
+        """Each word of `history` as it was written."""
+        self.parts = np.zeros((2, 0), np.intp)
+        """The numbers of joined words, and of the parts that they have."""
+        self.abbreviations = Counter[str]()
+        self._turkic = Counter[str]()
+        self.added, self._blocked, self._forgotten = np.zeros(0, np.intp), set[str](), set[str]()
+
+    def take(self, latest: Latest, place: Place) -> None:
+        texts, self.place = latest.texts, place
+        # A word of an unspaced script is a sequence of characters, and so is learnt as a line.
+        added = [word for word in texts[ADDED] if words.is_word(word)]
+        lines = [*(word for word in texts[ADDED] if not words.is_word(word)), *texts[LINE]]
+        text = "\n".join([*lines, ""])
+        self.characters += len(text)
+        pieces = PIECE.findall(text)
+        votes = _votes(pieces, lines, added)
+        parts = [
+            (whole, part)
+            for whole in votes
+            for part in words.parts(whole)
+            if not (is_secret(part) or words.key(whole) in self.spellings)
+        ]
+        for whole, part in parts:
+            votes[part] = votes.get(part, 0) + votes[whole] / 10
+
+        keys = [*map(words.key, votes)]
+        numbers = dict(zip(votes, self.lexicon.add(keys).tolist(), strict=True))
+        for key, (piece, vote) in zip(keys, votes.items(), strict=True):
+            self.spellings[key][piece] = self.spellings[key].get(piece, 0) + vote
+        self.history = np.append(self.history, np.fromiter(map(numbers.get, pieces), np.intp))
+        self._written += map({each: each for each in votes}.__getitem__, pieces)  # No copies.
+        pairs = {(numbers[whole], numbers[part]) for whole, part in parts}
+        self.parts = np.hstack([self.parts, np.array(sorted(pairs), np.intp).reshape(-1, 2).T])
+        self.added = np.union1d(self.added, np.fromiter(map(numbers.get, added), np.intp))
+        sentences.count_abbreviations(text, self.abbreviations)
+        for line in filter(is_turkic, lines):
+            self._turkic.update(map(words.key, PIECE.findall(line)))
+        self._blocked.update(fold for word in texts[BLOCKED] for fold in forgetting.folds(word))
+        self._forgotten.update(each.removeprefix(FOR_GOOD) for each in texts[FORGOTTEN])
+
+    def written_at(self, places: Numbers) -> Counter[str]:
+        """How the words at these places of `history` were written."""
+        return Counter(map(self._written.__getitem__, places.tolist()))
+
+    def is_turkic(self, key: str) -> bool:
+        """Whether most uses of a word were in lines of a language with a dotless i."""
+        return key in self._turkic and 2 * self._turkic[key] > sum(self.spellings[key].values())
+
+    def hides(self, key: str, before: str = "") -> bool:
+        """Whether a word is a form of one that is blocked or forgotten, or would complete one."""
+        if not (self._blocked or self._forgotten):
+            return False
+        forms = {*forgetting.forms(key)}
+        if words.is_unspaced(key):
+            forms |= forgetting.endings(before, key)
+        digests = map(forgetting.digest, forms if self._forgotten else ())
+        return not (self._blocked.isdisjoint(forms) and self._forgotten.isdisjoint(digests))
+
+
+def _votes(pieces: list[str], lines: list[str], added: list[str]) -> dict[str, float]:
+    """Count each spelling, but not capitals that a sentence's start or shouting explains."""
+    votes: dict[str, float] = dict(Counter(pieces))
+    shouted = [line for line in lines if line.isupper() and " " in line]
+    explained = [each for line in shouted for each in PIECE.findall(line) if each.isupper()]
+    explained += [w for w in sentences.openings("\n".join(lines)) if w[1:] == w[1:].lower()]
+    for word, uses in Counter(explained).items():
+        if word in votes and word[0].isupper():
+            votes[word] = max(votes[word] - uses, 0) + _OPENING * uses
+    for word in added:
+        votes[word] = votes.get(word, 0) + _LISTED
+    return votes

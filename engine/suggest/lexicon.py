@@ -1,0 +1,104 @@
+"""A growing list of words that can be searched by a prefix, even a mistyped one."""
+
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.engine.suggest.folding import plain, strokes, with_more_marks
+from foreword.engine.suggest.words import is_word, key
+
+Numbers = NDArray[np.intp]
+Letters = NDArray[np.uint16]
+Weights = NDArray[np.float64]
+
+TYPO = 2e-4
+"""The weight of a word from which a letter is missing, or in which two have changed places."""
+STRAY = TYPO / 10
+"""For a wrong or extra letter, which could have been any of several."""
+UNMARKED, MISMARKED = 0.3, 1e-3
+"""Of a word that has accents, apostrophes or hyphens that were not typed; or lacks those typed."""
+SHORTEST_TYPO = 3
+_INDEXED = 32
+"""Letters of each word in the table. The rest of a longer prefix is compared as a string."""
+_AT_ONCE = 2048
+
+
+class Lexicon:
+    """Keys, numbered in order of coming. Those that are not words, such as commas, never match."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
+        self.keys: list[str] = []
+        # By position and then word. Of a code point, the low 16 bits are enough to tell.
+        self._letters = np.zeros((_INDEXED + 1, 0), np.uint16)
+        self._marked = np.zeros(0, np.bool_)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def add(self, keys: Iterable[str]) -> Numbers:
+        """Their numbers, whether or not they are new."""
+        numbers, keys, size = self.numbers, list(keys), len(self.keys)
+        new = [each for each in dict.fromkeys(keys) if each not in numbers]
+        numbers.update(zip(new, range(size, size + len(new)), strict=True))
+        self.keys += new
+        if len(self) > len(self._marked):
+            room = len(new) + size // 4
+            self._letters = np.hstack([self._letters, np.zeros((_INDEXED + 1, room), np.uint16)])
+            self._marked = np.append(self._marked, np.zeros(room, np.bool_))
+        for start in range(size, len(self), _AT_ONCE):
+            some = self.keys[at := slice(start, min(start + _AT_ONCE, len(self)))]
+            bare = [plain(each) or each if is_word(each) else "" for each in some]
+            codes = np.array(bare, f"U{_INDEXED}").view(np.uint32).reshape(-1, _INDEXED)
+            self._letters[:_INDEXED, at] = codes.T
+            self._marked[at] = [strokes(a) != b for a, b in zip(some, bare, strict=True)]
+        return np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
+
+    def match(self, prefix: str) -> tuple[Numbers, Weights]:
+        """The words that a prefix may be meant for, and a weight for how well each fits."""
+        letters, pressed = self._letters[:, : len(self)], strokes(key(prefix))
+        bare = plain(pressed) or pressed
+        typed = np.array([ord(each) & 0xFFFF for each in bare[:_INDEXED]], np.uint16)
+        exact, near, slips = np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
+        if len(self) and len(typed) >= SHORTEST_TYPO:
+            exact, near, slips = _within_a_slip(letters, typed)
+        elif len(typed) < SHORTEST_TYPO:
+            exact = (letters[0] == typed[0] if bare else letters[0] > 0).nonzero()[0]
+            exact = exact[letters[1, exact] == typed[1]] if bare[1:] else exact
+        if len(bare) > _INDEXED:
+            exact = exact[[plain(self.keys[each]).startswith(bare) for each in exact.tolist()]]
+            near, slips = near[:0], slips[:0]
+        marked = bare != pressed
+        fits = np.full(len(exact), MISMARKED if marked else 1.0)
+        if bare and len(doubted := self._marked[exact].nonzero()[0]):
+            fits[doubted] = self._fits(exact[doubted], prefix, marked)
+        return np.concatenate([exact, near]), np.append(fits, slips * (0.01 if marked else 1))
+
+    def _fits(self, numbers: Numbers, prefix: str, marked: bool) -> list[float]:
+        """Weigh words that have marks, and start as the prefix does but for those."""
+        starts = strokes(key(prefix)), strokes(key(prefix.replace("I", "ı")))
+        keys = [strokes(self.keys[each]) for each in numbers.tolist()]
+        fits = [1.0 if each.startswith(starts) else UNMARKED for each in keys]
+        if marked and UNMARKED in fits:
+            has_typed_marks = with_more_marks(starts[0]).match
+            for i, each in enumerate(keys):
+                if fits[i] < 1 and not has_typed_marks(unicodedata.normalize("NFD", each)):
+                    fits[i] = MISMARKED
+        return fits
+
+
+def _within_a_slip(letters: Letters, typed: Letters) -> tuple[Numbers, Numbers, Weights]:
+    """The words that start with `typed`, those that would but for one slip, and their weights."""
+    (a, b, c), (x, y, z) = letters[:3], typed[:3]
+    likely = (a == x) & ((b == y) | (b == z) | (c == y) | (c == z))
+    likely |= (c == z) & (b == y) | (b == x) & ((c == y) | (a == y)) | (a == y) & (b == z)
+    words, wanted = likely.nonzero()[0], typed[:, None]
+    start = letters[: len(typed) + 1].take(words, axis=1)
+    same, later, earlier = start[:-1] == wanted, start[1:] == wanted, start[:-2] == wanted[1:]
+    wrong, agreed = len(typed) - same.sum(axis=0), np.logical_and.accumulate(same)
+    missing, extra = (later | agreed).all(axis=0), (earlier | agreed[:-1]).all(axis=0)
+    swapped = (wrong == 2) & (later[:-1] & earlier & ~same[:-1]).any(axis=0)
+    near = (wrong > 0) & ((wrong == 1) | missing | extra | swapped)
+    return words[wrong == 0], words[near], np.where((missing | swapped)[near], TYPO, STRAY)

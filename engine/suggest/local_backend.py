@@ -1,0 +1,85 @@
+"""A state directory opened for suggestions in this process. The shared model is only read."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from foreword.engine.experts.ngram_pruning import prune
+from foreword.engine.guard import Guard
+from foreword.engine.storage.directory import has_starter, holds_state, read_state
+from foreword.engine.storage.files import naming
+from foreword.engine.suggest.base_model import BaseModel
+from foreword.engine.suggest.handlers import ProfileHandlers, manage
+from foreword.engine.suggest.starter import read_starter, write_starter
+from foreword.engine.suggest.suggester import Asking, Result
+from foreword.protocol import api
+from foreword.workers import heap
+
+if TYPE_CHECKING:
+    from foreword.engine.core.mixer import Forecast
+    from foreword.engine.core.streams import Learner
+
+
+def prepare(folder: Path, english: bool) -> None:
+    """Make a state with a starter, unless there is a state."""
+    with naming(folder, "used as a state directory"):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if not (has_starter(folder) or holds_state(folder)):
+            from filelock import FileLock
+
+            with FileLock(folder / "starter.lock"):
+                if not has_starter(folder):
+                    write_starter(folder, english)
+
+
+def shared_model(folder: Path) -> "Learner | None":
+    if not holds_state(folder):
+        return None
+    stored = read_state(folder)
+    if not stored.records:  # Or else there is learning to do first.
+        stored.tree["vocabulary"]["speller"] = None
+        if "kn" in stored.tree["experts"]:
+            prune(stored.tree["experts"]["kn"])
+    heap.trim()
+    # This takes half a second and 60 MB, and so comes once the table has shrunk.
+    from foreword.engine.core.checkpoint import open_for_predictions
+
+    learner = open_for_predictions(stored)
+    heap.trim()
+    return learner
+
+
+class LocalBackend:
+    def __init__(
+        self, learner: "Learner | None", folder: Path, starter: bool, profiles: Path
+    ) -> None:
+        self.learner, self.guard, self.profile_handlers = (
+            learner,
+            Guard(),
+            ProfileHandlers(profiles),
+        )
+        self.profile_handlers.share(BaseModel(learner, read_starter(folder) if starter else None))
+
+    def call(self, op: str, **fields: Any) -> api.Reply:
+        call = api.check({"v": api.VERSION, "op": op} | fields)
+        with self.guard():
+            profile = self.profile_handlers.profile(call.profile)
+            if op == "suggest":
+                return self.run(self.profile_handlers.suggest(call, profile.memory()))
+            return manage(profile, call)
+
+    def run(self, asking: Asking[Result]) -> Result:
+        """The caller holds `guard`."""
+        forecasts: list[Forecast | None] = []
+        try:
+            context = next(asking)
+            while True:
+                assert self.learner
+                self.learner.forecast(context, forecasts.append)
+                self.learner.engine.drain()
+                context = asking.send(forecasts.pop())
+        except StopIteration as stop:
+            result: Result = stop.value
+            return result
+
+    def close(self) -> None:
+        """Nothing is left open between calls."""

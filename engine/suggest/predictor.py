@@ -1,0 +1,251 @@
+"""The predictive-text interface. docs/predictor.md describes it."""
+
+import itertools
+import json
+import os
+import secrets
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from foreword.engine.storage.files import naming, write_whole
+from foreword.engine.suggest.handlers import check_words, is_acceptable
+from foreword.engine.suggest.local_backend import LocalBackend, prepare, shared_model
+from foreword.engine.suggest.ranking import Suggestion
+from foreword.protocol import api
+from foreword.protocol.errors import ForewordError, InputError, Refused
+
+PathLike = str | os.PathLike[str]
+
+EXPORT_FORMAT = 1
+LONGEST_TEXT = 200_000
+"""Characters in one call of `learn`. In any script, so many fit a request."""
+_WORDS_A_CALL = 1000
+_LISTS = {"added": "add", "blocked": "block", "forgotten": "forgotten"}
+
+
+class Backend(Protocol):
+    def call(self, op: str, **fields: Any) -> api.Reply: ...
+
+    def close(self) -> None: ...
+
+
+class _Remote:
+    def __init__(
+        self, endpoint: str, timeout: float, key: PathLike | None, server_key: PathLike | None
+    ) -> None:
+        from foreword.protocol.connection import Connection
+        from foreword.protocol.keys import client_keys
+
+        self._connection = Connection(endpoint, timeout, client_keys(key, server_key))
+        self.close = weakref.finalize(self, self._connection.close)
+        self._producer, self._seqs = secrets.token_urlsafe(12), itertools.count(1)
+
+    def call(self, op: str, **fields: Any) -> api.Reply:
+        if op == "learn":  # So that it counts once if the connection has to resend it.
+            fields |= {"producer": self._producer, "seq": next(self._seqs)}
+        return self._connection.send(op, **fields).result()
+
+
+class Predictor:
+    """Suggests words and learns what one person types. Make one with `open` or `connect`."""
+
+    incognito: bool
+    """While this is true, `learn` does nothing."""
+
+    def __init__(self, backend: Backend, profile: str | None, incognito: bool) -> None:
+        self._backend: Backend | None = backend
+        self._profile, self.incognito = profile, incognito
+
+    @classmethod
+    def open(
+        cls,
+        directory: PathLike,
+        *,
+        profile: str | None = None,
+        starter: bool = True,
+        incognito: bool = False,
+    ) -> Self:
+        """In this process. A state that has to be created gets the English `starter`."""
+        _check_profile(profile)
+        if not os.fspath(directory):
+            raise InputError("the state directory's name is empty")
+        prepare(folder := Path(directory), starter)
+        return cls(LocalBackend(shared_model(folder), folder, starter, folder), profile, incognito)
+
+    @classmethod
+    def connect(
+        cls,
+        endpoint: str = api.DEFAULT_ENDPOINT,
+        *,
+        profile: str | None = None,
+        incognito: bool = False,
+        timeout: float = 10.0,
+        key: PathLike | None = None,
+        server_key: PathLike | None = None,
+    ) -> Self:
+        """To `foreword serve`, which keeps the profile."""
+        _check_profile(profile)
+        return cls(_Remote(endpoint, timeout, key, server_key), profile, incognito)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """All that was learnt is on disk already."""
+        backend, self._backend = self._backend, None
+        if backend:
+            backend.close()
+
+    def _call(self, op: str, **fields: Any) -> api.Reply:
+        if not (backend := self._backend):
+            raise ForewordError("this Predictor is closed")
+        with _as_input_error():
+            return backend.call(op, profile=self._profile, **fields)
+
+    def suggest(
+        self, text: str, k: int = 3, *, phrases: bool = False, repeats: bool = True
+    ) -> list[Suggestion]:
+        """Up to `k` words for the cursor at the end of `text`, best first. Learns nothing.
+
+        With `phrases`, one of them may be several words. Without `repeats`, a word that was shown
+        for a shorter prefix is left out.
+        """
+        tail = _checked(text, 2 * api.SUGGEST_CONTEXT)
+        reply = self._call("suggest", text=tail, k=k, phrases=phrases, repeats=repeats)
+        cut = len(text) - len(tail)
+        return [
+            Suggestion(each["text"], each["probability"], cut + each["start"], cut + each["end"])
+            for each in reply["suggestions"]
+        ]
+
+    def learn(self, text: str) -> None:
+        """Keep a finished message or line in the profile. It is on disk when this returns."""
+        if len(text := _checked(text, LONGEST_TEXT + 1)) > LONGEST_TEXT:
+            raise InputError(f"learn takes at most {LONGEST_TEXT:,} characters at a time")
+        self._call("learn", text="" if self.incognito else text)
+
+    def words(self) -> list[str]:
+        """Those that the profile has learnt or been given, commonest first."""
+        return list(self._call("profile", action="words")["words"])
+
+    def add_words(self, words: Iterable[str]) -> None:
+        """Offer these, as they are spelt, without their having been typed.
+
+        If some are not words, the others are added, and then an `InputError` names the first.
+        """
+        self._change("add", _listed(words))
+
+    def forget(self, word: str) -> None:
+        """Erase a word from the profile, and do not offer it until it is learnt again."""
+        self._change("forget", _listed(word))
+
+    def block(self, word: str) -> None:
+        """Never offer a word, however often it is typed."""
+        self._change("block", _listed(word))
+
+    def unblock(self, word: str) -> None:
+        self._change("unblock", _listed(word))
+
+    def blocked(self) -> list[str]:
+        return list(self._call("profile", action="export")["blocked"])
+
+    def _change(self, action: str, words: list[str]) -> None:
+        good = [word for word in words if action == "forgotten" or is_acceptable(action, word)]
+        for start in range(0, len(good), _WORDS_A_CALL):
+            self._call("profile", action=action, words=good[start : start + _WORDS_A_CALL])
+        if len(good) < len(words):
+            with _as_input_error():
+                check_words(action, words)
+
+    def export_profile(self, path: PathLike) -> None:
+        """Write the profile as JSON."""
+        reply = self._call("profile", action="export")
+        document = {"foreword_profile": EXPORT_FORMAT} | {k: reply[k] for k in ("lines", *_LISTS)}
+        write_whole(Path(path), [json.dumps(document, ensure_ascii=False, indent=1).encode()])
+
+    def import_profile(self, path: PathLike) -> None:
+        """Add what `export_profile` wrote to this profile."""
+        document = _read_export(Path(path))
+        for text in _joined(document["lines"]):
+            self._call("learn", text=text)
+        for name, action in _LISTS.items():
+            self._change(action, document[name])
+
+    def delete_profile(self) -> None:
+        """Remove its file. The Predictor goes on with an empty profile."""
+        self._call("profile", action="delete")
+
+
+@contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        if error.code != "bad_request":
+            raise
+        raise InputError(error.message) from None
+
+
+def _check_profile(name: str | None) -> None:
+    with _as_input_error():
+        api.check({"v": api.VERSION, "op": "learn", "text": "", "profile": name})
+    _checked(name or "", api.MAX_NAME)
+
+
+def _checked(text: str, most: int) -> str:
+    """Its last characters."""
+    if not isinstance(text, str):
+        raise InputError(f"expected a string, not {type(text).__name__}")
+    try:
+        return text[-most:].encode().decode()
+    except UnicodeEncodeError:
+        raise InputError("the text is not valid Unicode: it has half of a surrogate pair") from None
+
+
+def _listed(words: Iterable[str]) -> list[str]:
+    """Blank ones are left out, as are spaces and a BOM, so that an open file is a word list."""
+    given = [words] if isinstance(words, str) or not isinstance(words, Iterable) else words
+    stripped = (_checked(each, LONGEST_TEXT).removeprefix("\ufeff").strip() for each in given)
+    return [*filter(None, stripped)]
+
+
+def _read_export(path: Path) -> dict[str, list[str]]:
+    """All of it is checked, so that a bad file changes nothing."""
+    with naming(path, "read"):
+        data = path.read_bytes()
+    try:
+        document = json.loads(data)
+        if (version := document["foreword_profile"]) > EXPORT_FORMAT:
+            raise InputError(f"it is of format {version}, which needs a later release")
+        for name in "lines", *_LISTS:
+            if type(document[name]) is not list or any(
+                _checked(each, LONGEST_TEXT) != each for each in document[name]
+            ):
+                raise ValueError
+        lists = {name: _listed(document[name]) for name in _LISTS}
+        with _as_input_error():
+            for name, action in _LISTS.items():
+                check_words(action, lists[name])
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: is not JSON: {error}") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{path}: is not a profile that export_profile wrote") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return lists | {"lines": document["lines"]}
+
+
+def _joined(lines: list[str]) -> Iterator[str]:
+    start, size = 0, 0
+    for i, line in enumerate(lines):
+        if size + len(line) > LONGEST_TEXT:
+            yield "\n".join(lines[start:i])
+            start, size = i, 0
+        size += len(line) + 1
+    yield "\n".join(lines[start:])

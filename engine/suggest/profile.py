@@ -1,0 +1,148 @@
+"""One typist's words: the changes to a profile's file, and reading them back."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from foreword.engine.suggest import words
+from foreword.engine.suggest.forgetting import Eraser, digest, folds, forms
+from foreword.engine.suggest.history import FOR_GOOD, MEMORY, Latest, Memory
+from foreword.engine.suggest.passwords import Terms, without_secrets
+from foreword.engine.suggest.profile_db import (
+    ADDED,
+    BLOCKED,
+    FORGOTTEN,
+    KINDS,
+    LINE,
+    Entry,
+    Place,
+    ProfileDb,
+    Writer,
+)
+from foreword.protocol.api import Reply
+
+
+class Profile:
+    """For one thread at a time."""
+
+    def __init__(self, database: ProfileDb) -> None:
+        self.database, self._memory, self._terms = database, Memory(), Terms()
+        self._stamp: object = None
+
+    def memory_if_current(self) -> Memory | None:
+        """Return the memory only if that takes no reading."""
+        return self._memory if self.database.stamp() == self._stamp else None
+
+    def memory(self) -> Memory:
+        """As the file is now, whoever has changed it."""
+        memory, stamp, latest = self._memory, self.database.stamp(), Latest()
+        if stamp == self._stamp:
+            return memory
+        if memory.characters > 2 * MEMORY:
+            memory = Memory()
+        place = self.database.read(memory.place, latest.take)
+        if place.edition != memory.place.edition:
+            memory = Memory()
+        if place != memory.place:
+            self._memory, self._stamp = Memory(), None  # In case it is left half updated.
+            memory.take(latest, place)
+        self._memory, self._stamp = memory, stamp
+        return memory
+
+    def learn(self, text: str, producer: str | None = None, seq: int = 0) -> None:
+        """A request that has come before, with the same `producer` and `seq`, changes nothing."""
+        lines = [without_secrets(line, self._is_word) for line in text.splitlines() if line.strip()]
+        if lines:
+            with self.database.writing() as writer:
+                if producer is None or writer.is_new(producer, seq):
+                    _recall(writer, lines)
+                    for line in lines:
+                        writer.add(LINE, line)
+
+    def _is_word(self, key: str, neighbours: tuple[str, ...]) -> bool:
+        return self._terms.use(key, neighbours) or key in self.memory().lexicon.numbers
+
+    def add(self, new: Sequence[str]) -> None:
+        with self.database.writing() as writer:
+            _recall(writer, new)
+            for word in new:
+                writer.add(ADDED, word)
+
+    def block(self, new: Sequence[str]) -> None:
+        with self.database.writing() as writer:
+            for word in new:
+                writer.add(BLOCKED, word)
+
+    def unblock(self, old: Sequence[str]) -> None:
+        folded = {fold for word in old for fold in folds(word)}
+        hashed = {FOR_GOOD + digest(fold) for fold in folded}
+        with self.database.writing() as writer:
+            for number, _, word in writer.listed(BLOCKED):
+                if folds(word) & folded:
+                    writer.change(number, None)
+            for number, _, entry in writer.listed(FORGOTTEN):
+                if entry in hashed:
+                    writer.change(number, entry.removeprefix(FOR_GOOD))
+
+    def forget(self, old: Sequence[str]) -> None:
+        """A blocked word stays blocked, by its hash."""
+        if not old:
+            return
+        eraser, changed, self._terms = Eraser(old), list[tuple[Entry, str]](), Terms()
+
+        def erase(entry: Entry) -> None:
+            if entry[1] != FORGOTTEN and (left := eraser.erase(entry[2])) != entry[2]:
+                changed.append((entry, left))
+
+        with self.database.writing() as writer:
+            writer.scan(erase)
+            hashes = {digest(fold) for word in old for fold in folds(word)}
+            for (number, kind, text), left in changed:
+                writer.change(number, left if kind == LINE else None)
+                if kind == BLOCKED:
+                    hashes.update(FOR_GOOD + digest(fold) for fold in folds(text))
+            for each in sorted(hashes):
+                writer.add(FORGOTTEN, each)
+        self.database.compact()
+
+    def keep_forgotten(self, digests: Sequence[str]) -> None:
+        with self.database.writing() as writer:
+            for each in digests:
+                writer.add(FORGOTTEN, each)
+
+    def delete(self) -> None:
+        self.database.delete()
+        self._memory, self._stamp, self._terms = Memory(), None, Terms()
+
+    def export(self) -> Reply:
+        texts = {kind: list[str]() for kind in KINDS}
+        self.database.read(Place(), lambda entry: texts[entry[1]].append(entry[2]))
+        return {"lines": texts.pop(LINE), **texts}
+
+    def words(self) -> list[str]:
+        """All that were learnt or added, each as it is most often written, commonest first."""
+        pieces, added = Counter[str](), set[str]()
+
+        def count(entry: Entry) -> None:
+            _, kind, text = entry
+            if kind == LINE:
+                pieces.update(words.PIECE.findall(text))
+            elif kind == ADDED:
+                pieces[text] += 1
+                added.add(text)
+
+        self.database.read(Place(), count)
+        spellings = defaultdict[str, Counter[str]](Counter)
+        for piece, uses in pieces.items():
+            if piece in added or words.is_word(piece):
+                spellings[words.key(piece)][piece] = uses
+        ranked = sorted(spellings.values(), key=Counter.total, reverse=True)
+        return [each.most_common(1)[0][0] for each in ranked]
+
+
+def _recall(writer: Writer, texts: Sequence[str]) -> None:
+    """A forgotten word that is used again is no longer forgotten."""
+    if forgotten := writer.listed(FORGOTTEN):
+        used = {each for *_, each in forgotten}.intersection(map(digest, forms("\n".join(texts))))
+        for number, _, each in forgotten:
+            if each in used:
+                writer.change(number, None)

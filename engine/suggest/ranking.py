@@ -1,0 +1,129 @@
+"""The best words for a prefix, given the next word's distribution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from foreword.engine.suggest import words
+from foreword.engine.suggest.lexicon import TYPO, UNMARKED, Numbers
+from foreword.engine.suggest.personal_model import PersonalModel
+from foreword.engine.suggest.words import Cursor
+from foreword.protocol.messages import Probs
+
+AS_TYPED = 0.01
+"""The weight of a word that has been typed in full, since taking it would save nothing."""
+MISSED_SPACE = 10 * TYPO
+_SPELT = 0.1
+"""The chance that an unknown word has each letter that was typed."""
+_SPARE = 8
+"""Candidates beyond those asked for, since some may be hidden."""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    text: str
+    """The whole word or phrase."""
+    probability: float
+    start: int
+    end: int
+    """It takes the place of `text[start:end]` of the text that was given."""
+
+
+def best(
+    personal: PersonalModel,
+    cursor: Cursor,
+    k: int,
+    passed: set[str],
+    stem: str | None = None,
+    slips: bool = True,
+) -> dict[str, Suggestion]:
+    """By key, up to `k` words that are not in `passed`. With a `stem`, only those that start so."""
+    typed = words.key(cursor.prefix)
+    numbers, fits = personal.match(cursor.prefix)
+    if not slips:
+        numbers, fits = numbers[fits >= UNMARKED], fits[fits >= UNMARKED]
+    if stem:
+        kept = [personal.key(each).startswith(stem) for each in numbers.tolist()]
+        numbers, fits = numbers[kept], fits[kept]
+    weights = personal.probs[numbers] * fits
+    whole = personal.number(typed) if typed else None
+    if whole is not None and personal.written(typed, cursor) == cursor.prefix:
+        weights[numbers == whole] *= AS_TYPED
+    if typed:
+        _put_words_before_their_typos(personal, numbers, fits, weights, k)
+
+    def allowed(key: str) -> bool:
+        return key not in passed and not personal.memory.hides(key, cursor.before)
+
+    ranked = _top(personal, cursor, numbers, weights, k, allowed)
+    # With no prefix, a comma or the line's end may come too, and those keep their shares.
+    total = weights.sum() + personal.unknown * _SPELT ** len(typed) if typed else 1
+    if stem is None and not (fits >= UNMARKED).any():
+        pairs = {key: pair for key, pair in _two_words(personal, cursor).items() if allowed(key)}
+        total += sum(weight for weight, _ in pairs.values())
+        ranked = dict(sorted((ranked | pairs).items(), key=lambda item: -item[1][0])[:k])
+    start, end = len(cursor.before), len(cursor.before) + len(cursor.prefix)
+    return {
+        key: Suggestion(text, float(weight / total), start, end)
+        for key, (weight, text) in ranked.items()
+    }
+
+
+def _heaviest(numbers: Numbers, weights: Probs, count: int) -> list[int]:
+    """Places in `weights`, heaviest first."""
+    top = np.argpartition(-weights, count - 1)[:count] if count < len(weights) else None
+    top = np.arange(len(weights)) if top is None else top
+    return list(top[np.lexsort((numbers[top], -weights[top]))].tolist())
+
+
+def _top(
+    personal: PersonalModel,
+    cursor: Cursor,
+    numbers: Numbers,
+    weights: Probs,
+    k: int,
+    allowed: Callable[[str], bool],
+) -> dict[str, tuple[float, str]]:
+    """By key, the weights and texts of the best `k` that are allowed and differ in writing."""
+    wanted = k + _SPARE
+    while True:
+        found, texts = dict[str, tuple[float, str]](), set[str]()
+        for each in _heaviest(numbers, weights, wanted):
+            if len(found) == k or not weights[each]:
+                return found
+            key = personal.key(numbers[each])
+            if allowed(key) and words.key(text := personal.written(key, cursor)) not in texts:
+                found[key] = weights[each], text
+                texts.add(words.key(text))
+        if len(found) == k or wanted >= len(weights):
+            return found
+        wanted *= 4
+
+
+def _put_words_before_their_typos(
+    personal: PersonalModel, numbers: Numbers, fits: Probs, weights: Probs, k: int
+) -> None:
+    """A misspelling that was typed once is evidence for the word that was meant."""
+    for each in _heaviest(numbers, weights, k):
+        if (meant := personal.correction(numbers[each])) is not None:
+            places = (numbers == meant) & (fits == 1)
+            if places.any():
+                weights[places] += 0.6 * weights[each]
+                weights[each] *= 0.4
+
+
+def _two_words(personal: PersonalModel, cursor: Cursor) -> dict[str, tuple[float, str]]:
+    """Readings of the prefix as a word and the start of the next, with the space missed out."""
+    found, prefix = dict[str, tuple[float, str]](), cursor.prefix
+    for cut in range(1, min(len(prefix), 32) - 1):
+        if (first := personal.number(words.key(prefix[:cut]))) is None:
+            continue
+        numbers, fits = personal.match(prefix[cut:])
+        weights = personal.probs[numbers] * fits * (fits >= UNMARKED)
+        for each in _heaviest(numbers, weights, 1):
+            key, rest = personal.key(numbers[each]), Cursor(cursor.before, prefix[cut:])
+            if weight := MISSED_SPACE * personal.probs[first] * weights[each]:
+                text = f"{prefix[:cut]} {personal.written(key, rest)}"
+                found[words.key(text)] = weight, text
+    return found

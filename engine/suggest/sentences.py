@@ -1,0 +1,33 @@
+"""Where sentences start, which is where a capital says nothing about a word."""
+
+from collections import Counter
+
+import regex
+
+from foreword.engine.suggest.words import PIECE, key
+
+_STOP = r"(?:[\p{SB=STerm}…]|(?<!\b\p{L}{1,2}\.\p{L}{1,2})\.)"
+"""The full stop that ends an abbreviation such as e.g. is none."""
+_BREAK = rf"""(?:\A|\n|{_STOP}["'\u2019”»)\]]{{0,4}}\s)[\s"'\u2018“„«(\[¿¡*•\-]{{0,16}}"""
+_SENTENCE_START = regex.compile(rf"{_BREAK}\Z", regex.V1).search
+_OPENINGS = regex.compile(rf"{_BREAK}(?=[\p{{L}}\p{{N}}])", regex.V1).finditer
+_STOPPED = regex.compile(r"\b(\p{L}{1,12}+)\. +(?=(\p{Cased})|\Z)", regex.V1).findall
+
+
+def starts_sentence(before: str, abbreviations: Counter[str]) -> bool:
+    stopped = [word for word, following in _STOPPED(before[-32:]) if not following]
+    if stopped and abbreviations[key(stopped[-1])] > 0:
+        return False
+    return bool(_SENTENCE_START(before[-32:]))
+
+
+def openings(text: str) -> list[str]:
+    """Return the first word of each sentence."""
+    return [piece[0] for each in _OPENINGS(text) if (piece := PIECE.match(text, each.end()))]
+
+
+def count_abbreviations(text: str, abbreviations: Counter[str]) -> None:
+    """Count a word up if lower case follows its full stop, and down if a capital does."""
+    for word, following in _STOPPED(text):
+        if following:
+            abbreviations[key(word)] += 1 if following.islower() else -1

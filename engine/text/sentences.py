@@ -1,0 +1,71 @@
+"""Text as `Model` takes it from its callers, by KenLM's conventions."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from foreword.protocol.errors import InputError
+
+Text = str | bytes
+BULK = 1 << 16
+"""Characters in a block that is learnt at once."""
+
+_SPACE = r"[ \t\r\v\f]"
+_MARKER = re.compile(r"(?<![^ \t\r\v\f\n])</?s>(?![^ \t\r\v\f\n])")
+_WRAPPED = re.compile(rf"{_SPACE}*(<s>(?:{_SPACE}+|$))?(.*?)((?<![^ \t\r\v\f])</s>{_SPACE}*)?")
+
+
+def as_text(text: object) -> str:
+    """Return a string, or bytes as UTF-8, without a BOM."""
+    if isinstance(text, bytes | bytearray):
+        try:
+            text = text.decode()
+        except UnicodeError as error:
+            raise InputError(f"the text's bytes are not UTF-8: {error}") from None
+    if not isinstance(text, str):
+        raise InputError(f"text must be a string or bytes, not {type(text).__name__}")
+    try:
+        text.encode()
+    except UnicodeError:
+        raise InputError("the text has a lone surrogate, which is no character") from None
+    return text.removeprefix("\ufeff")
+
+
+def unwrapped(line: str) -> tuple[str, bool, bool]:
+    """Take `<s>` off a line's start and `</s>` off its end, and say which of them were there."""
+    if "s>" not in line or not (found := _WRAPPED.fullmatch(line)):
+        return line, False, False
+    words = found[2].rstrip(" \t\r\v\f") if found[3] else found[2]
+    return words, bool(found[1]), bool(found[3])
+
+
+def _without_markers(line: str) -> str:
+    """A line with a marker among its words is about markers, or is HTML, and stays as it is."""
+    words = unwrapped(line)[0]
+    return line if _MARKER.search(words) else words
+
+
+def _cut(text: str) -> Iterator[str]:
+    """Cut a long text at line ends, so that Ctrl-C need not wait for all of it."""
+    start = 0
+    while start < len(text):
+        stop = text.find("\n", start + BULK) + 1 or len(text)
+        yield text[start:stop]
+        start = stop
+
+
+def blocks(lines: Iterable[Text]) -> Iterator[str]:
+    """Join lines to learn. If one is bad, or cannot be read, those before it still come."""
+    block = ""
+    try:
+        for line in lines:
+            text = as_text(line).replace("\r\n", "\n").removesuffix("\n")
+            if "s>" in text:
+                text = "\n".join(map(_without_markers, text.split("\n")))
+            block += text + "\n"
+            if len(block) >= BULK:
+                full, block = block, ""
+                yield from _cut(full)
+    except Exception:
+        yield block
+        raise
+    yield block

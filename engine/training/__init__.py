@@ -1,0 +1,1 @@
+"""Training in several passes over a text."""

@@ -1,0 +1,246 @@
+"""`foreword train`: several passes over a text, with a checkpoint after each.
+
+The text is counted once. The neural experts then learn its tokens in random order, pass after pass,
+and are scored on the validation text. Last, the mixer learns from that text, which no expert keeps.
+"""
+
+import hashlib
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from tqdm import tqdm
+
+from foreword.engine.config.loader import Flags
+from foreword.engine.core.checkpoint import learner_from, snapshot_of
+from foreword.engine.core.streams import IN_FLIGHT, Learner
+from foreword.engine.core.supervisor import Supervisor
+from foreword.engine.evaluation.metrics import ScoreTotals
+from foreword.engine.interrupts import Interrupts
+from foreword.engine.storage.directory import Directory
+from foreword.engine.text.tokenise import Tokens
+from foreword.engine.training.hyperparameters import Hyperparameters
+from foreword.protocol.api import DEFAULT_STREAM
+from foreword.protocol.errors import InputError
+from foreword.protocol.messages import UNKNOWN, Ids, TrainBatch
+from foreword.protocol.trees import Tree
+from foreword.workers.neural.settings import reach
+
+ROWS, SKIMMED = 4096, 16384
+"""Tokens in a message of a pass, and in one that is only counted."""
+WARM_UP = 200_000
+_SCRATCH = -1
+
+Text = Callable[[bool], Iterable[Tokens]]
+"""Reads a file, given whether the model is pretokenized."""
+
+log = logging.getLogger("foreword")
+
+
+@dataclass
+class Progress:
+    """What a checkpoint holds besides the model."""
+
+    plan: dict[str, Any]
+    digest: str
+    passes: list[dict[str, Any]] = field(default_factory=list)
+    result: dict[str, Any] | None = None
+
+    def scores(self, expert: str) -> list[float]:
+        return [each["perplexity"][expert] for each in self.passes if expert in each["perplexity"]]
+
+    def setbacks(self, expert: str) -> list[bool]:
+        """For each of its passes, whether it was undone."""
+        scores = self.scores(expert)
+        return [each >= min(scores[:i], default=math.inf) for i, each in enumerate(scores)]
+
+
+class Trainer:
+    def __init__(
+        self, flags: Flags, plan: Hyperparameters, device: str, interrupts: Interrupts, folder: Path
+    ) -> None:
+        self._flags, self._plan, self._device, self._interrupts = flags, plan, device, interrupts
+        self._folder = folder
+
+    def run(self, text: Text, valid: Text) -> dict[str, Any]:
+        """The figures, as `--json` prints them."""
+        with Directory(self._folder) as self._directory:
+            stored = self._directory.recover()
+            if stored and (stored.records or "training" not in stored.tree):
+                raise InputError(
+                    f"{self._folder}: holds a state that training cannot go on from: "
+                    "save to another directory"
+                )
+            self._tree = stored.tree if stored else None
+            self._settings = self._flags.settings(
+                self._tree and self._tree["settings"], self._folder
+            )
+            self._valid = list(self._interrupts.awaited(valid(self._settings.pretokenized)))
+            with self._learner() as learner:
+                self._take_in(learner, text(self._settings.pretokenized))
+            while self._learning():
+                with self._learner() as learner:
+                    while self._learning() and self._pass(learner):
+                        pass
+            if not self._progress.result:
+                with self._learner() as learner:
+                    self._teach_mixer(learner)
+        return {"tokens": len(self._grams), "passes": self._progress.passes} | {
+            "valid": self._progress.result,
+            "device_reason": self._device_reason,
+        }
+
+    @contextmanager
+    def _learner(self) -> Iterator[Learner]:
+        """The model as of the last checkpoint, of which it takes a copy."""
+        with closing(Supervisor(self._device)) as supervisor:
+            tree, waiting = deepcopy(self._tree), self._interrupts.check
+            learner = learner_from(self._settings, tree, supervisor, waiting, self._flags)
+            self._device_reason = supervisor.device_reason or None
+            yield learner
+
+    def _take_in(self, learner: Learner, pieces: Iterable[Tokens]) -> None:
+        """Count the text, unless that has been done, and keep its ids."""
+        engine, stream, digest, parts = (
+            learner.engine,
+            learner.stream(DEFAULT_STREAM),
+            hashlib.sha256(),
+            [],
+        )
+        with tqdm(
+            desc="reading", unit=" tokens", unit_scale=True, leave=False, disable=None
+        ) as bar:
+            for piece in _evenly(self._interrupts.awaited(pieces)):
+                if self._tree:
+                    parts.append(engine.look_up(_SCRATCH, piece.words, piece.tags))
+                else:
+                    parts.append(learner.count_only(stream, piece))
+                engine.wait(IN_FLIGHT)
+                digest.update(_spelt(piece))
+                bar.update(len(piece.words))
+        for piece in Tokens([""], 0), *self._valid:
+            digest.update(_spelt(piece))
+        context = max(map(reach, self._settings.recipes.values()), default=0)
+        self._grams, self._tags = (_windows(each, context) for each in zip(*parts, strict=True))
+        asked = Progress(asdict(self._plan), digest.hexdigest())
+        self._progress = Progress(**self._tree["training"]) if self._tree else asked
+        if (self._progress.plan, self._progress.digest) != (asked.plan, asked.digest):
+            flags = " ".join(f"--{name} {value}" for name, value in self._progress.plan.items())
+            made = "on other text" if self._progress.plan == asked.plan else f"with {flags}"
+            raise InputError(f"{self._folder}: was trained {made}: save to another directory")
+        if self._tree:
+            log.info(f"{self._folder} has had {len(self._progress.passes)} passes")
+        else:
+            self._checkpoint(snapshot_of(learner))
+
+    def _learning(self) -> list[str]:
+        """The experts that have passes to come."""
+        if len(self._progress.passes) == self._plan.passes:
+            return []
+        spent = [True] * self._plan.patience
+        setbacks = self._progress.setbacks
+        return [name for name in self._settings.recipes if setbacks(name)[-len(spent) :] != spent]
+
+    def _pass(self, learner: Learner) -> bool:
+        """False if an expert got worse, and so `learner` is not the model that was kept."""
+        plan, progress, engine, began = self._plan, self._progress, learner.engine, time.monotonic()
+        done, tokens, experts = len(progress.passes), len(self._grams), self._learning()
+        order = np.random.default_rng([self._settings.seed, done]).permutation(tokens)
+        halved = {name: 0.5 ** sum(progress.setbacks(name)) for name in experts}
+        title = f"pass {done + 1} of {plan.passes}"
+        with tqdm(None, title, tokens, False, unit=" tokens", unit_scale=True, disable=None) as bar:
+            for start in range(0, tokens, ROWS):
+                rows = order[start : start + ROWS]
+                grams = self._grams[rows].ravel()
+                tags = (self._tags[rows] if len(self._tags) else self._tags).ravel()
+                share = _schedule(done * tokens + start, plan.passes * tokens)
+                decay = share * plan.decay * len(rows) / tokens
+                engine.train_batch(
+                    {
+                        name: TrainBatch(
+                            len(rows), grams, tags, k * share * plan.rate, plan.dropout, k * decay
+                        )
+                        for name, k in halved.items()
+                    }
+                )
+                engine.wait(IN_FLIGHT)
+                bar.update(len(rows))
+            engine.drain()
+            seconds, tree = time.monotonic() - began, snapshot_of(learner)
+            scored = self._validate(learner, learn=False)["experts"]
+        scores = {name: scored[name]["perplexity"] for name in experts}
+        progress.passes.append({"perplexity": scores, "seconds": seconds})
+        worse = [name for name in experts if progress.setbacks(name)[-1]]
+        for name in worse:
+            assert self._tree
+            tree["experts"][name] = self._tree["experts"][name]
+        self._checkpoint(tree)
+        shown = (f"{name} {scores[name]:.1f}{' (undone)' * (name in worse)}" for name in experts)
+        log.info(f"{title}, {tokens / seconds:,.0f} tokens/s: {', '.join(shown)}")
+        return not worse
+
+    def _validate(self, learner: Learner, learn: bool) -> dict[str, Any]:
+        totals = ScoreTotals(self._settings.experts)
+        stream = (
+            learner.stream(DEFAULT_STREAM) if learn else learner.scratch(DEFAULT_STREAM, _SCRATCH)
+        )
+        for piece in self._valid:
+            learner.run(
+                learner.pass_on(stream, piece, learn, lambda p: totals.add(p.scored, p.tokens.size))
+            )
+        learner.engine.close(_SCRATCH)
+        learner.engine.drain()
+        return totals.figures()
+
+    def _teach_mixer(self, learner: Learner) -> None:
+        """The experts learn on through the text, as they will in use, and then forget it."""
+        assert self._tree
+        self._progress.result = self._validate(learner, learn=True)
+        self._checkpoint(self._tree | {"mixer": snapshot_of(learner)["mixer"]})
+
+    def _checkpoint(self, tree: Tree) -> None:
+        number = tree["totals"]["records"] = (self._tree or tree)["totals"]["records"] + 1
+        self._tree = tree | {"training": asdict(self._progress)}
+        self._directory.start_log(number)
+        self._directory.write_snapshot(number, self._tree)
+
+
+def _schedule(done: int, total: int) -> float:
+    """The share of the full rate: a short rise, steady to half way, and a straight fall to 0.
+
+    Adagrad's first steps are its largest, and without the rise they switch ReLUs off for good.
+    """
+    return min((done + ROWS) / min(WARM_UP, total / 4), 1.0, 2 - 2 * done / total)
+
+
+def _evenly(pieces: Iterable[Tokens]) -> Iterator[Tokens]:
+    """Words get their slots between messages, so those must not depend on how a file is stored."""
+    words, tags, size = list[str](), list[str](), 0
+    for piece in pieces:
+        words += piece.words
+        tags += piece.tags
+        size += piece.size
+        while len(words) >= SKIMMED:
+            yield Tokens(words[:SKIMMED], size, tags[:SKIMMED])
+            words, tags, size = words[SKIMMED:], tags[SKIMMED:], 0
+    yield Tokens(words, size, tags)
+
+
+def _spelt(piece: Tokens) -> bytes:
+    """The same however the text is cut."""
+    pairs = zip(piece.words, piece.tags or [""] * len(piece.words), strict=True)
+    return "".join(f"{len(word)} {word}{tag} " for word, tag in pairs).encode()
+
+
+def _windows(parts: Iterable[Ids], context: int) -> Ids:
+    """Each id followed by those before it, latest first."""
+    padded = np.concatenate([np.full(context + 1, UNKNOWN, np.int32), *parts])
+    return sliding_window_view(padded, context + 1)[1:, ::-1]

@@ -1,0 +1,44 @@
+import numpy as np
+from numpy.testing import assert_allclose
+
+from foreword.engine.core.mixer import Mixer
+from foreword.protocol.messages import Read, Scores
+
+
+def mix(first_is_right, signal, ids):
+    mixer = Mixer([(1, 1), (1, 1)], np.random.default_rng(0))
+    signals = np.float32(signal)[:, None]
+    sides = first_is_right, ~first_is_right
+    scores = [Scores(np.where(right, 0.5, 0.001)[:, None], signals) for right in sides]
+    mixed = mixer.read(Read(np.int64([0]), np.int32([len(ids)]), np.int32(ids), True), scores)
+    assert_allclose((mixed.probs * mixed.weights).sum(axis=1), mixed.mixture)
+    return mixed.mixture[-500:].mean()
+
+
+COINS = np.random.default_rng(0).random(4000) < 0.5
+NOTHING = np.zeros(4000)
+
+
+def test_weights_follow_the_signals():
+    assert mix(COINS, COINS, NOTHING) > 0.48
+
+
+def test_weights_follow_the_previous_word():
+    assert mix(COINS, NOTHING, np.roll(COINS, -1)) > 0.48
+
+
+def test_weights_cannot_follow_the_word_being_scored():
+    assert mix(COINS, NOTHING, COINS) < 0.27
+
+
+def test_an_expert_that_was_useless_for_long_comes_back():
+    assert mix(np.arange(4000) < 3000, NOTHING, NOTHING) > 0.48
+
+
+def test_without_an_expert_the_others_weights_sum_to_one():
+    mixer = Mixer([(2, 1), (1, 1), (1, 1)], np.random.default_rng(0))
+    scores = [None, *(Scores(np.full((3, 1), p), np.ones((3, 1), np.float32)) for p in (0.2, 0.4))]
+    mixed = mixer.read(Read(np.int64([0]), np.int32([3]), np.int32([1, 1, 1]), True), scores)
+    assert_allclose(mixed.weights, [[0, 0.5, 0.5]] * 3)
+    assert_allclose(mixed.probs, [[np.nan, 0.2, 0.4]] * 3)
+    assert_allclose(mixed.mixture, 0.3)

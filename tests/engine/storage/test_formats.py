@@ -1,0 +1,58 @@
+"""States that earlier releases wrote. These files and figures never change.
+
+format-1 has all four experts, the neural ones tiny, and was taught made-up sentences.
+format-1-bounded has an ARPA expert, a half-life and a memory limit, and has evicted words both
+before its snapshot and in its log.
+"""
+
+import lzma
+from pathlib import Path
+
+import pytest
+
+from foreword import Client
+from foreword.protocol.connection import Connection
+from tests.support import wait_until
+from tools.support.server import Server
+
+
+def unpack(name, folder):
+    for packed in Path(__file__).with_name(name).iterdir():
+        (folder / packed.stem).write_bytes(lzma.decompress(packed.read_bytes()))
+
+
+def sums(scores):
+    columns = scores["experts"] | {"mixture": scores["logprobs"]}
+    return {name: sum(column) for name, column in columns.items()}
+
+
+def test_format_1_opens_whole(tmp_path):
+    unpack("format-1", tmp_path)
+    with Server(tmp_path) as server, Client(server.endpoints["bind"]) as client:
+        wait_until(lambda: client.stats()["since_start"]["tokens"])
+        stats = client.stats()
+        assert (stats["tokens"], stats["vocabulary"], stats["streams"]) == (1487, 18, 3)
+        assert (stats["records"], stats["settings"]["order"]) == (8, 4)
+        resent = Connection(server.endpoints["bind"], 10)
+        assert resent.send("feed", text="t sat", producer="p", seq=2).result()["duplicate"]
+        resent.close()
+        scores = client.feed(" on a roof\n", stream="notes", scores=True)["scores"]
+    assert "".join(scores["tokens"]) == "the cat sat on a roof\n"
+    assert sums(scores) == pytest.approx(
+        {"kn": -10.278, "cache": -30.577, "fofe": -17.58, "tfrbm": -18.117, "mixture": -12.353},
+        abs=0.01,
+    )
+
+
+def test_format_1_with_a_budget_opens_whole(tmp_path):
+    unpack("format-1-bounded", tmp_path)
+    with Server(tmp_path) as server, Client(server.endpoints["bind"]) as client:
+        stats = client.stats()
+        assert (stats["tokens"], stats["vocabulary"], stats["ngrams"]) == (3123, 894, 3628)
+        assert (stats["settings"]["memory"], stats["settings"]["half_life"]) == (10**6, 4000)
+        scores = client.feed(" on a roof 1290 7\n", stream="notes", scores=True)["scores"]
+    assert scores["tokens"] == ["sat", "on", "a", "roof", "1290", "7", "</s>"]
+    assert sums(scores) == pytest.approx(
+        {"kn": -45.194, "cache": -47.994, "arpa": -41.526, "fofe": -62.952, "mixture": -47.023},
+        abs=0.01,
+    )

@@ -1,0 +1,117 @@
+"""`replay --keystrokes`, `build`, the demo in a browser, and the terminal example."""
+
+import http.client
+import re
+import runpy
+import shutil
+from contextlib import ExitStack, closing
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from prompt_toolkit.application import create_app_session
+from prompt_toolkit.input import create_pipe_input
+from prompt_toolkit.output import DummyOutput
+
+from foreword import Predictor
+from tests.support import ROOT
+from tests.wire import run, run_json, start
+
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+
+
+@pytest.mark.parametrize(("flags", "keys", "first"), [([], 13 + 4, 2), (["--frozen"], 26, 0)])
+def test_keys_are_counted(flags, keys, first):
+    result = run_json("replay", "--keystrokes", 1, *flags, "-", input=b"hello, world\n" * 2)
+    # Taking "hello" adds no space, so its comma and space are typed: 1 + 2 + 1 keys.
+    assert (result["characters"], result["words"]) == (26, 4)
+    assert (result["keys"], result["top_1"]) == (keys, first / 4)
+    assert result["savings"] == pytest.approx(1 - result["keys"] / 26)
+
+
+def test_typing_uses_the_model_and_leaves_no_profile(built, server, tmp_path):
+    (tmp_path / "t").write_text("We met Alice in Paris\n")
+    for model, folder in (
+        (("--load", built), built),
+        (("--connect", server.endpoints["bind"]), server.state),
+    ):
+        before = sorted(folder.glob("profiles/*"))
+        assert run_json("replay", "--keystrokes", 3, *model, tmp_path / "t")["keys"] == 5
+        assert sorted(folder.glob("profiles/*")) == before
+    done = run(
+        "replay", "--keystrokes", 3, "--experts", "kn", "--train", tmp_path / "t", tmp_path / "t"
+    )
+    assert b"77.27%  (5 keys for 22 characters)" in done.stdout
+
+
+def test_build_refuses_a_bad_file_before_it_writes(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"fine\n" * 50_000 + b"caf\xe9\n")
+    done = run("build", tmp_path, "--save", tmp_path / "state")
+    assert (done.returncode, b"a.txt: line 50001" in done.stderr) == (1, True)
+    assert not (tmp_path / "state").exists()
+
+
+def test_a_model_can_be_added_to_a_state_that_a_predictor_made(tmp_path):
+    Predictor.open(tmp_path, starter=False).learn("a plinth")
+    run_json(
+        "replay", "-", "--experts", "kn", "--load", tmp_path, "--save", tmp_path, input=b"a plover"
+    )
+    assert {each.text for each in Predictor.open(tmp_path).suggest("a pl")} == {"plinth", "plover"}
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+def test_the_demo_in_a_browser():
+    with ExitStack() as stack:
+        url = re.search(r"http\S+", start(stack, "demo", "--port", 0).stdout.readline().decode())[0]
+        flags = ["--disable-background-networking", "--disable-component-update"]
+        browser = stack.enter_context(sync_playwright()).chromium.launch(
+            executable_path=CHROMIUM, args=flags
+        )
+        page, problems = browser.new_page(), []
+        page.on("pageerror", problems.append)
+        page.goto(url)
+        expect.set_options(timeout=60_000)
+        line, first = page.locator("#text"), page.locator("#suggestions span").first
+        line.press_sequentially("😀 see you tomo")
+        expect(first).to_have_text("tomorrow")
+        weights = page.locator("#weights").inner_text()
+        line.press("Tab")
+        expect(line).to_have_value("😀 see you tomorrow ")
+        expect(page.locator("#line rt")).to_have_text([re.compile(r"new|\d+\.\d")] * 4)
+        line.press_sequentially("<b>Zorblat</b>")
+        line.press("Enter")
+        expect(page.locator("#lines p")).to_contain_text("Zorblatnew</")
+        line.press_sequentially("hi zor")
+        expect(first).to_have_text("Zorblat")
+        expect(page.locator("#experts .bar")).to_contain_text(["kn", "fofe", "tfrbm"])
+        assert page.locator("#weights").inner_text() != weights
+        assert (problems, page.locator("#lines b").count()) == ([], 0)
+
+        for headers in {"Origin": "http://other.invalid"}, {"Host": "other.invalid"}:
+            with closing(http.client.HTTPConnection(url.split("/")[2])) as connection:
+                connection.request("POST", "/typed", "zor", headers)
+                assert connection.getresponse().status == 404
+
+
+def test_the_terminal_example(english):
+    example = runpy.run_path(str(ROOT / "examples/prompt.py"))
+    predictor = Predictor.open(english)
+    found = next(
+        example["Suggestions"](predictor).get_completions(example["Document"]("you tomo"), None)
+    )
+    assert (found.text, found.start_position) == ("tomorrow", -4)
+    with create_pipe_input() as keys, create_app_session(keys, DummyOutput()):
+        keys.send_text("Plimsoll\r\x04")
+        example["main"](str(english))
+    assert predictor.words() == ["Plimsoll"]
+    predictor.delete_profile()
+
+
+def test_build_takes_named_files_and_other_suffixes(tmp_path):
+    for name, text in {"code/a.py": "plinth", "code/b.c": "plumb", "Makefile": "plover"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    command = "build", "code", "Makefile", "--experts", "kn", "--no-starter", "--save", "state"
+    assert b"add others with --suffix" in run(*command, cwd=tmp_path).stderr
+    assert run(*command, "--suffix", "py", cwd=tmp_path).returncode == 0
+    found = Predictor.open(tmp_path / "state").suggest("a pl")
+    assert {each.text for each in found} == {"plinth", "plover"}

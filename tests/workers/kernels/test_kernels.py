@@ -1,0 +1,155 @@
+import re
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from foreword.protocol import trees
+from foreword.protocol.errors import DeviceError
+from foreword.workers.devices import cuda
+from foreword.workers.devices.check import KERNELS, TOLERANCE, kernel_error
+from foreword.workers.devices.cpu import Cpu, _by_word
+from foreword.workers.devices.select import open_device
+from foreword.workers.kernels import reference
+from tests.emulator import cupy as stand_in
+from tests.support import VARIANTS, predict_one, read_one, tiny_expert, zipf
+
+needs_cupy = pytest.mark.skipif(not find_spec("cupy"), reason="needs CuPy, though no GPU")
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@settings(max_examples=15)
+@given(tokens=st.integers(0, 35), words=st.integers(1, 140), width=st.integers(1, 140))
+@example(tokens=0, words=1, width=1)
+@example(tokens=17, words=257, width=129)
+def test_kernel_equals_reference(device, kernel, tokens, words, width):
+    assert kernel_error(device, kernel, tokens, words, width) < TOLERANCE
+
+
+def test_every_kernel_is_checked():
+    assert set(KERNELS) == {name for name in vars(Cpu) if name[0] != "_"} - {
+        "rows_at_once",
+        *("name", "xp", "upload", "fetch", "download"),
+    }
+    assert set(re.findall(r"__global__ void (\w+)", cuda.SOURCE)) <= set(KERNELS)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "right", "wrong"),
+    [
+        ("rbm_logits", "        __syncthreads();\n#pragma", "#pragma"),
+        ("rbm_filter", "state[j];\n        __syncthreads();", "state[j];"),
+        ("softmax_summary", "w < words; w += BLOCK) {", "w <= words; w += BLOCK) {"),
+    ],
+)
+def test_the_check_sees_a_missing_barrier_or_bound(emulated, monkeypatch, kernel, right, wrong):
+    assert right in cuda.SOURCE
+    monkeypatch.setattr(cuda, "SOURCE", cuda.SOURCE.replace(right, wrong))
+    assert kernel_error(cuda.Cuda(emulated.xp), kernel, 9, 129, 40) > TOLERANCE
+
+
+def test_fofe_code_of_the_paper():
+    a, state = 0.7, np.zeros((2, 3))
+    reference.fofe_scan(np.eye(3)[[0, 1, 2, 1, 2]], np.array([a]), [(state, slice(5))])
+    assert_allclose(state, [[a**4, a**3 + a, a**2 + 1], [a**3, a**2 + 1, a]])
+
+
+@pytest.mark.parametrize("kernel", ["dot_logits", "rbm_logits"])
+def test_a_cpu_row_is_the_same_to_the_bit_in_any_company(kernel):
+    rng, cpu = np.random.default_rng(0), Cpu()
+    rows, table, bias = (rng.random(shape, np.float32) for shape in [(70, 50), (333, 50), 333])
+
+    def score(some):
+        logits = getattr(cpu, kernel)(cpu.product(some, table[:50] / 50), table)
+        return cpu.softmax_summary(logits, bias, np.zeros(len(some), np.int32))
+
+    assert_array_equal(np.vstack([score(row[None]) for row in rows]), score(rows))
+
+
+@pytest.mark.parametrize(("name", "changes"), VARIANTS.values(), ids=VARIANTS)
+def test_one_model_code_serves_both_devices(emulated, name, changes):
+    ids, gpu, cpu = (
+        zipf(0, 64),
+        tiny_expert(name, device=emulated, **changes),
+        tiny_expert(name, **changes),
+    )
+    on_gpu, on_cpu, waits = gpu.start(), cpu.start(), stand_in.waits
+    assert_allclose(
+        read_one(gpu, on_gpu, ids, True).probs, read_one(cpu, on_cpu, ids, True).probs, 1e-3
+    )
+    assert stand_in.waits == waits + 1, "eight batches should cost one wait for the device"
+    assert_allclose(predict_one(gpu, on_gpu).probs, predict_one(cpu, on_cpu).probs, 1e-3)
+
+
+@pytest.mark.parametrize(("name", "changes"), VARIANTS.values(), ids=VARIANTS)
+def test_a_state_saved_on_one_device_goes_on_on_the_other(emulated, name, changes):
+    ids, plain = zipf(0, 90), tiny_expert(name, **changes)
+    expected, saved, got = read_one(plain, plain.start(), ids, True).probs, None, []
+    for device, part in zip([None, emulated, None], np.split(ids, 3), strict=True):
+        expert = tiny_expert(name, device=device, **changes)
+        (state,) = expert.load(trees.unpack(saved)) if saved else [expert.start()]
+        got.append(read_one(expert, state, part, True).probs)
+        saved = b"".join(trees.pack(expert.save([state])))
+    assert_allclose(np.vstack(got), expected, 1e-3)
+
+
+def test_many_streams_cost_no_more_launches_than_one(emulated, monkeypatch):
+    launched, launch = [], emulated._launch
+    monkeypatch.setattr(
+        emulated, "_launch", lambda *args: launched.append(args[0]) or launch(*args)
+    )
+    for name in "fofe", "tfrbm":
+        counts, ids = [], zipf(0, 32)
+        for streams in 1, 16:
+            gpu, cpu = (
+                tiny_expert(name, device=each, batch=16, echo=3) for each in (emulated, None)
+            )
+            parts = [slice(i, i + 32 // streams) for i in range(0, 32, 32 // streams)]
+            launched.clear()
+            a, b = (e.read([(e.start(), part) for part in parts], ids, True) for e in (gpu, cpu))
+            assert_allclose(a.probs, b.probs, 1e-3)
+            counts.append(len(launched))
+        assert counts[0] == counts[1]
+
+
+def test_a_gpu_without_its_libraries_is_passed_over_or_named(emulated, monkeypatch):
+    def missing(*_):
+        raise ImportError("libcublas.so.13")
+
+    monkeypatch.setitem(sys.modules, "cupy", emulated.xp)
+    assert open_device("auto").name == "cuda"
+    monkeypatch.setattr(stand_in.ndarray, "__matmul__", missing)
+    assert open_device("auto").name == "cpu"
+    with pytest.raises(DeviceError, match="cannot use it: libcublas"):
+        open_device("cuda")
+
+
+@needs_cupy
+def test_the_stand_in_offers_nothing_that_cupy_lacks():
+    import cupy
+
+    assert [name for name in stand_in.FUNCTIONS if not hasattr(cupy, name)] == []
+    assert [name for name in stand_in.METHODS if not hasattr(cupy.ndarray, name)] == []
+    assert [name for name in vars(stand_in.cuda) if not hasattr(cupy.cuda, name)] == []
+    assert "blocking" in cupy.ndarray.get.__doc__
+
+
+@needs_cupy
+def test_kernels_compile_for_sm_90_without_spills():
+    from cupy.cuda import nvrtc
+
+    program = nvrtc.createProgram(cuda.SOURCE, "kernels.cu", [], [])
+    nvrtc.compileProgram(program, ["-arch=sm_90", "--ptxas-options=-v"])
+    spills = re.findall(r"(\d+) bytes spill stores", nvrtc.getProgramLog(program))
+    assert spills == ["0"] * cuda.SOURCE.count("__global__")
+
+
+@pytest.mark.parametrize("tokens", [1, 16, 37])
+def test_logits_start_on_a_cache_line_and_are_read_where_they_lie(tokens):
+    logits = Cpu().dot_logits(np.ones((tokens, 5), np.float32), np.ones((9, 5), np.float32))
+    assert logits.ctypes.data % 64 == 0
+    assert _by_word(logits).ctypes.data == logits.ctypes.data

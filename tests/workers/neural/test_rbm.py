@@ -1,0 +1,134 @@
+"""The RBMs against their definition: an energy, summed over every binary hidden vector."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from foreword.workers.neural.base import Batch
+from foreword.workers.neural.settings import RbmSettings
+from tests.support import (
+    advance_one,
+    contexts,
+    cuts,
+    numeric_gradient,
+    pieces,
+    randomise,
+    read_one,
+    tiny_expert,
+    tiny_model,
+    zipf,
+)
+
+HIDDEN = np.array(list(product([0.0, 1.0], repeat=5)))
+REST = 1 / (1 + np.exp(-RbmSettings().rest))
+sequences = st.lists(st.integers(0, 8), min_size=1, max_size=30).map(np.int32)
+
+kinds = pytest.mark.parametrize(("name", "direct"), list(product(["tfrbm", "frbm"], [False, True])))
+
+
+def joint(weights, context, before):
+    """(words, 2 ** H): P(word, h | context, the state before)."""
+    features = weights["features"]
+    inputs = features[context].ravel()
+    field = inputs @ weights["context"] + weights["hidden_bias"] + features @ weights["word"]
+    if "link" in weights:
+        field, inputs = field + (before - REST) @ weights["link"], np.append(inputs, before - REST)
+    bias = weights["bias"] + (
+        features @ (inputs @ weights["direct"])[:, None] if "direct" in weights else 0
+    )
+    unnormalised = np.exp(field @ HIDDEN.T + bias)
+    return unnormalised / unnormalised.sum()
+
+
+def states_from_scratch(weights, context, slots):
+    states = [np.full(5, REST)]
+    for words, slot in zip(context, slots, strict=True):
+        posterior = joint(weights, words, states[-1])[slot]
+        states.append(posterior @ HIDDEN / posterior.sum())
+    return np.array(states)
+
+
+@kinds
+@given(sequences, cuts)
+def test_running_state_and_scores_equal_those_from_scratch(name, direct, slots, places):
+    model = tiny_model(name, direct=direct)
+    weights, state, context = randomise(model), model.start(), contexts(slots, model.window)
+    messages = zip(pieces(context, places), pieces(slots, places), strict=True)
+    inputs = np.vstack([advance_one(model, state, *message) for message in messages])
+    states = states_from_scratch(weights, context, slots)
+    if name == "tfrbm":
+        assert_allclose(np.vstack([inputs[:, -5:] + REST, state]), states, atol=1e-5)
+    # With three steps behind it, recalling starts from the true first state.
+    assert_allclose(model.recall(contexts(slots, model.reach))[3:4], inputs[3:4], atol=1e-5)
+
+    probs = np.exp(model.logits(inputs, 9) + weights["bias"].T)
+    exact = [joint(weights, *past).sum(axis=1) for past in zip(context, states, strict=False)]
+    assert_allclose(probs / probs.sum(axis=1, keepdims=True), exact, rtol=1e-4)
+
+
+def test_the_scoring_table_keeps_up_with_the_weights():
+    expert = tiny_expert("tfrbm", slots=40)
+    state, model = expert.start(), expert.model
+    for ids in np.array_split(zipf(0, 600, words=200), 75):
+        read_one(expert, state, ids, learn=True)
+        size = expert._shortlist.size
+        b = model.tables["features"].values[:size] @ model.layers["word"].values
+        assert_allclose(model._gain[:size], np.expm1(b), atol=1e-5)
+    assert (size, model.layers["word"].version) == (40, 9)
+
+
+@kinds
+@settings(max_examples=2)
+@given(sequences.map(lambda slots: slots[:6]), st.integers(0, 99))
+def test_cd_approaches_the_exact_gradient(name, direct, slots, seed):
+    model, rng = tiny_model(name, direct=direct), np.random.default_rng(seed)
+    weights, context = randomise(model), contexts(slots, model.window)
+    states = states_from_scratch(weights, context, slots)
+
+    def loss():
+        cases = zip(context, states, slots, strict=False)
+        return -sum(np.log(joint(weights, words, h)[slot].sum()) for words, h, slot in cases)
+
+    def cd(draws):
+        expected = draws * rng.dirichlet(np.full(9, 10))  # Uneven noise, which must cancel out.
+        candidates = np.append(slots, rng.choice(9, draws, p=expected / draws)).astype(np.int32)
+        offsets = -np.log(expected[candidates]).astype(np.float32)
+        inputs = advance_one(model, model.start(), context, slots)
+        batch = Batch(inputs, np.arange(9, dtype=np.int32), context, candidates, offsets)
+        return model.gradients(batch)
+
+    many, few = cd(100_000), [cd(16) for _ in range(100)]
+    assert many.keys() == weights.keys()
+    for name, values in weights.items():
+        exact, mean = numeric_gradient(loss, values), np.mean([each[name] for each in few], axis=0)
+        assert_allclose(many[name], exact, atol=0.03 * np.abs(exact).max() + 0.005, err_msg=name)
+        assert (mean * exact).sum() >= 0.9 * np.linalg.norm(mean) * np.linalg.norm(exact), name
+
+
+def test_gibbs_cd_is_one_step_of_the_chain_on_average():
+    model, rng = tiny_model("frbm", gibbs=True), np.random.default_rng(0)
+    weights, words, slot, copies = randomise(model), np.int32([3, 5]), 2, 4000
+    both = joint(weights, words, None)
+    step = (both / both.sum(axis=0)) @ (both[slot] / both[slot].sum())
+    step[slot] -= 1
+
+    candidates = np.int32([slot] * copies + [*range(9)] * 50)
+    offsets, context = np.zeros(len(candidates), np.float32), np.tile(words, (copies, 1))
+    slots = np.arange(9, dtype=np.int32)
+    batch = Batch(
+        model.recall(context),
+        slots,
+        context,
+        candidates,
+        offsets,
+        uniform=lambda like: rng.random(like.shape),
+    )
+    for name, gradient in model.gradients(batch).items():
+        exact = numeric_gradient(
+            lambda: step @ np.log(joint(weights, words, None).sum(axis=1)), weights[name]
+        )
+        assert_allclose(gradient / copies, exact, atol=0.05 * np.abs(exact).max(), err_msg=name)

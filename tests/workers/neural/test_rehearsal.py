@@ -1,0 +1,19 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from foreword.workers.neural.rehearsal import NOWHERE, RehearsalBuffer
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), max_size=12))
+def test_each_token_comes_back_with_what_the_ring_holds_of_its_own_stream(runs):
+    past, places, streams, count = RehearsalBuffer(20, tagged=True), [NOWHERE] * 3, [[], [], []], 0
+    for stream, length in [(0, 1), *runs]:
+        ids = np.arange(count + 1, count + length + 1, dtype=np.int32)
+        places[stream], count = past.add(ids, 2 * ids, places[stream]), count + length
+        streams[stream] += ids.tolist()
+    kept = [[0, 0, 0, *(each for each in ids if each > count - 20)] for ids in streams]
+    expected = {tuple(ids[t - 3 : t + 1][::-1]) for ids in kept for t in range(3, len(ids))}
+    grams, tags = past.sample(np.random.default_rng(0), 999, 3)
+    assert set(map(tuple, grams.tolist())) == expected
+    assert (tags == 2 * grams).all()

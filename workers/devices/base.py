@@ -1,0 +1,69 @@
+"""Where a model's arrays live. Models are written once, against `Device`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+Array = Any
+"""A float32 or int32 array of the device's namespace: numpy or CuPy."""
+Running = Sequence[tuple[Array, slice]]
+"""Streams' running states, each with its tokens of a batch. A stream may come more than once."""
+
+
+@runtime_checkable
+class Device(Protocol):
+    """An array namespace and its kernels. `kernels.reference` defines what each computes.
+
+    An array that a kernel changes in place must be contiguous.
+    """
+
+    name: str
+    xp: Any
+    rows_at_once: int
+    """Of a word table, for a chain of array operations. Few enough to stay in a CPU's cache."""
+
+    def upload(self, array: Any) -> Array: ...
+
+    def fetch(self, array: Array) -> Callable[[], Any]:
+        """Start a copy to the host. The result waits for it, but not for work queued since."""
+
+    def download(self, array: Array) -> Any:
+        """Besides the result of `fetch`, the only call that waits for the device."""
+
+    def product(self, a: Array, b: Array) -> Array:
+        """`a @ b` for the scoring path: on the CPU a row's result does not depend on the others."""
+
+    def dot_logits(self, hidden: Array, table: Array) -> Array: ...
+
+    def rbm_logits(self, on: Array, gain: Array) -> Array:
+        """Needs `log(1 + gain)` within +-5."""
+
+    def rbm_moments(self, on: Array, gain: Array, weights: Array) -> tuple[Array, Array]: ...
+
+    def rbm_filter(self, drive: Array, link: Array, runs: Running) -> Array: ...
+
+    def fofe_scan(self, x: Array, alphas: Array, runs: Running) -> Array: ...
+
+    def softmax_summary(self, logits: Array, bias: Array, targets: Array) -> Array: ...
+
+    def echoes(
+        self,
+        logits: Array,
+        bias: Array,
+        log_totals: Array,
+        history: Array,
+        places: Array,
+        fading: Array,
+        power: float,
+    ) -> Array: ...
+
+    def contrast(
+        self, of_data: Array, of_noise: Array, offsets: Array, sampled: bool
+    ) -> tuple[Array, Array]: ...
+
+    def collect(self, table: Array, index: Array, shares: Array) -> Array: ...
+
+    def spread(self, out: Array, index: Array, shares: Array, rows: Array) -> None: ...
+
+    def adagrad(
+        self, table: Array, energy: Array, index: Array, gradient: Array, rate: float, decay: float
+    ) -> None: ...

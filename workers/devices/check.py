@@ -1,0 +1,101 @@
+"""Runs a device's kernel and its reference on the same random input. For tests and `gpu-check`."""
+
+from typing import Any
+
+import numpy as np
+
+from foreword.workers.devices.base import Device
+from foreword.workers.kernels import reference
+
+KERNELS = (
+    "product",
+    "dot_logits",
+    "rbm_logits",
+    "rbm_moments",
+    "rbm_filter",
+    "fofe_scan",
+    "softmax_summary",
+    "echoes",
+    "contrast",
+    "collect",
+    "spread",
+    "adagrad",
+)
+TOLERANCE = 2e-4
+
+
+def _arguments(kernel: str, tokens: int, words: int, width: int) -> list[Any]:
+    rng = np.random.default_rng([tokens, words, width])
+
+    def floats(*shape: int, low: float = -1, high: float = 1) -> Any:
+        return rng.uniform(low, high, shape).astype(np.float32)
+
+    def ids(*shape: int) -> Any:
+        return rng.integers(words, size=shape, dtype=np.int32)
+
+    on = floats(tokens, width, low=1e-4, high=1 - 1e-4)
+    gain = np.expm1(floats(words, width, low=-5, high=5))
+    # The extremes, where a plain product of the factors would overflow or underflow.
+    on[:1], gain[0], gain[-1] = 1 - 1e-4, np.expm1(5), np.expm1(-5)
+    rows = rng.permutation(words)[:tokens].astype(np.int32)
+    gradient = floats(len(rows), width)
+    gradient[1:2, -1], gradient[2:3, 0] = np.nan, np.inf
+    # The first stream comes again after an empty run, and goes on from where it was.
+    edges, again = [0, tokens // 3, tokens // 2, tokens // 2, tokens], (0, 1, 2, 0)
+
+    def runs(*shape: int) -> list[tuple[Any, slice]]:
+        states = [floats(*shape) for _ in range(3)]
+        return [(states[i], slice(a, b)) for i, a, b in zip(again, edges, edges[1:], strict=False)]
+
+    places = (width + np.arange(tokens) + width * (np.arange(tokens) > 6)).astype(np.int32)
+    cases: dict[str, list[Any]] = {
+        "product": [floats(tokens, width), floats(width, words)],
+        "dot_logits": [floats(tokens, width), floats(words, width)],
+        "rbm_logits": [on, gain],
+        "rbm_moments": [on, gain, floats(tokens, words)],
+        "rbm_filter": [4 * floats(tokens, width), floats(width, width) / width**0.5, runs(width)],
+        "fofe_scan": [floats(tokens, width), np.array([0.7, 0, 0.95], "f"), runs(4, width)],
+        "softmax_summary": [100 + 8 * floats(tokens, words), floats(words), ids(tokens)],
+        "echoes": [
+            *(4 * floats(tokens, words), floats(words), floats(tokens)),
+            *(np.append(ids(width) - 1, ids(tokens + width)), places, floats(width, low=0), 0.7),
+        ],
+        "contrast": [
+            *(20 * floats(tokens, 1), 20 * floats(tokens, words), 80 * floats(tokens + words, 1)),
+            bool(width % 2),
+        ],
+        "collect": [floats(words, width), ids(tokens, 3), floats(2, 3)],
+        "spread": [floats(words, width), ids(tokens, 3), floats(2, 3), floats(tokens, 2, width)],
+        "adagrad": [floats(words, width), floats(words, low=0), rows, gradient, 0.1, 0.9],
+    }
+    return cases[kernel]
+
+
+def kernel_error(device: Device, kernel: str, tokens: int, words: int, width: int) -> float:
+    """The worst error, relative to 1 + the true value, in the results and the arguments after."""
+    args = _arguments(kernel, tokens, words, width)
+    copies: dict[int, Any] = {}
+
+    def place(arg: Any) -> Any:
+        if isinstance(arg, list):
+            return [(place(state), part) for state, part in arg]
+        if isinstance(arg, np.ndarray):
+            return copies.setdefault(id(arg), device.upload(arg.copy()))
+        return arg
+
+    placed = [place(arg) for arg in args]
+
+    def arrays(result: Any, given: list[Any]) -> list[Any]:
+        results = result if isinstance(result, tuple) else [result]
+        states = [state for arg in given if isinstance(arg, list) for state, _ in arg]
+        return [each for each in (*results, *given, *states) if hasattr(each, "shape")]
+
+    worst = 0.0
+    got = arrays(getattr(device, kernel)(*placed), placed)
+    for array, true in zip(got, arrays(getattr(reference, kernel)(*args), args), strict=True):
+        array, finite = device.download(array), np.isfinite(true)
+        if not np.array_equal(np.isfinite(array), finite):
+            return np.inf
+        errors = np.abs(array[finite] - true[finite]) / (1 + np.abs(true[finite]))
+        worst = max(worst, float(errors.max(initial=0)))
+    return worst

@@ -1,0 +1,123 @@
+"""The CPU device: numpy arrays and numba kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from foreword.protocol.messages import Floats, Ids
+from foreword.workers.devices.base import Running
+from foreword.workers.kernels import loops, tiles
+
+_flat = np.ascontiguousarray
+
+
+def _tiled(kernel: Callable[[Floats, Floats, Floats], None], a: Floats, b: Floats) -> Floats:
+    panels = tiles.panels(b)
+    columns = len(panels) * tiles.WIDTH
+    out = tiles.aligned(len(a) * columns).reshape(len(a), columns)
+    kernel(_flat(a), panels, out)
+    return out[:, : b.shape[1]]
+
+
+def _by_word(logits: Floats) -> Floats:
+    """(V, T), padded to whole lanes. What `_tiled` has made is that already."""
+    (tokens, words), whole = logits.shape, logits.base
+    shape = words, tokens + -tokens % tiles.WIDTH
+    if isinstance(whole, np.ndarray) and whole.shape == (words * shape[1],):
+        whole = whole.reshape(shape)
+        if logits.T.strides == whole.strides and logits.ctypes.data == whole.ctypes.data:
+            return whole
+    if tokens == shape[1]:
+        return _flat(logits.T)
+    padded = np.zeros(shape, np.float32)
+    padded[:, :tokens] = logits.T
+    return padded
+
+
+class Cpu:
+    """Logits are laid out word by word, so that word tables are read as they are stored."""
+
+    name = "cpu"
+    xp: Any = np
+    rows_at_once = 384
+
+    def upload(self, array: Any) -> Any:
+        return _flat(array)
+
+    def fetch(self, array: Any) -> Callable[[], Any]:
+        return lambda: array
+
+    def download(self, array: Any) -> Any:
+        return array
+
+    def product(self, a: Floats, b: Floats) -> Floats:
+        if len(a) > tiles.BLOCK or b.shape[1] % tiles.WIDTH:
+            return _tiled(tiles.sums, a, b)
+        # For so few rows, laying `b` out in panels would take longer than the product.
+        out = np.empty((len(a), b.shape[1]), np.float32)
+        tiles.sums(_flat(a), _flat(b)[None], out)
+        return out
+
+    def dot_logits(self, hidden: Floats, table: Floats) -> Floats:
+        return _tiled(tiles.sums, table, hidden.T).T
+
+    def rbm_logits(self, on: Floats, gain: Floats) -> Floats:
+        return _tiled(tiles.log_products, gain, on.T).T
+
+    def rbm_moments(self, on: Floats, gain: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        by_token, by_word = np.zeros(on.shape, np.float32), np.zeros(gain.shape, np.float32)
+        loops.rbm_moments(_flat(on), _flat(gain), _flat(weights), by_token, by_word)
+        return by_token, by_word
+
+    def rbm_filter(self, drive: Floats, link: Floats, runs: Running) -> Floats:
+        out = np.empty(drive.shape, np.float32)
+        for state, part in runs:
+            loops.rbm_filter(_flat(drive[part]), _flat(link), state, out[part])
+        return out
+
+    def fofe_scan(self, x: Floats, alphas: Floats, runs: Running) -> Floats:
+        out = np.empty((len(x), len(alphas) + 1, x.shape[1]), np.float32)
+        for state, part in runs:
+            loops.fofe_scan(_flat(x[part]), alphas, state, out[part])
+        return out
+
+    def softmax_summary(self, logits: Floats, bias: Floats, targets: Ids) -> Floats:
+        out = np.empty((len(logits), 4), np.float32)
+        tiles.softmax_summary(_by_word(logits), _flat(bias), _flat(targets), out)
+        return out
+
+    def echoes(
+        self,
+        logits: Floats,
+        bias: Floats,
+        log_totals: Floats,
+        history: Ids,
+        places: Ids,
+        fading: Floats,
+        power: float,
+    ) -> Floats:
+        out = np.zeros((2, len(places)), np.float32)
+        scores = _by_word(logits), _flat(bias), _flat(log_totals)
+        loops.echoes(*scores, history, places, fading, np.float32(power), out)
+        return out.T
+
+    def contrast(
+        self, of_data: Floats, of_noise: Floats, offsets: Floats, sampled: bool
+    ) -> tuple[Floats, Floats]:
+        d_data, d_noise = np.empty(len(of_data), np.float32), np.empty(of_noise.shape, np.float32)
+        loops.contrast(of_data.ravel(), _flat(of_noise), offsets.ravel(), sampled, d_data, d_noise)
+        return d_data[:, None], d_noise
+
+    def collect(self, table: Floats, index: Ids, shares: Floats) -> Floats:
+        out = np.zeros((len(index), len(shares), table.shape[1]), np.float32)
+        loops.collect(_flat(table), _flat(index), _flat(shares), out)
+        return out
+
+    def spread(self, out: Floats, index: Ids, shares: Floats, rows: Floats) -> None:
+        loops.spread(out, _flat(index), _flat(shares), _flat(rows))
+
+    def adagrad(
+        self, table: Floats, energy: Floats, index: Ids, gradient: Floats, rate: float, decay: float
+    ) -> None:
+        loops.adagrad(table, energy, _flat(index), _flat(gradient), rate, decay)

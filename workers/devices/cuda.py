@@ -1,0 +1,163 @@
+"""The GPU device: CuPy arrays, cuBLAS for plain products, and the kernels of `kernels.cu`."""
+
+from collections.abc import Callable
+from functools import cache, cached_property
+from importlib.resources import files
+from typing import Any, Self
+
+import numpy as np
+
+from foreword.protocol.errors import DeviceError
+from foreword.workers.devices.base import Array, Running
+
+SOURCE = files("foreword.workers.kernels").joinpath("kernels.cu").read_text(encoding="utf-8")
+BLOCK, TOKENS = 128, 8  # As in kernels.cu.
+
+
+def _blocks(items: int, each: int) -> int:
+    return -(-items // each)
+
+
+class Cuda:
+    name = "cuda"
+    rows_at_once = 1 << 20
+
+    def __init__(self, cupy: Any) -> None:
+        self.xp = cupy
+        self._kernel = cache(cupy.RawModule(code=SOURCE).get_function)
+
+    @cached_property
+    def _copies(self) -> Any:
+        """A stream on which results come back while the next kernels run."""
+        return self.xp.cuda.Stream(non_blocking=True)
+
+    def proven(self) -> Self:
+        """CuPy loads NVRTC and cuBLAS on first use, so a GPU that is found may not work."""
+        try:
+            one = self.xp.ones((2, 2), np.float32)
+            self.fetch(self.rbm_logits(one, self.product(one, one)))()
+        except Exception as error:
+            raise DeviceError(f"there is a GPU, but CuPy cannot use it: {error}") from error
+        return self
+
+    def _launch(self, name: str, grid: tuple[int, ...], *args: Array | int | float) -> None:
+        if all(grid):
+            self._kernel(name)(grid, (BLOCK,), tuple(map(self._argument, args)))
+
+    def _argument(self, value: Array | int | float) -> Any:
+        # CuPy would pass a Python number as 64 bits, and an array without its strides.
+        if isinstance(value, int):
+            return np.int32(value)
+        if isinstance(value, float):
+            return np.float32(value)
+        return self.xp.ascontiguousarray(value)
+
+    def _empty(self, *shape: int) -> Array:
+        return self.xp.empty(shape, np.float32)
+
+    def _plan(self, runs: Running, tokens: int) -> tuple[Array, int]:
+        """A `Hyperparameters` of kernels.cu, and its number of streams."""
+        numbers: dict[int, int] = {}
+        owners = np.empty(tokens, np.int32)
+        for state, part in runs:
+            owners[part] = numbers.setdefault(state.data.ptr, len(numbers))
+        order = np.argsort(owners, kind="stable")
+        starts = np.searchsorted(owners[order], np.arange(len(numbers) + 1))
+        addresses = np.array(list(numbers), np.uint64).view(np.int32)
+        return self.upload(np.concatenate([addresses, starts, order], dtype=np.int32)), len(numbers)
+
+    def upload(self, array: Any) -> Array:
+        """CuPy stages it in pinned memory, and queues the copy without waiting."""
+        return self.xp.asarray(np.ascontiguousarray(array))
+
+    def fetch(self, array: Array) -> Callable[[], Any]:
+        cuda, array = self.xp.cuda, self.xp.ascontiguousarray(array)
+        if not array.size:
+            return lambda: np.empty(array.shape, np.float32)
+        memory = cuda.alloc_pinned_memory(4 * array.size)
+        pinned = np.frombuffer(memory, np.float32, array.size).reshape(array.shape)
+        self._copies.wait_event(cuda.get_current_stream().record())
+        array.get(stream=self._copies, out=pinned, blocking=False)
+
+        def wait(source: Array = array) -> Any:  # Its memory must not be used again until then.
+            self._copies.synchronize()
+            return pinned.copy()
+
+        return wait
+
+    def download(self, array: Array) -> Any:
+        return self.xp.asnumpy(array)
+
+    def product(self, a: Array, b: Array) -> Array:
+        return a @ b
+
+    def dot_logits(self, hidden: Array, table: Array) -> Array:
+        return hidden @ table.T
+
+    def rbm_logits(self, on: Array, gain: Array) -> Array:
+        out = self._empty(len(on), len(gain))
+        grid = _blocks(len(gain), BLOCK), _blocks(len(on), TOKENS)
+        self._launch("rbm_logits", grid, on, gain, out, len(on), *gain.shape)
+        return out
+
+    def rbm_moments(self, on: Array, gain: Array, weights: Array) -> tuple[Array, Array]:
+        sums = self._empty(*on.shape), self._empty(*gain.shape)
+        grid = (len(on) + len(gain),)
+        self._launch("rbm_moments", grid, on, gain, weights, *sums, len(on), *gain.shape)
+        return sums
+
+    def rbm_filter(self, drive: Array, link: Array, runs: Running) -> Array:
+        out, (plan, streams) = self._empty(*drive.shape), self._plan(runs, len(drive))
+        self._launch("rbm_filter", (streams,), drive, link, plan, out, streams, len(link))
+        return out
+
+    def fofe_scan(self, x: Array, alphas: Array, runs: Running) -> Array:
+        (tokens, width), (plan, streams) = x.shape, self._plan(runs, len(x))
+        out, grid = self._empty(tokens, len(alphas) + 1, width), (streams, _blocks(width, BLOCK))
+        self._launch("fofe_scan", grid, x, alphas, plan, out, streams, len(alphas), width)
+        return out
+
+    def softmax_summary(self, logits: Array, bias: Array, targets: Array) -> Array:
+        out = self._empty(len(logits), 4)
+        self._launch("softmax_summary", (len(logits),), logits, bias, targets, out, len(bias))
+        return out
+
+    def echoes(
+        self,
+        logits: Array,
+        bias: Array,
+        log_totals: Array,
+        history: Array,
+        places: Array,
+        fading: Array,
+        power: float,
+    ) -> Array:
+        out = self._empty(len(places), 2)
+        arrays = logits, bias, log_totals, history, places, fading, out
+        self._launch("echoes", (len(out),), *arrays, len(bias), len(fading), float(power))
+        return out
+
+    def contrast(
+        self, of_data: Array, of_noise: Array, offsets: Array, sampled: bool
+    ) -> tuple[Array, Array]:
+        slopes = self._empty(*of_data.shape), self._empty(*of_noise.shape)
+        arrays = of_data, of_noise, offsets, *slopes
+        self._launch("contrast", (len(of_data),), *arrays, *of_noise.shape, int(sampled))
+        return slopes
+
+    def collect(self, table: Array, index: Array, shares: Array) -> Array:
+        out = self._empty(len(index), len(shares), table.shape[1])
+        self._launch(
+            "collect", out.shape[:2], table, index, shares, out, index.shape[1], *out.shape[1:]
+        )
+        return out
+
+    def spread(self, out: Array, index: Array, shares: Array, rows: Array) -> None:
+        sizes = index.shape[1], *rows.shape[1:]
+        self._launch("spread", index.shape, out, index, shares, rows, *sizes)
+
+    def adagrad(
+        self, table: Array, energy: Array, index: Array, gradient: Array, rate: float, decay: float
+    ) -> None:
+        numbers = table.shape[1], float(rate), float(decay)
+        self._launch("adagrad", (len(index),), table, energy, index, gradient, *numbers)

@@ -1,0 +1,1 @@
+"""The neural experts that learn as they read."""

@@ -1,0 +1,129 @@
+"""What a neural model provides, and the pieces that all of them are made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.protocol.trees import Tree
+from foreword.workers.devices.base import Array, Device
+from foreword.workers.host import Runs
+from foreword.workers.neural.pos_features import TagFeatures
+
+DECAY = 0.999
+"""Per step, of Adagrad's accumulators. Without it, learning would stop on an endless stream."""
+FIRST_ENERGY = 1e-3
+"""Where they start. From 0, a gradient that is mere rounding error would get a full step."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """T scored tokens, from any streams, and N noise words that they share.
+
+    Words are given as positions in `touched`, the distinct slots of the batch, so that a table's
+    gradient has one row per slot.
+    """
+
+    inputs: Array
+    """(T, F): what `advance` or `recall` gave."""
+    touched: Array
+    context: Array
+    """(T, window): the words before each token, latest first. Then the rows of any tags."""
+    candidates: Array
+    """(T + N,): the tokens, then the noise words."""
+    offsets: Array
+    """(T + N,): each candidate's log prior, less the log of its expected count in the noise."""
+    mask: Callable[[Array], Array] | None = None
+    """With dropout, a new mask for an array. Its mean is 1."""
+    uniform: Callable[[Array], Array] = lambda _: np.float32(0.5)
+    """A new draw from 0 to 1 for each element of an array."""
+
+
+class Weights:
+    """A matrix that learns by Adagrad, with one slowly decaying accumulator per row."""
+
+    def __init__(self, device: Device, values: NDArray[Any], rate: float, period: int = 1) -> None:
+        self.values = device.upload(values.astype(np.float32))
+        self.version = 0
+        """Goes up when `step` or `load` changes the values."""
+        self._energy = device.xp.full(len(values), FIRST_ENERGY, np.float32)
+        self._all = device.xp.arange(len(values), dtype=np.int32)
+        self._device, self._rate, self._period = device, rate, period
+        self._saved: list[Array] = []
+
+    def step(self, gradient: Array, pace: float = 1) -> None:
+        """Move against the summed gradients of each `period` calls."""
+        self._saved.append(gradient)
+        if len(self._saved) == self._period:
+            self.step_rows(reduce(add, self._saved), self._all, pace)
+            self._saved.clear()
+            self.version += 1
+
+    def step_rows(self, gradient: Array, rows: Array, pace: float = 1) -> None:
+        self._device.adagrad(self.values, self._energy, rows, gradient, self._rate * pace, DECAY)
+
+    def save(self) -> Tree:
+        arrays = [self.values, self._energy, *self._saved]
+        values, energy, *saved = (self._device.download(each).copy() for each in arrays)
+        return {"values": values, "energy": energy, "gradients": saved}
+
+    def load(self, tree: Tree) -> None:
+        arrays = [tree["values"], tree["energy"], *tree["gradients"]]
+        self.values, self._energy, *self._saved = map(self._device.upload, arrays)
+        self.version += 1
+
+
+class Model(Protocol):
+    """A model over shortlist slots. Its logits are added to a running log unigram."""
+
+    device: Device
+    settings: Any
+    """The dataclass that it was built from."""
+    window: int
+    """How many words of context it needs."""
+    reach: int
+    """How many `recall` needs."""
+    exact: bool
+    """Whether it learns from every slot, once each, in place of noise words."""
+    tags: TagFeatures | None
+    tables: dict[str, Weights]
+    """The weights with a row per slot, `bias` among them."""
+    layers: dict[str, Weights]
+    """The other weights."""
+
+    def start(self) -> Array:
+        """The running state of a stream that has read nothing."""
+
+    def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
+        """Move the states over `slots`. Returns each token's inputs, which have not seen it."""
+
+    def recall(self, context: Array) -> Array:
+        """What `advance` would give now, as nearly as the context words tell."""
+
+    def logits(self, inputs: Array, size: int) -> Array:
+        """(T, size): the scores of the first `size` slots, without their biases."""
+
+    def gradients(self, batch: Batch) -> dict[str, Array]:
+        """The batch's summed gradient for each layer, and for the touched rows of each table."""
+
+    def refresh(self, size: int, touched: Array | None) -> None:
+        """Layers and the `touched` slots, or all, have changed: update what depends on them."""
+
+
+def sigmoid(xp: Any, x: Array) -> Array:
+    return 0.5 + 0.5 * xp.tanh(0.5 * x)
+
+
+def times(array: Array, factor: Array | None) -> Array:
+    return array if factor is None else array * factor
+
+
+def gather_sum(device: Device, size: int, index: Array, rows: Array) -> Array:
+    """(size, D): the sum of the `rows` (N, D) that `index` (N,) sends to each position."""
+    out = device.xp.zeros((size, rows.shape[1]), np.float32)
+    device.spread(out, index[:, None], device.xp.ones((1, 1), np.float32), rows[:, None, :])
+    return out

@@ -1,0 +1,178 @@
+"""What the FOFE net and the log-bilinear model share: layers, a word table, and the objectives.
+
+Inputs are weighted sums of the context words' embeddings. ReLU layers, if any, turn them into a
+query, and a word's logit is the query's product with that word's vector.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.workers.devices.base import Array, Device
+from foreword.workers.neural.base import Batch, Weights, gather_sum, times
+from foreword.workers.neural.pos_features import TagFeatures
+from foreword.workers.neural.settings import FofeSettings, LblSettings
+
+
+@dataclass(frozen=True)
+class Shape:
+    hidden: tuple[int, ...] = ()
+    tied: bool = True
+    gated: bool = False
+    """Whether each ReLU is multiplied by a linear unit of its own."""
+    direct: bool = False
+    """Whether a linear function of the inputs is added to the query."""
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """A batch on its way up."""
+
+    levels: list[Array]
+    """The inputs, and then each hidden layer's outputs."""
+    layers: list[tuple[Array, Array | None, Array | None]]
+    """Each one's ReLUs after dropout, their gates, and the dropout's mask."""
+    query: Array
+
+
+class FeedForward:
+    def __init__(
+        self,
+        device: Device,
+        rng: np.random.Generator,
+        settings: FofeSettings | LblSettings,
+        shares: NDArray[np.float64],
+        shape: Shape,
+        tags: TagFeatures | None = None,
+    ) -> None:
+        """`shares[k, j]` is the weight, in part k of the inputs, of column j of the context."""
+        self.device, self.settings, self.window = device, settings, settings.window
+        self.reach, self.exact, self.tags = settings.window, settings.objective == "softmax", tags
+        self._shares = device.upload(shares.astype(np.float32))
+        rows, width = settings.slots + (tags.rows if tags else 0), settings.width
+        table = partial(Weights, device, rate=settings.table_rate)
+        layer = partial(Weights, device, rate=settings.layer_rate)
+        self.tables = {
+            "embedding": table(rng.normal(0, 0.01, (rows, width))),
+            "bias": table(rng.normal(0, 0, (rows, 1))),
+        }
+        self.layers: dict[str, Weights] = {}
+        self._scored: _Pass | None = None
+        self._hidden = ["hidden" + str(i or "") for i in range(len(shape.hidden))]
+        inputs = len(shares) * width
+        for name, units in zip(self._hidden, shape.hidden, strict=True):
+            for each, rest in [(name, 0), (f"{name}_gate", 1)][: 1 + shape.gated]:
+                self.layers[each] = layer(rng.normal(0, inputs**-0.5, (inputs, units)))
+                self.layers[f"{each}_bias"] = layer(rng.normal(rest, 0, (1, units)))
+            inputs = units
+        self._words = "embedding" if shape.tied else "words"
+        if shape.tied:
+            self.layers["output"] = layer(rng.normal(0, inputs**-0.5, (inputs, width)))
+        else:
+            self.tables["words"] = table(rng.normal(0, 0.01, (rows, inputs)))
+        if shape.direct:
+            self.layers["direct"] = layer(
+                np.zeros((len(shares) * width, width if shape.tied else inputs))
+            )
+        if settings.objective == "nce-context":
+            self.layers["normaliser"] = layer(np.zeros((1, inputs)))
+
+    def recall(self, context: Array) -> Array:
+        parts = self.device.collect(self.tables["embedding"].values, context, self._shares)
+        return parts.reshape(len(context), len(self._shares) * self.settings.width)
+
+    def _forward(self, inputs: Array, mask: Callable[[Array], Array] | None = None) -> _Pass:
+        layers, product, levels, steps = self.layers, self.device.product, [inputs], []
+
+        def sums(name: str) -> Array:
+            total = product(levels[-1], layers[name].values)
+            total += layers[f"{name}_bias"].values
+            return total
+
+        for name in self._hidden:
+            units = self.device.xp.maximum(sums(name), 0)
+            gate = sums(f"{name}_gate") if f"{name}_gate" in layers else None
+            kept = mask(units) if mask else None
+            units = times(units, kept)
+            steps.append((units, gate, kept))
+            levels.append(times(units, gate))
+        query = product(levels[-1], layers["output"].values) if "output" in layers else levels[-1]
+        if "direct" in layers:
+            query = query + product(inputs, layers["direct"].values)
+        return _Pass(levels, steps, query)
+
+    def logits(self, inputs: Array, size: int) -> Array:
+        self._scored = self._forward(inputs)
+        return self.device.dot_logits(self._scored.query, self.tables[self._words].values[:size])
+
+    def gradients(self, batch: Batch) -> dict[str, Array]:
+        """A batch that was scored in one piece has been up already, and to the same bits."""
+        device, xp, tokens, layers = self.device, self.device.xp, len(batch.inputs), self.layers
+        mask = batch.mask(batch.inputs) if batch.mask else None
+        inputs, up, self._scored = times(batch.inputs, mask), self._scored, None
+        if not up or up.levels[0] is not inputs:
+            up = self._forward(inputs, batch.mask)
+        levels, query, objective = up.levels, up.query, self.settings.objective
+        top, slots = levels[-1], batch.touched[batch.candidates]
+        words = self.tables[self._words].values[slots]
+        data, noise = words[:tokens], words[tokens:]
+        offsets = self.tables["bias"].values[slots] + batch.offsets[:, None]
+        of_data, of_noise = (query * data).sum(axis=1, keepdims=True), query @ noise.T
+        if "normaliser" in layers:
+            log_total = top @ layers["normaliser"].values.T
+            of_data, of_noise = of_data - log_total, of_noise - log_total
+        if self.exact:
+            d_data, d_noise = (
+                xp.full(of_data.shape, -1, np.float32),
+                _softmax(xp, of_noise, offsets[tokens:].T),
+            )
+        else:
+            d_data, d_noise = device.contrast(of_data, of_noise, offsets, objective == "sampled")
+
+        size, slopes = len(batch.touched), {}
+        d_bias = xp.concatenate([d_data, d_noise.sum(axis=0)[:, None]])
+        slopes["bias"] = gather_sum(device, size, batch.candidates, d_bias)
+        d_words = xp.concatenate([d_data * query, d_noise.T @ query])
+        slopes[self._words] = gather_sum(device, size, batch.candidates, d_words)
+        d_level = d_query = d_data * data + d_noise @ noise
+        if "output" in layers:
+            slopes["output"], d_level = top.T @ d_query, d_query @ layers["output"].values.T
+        if "normaliser" in layers:
+            d_total = -(d_data + d_noise.sum(axis=1, keepdims=True))
+            slopes["normaliser"] = d_total.T @ top
+            d_level = d_level + d_total * layers["normaliser"].values
+        for top_name, below, (units, gate, kept) in [
+            *zip(self._hidden, levels, up.layers, strict=False)
+        ][::-1]:
+            d_below, by_name = [], {top_name: times(times(d_level, gate), kept) * (units > 0)}
+            if gate is not None:
+                by_name[f"{top_name}_gate"] = d_level * units
+            for name, d_sums in by_name.items():
+                slopes[name] = below.T @ d_sums
+                slopes[f"{name}_bias"] = d_sums.sum(axis=0, keepdims=True)
+                d_below.append(d_sums @ layers[name].values.T)
+            d_level = sum(d_below[1:], d_below[0])
+        if "direct" in layers:
+            slopes["direct"] = levels[0].T @ d_query
+            d_level = d_level + d_query @ layers["direct"].values.T
+        if "embedding" not in slopes:
+            slopes["embedding"] = xp.zeros((size, self.settings.width), np.float32)
+        d_inputs = times(d_level, mask).reshape(tokens, len(self._shares), -1)
+        device.spread(slopes["embedding"], batch.context, self._shares, d_inputs)
+        return slopes
+
+    def refresh(self, size: int, touched: Array | None) -> None:
+        self._scored = None
+
+
+def _softmax(xp: Any, logits: Array, offsets: Array) -> Array:
+    """In place, and kept well clear of slow denormals."""
+    logits += offsets
+    logits -= logits.max(axis=1, keepdims=True)
+    xp.exp(xp.maximum(logits, -30, out=logits), out=logits)
+    logits /= logits.sum(axis=1, keepdims=True)
+    return logits

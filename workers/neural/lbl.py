@@ -1,0 +1,23 @@
+"""The log-bilinear model (Mnih and Hinton 2007): a linear guess at the next word's embedding.
+
+The paper's bias on the embedding is left out, since the per-word bias covers it.
+"""
+
+import numpy as np
+
+from foreword.workers.devices.base import Array, Device
+from foreword.workers.host import Runs
+from foreword.workers.neural.feedforward import FeedForward, Shape
+from foreword.workers.neural.settings import LblSettings
+
+
+class Lbl(FeedForward):
+    def __init__(self, device: Device, rng: np.random.Generator, settings: LblSettings) -> None:
+        super().__init__(device, rng, settings, np.eye(settings.window), Shape())
+
+    def start(self) -> Array:
+        """The context words are all that it knows of a stream."""
+        return self.device.xp.zeros(0, np.float32)
+
+    def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
+        return self.recall(context)

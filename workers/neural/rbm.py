@@ -1,0 +1,195 @@
+"""The factored RBM and its temporal form (Mnih and Hinton 2007). They learn by CD.
+
+With the binary hidden units summed out,
+
+    P(w | past) is proportional to exp(bias[w]) * prod_j (1 + exp(a[j] + B[w, j]))
+
+where B = features @ word, and a is linear in the context words' features and, if temporal, in
+the last hidden state. That state is filtered: sigmoid(a + B[w]) for the word w that came.
+
+Direct connections add a log-bilinear term: the word's features times a linear function of the same
+inputs as a's. A topic is one more context word: a fading sum of earlier words' features.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from foreword.workers.devices.base import Array, Device
+from foreword.workers.host import Runs
+from foreword.workers.neural.base import Batch, Weights, gather_sum, sigmoid, times
+from foreword.workers.neural.pos_features import TagFeatures
+from foreword.workers.neural.settings import RECALL, RbmSettings
+
+LIMIT = 5.0
+"""B is clipped to this, which the scoring kernel relies on."""
+
+
+class Rbm:
+    tags: TagFeatures | None = None
+
+    def __init__(
+        self, device: Device, rng: np.random.Generator, settings: RbmSettings, temporal: bool
+    ) -> None:
+        self.device, self.settings, self.exact = device, settings, False
+        slots, width, hidden = settings.slots, settings.width, settings.hidden
+        self.window, self._temporal = settings.window + settings.topic, temporal
+        self.reach = self.window + RECALL * temporal
+        self._centre = float(sigmoid(np, settings.rest))
+        shares = np.eye(settings.window, self.window)
+        if settings.topic:
+            fading = np.exp(-2.5 * np.linspace(0, 1, settings.topic))
+            shares = np.vstack(
+                [shares, np.pad(fading / np.linalg.norm(fading), (settings.window, 0))]
+            )
+        self._shares, self._edge = device.upload(shares.astype(np.float32)), len(shares) * width
+
+        table = partial(Weights, device, rate=settings.table_rate)
+        layer = partial(Weights, device, rate=settings.layer_rate)
+        self.tables = {
+            "features": table(rng.normal(0, 0.1, (slots, width))),
+            "bias": table(rng.normal(0, 0, (slots, 1))),
+        }
+        self.layers = {
+            "context": layer(rng.normal(0, width**-0.5, (self._edge, hidden))),
+            "word": layer(rng.normal(0, width**-0.5, (width, hidden)), period=settings.period),
+            "hidden_bias": layer(rng.normal(settings.rest, 0, (1, hidden))),
+        }
+        if temporal:
+            self.layers["link"] = layer(np.zeros((hidden, hidden)))
+        if settings.direct:
+            inputs = self._edge + hidden * temporal
+            self.layers["direct"] = Weights(
+                device, np.zeros((inputs, width)), settings.layer_rate / 6
+            )
+        self._gain = device.xp.zeros((slots, hidden), np.float32)  # exp(B) - 1
+        self._valid = self._version = 0
+
+    def start(self) -> Array:
+        return self.device.xp.full(self._gain.shape[1], self._centre, np.float32)
+
+    def _drive(self, context: Array) -> Array:
+        """The hidden units' input from the context words' features."""
+        layers = self.layers
+        return self.device.product(context, layers["context"].values) + layers["hidden_bias"].values
+
+    def _word_input(self, features: Array) -> Array:
+        inputs = self.device.product(features, self.layers["word"].values)
+        return self.device.xp.clip(inputs, -LIMIT, LIMIT)
+
+    def _split(self, inputs: Array) -> tuple[Array, Array]:
+        """The context words' features, and the centred last state."""
+        return inputs[:, : self._edge], inputs[:, self._edge :]
+
+    def _context_input(self, inputs: Array) -> Array:
+        context, before = self._split(inputs)
+        if not self._temporal:
+            return self._drive(context)
+        return self._drive(context) + self.device.product(before, self.layers["link"].values)
+
+    def _features(self, context: Array) -> Array:
+        features = self.device.collect(self.tables["features"].values, context, self._shares)
+        return features.reshape(len(context), self._edge)
+
+    def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
+        context = self._features(context)
+        if not self._temporal:
+            return context
+        features, link = self.tables["features"].values, self.layers["link"].values
+        drive = self._drive(context) + self._word_input(features[slots])
+        drive, xp = drive - self._centre * link.sum(axis=0), self.device.xp
+        before = self.device.rbm_filter(drive, link, runs)
+        return xp.concatenate([context, before - self._centre], axis=1)
+
+    def recall(self, context: Array) -> Array:
+        if not self._temporal:
+            return self._features(context)
+        xp, features = self.device.xp, self.tables["features"].values
+        before = xp.zeros((len(context), self.settings.hidden), np.float32)
+        for back in range(RECALL, 0, -1):
+            inputs = xp.concatenate(
+                [self._features(context[:, back : back + self.window]), before], axis=1
+            )
+            came = self._word_input(features[context[:, back - 1]])
+            before = sigmoid(xp, self._context_input(inputs) + came) - self._centre
+        return xp.concatenate([self._features(context[:, : self.window]), before], axis=1)
+
+    def logits(self, inputs: Array, size: int) -> Array:
+        device = self.device
+        on = sigmoid(device.xp, self._context_input(inputs))
+        logits = device.rbm_logits(on, self._gain[:size])
+        if "direct" in self.layers:
+            query = device.product(inputs, self.layers["direct"].values)
+            logits += device.dot_logits(query, self.tables["features"].values[:size])
+        return logits
+
+    def gradients(self, batch: Batch) -> dict[str, Array]:
+        """The reconstruction's statistics less the data's, with the past held fixed.
+
+        The chain starts at the token that came and takes one importance-resampling step: the token
+        and the noise words are weighted by their probability under the model over that under the
+        noise. The statistics are the expectation of that step, with the hidden units summed out.
+
+        The paper's Gibbs step draws the hidden units first, and weights the words given those.
+        """
+        device, xp, tokens = self.device, self.device.xp, len(batch.inputs)
+        slots = batch.touched[batch.candidates]
+        features = self.tables["features"].values[slots]
+        offsets = self.tables["bias"].values[slots] + batch.offsets[:, None]
+        word_input = self._word_input(features)
+        gain = xp.exp(word_input) - 1
+        mask, direct = batch.mask(batch.inputs) if batch.mask else None, self.layers.get("direct")
+        inputs = times(batch.inputs, mask)
+        on = sigmoid(xp, self._context_input(inputs))
+
+        lift = on * gain[:tokens]
+        posterior = (on + lift) / (1 + lift)
+        if self.settings.gibbs:
+            drawn = (batch.uniform(posterior) < posterior) * np.float32(1)
+            data, noise = drawn * word_input[:tokens], drawn @ word_input[tokens:].T
+        else:
+            data, noise = xp.log(1 + lift), device.rbm_logits(on, gain[tokens:])
+        data = data.sum(axis=1, keepdims=True)
+        if direct:
+            query = inputs @ direct.values
+            data = data + (query * features[:tokens]).sum(axis=1, keepdims=True)
+            noise = noise + query @ features[tokens:].T
+        d_data, d_noise = device.contrast(data, noise, offsets, True)
+
+        by_token, by_word = device.rbm_moments(on, gain[tokens:], d_noise)
+        by_data = d_data * posterior
+        d_hidden = by_token + by_data
+        d_word = xp.concatenate([by_data, by_word]) * (xp.abs(word_input) < LIMIT)
+        d_bias = xp.concatenate([d_data, d_noise.sum(axis=0)[:, None]])
+        size, (context, before), layers = len(batch.touched), self._split(inputs), self.layers
+        slopes = {
+            "bias": gather_sum(device, size, batch.candidates, d_bias),
+            "context": context.T @ d_hidden,
+            "word": features.T @ d_word,
+            "hidden_bias": d_hidden.sum(axis=0, keepdims=True),
+        }
+        d_features, d_inputs = (
+            d_word @ layers["word"].values.T,
+            d_hidden @ layers["context"].values.T,
+        )
+        if self._temporal:
+            slopes["link"] = before.T @ d_hidden
+            d_inputs = xp.concatenate([d_inputs, xp.zeros(before.shape, np.float32)], axis=1)
+        if direct:
+            d_query = d_data * features[:tokens] + d_noise @ features[tokens:]
+            slopes["direct"] = inputs.T @ d_query
+            d_features = d_features + xp.concatenate([d_data * query, d_noise.T @ query])
+            d_inputs = d_inputs + d_query @ direct.values.T
+        d_context = self._split(times(d_inputs, mask))[0].reshape(tokens, len(self._shares), -1)
+        slopes["features"] = gather_sum(device, size, batch.candidates, d_features)
+        device.spread(slopes["features"], batch.context, self._shares, d_context)
+        return slopes
+
+    def refresh(self, size: int, touched: Array | None) -> None:
+        features, version = self.tables["features"].values, self.layers["word"].version
+        valid = self._valid if version == self._version and touched is not None else 0
+        step = self.device.rows_at_once
+        stale = [slice(i, min(i + step, size)) for i in range(valid, size, step)]
+        for rows in [touched, *stale] if valid else stale:
+            self._gain[rows] = self.device.xp.exp(self._word_input(features[rows])) - 1
+        self._valid, self._version = size, version

@@ -1,0 +1,63 @@
+"""The last tokens that were learnt, of all streams, for learning them again."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.protocol.messages import UNKNOWN, Ids
+from foreword.protocol.trees import Tree
+from foreword.workers.compiling import CACHE
+
+NOWHERE = -1
+
+
+class RehearsalBuffer:
+    """A ring of ids. Each says how far back its stream's previous one is, or 0 for none.
+
+    If `tagged`, it has their tags too.
+    """
+
+    def __init__(self, capacity: int, tagged: bool = False) -> None:
+        self._ring = np.zeros((capacity, 2 + tagged), np.int32)  # Only written pages cost.
+        self._count = 0
+
+    def add(self, ids: Ids, tags: Ids, after: int) -> int:
+        """Append a run that follows the token numbered `after`. Returns the number of its last."""
+        if not len(ids):
+            return after
+        rows = np.column_stack([ids, np.ones(len(ids), np.int32), tags])[:, : self._ring.shape[1]]
+        gap = self._count - after
+        rows[0, 1] = gap if after != NOWHERE and gap < len(self._ring) else 0
+        self._ring[np.arange(self._count, self._count + len(ids)) % len(self._ring)] = rows
+        self._count += len(ids)
+        return self._count - 1
+
+    def sample(self, rng: np.random.Generator, tokens: int, window: int) -> tuple[Ids, Ids]:
+        """(tokens, 1 + window): ids drawn evenly, each followed by its context, latest first.
+
+        And their tags, in the same places.
+        """
+        oldest = max(self._count - len(self._ring), 0)
+        grams, tags = np.full((2, tokens, 1 + window), UNKNOWN, np.int32)
+        _trace(self._ring, oldest, rng.integers(oldest, self._count, tokens), grams, tags)
+        return grams, tags
+
+    def renumber(self, ids: Ids) -> None:
+        self._ring[: self._count, 0] = ids[self._ring[: self._count, 0]]
+
+    def save(self) -> Tree:
+        return {"ring": self._ring[: self._count].copy(), "count": self._count}
+
+    def load(self, tree: Tree) -> None:
+        self._ring[: tree["count"]], self._count = tree["ring"], tree["count"]
+
+
+@numba.njit(cache=CACHE)
+def _trace(ring: Ids, oldest: int, places: NDArray[np.int64], grams: Ids, tags: Ids) -> None:
+    for t, place in enumerate(places):
+        for back in range(grams.shape[1]):
+            row = ring[place % len(ring)]
+            grams[t, back], tags[t, back] = row[0], row[2] if len(row) > 2 else 0
+            place -= row[1]
+            if not row[1] or place < oldest:
+                break
