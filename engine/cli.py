@@ -24,6 +24,18 @@ OUT_OF_MEMORY = (
 )
 
 
+_ONCE = (
+    "--arpa",
+    "--config",
+    "--tagger",
+    "--vocab",
+    "--pretrained",
+    "--add-experts",
+    "--drop-experts",
+)
+"""Flags that are refused if repeated, since both values would seem to count."""
+
+
 class _Store(argparse.Action):
     """Notes each flag in `given`, and does not let a later value replace one in silence."""
 
@@ -32,7 +44,7 @@ class _Store(argparse.Action):
     ) -> None:
         given = vars(args).setdefault("given", {})
         if flag and given.get(flag, value) != value:
-            if flag in ("--arpa", "--config", "--tagger", "--vocab"):  # Both would seem to count.
+            if flag in _ONCE:
                 parser.error(f"{flag} can be given only once")
             vars(args).setdefault("repeated", []).append(flag)
         given[flag] = value

@@ -26,9 +26,13 @@ from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.errors import InputError
 from foreword.protocol.keys import PathLike
 from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Probs
-from foreword.workers.devices.cpu import Cpu
+from foreword.workers.pretrained.settings import model_name
 
 _SCRATCH, _AT_ONCE = -1, 1 << 14
+
+
+def _names(experts: Sequence[str]) -> tuple[str, ...]:
+    return tuple(experts.split(",") if isinstance(experts, str) else experts)
 
 
 class Model:
@@ -56,6 +60,9 @@ class Model:
         seed: int | None = None,
         spelling: bool | None = None,
         encoding: str = "utf-8",
+        pretrained: PathLike | None = None,
+        add_experts: Sequence[str] = (),
+        drop_experts: Sequence[str] = (),
     ) -> None:
         if type(spelling) not in (bool, type(None)):
             raise InputError("'spelling' must be True, False or None")
@@ -68,27 +75,34 @@ class Model:
         if arpa:
             experts = () if experts is None and not preset else experts
         given: dict[str, Any] = {
-            "experts": experts.split(",") if isinstance(experts, str) else experts,
+            "experts": None if experts is None else _names(experts),
             "order": order,
             "pretokenized": None if pretokenized is None and folder else pretokenized is not False,
             "memory": memory and parse_size(str(memory)),
             "half_life": half_life and parse_tokens(str(half_life)),
             "seed": seed,
         }
-        flags = Flags({k: v for k, v in given.items() if v is not None}, preset=preset, arpa=arpa)
+        flags = Flags(
+            {key: value for key, value in given.items() if value is not None},
+            preset=preset,
+            arpa=arpa,
+            pretrained=None if pretrained is None else model_name(os.fsdecode(pretrained)),
+            add=_names(add_experts),
+            drop=_names(drop_experts),
+        )
         stored = read_state(folder) if folder else None
         settings = flags.settings(stored.tree["settings"] if stored else None, folder)
         # For each directory that is this model's, how many records it held.
         self._homes = {folder.resolve(): stored.reach} if folder and stored else {}
         like_kenlm = settings.experts in (("kn",), ("arpa",))
         self.spelling = not like_kenlm if spelling is None else spelling
-        self._use(open_learner(settings, stored, Cpu(), flags=flags, quiet=True))
+        self._use(open_learner(settings, stored, flags=flags, quiet=True))
 
     def _use(self, learner: Learner) -> None:
         self._learner, self._engine = learner, learner.engine
         self._guard = Guard(self._engine.drain)
         self._stream = self._learner.stream(DEFAULT_STREAM)
-        self._ngrams = [e for e in (self._engine.table, self._engine.backoff) if e is not None]
+        self._ngrams = [each for each in self._engine.experts.counting if hasattr(each, "matches")]
 
     def __getstate__(self) -> tuple[bytes, bool]:
         """A copy, for `copy.deepcopy` or another process. No saved directory is the copy's."""
@@ -97,7 +111,7 @@ class Model:
 
     def __setstate__(self, state: tuple[bytes, bool]) -> None:
         tree, self.spelling, self._homes = trees.unpack(state[0]), state[1], {}
-        self._use(learner_from(Settings(**tree["settings"]), tree, Cpu(), lambda: None, None))
+        self._use(learner_from(Settings(**tree["settings"]), tree))
 
     @property
     def order(self) -> int:
@@ -231,7 +245,9 @@ class Model:
         if not (bos and engine.settings.pretokenized):
             engine.score(_SCRATCH, ["\n"] * bos, True, None)
         for start in range(0, len(words), _AT_ONCE):
-            engine.score(_SCRATCH, words[start : start + _AT_ONCE], False, heard.append)
+            engine.score(
+                _SCRATCH, words[start : start + _AT_ONCE], False, heard.append, self.spelling
+            )
         engine.drain()
         logs = np.log10(np.concatenate([[], *(each.mixture for each in heard)]))
         if self.spelling:

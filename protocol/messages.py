@@ -1,6 +1,7 @@
 """What the coordinator and its experts say to each other, and the msgpack form of it.
 
-A frame is `[VERSION, name, field, ...]`. An array is `[shape, little-endian bytes]`.
+A frame is `[VERSION, name, field, ...]`. An array is `[shape, little-endian bytes]`, and a list
+of words is a nested msgpack document.
 Every request gets one reply, and replies come in the order of the requests.
 """
 
@@ -18,6 +19,7 @@ VERSION = 1
 Ids = NDArray[np.int32]
 Probs = NDArray[np.float64]
 Floats = NDArray[np.float32]
+Words = tuple[str, ...]
 
 UNKNOWN = 0
 """The id that stands for every word outside the vocabulary."""
@@ -28,6 +30,18 @@ BREAK = 2**31 - 1
 
 def no_tags() -> Ids:
     return np.empty(0, np.int32)
+
+
+@dataclass(frozen=True)
+class Text:
+    """The words behind some ids, for an expert that needs them. Each field has one per id."""
+
+    words: Words = ()
+    """As the vocabulary has them. A `BREAK` is the empty string."""
+    written: Words = ()
+    """With any space that goes before each, so that they join into the text."""
+    spelling: Probs = field(default_factory=lambda: np.empty(0))
+    """The log probability that the engine charges for spelling each. It is 0 for a known word."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,9 @@ class Setup:
     seed: int
     words: int
     state: bytes
+    vocabulary: Words = ()
+    """Those words by id, if the expert needs text."""
+    pretokenized: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,6 +91,7 @@ class Read:
     learn: bool
     tags: Ids = field(default_factory=no_tags)
     """One for each id, if any expert uses them."""
+    text: Text = field(default_factory=Text)
 
 
 @dataclass(frozen=True)
@@ -83,6 +101,7 @@ class CountOnly:
     stream: int
     ids: Ids
     tags: Ids
+    text: Text = field(default_factory=Text)
 
 
 @dataclass(frozen=True)
@@ -115,6 +134,7 @@ class Predict:
     tags: Ids = field(default_factory=no_tags)
     echoes: bool = True
     """Whether the mixer is to use more than each expert's first column."""
+    text: Text = field(default_factory=Text)
 
 
 @dataclass(frozen=True)
@@ -207,6 +227,11 @@ def encode(message: Message) -> bytes:
         value = getattr(message, each.name)
         if each.type in _ARRAYS:
             value = [value.shape, value.astype(_ARRAYS[each.type][0], copy=False).tobytes()]
+        elif each.type == Words:
+            value = msgpack.packb(value)
+        elif each.type is Text:
+            spelling = value.spelling.astype("<f8", copy=False).tobytes()
+            value = [msgpack.packb(value.words), msgpack.packb(value.written), spelling]
         values.append(value)
     return msgpack.packb([VERSION, type(message).__name__, *values])
 
@@ -231,6 +256,15 @@ def _checked(kind: Any, value: Any) -> Any:
         shape, data = value
         if len(shape) == dimensions:
             return np.frombuffer(data, dtype).reshape(shape).copy()
+    elif kind == Words:
+        words = msgpack.unpackb(value, use_list=False)
+        if type(words) is tuple and all(type(word) is str for word in words):
+            return words
+    elif kind is Text:
+        words, written, spelling = value
+        return Text(
+            _checked(Words, words), _checked(Words, written), np.frombuffer(spelling, "<f8")
+        )
     elif type(value) is kind:
         return value
     raise TypeError

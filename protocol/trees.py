@@ -27,8 +27,11 @@ def pack(tree: Tree) -> list[memoryview]:
 
     def place(array: NDArray[Any]) -> msgpack.ExtType:
         nonlocal offset
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"a saved state cannot hold a {type(array).__name__}")
         dtype = array.dtype.newbyteorder("<")
-        assert dtype.str in _DTYPES, dtype
+        if dtype.str not in _DTYPES:
+            raise TypeError(f"a saved state cannot hold an array of {dtype.name}")
         entry = msgpack.packb([dtype.str, array.shape, offset])
         pieces.append(np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data)
         offset += array.nbytes

@@ -12,11 +12,11 @@ import psutil
 import pytest
 from hypothesis import strategies as st
 
+from foreword.protocol.stream_model import copied
 from foreword.workers.devices.cpu import Cpu
-from foreword.workers.host import copied
 from foreword.workers.neural.expert import NeuralExpert
+from foreword.workers.neural.factory import MODELS
 from foreword.workers.neural.settings import complete, split
-from foreword.workers.registry import MODELS
 
 ROOT = Path(__file__).resolve().parent.parent
 REPLAY = [sys.executable, str(ROOT / "tools" / "replay")]

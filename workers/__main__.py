@@ -16,7 +16,7 @@ from foreword.protocol.messages import Failed, Hello, Setup, Starting, encode
 from foreword.protocol.sockets import Link
 from foreword.workers.devices.select import choose_device
 from foreword.workers.loop import messages, work
-from foreword.workers.registry import must_compile, warm_up
+from foreword.workers.neural.factory import MODELS, must_compile, warm_up
 
 
 def exit_with_parent() -> None:
@@ -34,13 +34,15 @@ def main(model: str, device_name: str, endpoint: str) -> int:
     threading.Thread(target=exit_with_parent, daemon=True).start()
     with Link(zmq.DEALER, endpoint, None, identity or b"orphan") as link:
         try:
-            device, reason = choose_device(device_name)
-            link.send(encode(Starting(reason, must_compile(device))))
-            warm_up(model, device)
+            if model in MODELS:
+                device, reason = choose_device(device_name)
+                link.send(encode(Starting(reason, must_compile(device))))
+                warm_up(model, device)
+                device_name = device.name
             link.send(encode(Hello(__version__, "")))
             incoming = messages(link)
             if isinstance(setup := next(incoming, None), Setup):
-                work(link, device, setup, incoming)
+                work(link, device_name, setup, incoming)
         except MemoryError:
             link.send(encode(Failed("it ran out of memory")))
         except Exception as error:

@@ -11,7 +11,8 @@ import zmq
 from foreword import __version__
 from foreword.protocol import trees
 from foreword.protocol.discovery import discover
-from foreword.protocol.errors import ProtocolError, Unreachable
+from foreword.protocol.errors import ForewordError, ProtocolError, Unreachable
+from foreword.protocol.expert import ExpertContext
 from foreword.protocol.keys import Keys
 from foreword.protocol.messages import (
     Failed,
@@ -27,8 +28,9 @@ from foreword.protocol.messages import (
 )
 from foreword.protocol.sockets import Link
 from foreword.workers import heap
-from foreword.workers.devices.base import Device
-from foreword.workers.registry import MODELS, host_expert, warm_up
+from foreword.workers.devices.select import open_device
+from foreword.workers.host import host_expert
+from foreword.workers.neural.factory import MODELS, warm_up
 
 
 def messages(link: Link, patience: float = math.inf) -> Iterator[Message]:
@@ -40,13 +42,15 @@ def messages(link: Link, patience: float = math.inf) -> Iterator[Message]:
             yield decode(frames[0])
 
 
-def work(link: Link, device: Device, setup: Setup, requests: Iterator[Message]) -> None:
+def work(link: Link, device: str, setup: Setup, requests: Iterator[Message]) -> None:
+    """Build the expert of a `Setup`, and answer requests until the connection ends."""
     heap.keep()
     saved = trees.unpack(setup.state) if setup.state else None
-    host = host_expert(
-        setup.expert, json.loads(setup.recipe), device, setup.seed, setup.words, saved
+    context = ExpertContext(
+        setup.expert, setup.words, setup.vocabulary, setup.seed, device, setup.pretokenized
     )
-    link.send(encode(Ready(device.name)))
+    host = host_expert(json.loads(setup.recipe), context, saved)
+    link.send(encode(Ready(host.expert.device)))
     worked = True
     for request in requests:
         if not isinstance(request, Request):
@@ -63,13 +67,14 @@ def join(
     endpoint: str,
     keys: Keys | None,
     expert: str,
-    device: Device,
+    device: str,
     timeout: float,
     tell: Callable[[str], None],
 ) -> NoReturn:
     """Work for a server, through its restarts, until it has had no place for `timeout` seconds."""
+    opened = open_device(device)
     for model in MODELS:
-        warm_up(model, device)
+        warm_up(model, opened)
     deadline, target, reason = time.monotonic() + timeout, endpoint, ""
     while time.monotonic() < deadline:
         with Link(zmq.DEALER, target, keys) as link:
@@ -81,8 +86,12 @@ def join(
                 target = discover("workers", endpoint, timeout, keys)
                 continue
             if isinstance(first, Setup):
-                tell(f"running {first.expert} on {device.name} for {target}")
-                work(link, device, first, incoming)
+                tell(f"running {first.expert} on {opened.name} for {target}")
+                try:
+                    work(link, device, first, incoming)
+                except ForewordError as error:  # Such as an expert that is not installed here.
+                    link.send(encode(Failed(str(error))))
+                    raise
                 tell("the server has gone, or has dropped this worker")
                 deadline = time.monotonic() + timeout
             reason = first.reason if isinstance(first, Failed) else ""

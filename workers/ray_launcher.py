@@ -58,10 +58,9 @@ def run_on_ray(
 
 def _work(endpoint: str, keys: Keys | None, expert: str, device: str, timeout: float) -> str:
     """Returns why it has given up. Ray runs it again if its process or its node dies."""
-    from foreword.workers.devices.select import open_device
     from foreword.workers.loop import join
 
     try:
-        join(endpoint, keys, expert, open_device(device), timeout, print)
+        join(endpoint, keys, expert, device, timeout, print)
     except ForewordError as error:
         return f"the {expert} worker: {error}"

@@ -1,57 +1,108 @@
-"""The neural experts by name."""
+"""The kinds of expert that can run in a worker: those built in, and those of other packages.
 
-import zlib
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+A recipe is one expert's kind, under `model`, and all its settings, as plain values. It is what a
+config table gives and what a snapshot stores. Importing this loads no numerical library.
+"""
 
-import numpy as np
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, is_dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-from foreword.protocol.messages import LINE_END, Read
-from foreword.protocol.trees import Tree
-from foreword.workers.compiling import is_compiled
-from foreword.workers.devices.base import Device
-from foreword.workers.host import LocalHost
-from foreword.workers.kernels import loops
-from foreword.workers.neural.base import Model
-from foreword.workers.neural.expert import NeuralExpert
-from foreword.workers.neural.fofe import Fofe
-from foreword.workers.neural.lbl import Lbl
-from foreword.workers.neural.rbm import Rbm
-from foreword.workers.neural.settings import Schedule, split
+from foreword.protocol.errors import InputError
+from foreword.protocol.spec import ExpertSpec, Outputs
+from foreword.workers.neural import settings as neural
+from foreword.workers.pretrained import settings as pretrained
 
-MODELS: dict[str, Callable[[Device, np.random.Generator, Any], Model]] = {
-    "fofe": Fofe,
-    "tfrbm": partial(Rbm, temporal=True),
-    "frbm": partial(Rbm, temporal=False),
-    "lbl": Lbl,
-}
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+GROUP = "foreword.experts"
+BUILT_IN = dict.fromkeys(neural.MODELS, neural.SPEC) | {pretrained.KIND: pretrained.SPEC}
+
+_TYPES = {bool: "true or false", int: "a whole number", float: "a number", str: "a string"}
 
 
-def host_expert(
-    name: str, recipe: Mapping[str, Any], device: Device, seed: int, words: int, saved: Tree | None
-) -> LocalHost:
-    """A new expert, or the saved one with the sizes and rates that it was made with.
+@cache
+def _installed() -> "dict[str, EntryPoint]":
+    from importlib.metadata import entry_points  # Slow to import, and rarely needed.
 
-    Random numbers are drawn on the host, so a seed means the same on every device.
-    """
-    rng, model = np.random.default_rng([seed, zlib.crc32(name.encode())]), recipe["model"]
-    settings, schedule = split(
-        {"model": model} | saved["settings"] | saved["schedule"] if saved else recipe
-    )
-    return LocalHost(
-        NeuralExpert(MODELS[model](device, rng, settings), rng, words, schedule), saved
-    )
+    return {each.name: each for each in entry_points(group=GROUP)}
 
 
-def must_compile(device: Device) -> bool:
-    """Whether this is the first use of a neural expert on the CPU since the install."""
-    return device.name == "cpu" and not is_compiled(loops.adagrad)
+def kinds() -> list[str]:
+    """List every kind's name, without importing another package."""
+    return [*BUILT_IN, *sorted(_installed().keys() - BUILT_IN.keys())]
 
 
-def warm_up(model: str, device: Device) -> None:
-    """Have a throwaway expert take a learning step, so that no text waits for a compiler."""
-    ids = np.full(2 * Schedule.batch, LINE_END, np.int32)
-    stream, length = np.zeros(1, np.int64), np.array([len(ids)], np.int32)
-    host = host_expert(model, {"model": model, "slots": 16}, device, 0, 2, None)
-    host.submit(Read(stream, length, ids, learn=True))
+def is_kind(name: str) -> bool:
+    return name in BUILT_IN or name in _installed()
+
+
+def find(kind: str) -> ExpertSpec:
+    """Return a kind's spec. Another package is imported only when its kind is asked for."""
+    if kind in BUILT_IN:
+        return BUILT_IN[kind]
+    if kind not in _installed():
+        raise InputError(f"no package that is installed has the expert '{kind}'")
+    entry = _installed()[kind]
+    try:
+        spec = entry.load()
+    except Exception as error:
+        raise InputError(f"the expert '{kind}' cannot be loaded: {error!r}") from error
+    if not (isinstance(spec, ExpertSpec) and is_dataclass(spec.settings)):
+        raise InputError(f"{entry.value} must be an ExpertSpec whose settings are a dataclass")
+    return spec
+
+
+def complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the settings that were given for an expert, and fill in the rest of its recipe."""
+    kind = given.get("model", name)
+    if not isinstance(kind, str) or not is_kind(kind):
+        raise InputError(
+            f"expert '{name}': 'model' must be one of {', '.join(kinds())}, "
+            "or its package must be installed"
+        )
+    if kind in neural.MODELS:
+        return neural.complete(name, given)
+    defaults = asdict(find(kind).settings())
+    recipe = {"model": kind} | defaults
+    for key, value in given.items():
+        if key not in recipe:
+            raise InputError(
+                f"expert '{name}': no setting '{key}': choose from {', '.join(recipe)}"
+            )
+        recipe[key] = _typed(f"expert '{name}': '{key}'", value, recipe[key])
+    try:
+        settings(recipe)
+    except ValueError as error:
+        raise InputError(f"expert '{name}': {error}") from None
+    return {key: list(each) if isinstance(each, tuple) else each for key, each in recipe.items()}
+
+
+def _typed(label: str, value: Any, default: Any) -> Any:
+    """Return a setting as the type of its default, or refuse it."""
+    if isinstance(default, tuple | list):
+        if not isinstance(value, tuple | list):
+            raise InputError(f"{label} must be a list")
+        return [_typed(f"{label}: each", each, default[0] if default else each) for each in value]
+    if type(value) is int and type(default) is float:
+        return float(value)
+    finite = not isinstance(value, float) or math.isfinite(value)
+    if type(value) is not type(default) or type(value) not in _TYPES or not finite:
+        raise InputError(f"{label} must be {_TYPES.get(type(default), 'a number or a string')}")
+    return value
+
+
+def settings(recipe: Mapping[str, Any]) -> Any:
+    """Make the settings object that a recipe's factory takes. A neural one takes the recipe."""
+    if recipe["model"] in neural.MODELS:
+        return recipe
+    values = {key: tuple(each) if isinstance(each, list) else each for key, each in recipe.items()}
+    del values["model"]
+    return find(recipe["model"]).settings(**values)
+
+
+def outputs(recipe: Mapping[str, Any]) -> Outputs:
+    return find(recipe["model"]).outputs(settings(recipe))

@@ -21,6 +21,7 @@ from foreword.protocol.client import Client
 from foreword.protocol.errors import InputError
 from foreword.protocol.lines import Masks
 from foreword.workers.neural.settings import MODELS
+from foreword.workers.pretrained.settings import model_name
 
 if TYPE_CHECKING:
     from foreword.engine.evaluation.backends import Backend
@@ -84,7 +85,9 @@ def no_effect(args: Arguments, flags: Sequence[str], why: str) -> None:
 
 def add_model(parser: Parser) -> None:
     add = parser.add_argument_group(
-        "model", "A stored model keeps its own, but for --memory, --half-life and --device."
+        "model",
+        "A stored model keeps its own, but for --memory, --half-life, --device and "
+        "the flags that add or drop experts.",
     ).add_argument
     add(
         "--pretokenized",
@@ -95,7 +98,14 @@ def add_model(parser: Parser) -> None:
     add(
         "--experts",
         metavar="LIST",
-        help=f"of {', '.join([*COUNTING, *MODELS])} and those of --config",
+        help=f"of {', '.join([*COUNTING, *MODELS])} and those of --config or of other packages",
+    )
+    add("--add-experts", metavar="LIST", help="besides the preset's, or a stored model's")
+    add("--drop-experts", metavar="LIST", help="leave these out; a stored model loses them")
+    add(
+        "--pretrained",
+        metavar="NAME",
+        help="add a frozen transformer, from a folder or downloaded from Hugging Face",
     )
     add("--preset", choices=PRESETS, help=f"default: {DEFAULT}")
     add("--config", type=path, metavar="FILE", help="experts and their sizes, in TOML")
@@ -134,10 +144,14 @@ def add_model(parser: Parser) -> None:
     add("--device", choices=DEVICES, default="auto", help="of the neural experts (default: auto)")
 
 
+def _names(listed: str | None) -> tuple[str, ...]:
+    return () if listed is None else tuple(name.strip() for name in listed.split(","))
+
+
 def model_flags(args: Arguments) -> Flags:
     given = {name: getattr(args, name) for name in ("pretokenized", "order", "seed", *CHANGEABLE)}
     if args.experts is not None:
-        given["experts"] = tuple(name.strip() for name in args.experts.split(","))
+        given["experts"] = _names(args.experts)
     vocabulary, tagger = (
         Source(each, args.encoding) if each else None for each in (args.vocab, args.tagger)
     )
@@ -147,12 +161,16 @@ def model_flags(args: Arguments) -> Flags:
     given = {name: value for name, value in given.items() if value is not None}
     config = read_config(Source(args.config)) if args.config else {}
     experts = given.get("experts", config.get("experts"))
+    pretrained = None if args.pretrained is None else model_name(args.pretrained)
+    add, drop = _names(args.add_experts), _names(args.drop_experts)
+    flags = Flags(given, vocabulary, args.preset, config, tagger, arpa, pretrained, add, drop)
+    experts = experts and [*experts, *flags.gained]
     if experts and {*experts} <= {*COUNTING}:
         unused = ["--preset", "--device"] if args.device == "cuda" else ["--preset"]
         no_effect(args, unused, "without a neural expert")
     if experts and "kn" not in experts:
         no_effect(args, ["--order"], "without the expert 'kn'")
-    return Flags(given, vocabulary, args.preset, config, tagger, arpa)
+    return flags
 
 
 def add_mask(parser: Parser) -> None:

@@ -170,10 +170,9 @@ def worker(args: Arguments) -> None:
     from foreword.workers.devices.select import choose_device
     from foreword.workers.loop import join
 
-    device, reason = choose_device(args.device)
-    if reason:
+    if reason := choose_device(args.device)[1]:
         tell(f"no GPU is used: {reason}")
-    join(args.connect, pair, args.expert, device, args.timeout, tell)
+    join(args.connect, pair, args.expert, args.device, args.timeout, tell)
 
 
 def keygen(args: Arguments) -> None:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import logging
 import tomllib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,12 +16,16 @@ from foreword.engine.text.reader import Source
 from foreword.engine.text.tagged_corpus import read_tagged
 from foreword.engine.text.tokenise import new_tokeniser
 from foreword.protocol.errors import InputError
-from foreword.workers.neural.settings import MODELS, complete
+from foreword.workers.neural.settings import MODELS
+from foreword.workers.pretrained.settings import KIND as PRETRAINED
+from foreword.workers.registry import complete
 
 MAX_CONFIG = 1 << 16
 _KEYS = {"experts": list, "order": int, "seed": int, "pretokenized": bool}
 _KEYS |= dict.fromkeys(CHANGEABLE, int)
 _AMOUNTS = {"memory": parse_size, "half_life": parse_tokens}
+
+log = logging.getLogger("foreword.flags")
 
 
 @dataclass(frozen=True)
@@ -36,9 +42,37 @@ class Flags:
     config: dict[str, Any] = field(default_factory=dict)
     tagger: Source | None = None
     arpa: Source | None = None
+    pretrained: str | None = None
+    add: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+
+    @property
+    def gained(self) -> tuple[str, ...]:
+        """The experts that are to join those of the preset, the config or the stored model."""
+        return (*self.add, PRETRAINED) if self.pretrained else self.add
 
     def settings(self, stored: dict[str, Any] | None = None, owner: object = None) -> Settings:
-        """A `stored` model supplies what was not given, and must agree with the rest."""
+        """Combine the flags with a `stored` model's settings, which they must agree with."""
+        asked = self._asked(stored)
+        settings = Settings(**self._with_changes(stored or asked, asked, is_stored=bool(stored)))
+        settings = replace(settings, **{key: asked[key] for key in CHANGEABLE if key in asked})
+        if "experts" not in self.config | self.given:
+            for name in sorted(self.config.keys() - _KEYS.keys() - {*settings.experts, *self.drop}):
+                raise InputError(f"--config: [{name}] needs a list of 'experts' to be in")
+        if self.vocabulary:
+            asked["vocabulary"] = _words(self.vocabulary, settings.pretokenized)
+        if not stored:
+            return replace(settings, vocabulary=asked.get("vocabulary"))
+        if "experts" in asked:
+            asked["experts"] = self._changed(asked["experts"])
+        if self.preset:  # It stands for the default settings too.
+            plain: dict[str, Any] = {name: {} for name in asked["experts"] if name in MODELS}
+            asked["recipes"] = plain | asked.get("recipes", {})
+        settings.insist(asked, owner)
+        return settings
+
+    def _asked(self, stored: dict[str, Any] | None) -> dict[str, Any]:
+        """Layer the preset, the config and the flags into fields of `Settings`."""
         preset = PRESETS[self.preset or DEFAULT] if self.preset or not stored else {}
         if self.config and not self.preset:
             preset = {key: value for key, value in preset.items() if key in _KEYS}
@@ -52,6 +86,10 @@ class Flags:
                     kept = {} if "model" in value else recipes.get(key, {})
                     recipes[key] = kept | value
         asked |= self.given
+        if self.pretrained:
+            recipes = asked.setdefault("recipes", {})
+            kept = recipes.get(PRETRAINED) or (stored or {}).get("recipes", {}).get(PRETRAINED, {})
+            recipes[PRETRAINED] = kept | {"name": self.pretrained}
         if self.tagger:
             asked["tagger"] = _digest(self.tagger)
         if self.arpa:
@@ -60,25 +98,43 @@ class Flags:
             asked |= {"arpa": _fingerprint(self.arpa), "pretokenized": True}
             if "experts" in asked:
                 asked["experts"] = (*asked["experts"], "arpa")
-        settings = Settings(**(stored or asked))
-        settings = replace(settings, **{key: asked[key] for key in CHANGEABLE if key in asked})
-        if "experts" not in self.config | self.given:
-            for name in sorted(self.config.keys() - _KEYS.keys() - {*settings.experts}):
-                raise InputError(f"--config: [{name}] needs a list of 'experts' to be in")
-        if self.vocabulary:
-            asked["vocabulary"] = _words(self.vocabulary, settings.pretokenized)
-        if not stored:
-            return Settings(**asked)
-        if self.preset:  # It stands for the default settings too.
-            asked["recipes"] = {
-                name: {} for name in asked["experts"] if name in MODELS
-            } | asked.get("recipes", {})
-        settings.insist(asked, owner)
-        return settings
+        return asked
+
+    def _changed(self, experts: Sequence[str]) -> tuple[str, ...]:
+        return tuple(name for name in (*experts, *self.gained) if name not in self.drop)
+
+    def _with_changes(
+        self, fields: dict[str, Any], asked: dict[str, Any], is_stored: bool
+    ) -> dict[str, Any]:
+        """Add and drop experts. A dropped one is never looked up, so it need not be installed."""
+        if not (self.gained or self.drop):
+            return fields
+        for name in {*self.gained} & {*self.drop}:
+            raise InputError(f"the expert '{name}' cannot be both added and dropped")
+        for name in sorted({*self.drop} - {*fields["experts"]}):
+            log.warning(f"--drop-experts {name} has no effect: the model has no such expert")
+        if not (experts := self._changed(fields["experts"])):
+            raise InputError("--drop-experts would leave the model with no expert")
+        recipes = {
+            name: each for name, each in fields.get("recipes", {}).items() if name in experts
+        }
+        for name in sorted({*experts} - {*fields["experts"], *recipes}):
+            if name == "arpa" and is_stored:
+                raise InputError("a stored model cannot gain 'arpa', whose words must come first")
+            if name in asked.get("recipes", {}):
+                recipes[name] = asked["recipes"][name]
+            elif name in MODELS and not self.preset:
+                recipes[name] = PRESETS[DEFAULT].get(name, {})
+        changed = fields | {"experts": experts, "recipes": recipes}
+        if "arpa" in self.drop:
+            changed["arpa"] = None
+        if is_stored and not any(each.get("pos", "none") != "none" for each in recipes.values()):
+            changed["tagger"] = None
+        return changed
 
 
 def read_config(source: Source) -> dict[str, Any]:
-    """Top-level keys as the flags are named, and a table for each neural expert."""
+    """Top-level keys as the flags are named, and a table for each expert that has settings."""
     text = ""
     for block in source:
         if len(text := text + block) > MAX_CONFIG:
@@ -90,7 +146,7 @@ def read_config(source: Source) -> dict[str, Any]:
                 complete(key, value)
             elif key not in _KEYS:
                 raise InputError(
-                    f"'{key}' is not a neural expert's table, or one of {', '.join(_KEYS)}"
+                    f"'{key}' is not a neural or added expert's table, or one of {', '.join(_KEYS)}"
                 )
             elif key in _AMOUNTS:
                 config[key] = _AMOUNTS[key](str(value))

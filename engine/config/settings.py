@@ -13,7 +13,9 @@ from foreword.engine.config.budget import (
     Budget,
 )
 from foreword.protocol.errors import InputError
-from foreword.workers.neural.settings import MODELS, complete
+from foreword.workers import registry
+from foreword.workers.neural.settings import MODELS
+from foreword.workers.pretrained.settings import KIND as PRETRAINED
 
 COUNTING = ("kn", "cache", "arpa")
 DEVICES = ("auto", "cpu", "cuda")
@@ -32,7 +34,7 @@ class Settings:
     vocabulary: tuple[str, ...] | None = None
     """The words of a closed vocabulary."""
     recipes: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """For each neural expert, its model and sizes. Those left out are filled in."""
+    """For each expert that runs in a worker, its kind and settings. Gaps are filled in."""
     tagger: str | None = None
     """A digest of the text that the tagger learnt from."""
     arpa: str | None = None
@@ -41,10 +43,11 @@ class Settings:
     half_life: int = 0
 
     def __post_init__(self) -> None:
-        known = [*COUNTING, *MODELS, *sorted(self.recipes.keys() - MODELS.keys())]
+        known = [*COUNTING, *MODELS, *sorted({*self.experts} - {*COUNTING, *MODELS})]
         for name in self.experts or ("",):
-            if name not in known:
-                raise InputError(f"unknown expert '{name}': choose from {', '.join(known)}")
+            if not (name in COUNTING or name in self.recipes or registry.is_kind(name)):
+                choices = ", ".join(dict.fromkeys([*COUNTING, *registry.kinds(), *self.recipes]))
+                raise InputError(f"unknown expert '{name}': choose from {choices}")
             if name == "mixture" or not re.fullmatch(r"[a-z][a-z0-9_-]{0,23}", name):
                 raise InputError(
                     f"'{name}' cannot name an expert: use up to 24 of a-z, 0-9, _ and -"
@@ -63,9 +66,12 @@ class Settings:
             raise InputError("the expert 'arpa' needs --arpa FILE")
         # A set of experts is one model, however it was listed.
         object.__setattr__(self, "experts", tuple(n for n in known if n in self.experts))
-        neural = (name for name in self.experts if name not in COUNTING)
-        recipes = {name: complete(name, self.recipes.get(name, {})) for name in neural}
+        in_workers = (name for name in self.experts if name not in COUNTING)
+        recipes = {name: registry.complete(name, self.recipes.get(name, {})) for name in in_workers}
         object.__setattr__(self, "recipes", recipes)
+        for name, recipe in recipes.items():
+            if recipe["model"] == PRETRAINED and not recipe["name"]:
+                raise InputError(f"the expert '{name}' needs --pretrained NAME")
         if self.vocabulary is not None:
             object.__setattr__(self, "vocabulary", tuple(self.vocabulary))
         if self.tagger and not self.uses_tags:
@@ -76,8 +82,13 @@ class Settings:
         return Budget(self.memory, self.half_life)
 
     @property
+    def neural(self) -> dict[str, dict[str, Any]]:
+        """The recipes of the built-in neural experts, which can be trained in passes."""
+        return {name: each for name, each in self.recipes.items() if each["model"] in MODELS}
+
+    @property
     def uses_tags(self) -> bool:
-        return any(recipe.get("pos", "none") != "none" for recipe in self.recipes.values())
+        return any(recipe.get("pos", "none") != "none" for recipe in self.neural.values())
 
     def insist(self, asked: Mapping[str, Any], owner: object) -> None:
         """Refuse flags that ask for another model than this one, which `owner` already is."""
@@ -93,6 +104,11 @@ class Settings:
                     made = f"{'with' if value else 'without'} --pretokenized"
                 elif name == "recipes":
                     made = "with another --preset or --config"
+                    if PRETRAINED in asked["recipes"]:
+                        made = "with another --pretrained, --preset or --config"
                 else:
                     made = f"with --{name} {','.join(value) if name == 'experts' else value}"
-                raise InputError(f"{owner}: this model was made {made}, which cannot be changed")
+                how = " but by --add-experts and --drop-experts" if name == "experts" else ""
+                raise InputError(
+                    f"{owner}: this model was made {made}, which cannot be changed{how}"
+                )

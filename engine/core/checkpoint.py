@@ -1,7 +1,7 @@
 """A `Learner` from settings or from what was stored, and back into a directory."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -9,14 +9,18 @@ from foreword.engine.config.settings import Settings
 from foreword.engine.core.engine import Engine
 from foreword.engine.core.streams import Learner
 from foreword.engine.core.tagger import Tagger
+from foreword.engine.core.upgrading import upgrade
+from foreword.engine.core.vocabulary import Vocabulary
 from foreword.engine.experts import ngram_table
 from foreword.engine.experts.arpa_format import read_arpa
+from foreword.engine.experts.arpa_model import ArpaModel
 from foreword.engine.storage.directory import Directory, Stored
 from foreword.engine.text.tagged_corpus import read_tagged
+from foreword.protocol.stream_model import StreamExpert
 from foreword.protocol.trees import Tree
 from foreword.workers import compiling
-from foreword.workers.devices.base import Device
-from foreword.workers.devices.cpu import Cpu
+from foreword.workers.pretrained.settings import KIND as PRETRAINED
+from foreword.workers.pretrained.weights import locate
 
 if TYPE_CHECKING:
     from foreword.engine.config.loader import Flags
@@ -26,40 +30,51 @@ if TYPE_CHECKING:
 def learner_from(
     settings: Settings,
     tree: Tree | None,
-    place: "Supervisor | Device",
-    waiting: Callable[[], None],
-    flags: "Flags | None",
+    supervisor: "Supervisor | None" = None,
+    waiting: Callable[[], None] = lambda: None,
+    flags: "Flags | None" = None,
 ) -> Learner:
-    """It takes over the arrays of `tree`. A new model reads the files that `flags` name."""
+    """Build a model, taking over the arrays of `tree`. A new one reads the files of `flags`."""
+    if tree:
+        upgrade(tree, settings)
     if "kn" in settings.experts and not compiling.is_compiled(ngram_table.read):
         compiling.announce()
-    tagger = arpa = None
-    if settings.uses_tags and tree:
+    for name, recipe in settings.recipes.items():
+        if recipe["model"] == PRETRAINED:
+            asked_for = not (tree and name in tree["experts"]) or bool(flags and flags.pretrained)
+            locate(recipe["name"], download=asked_for)
+    tagger = None
+    if settings.uses_tags and tree and "tagger" in tree:
         tagger = Tagger.load(tree["tagger"])
     elif settings.uses_tags:
         tagged = flags and flags.tagger
         tagger = Tagger.from_text(read_tagged(tagged)) if tagged else Tagger.from_lexicon()
-    if flags and flags.arpa and not tree:
+    words: Sequence[str] = ()
+    prebuilt = {}
+    if flags and flags.arpa and "arpa" in settings.experts and not tree:
         arpa = read_arpa(flags.arpa, waiting)
-    return Learner(Engine(settings, place, tree, waiting, tagger, arpa), tree)
+        words, known = arpa.words, len(Vocabulary(settings.vocabulary, arpa.words))
+        prebuilt["arpa"] = StreamExpert(ArpaModel(arpa.levels, known)).save()
+    return Learner(Engine(settings, supervisor, tree, waiting, tagger, words, prebuilt), tree)
 
 
 def open_learner(
     settings: Settings,
     stored: Stored | None,
-    place: "Supervisor | Device",
+    supervisor: "Supervisor | None" = None,
     waiting: Callable[[], None] = lambda: None,
     flags: "Flags | None" = None,
     quiet: bool = False,
 ) -> Learner:
     """This uses `stored` up, so that a second copy of the model is not kept.
 
-    If `settings` has another budget than the stored one, the change counts as a record that is in
+    If `settings` has another budget or other experts, the change counts as a record that is in
     no log, so a writer must save a snapshot before it logs any more. The log is read within the
     lower limit on memory, since it may be what used the memory up.
     """
+    other_experts = bool(stored and upgrade(stored.tree, settings))
     before = Settings(**stored.tree["settings"]) if stored else settings
-    learner = learner_from(before, stored.tree if stored else None, place, waiting, flags)
+    learner = learner_from(before, stored.tree if stored else None, supervisor, waiting, flags)
     if stored:
         stored.tree.clear()
     if 0 < settings.memory < (before.memory or math.inf):
@@ -77,13 +92,14 @@ def open_learner(
         stored.records.clear()
     if settings.budget != before.budget:
         learner.engine.limit(settings.budget)
+    if settings.budget != before.budget or other_experts:
         learner.totals.records += 1
     return learner
 
 
 def open_for_predictions(stored: Stored) -> Learner:
     """In this process, on its CPU, and without a word on the terminal."""
-    return open_learner(Settings(**stored.tree["settings"]), stored, Cpu(), quiet=True)
+    return open_learner(Settings(**stored.tree["settings"]), stored, quiet=True)
 
 
 def snapshot_of(learner: Learner) -> Tree:

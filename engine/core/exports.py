@@ -8,13 +8,14 @@ from foreword.engine.core.checkpoint import snapshot_of
 from foreword.engine.core.engine import Engine
 from foreword.engine.core.streams import Learner
 from foreword.engine.experts.arpa_format import write_arpa
+from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.engine.storage.files import replacing
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import LINE_END, UNKNOWN
 
 
 def export_arpa(engine: Engine, target: Path) -> None:
-    if (table := engine.table) is None:
+    if (table := engine.experts.find(KneserNey)) is None:
         raise InputError("an ARPA file comes from the expert 'kn', which this model lacks")
     engine.drain()
     restart = engine.settings.pretokenized
@@ -24,8 +25,8 @@ def export_arpa(engine: Engine, target: Path) -> None:
 def export_vectors(learner: Learner, expert: str | None, target: Path) -> None:
     """In word2vec's text format, which has no way to write a space. Frequent words come first."""
     settings = learner.engine.settings
-    if (expert := expert or next(iter(settings.recipes), "")) not in settings.recipes:
-        choices = ", ".join(settings.recipes) or "there are none"
+    if (expert := expert or next(iter(settings.neural), "")) not in settings.neural:
+        choices = ", ".join(settings.neural) or "there are none"
         raise InputError(f"word vectors come from a neural expert: {choices}")
     tree = snapshot_of(learner)
     words, saved = tree["vocabulary"]["words"], tree["experts"][expert]

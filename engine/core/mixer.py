@@ -1,15 +1,17 @@
 """The gated linear mixture: a small net chooses the weights for each token, and learns from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numba
 import numpy as np
 
+from foreword.protocol.expert import renumbered
 from foreword.protocol.messages import LINE_END, Floats, Ids, Predict, Probs, Read, Scores
+from foreword.protocol.spec import Outputs
+from foreword.protocol.stream_model import States
 from foreword.protocol.trees import Tree, stack, unstack
 from foreword.workers.compiling import CACHE
-from foreword.workers.host import States, renumbered
 
 HIDDEN = 32
 BUCKETS = 1 << 14
@@ -49,20 +51,36 @@ class Forecast:
     """By id, as they were numbered when it was asked for."""
 
 
-class Mixer:
-    """Mixes all the columns of all the experts. `shapes` is each one's columns and signals."""
+def row_names(outputs: Mapping[str, Outputs]) -> dict[str, list[str]]:
+    """Name the rows of a mixer's input and output matrices, as a snapshot stores them."""
+    columns = [f"{name}/{column}" for name, each in outputs.items() for column in each.columns]
+    signals = [f"{name}/{signal}" for name, each in outputs.items() for signal in each.signals]
+    credits = [f"credit {m}:{column}" for m in range(len(MEMORIES)) for column in columns]
+    return {"inputs": ["bias", *signals, *credits], "columns": columns}
 
-    def __init__(self, shapes: Sequence[tuple[int, int]], rng: np.random.Generator) -> None:
-        columns, signals = np.array(shapes).T
+
+def _matching(ours: list[str], stored: list[str]) -> tuple[list[int], list[int]]:
+    """Return the places in both lists of the names that they share."""
+    shared = [name for name in ours if name in stored]
+    return [ours.index(name) for name in shared], [stored.index(name) for name in shared]
+
+
+class Mixer:
+    """Mixes all the columns of all the experts, whose outputs are given by name."""
+
+    def __init__(self, outputs: Mapping[str, Outputs], rng: np.random.Generator) -> None:
+        self._outputs, self._names = outputs, row_names(outputs)
+        self._shapes = [(len(each.columns), len(each.signals)) for each in outputs.values()]
+        columns = np.array(self._shapes)[:, 0]
         self._firsts, self._columns = np.cumsum(columns) - columns, int(columns.sum())
-        inputs = 1 + signals.sum() + len(MEMORIES) * self._columns
+        inputs = len(self._names["inputs"])
         # The last column of each matrix is its row's Adagrad accumulator.
         self._hidden = np.zeros((inputs, HIDDEN + 1), np.float32)
         self._hidden[:, :HIDDEN] = rng.normal(0, inputs**-0.5, (inputs, HIDDEN))
         self._words = np.zeros((BUCKETS, HIDDEN + 1), np.float32)
         self._output = np.zeros((self._columns, HIDDEN + 1), np.float32)
         self._bias = -np.log(np.repeat(columns, columns))  # Experts start out equal.
-        self._shapes, self.forms = shapes, States[MixerState](self._start)
+        self.states = States[MixerState](self._start)
 
     def _start(self) -> MixerState:
         credit = np.zeros((len(MEMORIES), self._columns), np.float32)
@@ -75,7 +93,7 @@ class Mixer:
         probs, signals, bias = self._inputs(scores)
         weights = np.ones(probs.shape)
         learn = request.learn and None not in scores
-        for state, at in self.forms.runs(request):
+        for state, at in self.states.runs(request):
             self._weigh(state, bias, request.ids[at], probs[at], signals[at], learn, weights[at])
         return self._by_expert(probs, weights)
 
@@ -85,7 +103,7 @@ class Mixer:
         probs, signals, bias = self._inputs(context)
         if not request.echoes:
             bias = np.where(np.isin(np.arange(self._columns), self._firsts), bias, -np.inf)
-        ids, state = np.append(request.ids, np.int32(LINE_END)), self.forms.spare(request.stream)
+        ids, state = np.append(request.ids, np.int32(LINE_END)), self.states.spare(request.stream)
         weights = np.ones((len(ids), self._columns))
         self._weigh(state, bias, ids, probs, signals, False, weights)
         mixture = np.zeros(request.known)
@@ -95,27 +113,34 @@ class Mixer:
         return Forecast(mixture, np.add.reduceat(weights[-1], self._firsts))
 
     def renumber(self, ids: Ids) -> None:
-        for form in self.forms.values() if len(ids) else ():
-            form.previous = renumbered(form.previous, ids)
+        for state in self.states.values() if len(ids) else ():
+            state.previous = renumbered(state.previous, ids)
 
     def save(self) -> Tree:
-        return {
+        return self._names | {
             "hidden": self._hidden.copy(),
             "words": self._words.copy(),
             "output": self._output.copy(),
-            "streams": list(self.forms),
-            "previous": stack([form.previous for form in self.forms.values()]),
-            "credit": stack([form.credit for form in self.forms.values()]),
+            "streams": list(self.states),
+            "previous": stack([state.previous for state in self.states.values()]),
+            "credit": stack([state.credit for state in self.states.values()]),
         }
 
     def load(self, tree: Tree) -> None:
-        self._hidden[:], self._words[:] = tree["hidden"], tree["words"]
-        self._output[:] = tree["output"]
-        forms = map(MixerState, unstack(tree["previous"]), unstack(tree["credit"]))
-        self.forms.update(zip(tree["streams"], forms, strict=True))
+        """Take the stored rows by name. A row that was not stored is 0, and so has no effect."""
+        self._words[:] = tree["words"]
+        self._hidden[:] = 0
+        ours, stored = _matching(self._names["inputs"], tree["inputs"])
+        self._hidden[ours] = tree["hidden"][stored]
+        ours, stored = _matching(self._names["columns"], tree["columns"])
+        self._output[ours] = tree["output"][stored]
+        rows = zip(tree["streams"], unstack(tree["previous"]), unstack(tree["credit"]), strict=True)
+        for stream, previous, credit in rows:
+            self.states[stream].previous = previous
+            self.states[stream].credit[:, ours] = credit[:, stored]
 
     def twin(self) -> "Mixer":
-        twin = Mixer(self._shapes, np.random.default_rng(0))
+        twin = Mixer(self._outputs, np.random.default_rng(0))
         twin.load(self.save())
         return twin
 

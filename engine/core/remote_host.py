@@ -6,10 +6,9 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from foreword.protocol import trees
 from foreword.protocol.errors import ProtocolError
+from foreword.protocol.expert import check_scores
 from foreword.protocol.messages import (
     Done,
     Message,
@@ -24,8 +23,9 @@ from foreword.protocol.messages import (
     State,
     encode,
 )
+from foreword.protocol.spec import ExpertSpec, Outputs
+from foreword.workers import registry
 from foreword.workers.host import Reply
-from foreword.workers.neural.expert import shape
 
 CHECKPOINT = 32_768
 """Tokens between copies of a worker's state, and so the most that its successor reads again."""
@@ -58,7 +58,8 @@ class RemoteHost:
 
     def __init__(self, setup: Setup, durable: bool) -> None:
         self.setup, self._durable = setup, durable
-        self._shape = shape(json.loads(setup.recipe))
+        recipe = json.loads(setup.recipe)
+        self.spec, self._outputs = registry.find(recipe["model"]), registry.outputs(recipe)
         self.replies: deque[Reply] = deque()
         self.absent = False
         self.device: str | None = None
@@ -122,7 +123,7 @@ class RemoteHost:
         elif self.device is None or not self._open:
             raise ProtocolError("it answered out of turn")
         else:
-            reply = _checked(self._open[0], message, self._shape)
+            reply = _checked(self._open[0], message, self.spec, self._outputs)
             entry = self._open.popleft()
             self.lag -= entry.cost
             self._allowed = min(self._allowed - entry.cost / 2, self.lag + _LEVEL)
@@ -136,7 +137,7 @@ class RemoteHost:
         self.absent &= self.lag > _LEVEL
 
 
-def _checked(entry: _Entry, message: Message, expected: tuple[int, int]) -> Reply:
+def _checked(entry: _Entry, message: Message, spec: ExpertSpec, outputs: Outputs) -> Reply:
     request = entry.request
     if isinstance(message, State) and isinstance(request, Save):
         try:
@@ -147,15 +148,6 @@ def _checked(entry: _Entry, message: Message, expected: tuple[int, int]) -> Repl
         return message
     if not (isinstance(message, Scores) and isinstance(request, Read | Predict)):
         raise ProtocolError("it answered out of turn")
-    rows, known = len(request.ids), request.known if isinstance(request, Predict) else 0
-    columns, signals = expected
-    if (message.probs.shape, message.signals.shape) != (
-        (rows + known, columns),
-        (rows + bool(known), signals),
-    ):
-        raise ProtocolError("its scores are of the wrong shape")
-    if not (
-        ((message.probs > 0) & (message.probs < 2)).all() and np.isfinite(message.signals).all()
-    ):
-        raise ProtocolError("its scores are not probabilities")
+    known = request.known if isinstance(request, Predict) else 0
+    check_scores(message, spec, outputs, len(request.ids), known)
     return message

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 
-from foreword.engine.core.engine import Engine, Scored
+from foreword.engine.core.engine import Engine
 from foreword.engine.core.mixer import Forecast
+from foreword.engine.core.scored import Scored
 from foreword.engine.storage.log import Record
 from foreword.engine.text.tokenise import Tokeniser, Tokens, new_tokeniser
 from foreword.protocol.lines import PIECE

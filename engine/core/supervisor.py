@@ -19,11 +19,10 @@ from foreword.engine.core.remote_host import MAX_LAG, RemoteHost
 from foreword.protocol.errors import ProtocolError, WorkerError
 from foreword.protocol.messages import Failed, Hello, Message, Setup, Starting, decode, encode
 from foreword.protocol.sockets import Socket, open_socket, received
+from foreword.protocol.spec import ExpertSpec
 from foreword.workers import ONE_THREAD, compiling
 from foreword.workers.devices.select import find_cupy
 
-LATE = 2.0
-"""Seconds after which answers go out without a worker. What the model learns is not affected."""
 STARTING = 180.0
 """Seconds that a worker has to load, which may mean compiling its kernels."""
 JOINING = 30.0
@@ -222,11 +221,17 @@ class Supervisor:
         elif host.device and not host.busy:
             if silence > _PING:
                 host.ping()
-        elif silence > (self._timeout if host.device else STARTING if slot.process else JOINING):
+        elif silence > self._longest_silence(slot, self._timeout):
             self._lose(slot, f"did not answer for {silence:.0f} seconds")
-        elif silence > LATE and host.device and not host.absent:
+        elif silence > host.spec.patience and host.device and not host.absent:
             log.warning(f"the {host.setup.expert} worker is late: answering without it")
             host.give_up_waiting()
+
+    def _longest_silence(self, slot: _Slot, timeout: float) -> float:
+        """Return the seconds after which a worker counts as dead. A slow kind gets longer."""
+        if not slot.host.device:
+            return STARTING if slot.process else JOINING
+        return timeout * max(slot.host.spec.patience / ExpertSpec.patience, 1)
 
     def _lose(self, slot: _Slot, cause: str) -> None:
         problem = f"the {slot.host.setup.expert} worker {cause}"

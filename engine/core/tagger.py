@@ -13,10 +13,10 @@ import numpy as np
 from foreword.engine.text.pos_lexicon import likeliest_tags
 from foreword.engine.text.tokenise import Tokens
 from foreword.protocol.messages import Floats, Ids
+from foreword.protocol.stream_model import States
 from foreword.protocol.tags import NUMBERS, TAGS, UNTAGGED
 from foreword.protocol.trees import Tree, stack, unstack
 from foreword.workers.compiling import CACHE
-from foreword.workers.host import States
 
 ROWS = 1 << 16
 """Features are hashed into these. The first `TAGS` stand for the word's tag in the lexicon."""

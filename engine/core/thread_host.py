@@ -4,7 +4,7 @@ import os
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from foreword.engine.experts.kneser_ney import KneserNey
+from foreword.protocol.expert import Expert
 from foreword.protocol.messages import Read, Request
 from foreword.protocol.trees import Tree
 from foreword.workers.host import LocalHost
@@ -16,8 +16,8 @@ LARGE = 4096
 class ThreadHost(LocalHost):
     """Answers large reads in a thread, in order. Call `catch_up` before using the table itself."""
 
-    def __init__(self, table: KneserNey, saved: Tree | None) -> None:
-        super().__init__(table, saved)
+    def __init__(self, expert: Expert, saved: Tree | None) -> None:
+        super().__init__(expert, saved)
         self._thread, self._process = ThreadPoolExecutor(1, "foreword table"), os.getpid()
         self._jobs: deque[Future[None]] = deque()
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from foreword.engine.config.loader import Flags
 from foreword.engine.config.settings import CHANGEABLE, Settings
 from foreword.engine.core.checkpoint import open_learner, save_learner
-from foreword.engine.core.engine import Scored
+from foreword.engine.core.scored import Scored
 from foreword.engine.core.streams import Passage
 from foreword.engine.core.supervisor import Supervisor
 from foreword.engine.evaluation.report import from_columns
@@ -134,6 +134,17 @@ class LocalModel:
             save_learner(self._learner, self._directory)
 
 
+def _check_agreement(flags: Flags, told: dict[str, Any], endpoint: str) -> None:
+    """Refuse model flags that differ from the settings that a server has told of."""
+    theirs = {n: told[n] for n in ("experts", "order", "seed", "pretokenized", "recipes")}
+    theirs |= {name: told[name] for name in ("arpa", *CHANGEABLE) if told.get(name)}
+    settings = flags.settings(theirs, endpoint)
+    if settings.budget != Settings(**theirs).budget:
+        raise InputError(f"{endpoint}: only 'serve' can change its --memory or --half-life")
+    if settings.experts != tuple(theirs["experts"]):
+        raise InputError(f"{endpoint}: only 'serve' can add or drop its experts")
+
+
 class RemoteModel:
     by_line = True
 
@@ -154,13 +165,9 @@ class RemoteModel:
         self._cursor: int | None = None
         with interrupts.allowed():
             stats = client.stats()
-        told = stats["settings"]
-        theirs = {n: told[n] for n in ("experts", "order", "seed", "pretokenized", "recipes")}
-        theirs |= {name: told[name] for name in ("arpa", *CHANGEABLE) if told.get(name)}
-        settings = flags.settings(theirs, endpoint)
-        if settings.budget != Settings(**theirs).budget:
-            raise InputError(f"{endpoint}: only 'serve' can change its --memory or --half-life")
-        self.experts, self.device = settings.experts, stats["device"]
+        if flags != Flags({}):  # Or else the server's experts need not be installed here.
+            _check_agreement(flags, stats["settings"], endpoint)
+        self.experts, self.device = tuple(stats["settings"]["experts"]), stats["device"]
         self.device_reason = stats.get("device_reason")
 
     def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:

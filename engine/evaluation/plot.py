@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from foreword.engine.core.engine import Scored
+from foreword.engine.core.scored import Scored
 from foreword.engine.storage.files import replacing
 
 POINTS = 128

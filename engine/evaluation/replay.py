@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from tqdm import tqdm
 
-from foreword.engine.core.engine import Scored
+from foreword.engine.core.scored import Scored
 from foreword.engine.evaluation.backends import Backend
 from foreword.engine.evaluation.metrics import ScoreTotals
 from foreword.engine.evaluation.plot import Curves

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foreword.engine.core.engine import Scored
+from foreword.engine.core.scored import Scored
 from foreword.engine.text.reader import printable
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from foreword.protocol.expert import joined
 from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Floats, Forget, Ids, Probs, Scores
+from foreword.protocol.stream_model import Runs
 from foreword.protocol.trees import Tree, stack, unstack
-from foreword.workers.host import Runs, joined
 from foreword.workers.unigram import Unigram
 
 Rows = NDArray[np.int64]

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
+from foreword.protocol.expert import joined, renumbered
 from foreword.protocol.messages import UNKNOWN, Floats, Forget, Ids, Probs, Scores
+from foreword.protocol.stream_model import Runs
 from foreword.protocol.trees import Tree, stack, unstack
 from foreword.workers.compiling import CACHE
-from foreword.workers.host import Runs, joined, renumbered
 from foreword.workers.unigram import Unigram
 
 WINDOW = 4096

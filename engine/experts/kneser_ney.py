@@ -26,9 +26,10 @@ from foreword.engine.experts.ngram_table import (
     Table,
 )
 from foreword.protocol.errors import InputError
+from foreword.protocol.expert import joined, renumbered
 from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Forget, Ids, Probs, Scores
+from foreword.protocol.stream_model import Runs
 from foreword.protocol.trees import Tree, stack, unstack
-from foreword.workers.host import Runs, joined, renumbered
 
 LIMIT = 2**31 - 1
 """Most rows in a table. When a context has been counted this often, all counts are halved."""

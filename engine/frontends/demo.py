@@ -16,7 +16,6 @@ from foreword.engine.suggest.local_backend import LocalBackend, prepare, shared_
 from foreword.engine.suggest.predictor import Predictor
 from foreword.engine.suggest.words import PIECE, Cursor, is_word
 from foreword.protocol.errors import ForewordError, InputError
-from foreword.workers.devices.cpu import Cpu
 
 LONGEST = 2000
 """Characters in the page's line."""
@@ -30,7 +29,7 @@ class Demo:
     def __init__(self, folder: Path, profile: str) -> None:
         prepare(folder, english=True)
         stored = shared_model(folder)
-        self._pupil = None if stored else open_learner(Flags({}).settings(), None, Cpu())
+        self._pupil = None if stored else open_learner(Flags({}).settings(), None)
         self._backend = LocalBackend(stored or self._pupil, folder, True, folder)
         self._predictor, self._profile = Predictor(self._backend, profile, False), profile
         self._surprise: dict[str, float | None] = {}

@@ -19,6 +19,7 @@ from foreword import __version__
 from foreword.engine.config.loader import Flags
 from foreword.engine.core.checkpoint import open_learner, save_learner
 from foreword.engine.core.supervisor import Supervisor
+from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.engine.server.access import Access, AccessControl
 from foreword.engine.server.backlog import MAX_BACKLOG, Backlog
 from foreword.engine.server.events import Events
@@ -331,7 +332,7 @@ class Server:
             "tokens": learner.totals.tokens,
             "bytes": learner.totals.bytes,
             "vocabulary": len(learner.engine.vocabulary) - 1,
-            "ngrams": len(learner.engine.table or ()),
+            "ngrams": len(learner.engine.experts.find(KneserNey) or ()),
             "streams": len(learner.streams),
             "records": learner.totals.records,
             "snapshot": self._persistence.snapshot,

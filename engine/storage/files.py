@@ -14,14 +14,15 @@ from foreword.protocol import trees
 from foreword.protocol.errors import StorageError
 from foreword.protocol.trees import Tree
 
-FORMAT = 1
+FORMATS = {b"SNAP": 2}
+"""The format that each kind of file is written in, where that is not 1."""
 MAGIC = b"FOREWORD"
 UNFINISHED = ".unfinished"
 PRIVATE = 0o600
 _BLOCK = 1 << 18
 
 _HEAD = struct.Struct("<8s4sIQ")
-"""The magic, the file's kind, FORMAT and a record number. Every later format keeps this."""
+"""The magic, the file's kind, its format and a record number. Every later format keeps this."""
 CRC = struct.Struct("<I")
 HEADER_SIZE = _HEAD.size + CRC.size
 
@@ -42,17 +43,17 @@ def checked(data: bytes) -> bytes:
     return data + CRC.pack(zlib.crc32(data))
 
 
-def header(kind: bytes, number: int) -> bytes:
-    return checked(_HEAD.pack(MAGIC, kind, FORMAT, number))
+def header(kind: bytes, number: int, version: int | None = None) -> bytes:
+    return checked(_HEAD.pack(MAGIC, kind, version or FORMATS.get(kind, 1), number))
 
 
 def check_header(path: Path, data: bytes, kind: bytes, number: int) -> None:
     if len(data) < HEADER_SIZE or data[:HEADER_SIZE] != checked(data[: _HEAD.size]):
         raise Damaged(f"{path}: is damaged: its header fails its checksum")
     version = _HEAD.unpack_from(data)[2]
-    if version > FORMAT:
+    if version > FORMATS.get(kind, 1):
         raise StorageError(f"{path}: is of format {version}, which needs a later release")
-    if data[:HEADER_SIZE] != header(kind, number):
+    if data[:HEADER_SIZE] != header(kind, number, version):
         raise Damaged(f"{path}: is damaged: it holds another file than its name says")
 
 

@@ -4,20 +4,16 @@ import re
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Protocol
 
 import regex
 
-LONGEST_WORD = 32
-"""Characters in a word of raw text. A longer run is cut into pieces."""
-LONGEST_FIELD = 4096
-"""The same for pretokenized text."""
+from foreword.protocol.letters import LETTER, LONGEST_WORD, starts_word
 
-_UNSPACED = "".join(
-    rf"\p{{{script}}}"
-    for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
-)
-LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}\u30fc]]"
+LONGEST_FIELD = 4096
+"""Characters in a word of pretokenized text. A longer run is cut into pieces."""
+
 GLYPH = r"\p{RI}\p{RI}|\S(?:[\p{M}\p{Emoji_Modifier}]|\u200d\p{Extended_Pictographic}){0,12}"
 _RUNS = "|".join(f"{re.escape(mark)}{{2,{LONGEST_WORD}}}" for mark in string.punctuation)
 
@@ -38,8 +34,6 @@ _ASCII_TOKEN = re.compile(_token("[a-zA-Z0-9]", "(?!)", r"\S"), re.ASCII)
 _FOREIGN = re.compile(r"[^\0-\x7f]")
 _GAP, _LAST_GAP = re.compile("[a-z] [a-z]"), regex.compile("(?r)[a-z] [a-z]")
 """A token starts at the second letter, and those before it depend on nothing later."""
-starts_word = regex.compile(LETTER, regex.V1).match
-"""Whether a token is a word of a script that puts spaces between words."""
 _SETTLED = 2 * LONGEST_WORD
 """No token depends on text this far past its start."""
 _FIELD = re.compile(r"\S+", re.ASCII)
@@ -88,6 +82,9 @@ class Tokeniser(Protocol):
     def show(self, words: list[str], previous: str = "\n") -> list[str]:
         """Tokens as they are shown to people, after the token `previous`."""
 
+    def written(self, words: list[str], previous: str) -> list[str]:
+        """Return tokens with the spaces before them, so that they join into text."""
+
 
 class RawTokeniser:
     """Loses nothing: `show` gives back the text.
@@ -118,6 +115,9 @@ class RawTokeniser:
             after_word = lettered and len(word) < LONGEST_WORD
         return shown[1:]
 
+    def written(self, words: list[str], previous: str) -> list[str]:
+        return self.show(words, previous)
+
 
 class SplitTokeniser:
     """Splits on ASCII white space, as KenLM does. Only a line end ends a sentence."""
@@ -143,6 +143,10 @@ class SplitTokeniser:
 
     def show(self, words: list[str], previous: str = "\n") -> list[str]:
         return ["</s>" if word == "\n" else word for word in words]
+
+    def written(self, words: list[str], previous: str) -> list[str]:
+        pairs = pairwise([previous, *words])
+        return [word if {before, word} & {"\n", ""} else " " + word for before, word in pairs]
 
 
 def new_tokeniser(pretokenized: bool, held: str = "") -> Tokeniser:

@@ -23,6 +23,7 @@ from foreword.engine.config.loader import Flags
 from foreword.engine.core.checkpoint import learner_from, snapshot_of
 from foreword.engine.core.streams import IN_FLIGHT, Learner
 from foreword.engine.core.supervisor import Supervisor
+from foreword.engine.core.upgrading import upgrade
 from foreword.engine.evaluation.metrics import ScoreTotals
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.storage.directory import Directory
@@ -83,6 +84,11 @@ class Trainer:
             self._settings = self._flags.settings(
                 self._tree and self._tree["settings"], self._folder
             )
+            if self._tree and upgrade(self._tree, self._settings):
+                raise InputError(
+                    f"{self._folder}: was trained with other experts: change them with "
+                    "'replay --load', or save to another directory"
+                )
             self._valid = list(self._interrupts.awaited(valid(self._settings.pretokenized)))
             with self._learner() as learner:
                 self._take_in(learner, text(self._settings.pretokenized))
@@ -128,7 +134,7 @@ class Trainer:
                 bar.update(len(piece.words))
         for piece in Tokens([""], 0), *self._valid:
             digest.update(_spelt(piece))
-        context = max(map(reach, self._settings.recipes.values()), default=0)
+        context = max(map(reach, self._settings.neural.values()), default=0)
         self._grams, self._tags = (_windows(each, context) for each in zip(*parts, strict=True))
         asked = Progress(asdict(self._plan), digest.hexdigest())
         self._progress = Progress(**self._tree["training"]) if self._tree else asked
@@ -147,7 +153,7 @@ class Trainer:
             return []
         spent = [True] * self._plan.patience
         setbacks = self._progress.setbacks
-        return [name for name in self._settings.recipes if setbacks(name)[-len(spent) :] != spent]
+        return [name for name in self._settings.neural if setbacks(name)[-len(spent) :] != spent]
 
     def _pass(self, learner: Learner) -> bool:
         """False if an expert got worse, and so `learner` is not the model that was kept."""

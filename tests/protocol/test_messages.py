@@ -1,4 +1,5 @@
 from contextlib import suppress
+from dataclasses import asdict
 
 import msgpack
 import numpy as np
@@ -7,12 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from foreword.protocol.errors import ProtocolError
-from foreword.protocol.messages import Failed, Hello, Read, Scores, Setup, decode, encode
+from foreword.protocol.messages import Failed, Hello, Read, Scores, Setup, Text, decode, encode
 
 MESSAGES = [
     Hello("0.1.0", ""),
     Setup("fofe", "{}", 2**63 - 1, 2, b"state"),
     Read(np.int64([7, 2**40]), np.int32([1, 2]), np.int32([5, 1, 2]), True),
+    Setup("spelling", "{}", 0, 30, b"", tuple("é" * 30), True),
+    Read(
+        np.int64([0]), np.int32([1]), np.int32([2]), True, text=Text(("a",), (" a",), -np.ones(1))
+    ),
     Read(np.int64([-1]), np.int32([0]), np.int32([]), False),
     Scores(np.array([[1e-300, 0.5]]).T, np.zeros((2, 0), np.float32)),
     Failed("naïve"),
@@ -23,7 +28,7 @@ MESSAGES = [
 def test_round_trip(message):
     decoded = decode(encode(message))
     assert type(decoded) is type(message)
-    np.testing.assert_equal(vars(decoded), vars(message))
+    np.testing.assert_equal(asdict(decoded), asdict(message))
 
 
 @pytest.mark.parametrize(

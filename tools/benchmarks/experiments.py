@@ -16,11 +16,11 @@ from foreword.engine.core.vocabulary import Vocabulary
 from foreword.engine.text.reader import Source
 from foreword.engine.text.tagged_corpus import read_tagged
 from foreword.engine.text.tokenise import SplitTokeniser, Tokens
+from foreword.protocol.expert import ExpertContext
 from foreword.protocol.messages import CountOnly, TrainBatch, no_tags
 from foreword.protocol.tags import NAMES, NUMBERS
-from foreword.workers.devices.cpu import Cpu
+from foreword.workers.host import host_expert
 from foreword.workers.neural.settings import complete, reach
-from foreword.workers.registry import host_expert
 
 PUNCTUATION = {",", ".", ":", "``", "''", "(", ")"}
 
@@ -86,7 +86,7 @@ def objective_speeds(text: Path, size: int, config: Path, experts: list[str]) ->
     ids, recipes, hosts = vocabulary.ids(words), read_config(Source(str(config))), {}
     for name in experts:
         recipe = complete(name, recipes[name] | {"slots": len(vocabulary)})
-        hosts[name] = host_expert(name, recipe, Cpu(), 0, len(vocabulary), None)
+        hosts[name] = host_expert(recipe, ExpertContext(name, len(vocabulary)), None)
         hosts[name].submit(CountOnly(0, ids, no_tags()))
     grams, rng = sliding_window_view(ids, reach(recipe) + 1)[:, ::-1], np.random.default_rng(0)
     speeds: dict[str, list[float]] = {name: [] for name in experts}
@@ -96,7 +96,7 @@ def objective_speeds(text: Path, size: int, config: Path, experts: list[str]) ->
             began = time.process_time()
             host.submit(TrainBatch(len(rows), rows.ravel(), no_tags(), 0.3, 0.15, 0.0))
             speeds[name].append(len(rows) / (time.process_time() - began))
-    slots = len(host.save()["shortlist"]["words"])
+    slots = len(host.expert.save()["shortlist"]["words"])
     return {"words": slots, "speeds": {k: statistics.median(v[1:]) for k, v in speeds.items()}}
 
 

@@ -21,7 +21,7 @@ class LstmSettings:
     streams: int = 8
     """Parts of the text that are read side by side. One alone is several times slower."""
     steps: int = 35
-    rate: float = 4e-3
+    rate: float = 2e-3
     momentum: float = 0.0
     """Adam's first beta. At 0 it is RMSprop."""
     anneal: int = 10**9

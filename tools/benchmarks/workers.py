@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 from support.timing import left_out, rate, ratios, spread
 
+from foreword.protocol.expert import ExpertContext
 from foreword.protocol.messages import CountOnly, Ids, Read, Scores, no_tags
 from foreword.workers import heap
 from foreword.workers.devices.base import Device
-from foreword.workers.registry import host_expert
+from foreword.workers.host import LocalHost
+from foreword.workers.neural.factory import build
 
 Step = Callable[[Ids], float]
 """Scores and learns (streams, steps) ids, and returns their cost in nats."""
 
 
 def _ours(recipe: Mapping[str, Any], device: Device, text: Ids) -> Step:
-    host = host_expert("timed", recipe, device, 0, int(text.max()) + 1, None)
+    host = LocalHost(build(recipe, ExpertContext("timed", int(text.max()) + 1), device))
     host.submit(CountOnly(0, text, no_tags()))  # Words get their slots, and the unigram its counts.
 
     def step(ids: Ids) -> float:

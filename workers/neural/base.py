@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from foreword.protocol.stream_model import Runs
 from foreword.protocol.trees import Tree
 from foreword.workers.devices.base import Array, Device
-from foreword.workers.host import Runs
 from foreword.workers.neural.pos_features import TagFeatures
 
 DECAY = 0.999

@@ -1,17 +1,16 @@
 """A neural model as an expert: its shortlist, its streams' states and when it learns."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foreword.protocol.messages import UNKNOWN, Floats, Forget, Ids, Probs, Scores, TrainBatch
+from foreword.protocol.stream_model import Runs
 from foreword.protocol.trees import Tree, stack, unstack
 from foreword.workers.devices.base import Array
-from foreword.workers.host import Runs
 from foreword.workers.neural import context_cache
 from foreword.workers.neural.base import Model
 from foreword.workers.neural.rehearsal import NOWHERE, RehearsalBuffer
@@ -21,11 +20,6 @@ from foreword.workers.neural.train_step import TrainStep
 
 _SHRINK = 0.01
 """Decay that may build up before it is applied, which means a pass over all the weights."""
-
-
-def shape(recipe: Mapping[str, Any]) -> tuple[int, int]:
-    """The columns and the signals of a neural expert's `Scores`."""
-    return (2, 3) if recipe.get("echo") else (1, 2)
 
 
 @dataclass

@@ -8,8 +8,8 @@ second-order state: every other z[t - 1] is a linear function of these.
 import numpy as np
 from numpy.typing import NDArray
 
+from foreword.protocol.stream_model import Runs
 from foreword.workers.devices.base import Array, Device
-from foreword.workers.host import Runs
 from foreword.workers.neural.feedforward import FeedForward, Shape
 from foreword.workers.neural.pos_features import TagFeatures
 from foreword.workers.neural.settings import FofeSettings

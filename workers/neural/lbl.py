@@ -5,8 +5,8 @@ The paper's bias on the embedding is left out, since the per-word bias covers it
 
 import numpy as np
 
+from foreword.protocol.stream_model import Runs
 from foreword.workers.devices.base import Array, Device
-from foreword.workers.host import Runs
 from foreword.workers.neural.feedforward import FeedForward, Shape
 from foreword.workers.neural.settings import LblSettings
 

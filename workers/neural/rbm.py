@@ -15,8 +15,8 @@ from functools import partial
 
 import numpy as np
 
+from foreword.protocol.stream_model import Runs
 from foreword.workers.devices.base import Array, Device
-from foreword.workers.host import Runs
 from foreword.workers.neural.base import Batch, Weights, gather_sum, sigmoid, times
 from foreword.workers.neural.pos_features import TagFeatures
 from foreword.workers.neural.settings import RECALL, RbmSettings

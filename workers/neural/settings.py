@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from foreword.protocol.errors import InputError
+from foreword.protocol.spec import ExpertSpec, Outputs
 
 OBJECTIVES = ("nce", "nce-context", "softmax", "sampled")
 POS = ("none", "mono", "fofe-mono", "fofe-tie")
@@ -95,6 +96,16 @@ MODELS: dict[str, type[Any]] = {
     "lbl": LblSettings,
 }
 
+
+def _outputs(recipe: Mapping[str, Any]) -> Outputs:
+    if recipe.get("echo"):
+        return Outputs(["main", "echo"], ["top", "entropy", "echo weight"])
+    return Outputs(["main"], ["top", "entropy"])
+
+
+SPEC = ExpertSpec(factory="foreword.workers.neural.factory:build", settings=dict, outputs=_outputs)
+"""For all of `MODELS`. Their settings are the recipe itself, which `complete` checks."""
+
 _CHOICES: dict[str, tuple[Any, ...]] = {"objective": OBJECTIVES, "pos": POS}
 _RANGES: dict[str, tuple[float, float]] = {
     "batch": (1, 4096),
@@ -122,10 +133,8 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 
 def complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """An expert's recipe: its `model` and every setting, checked, as plain values."""
+    """Check a neural expert's settings, and fill in the rest of its recipe."""
     model = given.get("model", name)
-    if not isinstance(model, str) or model not in MODELS:
-        raise InputError(f"expert '{name}': 'model' must be one of {', '.join(MODELS)}")
     recipe: dict[str, Any] = {"model": model} | asdict(MODELS[model]()) | asdict(Schedule())
     for key, value in given.items():
         if key not in recipe:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from foreword.protocol.expert import renumbered
 from foreword.protocol.messages import UNKNOWN, Forget, Ids, Probs
 from foreword.protocol.trees import Tree
-from foreword.workers.host import renumbered
 from foreword.workers.unigram import Unigram
 
 ESCAPE = 0

@@ -19,7 +19,6 @@ from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.protocol import trees
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import Forget
-from foreword.workers.devices.cpu import Cpu
 from tests.support import cuts, pieces, predict_one, read_one, zipf
 
 TINY = {"slots": 64, "width": 8, "hidden": 8, "noise": 8}
@@ -133,33 +132,33 @@ def test_the_vocabulary_keeps_what_is_used_within_its_words_and_its_text(length)
 @pytest.fixture(scope="module")
 def reference():
     words = drifting(9000)
-    return words, scores(Engine(SMALL, Cpu()), [words])
+    return words, scores(Engine(SMALL), [words])
 
 
 @settings(max_examples=3)
 @given(places=cuts, stop=st.integers(0, 9000))
 def test_evictions_depend_neither_on_messages_nor_on_a_restart(reference, places, stop):
-    (words, expected), first, saved = reference, Engine(SMALL, Cpu()), []
+    (words, expected), first, saved = reference, Engine(SMALL), []
     before = scores(first, pieces(words[:stop], [23 * each for each in places]))
     first.save(saved.append)()
     first.drain()
     assert_array_equal(scores(first, [words[stop:]]), expected[stop:])  # The table was only lent.
-    second = Engine(SMALL, Cpu(), trees.unpack(b"".join(trees.pack(saved[0]))))
+    second = Engine(SMALL, None, trees.unpack(b"".join(trees.pack(saved[0]))))
     assert_array_equal(np.vstack([before, scores(second, [words[stop:]])]), expected)
     assert len(second.vocabulary) < len(set(words)) / 3
 
 
 def test_streams_in_one_batch_are_cut_where_words_are_evicted():
     messages = pieces(drifting(5000), range(0, 5000, 37))
-    gathering = Engine(SMALL, Cpu())
+    gathering = Engine(SMALL)
     gathering.batch = 1024
-    assert_array_equal(scores(gathering, messages, 3), scores(Engine(SMALL, Cpu()), messages, 3))
+    assert_array_equal(scores(gathering, messages, 3), scores(Engine(SMALL), messages, 3))
 
 
 @pytest.mark.parametrize("slots", [64, 2000])
 def test_the_mixture_sums_to_one_while_ids_are_recycled(slots):
     recipes = {name: recipe | {"slots": slots} for name, recipe in SMALL.recipes.items()}
-    engine, heard = Engine(replace(SMALL, recipes=recipes), Cpu()), []
+    engine, heard = Engine(replace(SMALL, recipes=recipes)), []
     twice = [word for word in drifting(6000) for _ in "ab"]  # So that evicted words have slots.
     for words in pieces(twice, range(0, 12_000, 499)):
         scores(engine, [words or ["\n"]])

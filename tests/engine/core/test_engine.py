@@ -17,7 +17,6 @@ from foreword.engine.core.supervisor import Supervisor
 from foreword.protocol.errors import WorkerError
 from foreword.protocol.messages import Failed, Hello, Setup, encode
 from foreword.protocol.sockets import Link
-from foreword.workers.devices.cpu import Cpu
 from tests.support import cuts, pieces, wait_until, zipf
 
 seeds = st.integers(0, 999)
@@ -50,7 +49,7 @@ def predict(engine):
 @contextmanager
 def opened(options=None, in_process=True):
     with closing(Supervisor("cpu")) as supervisor:
-        yield Engine(options or Settings(), Cpu() if in_process else supervisor)
+        yield Engine(options or Settings(), None if in_process else supervisor)
 
 
 def scores(messages, in_process=True, **options):
@@ -144,8 +143,8 @@ def test_a_hung_worker_is_replaced_and_leaves_no_trace(monkeypatch):
 def test_a_worker_that_cannot_start_says_why(monkeypatch, timeout):
     monkeypatch.setattr(supervisor_module, "ATTEMPTS", 2)
     with closing(Supervisor("cpu", timeout)) as supervisor:
-        supervisor.add(Setup("x", '{"model": "no such model"}', 0, 2, b""))
-        with pytest.raises(WorkerError, match=r"worker failed: KeyError\('no such model'\)"):
+        supervisor.add(Setup("x", '{"model": "lbl"}', 0, 2, b"no state"))
+        with pytest.raises(WorkerError, match=r"worker failed: ValueError\('not a tree'\)"):
             wait_until(supervisor.attend)
 
 

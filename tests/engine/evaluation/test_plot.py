@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from foreword.engine.core.engine import Scored
+from foreword.engine.core.scored import Scored
 from foreword.engine.evaluation.plot import POINTS, Curves
 
 

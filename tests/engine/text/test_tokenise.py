@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from foreword.engine.text import tokenise
 from foreword.engine.text.reader import Source
-from foreword.engine.text.tokenise import LONGEST_FIELD, LONGEST_WORD, RawTokeniser, SplitTokeniser
+from foreword.engine.text.tokenise import LONGEST_FIELD, RawTokeniser, SplitTokeniser
+from foreword.protocol.letters import LONGEST_WORD
 from tests.support import CORPORA, cuts, needs_corpora, pieces
 
 AWKWARD = [

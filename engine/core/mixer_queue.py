@@ -1,0 +1,94 @@
+"""Mixing the experts' replies in the order of the requests, and covering for late workers."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+from foreword.engine.core.mixer import Mixer
+from foreword.protocol.messages import Done, Forget, Predict, Read, Request, Save, Scores
+from foreword.workers.host import Host, Reply
+
+Callback = Callable[[Any], None] | None
+
+
+@dataclass(frozen=True)
+class _Step:
+    request: Request
+    done: Callback
+
+
+class MixerQueue:
+    """The requests that the mixer has yet to take, each with the callback for its result.
+
+    While a worker is absent, a throwaway copy of the mixer answers without it. The mixer itself
+    takes the same steps later, once all the replies are in. So faults never reach what is learnt.
+    """
+
+    def __init__(self, mixer: Mixer, hosts: Mapping[str, Host]) -> None:
+        self._mixer, self._names, self._hosts = mixer, list(hosts), list(hosts.values())
+        self._steps: deque[_Step] = deque()
+        self._stand_in: Mixer | None = None
+        self._answered_early = 0
+        """How many of the first steps the stand-in has taken."""
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def add(self, request: Request, done: Callback) -> None:
+        """Expect one reply to this request from every host."""
+        self._steps.append(_Step(request, done))
+
+    def pump(self) -> bool:
+        """Pass on every result that is ready, and say whether any was."""
+        unanswered = len(self._steps) - self._answered_early
+        self._take_complete_steps()
+        self._answer_without_absent()
+        return len(self._steps) - self._answered_early < unanswered
+
+    def _take_complete_steps(self) -> None:
+        while self._steps and all(host.replies for host in self._hosts):
+            step = self._steps.popleft()
+            replies = [host.replies.popleft() for host in self._hosts]
+            answered = self._answered_early and not isinstance(step.request, Save)
+            self._answered_early = max(self._answered_early - 1, 0)
+            if answered and isinstance(step.request, Predict):
+                continue
+            result = self._take(self._mixer, step.request, replies)
+            if step.done and not answered:
+                step.done(result)
+        if not self._answered_early:
+            self._stand_in = None
+
+    def _answer_without_absent(self) -> None:
+        hosts = self._hosts
+        while (at := self._answered_early) < len(self._steps):
+            replied = [len(host.replies) > at for host in hosts]
+            awaited = (not (has or host.absent) for has, host in zip(replied, hosts, strict=True))
+            if not any(replied) or any(awaited):
+                return
+            self._stand_in = self._stand_in or self._mixer.twin()
+            step = self._steps[at]
+            self._answered_early += 1
+            if not isinstance(step.request, Save):
+                replies = [h.replies[at] if len(h.replies) > at else Done() for h in hosts]
+                result = self._take(self._stand_in, step.request, replies)
+                if step.done:
+                    step.done(result)
+            if isinstance(step.request, Predict):
+                for host in compress(hosts, replied):
+                    host.replies[at] = Done()  # Whole distributions are too large to keep.
+
+    def _take(self, mixer: Mixer, request: Request, replies: Sequence[Reply]) -> Any:
+        """Give a mixer one request with its replies, and return the request's result."""
+        scores = [reply if isinstance(reply, Scores) else None for reply in replies]
+        if isinstance(request, Read):
+            return mixer.read(request, scores)
+        if isinstance(request, Predict):
+            return mixer.predict(request, scores) if any(scores) else None
+        if isinstance(request, Forget):
+            return mixer.renumber(request.ids)
+        if isinstance(request, Save):
+            return {"experts": dict(zip(self._names, replies, strict=True)), "mixer": mixer.save()}
+        return mixer.states.change(request)

@@ -1,0 +1,76 @@
+"""Building the neural experts from their recipes."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from foreword.protocol.expert import Expert, ExpertContext, TokenBatch
+from foreword.protocol.messages import LINE_END, Scores, TrainBatch
+from foreword.protocol.stream_model import StreamExpert
+from foreword.workers.compiling import is_compiled
+from foreword.workers.devices.base import Device
+from foreword.workers.devices.select import open_device
+from foreword.workers.kernels import loops
+from foreword.workers.neural.base import Model
+from foreword.workers.neural.expert import NeuralExpert
+from foreword.workers.neural.fofe import Fofe
+from foreword.workers.neural.lbl import Lbl
+from foreword.workers.neural.rbm import Rbm
+from foreword.workers.neural.settings import Schedule, split
+
+MODELS: dict[str, Callable[[Device, np.random.Generator, Any], Model]] = {
+    "fofe": Fofe,
+    "tfrbm": partial(Rbm, temporal=True),
+    "frbm": partial(Rbm, temporal=False),
+    "lbl": Lbl,
+}
+
+
+class NeuralStreams(StreamExpert):
+    """Makes an `Expert` of a neural model, which also takes tags and can be trained in passes."""
+
+    model: NeuralExpert
+
+    def score(self, batch: TokenBatch, learn: bool) -> Scores:
+        return self.model.read(self.states.runs(batch), batch.ids, learn, batch.tags)
+
+    def predict_after(self, context: TokenBatch) -> Scores:
+        state = self.states.spare(int(context.streams[0]))
+        return self.model.predict(state, context.ids, context.tags)
+
+    def count_only(self, batch: TokenBatch) -> None:
+        self.model.count_only(self.states[int(batch.streams[0])], batch.ids, batch.tags)
+
+    def train_batch(self, request: TrainBatch) -> None:
+        self.model.train_batch(request)
+
+
+def build(
+    recipe: Mapping[str, Any], context: ExpertContext, device: Device | None = None
+) -> Expert:
+    """Make a new neural expert, on `device` or else on the one that the context names.
+
+    Random numbers are drawn on the host, so a seed means the same on every device.
+    """
+    device = device or open_device(context.device)
+    rng = np.random.default_rng([context.seed, zlib.crc32(context.name.encode())])
+    settings, schedule = split(recipe)
+    model = MODELS[recipe["model"]](device, rng, settings)
+    expert = NeuralStreams(NeuralExpert(model, rng, context.known, schedule))
+    expert.device = device.name
+    return expert
+
+
+def must_compile(device: Device) -> bool:
+    """Say whether this is the first use of a neural expert on the CPU since the install."""
+    return device.name == "cpu" and not is_compiled(loops.adagrad)
+
+
+def warm_up(model: str, device: Device) -> None:
+    """Have a throwaway expert take a learning step, so that no text waits for a compiler."""
+    expert = build({"model": model, "slots": 16}, ExpertContext(model, known=2), device)
+    ids = np.full(2 * Schedule.batch, LINE_END, np.int32)
+    expert.score(TokenBatch.of(0, ids), learn=True)

@@ -1,0 +1,1 @@
+"""A frozen transformer as an expert. It needs the `pretrained` extra."""

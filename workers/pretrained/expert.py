@@ -1,0 +1,136 @@
+"""The `pretrained` expert: whole-word probabilities from a frozen transformer."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from foreword.protocol.errors import InputError
+from foreword.protocol.expert import Expert, ExpertContext, TokenBatch
+from foreword.protocol.messages import Forget, Scores
+from foreword.protocol.trees import Tree
+from foreword.workers.pretrained.known_words import KnownWords
+from foreword.workers.pretrained.lattice import Lattice, advanced, shortened
+from foreword.workers.pretrained.piece_tree import PieceTree
+from foreword.workers.pretrained.settings import PretrainedSettings
+from foreword.workers.pretrained.transformer import Transformer
+from foreword.workers.pretrained.weights import digest, locate
+from foreword.workers.pretrained.word_ends import Ending, follow
+
+NODES = 384
+"""Pieces in one pass. Each has a row of logits, so this bounds the memory."""
+_SIGNALS = 3
+
+
+class PretrainedExpert(Expert):
+    """Scores words by their text, so it needs no speller. Only its streams' contexts change."""
+
+    def __init__(self, settings: PretrainedSettings, context: ExpertContext) -> None:
+        folder = locate(settings.name)
+        try:
+            self.transformer = Transformer(folder, context.device, settings.cache_mb * 10**6)
+        except InputError as error:
+            raise InputError(f"{settings.name}: {error}") from error
+        self.device = self.transformer.device
+        self._name, self._digest = settings.name, digest(folder)
+        self._window = min(settings.window, self.transformer.longest)
+        self._stride = min(64, self._window // 5)
+        """The most bytes in one step. Twice as many pieces must fit in half a window."""
+        self._pretokenized = context.pretokenized
+        self._known = KnownWords(self.transformer.pieces, context.words)
+        self._fresh = Lattice((self.transformer.start,))
+        self._streams: dict[int, Lattice] = {}
+
+    def score(self, batch: TokenBatch, learn: bool) -> Scores:
+        logs = np.zeros(len(batch.ids))
+        signals = np.zeros((len(batch.ids), _SIGNALS), np.float32)
+        for stream, part in batch.runs():
+            for tree, owners in self._trees(stream, batch.text.written[part], logs[part]):
+                tree.evaluate(self.transformer)
+                totals, rows = zip(*map(tree.summary, range(len(tree.lattices))), strict=True)
+                for step, (token, starts_token) in enumerate(owners):
+                    logs[part][token] += totals[step + 1] - totals[step]
+                    if starts_token:
+                        signals[part][token] = rows[step]
+        if learn:
+            self._known.learn(batch.ids, batch.text.words)
+        return Scores(batch.spelt(logs), signals)
+
+    def _trees(
+        self, stream: int, tokens: Sequence[str], logs: np.ndarray
+    ) -> Iterator[tuple[PieceTree, list[tuple[int, bool]]]]:
+        """Move a stream through tokens, and yield the trees of the steps that it takes.
+
+        With each comes, for each step, its token and whether it starts that token. The cost of
+        where the tokens end is added to `logs`.
+        """
+        lattice = self._streams.get(stream, self._fresh)
+        tree, owners = PieceTree(lattice), list[tuple[int, bool]]()
+        pieces = self.transformer.pieces
+        for number, token in enumerate(tokens):
+            ending, log = follow(token, lattice.ending, self._pretokenized)
+            text = token.encode()
+            if pieces.encode(text) is None:  # Some byte has no piece, so it is passed over.
+                logs[number] = -np.inf
+                continue
+            logs[number] += log
+            for start in range(0, len(text), self._stride):
+                stop = start + self._stride
+                step = text[start:stop], ending if stop >= len(text) else Ending(), self._stride
+                after = advanced(pieces, lattice, *step)
+                if after.length > self._window or len(tree) >= NODES:
+                    if owners:
+                        yield tree, owners
+                    if after.length > self._window:
+                        lattice = self._slide(stream, lattice)
+                        after = advanced(pieces, lattice, *step)
+                    tree, owners = PieceTree(lattice), []
+                tree.add(after)
+                owners.append((number, start == 0))
+                lattice = after
+        if owners:
+            yield tree, owners
+        self._streams[stream] = lattice
+
+    def _slide(self, stream: int, lattice: Lattice) -> Lattice:
+        """Keep the later half of a full window."""
+        if stream >= 0:  # A scratch stream shares its cache with the one that it was copied from.
+            self.transformer.release(lattice.context)
+        return shortened(lattice, self._window // 2)
+
+    def predict(self, stream: int) -> Scores:
+        """Estimate each known word's probability by its first piece, which takes one pass."""
+        lattice = self._streams.get(stream, self._fresh)
+        tree = PieceTree(lattice)
+        tree.evaluate(self.transformer)
+        probs = self._known.distribution(tree.next_pieces(), lattice.ending.kind)
+        return Scores(probs[:, None], np.array([tree.summary(0)[1]], np.float32))
+
+    def count_only(self, batch: TokenBatch) -> None:
+        """Keep up with the text without running the transformer."""
+        for stream, part in batch.runs():
+            for _ in self._trees(stream, batch.text.written[part], np.zeros(len(batch.ids))):
+                pass
+        self._known.learn(batch.ids, batch.text.words)
+
+    def copy_stream(self, source: int, target: int) -> None:
+        self._streams[target] = self._streams.get(source, self._fresh)
+
+    def close_stream(self, stream: int) -> None:
+        self._streams.pop(stream, None)
+
+    def forget(self, request: Forget) -> None:
+        self._known.forget(request)
+
+    def save(self) -> Tree:
+        """Save all but the weights, which are named by their digest, and the cache."""
+        streams = [[number, lattice.save()] for number, lattice in self._streams.items()]
+        return {"digest": self._digest, "known": self._known.save(), "streams": streams}
+
+    def load(self, tree: Tree) -> None:
+        if tree["digest"] != self._digest:
+            raise InputError(
+                f"{self._name}: has other weights than when this model was saved: restore them, "
+                "or go on without it with --drop-experts pretrained"
+            )
+        self._known.load(tree["known"])
+        self._streams = {number: Lattice.load(each) for number, each in tree["streams"]}

@@ -1,0 +1,160 @@
+"""Running a causal transformer over a tree of pieces, with a key-value cache within a budget."""
+
+import inspect
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path as Folder
+
+import numpy as np
+import torch
+import transformers
+
+from foreword.protocol.errors import DeviceError, InputError
+from foreword.protocol.messages import Floats
+from foreword.workers.pretrained.pieces import Path, Pieces
+
+_Layers = list[tuple[torch.Tensor, torch.Tensor]]
+"""Each layer's keys and values, of the shape (1, heads, pieces, width)."""
+_EXPENDABLE = 128
+"""A cached context gives way to one that shares all but this many of its pieces."""
+
+
+@dataclass(eq=False)
+class _Cached:
+    pieces: Path
+    layers: _Layers
+
+    @property
+    def size(self) -> int:
+        return sum(keys.nbytes + values.nbytes for keys, values in self.layers)
+
+    def shared(self, pieces: Path) -> int:
+        """Count the pieces at its start that are those of `pieces`."""
+        length = min(len(pieces), len(self.pieces))
+        differing = np.flatnonzero(np.not_equal(pieces[:length], self.pieces[:length]))
+        return int(differing[0]) if len(differing) else length
+
+
+class Transformer:
+    """A frozen model. Its cache is found by content, so a copy of a stream shares the original's.
+
+    A context that has been evicted from the cache is computed again when it is next needed.
+    """
+
+    def __init__(self, folder: Folder, device: str, budget: int) -> None:
+        if device == "cuda" and not torch.cuda.is_available():
+            raise DeviceError("--device cuda needs a GPU, but PyTorch finds none: use --device cpu")
+        self.device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
+        if os.environ.get("OMP_NUM_THREADS") == "1":  # A worker's limit, for the small experts.
+            torch.set_num_threads(_cores())
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        local = {"local_files_only": True, "trust_remote_code": False}
+        try:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **local)
+            self._model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+                folder, **local, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+            )
+        except Exception as error:  # The libraries below it raise many kinds.
+            cause = next(iter(str(error).splitlines()), "") or type(error).__name__
+            raise InputError(
+                f"is not a causal language model that can be loaded: {cause}"
+            ) from error
+        if loading["missing_keys"]:
+            raise InputError(f"its weights lack {min(loading['missing_keys'])}")
+        self._model.to(self.device).eval()
+        config = self._model.config
+        keywords = inspect.signature(self._model.forward).parameters
+        self._cache_keyword = "cache" if "cache" in keywords else "past_key_values"
+        self.pieces = Pieces(tokenizer, config.vocab_size)
+        starts = tokenizer.bos_token_id, tokenizer.eos_token_id, *(self.pieces.encode(b"\n") or ())
+        self.start: int = next(each for each in starts if each is not None)
+        """The piece that a stream begins with."""
+        limits = (getattr(config, key, 0) for key in ("max_position_embeddings", "sliding_window"))
+        self.longest: int = min(filter(None, limits), default=1 << 30)
+        """The most pieces that it can attend to."""
+        self._budget, self._cache = budget, list[_Cached]()
+        self._check_tree_attention()
+
+    @property
+    def cached_bytes(self) -> int:
+        return sum(each.size for each in self._cache)
+
+    def _check_tree_attention(self) -> None:
+        """Refuse a model in which a piece sees its siblings, since that would be looking ahead."""
+        a, b, c = (self.pieces.encode(each) or (0,) for each in (b"a", b"b", b"c"))
+        try:
+            beside = self.run((self.start, *c), [*a, *b], [0, 0], ())
+            alone = self.run((self.start, *c), [*b], [0], ())
+        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"its kind of model takes no attention mask: {error}") from error
+        if not np.allclose(beside[[0, 2]], alone, rtol=0.01, atol=1e-7):
+            raise InputError("it is not a causal transformer that follows an attention mask")
+        self._cache.clear()
+
+    @torch.inference_mode()  # type: ignore[untyped-decorator, unused-ignore]
+    def run(
+        self, context: Path, pieces: Sequence[int], parents: Sequence[int], kept: Sequence[int]
+    ) -> Floats:
+        """Return the next piece's distribution after each node of a tree, a row for each.
+
+        Node 0 is the end of `context`, and node i + 1 is `pieces[i]` after the node `parents[i]`.
+        `kept` is a path of nodes from node 0, which are cached as the context's continuation.
+        """
+        past, nodes = len(context) - 1, [context[-1], *pieces]
+        cache = self._cache_of(context[:-1])
+        sees = np.zeros((len(nodes), past + len(nodes)), bool)
+        sees[0, : past + 1] = True
+        for node, parent in enumerate(parents, 1):
+            sees[node] = sees[parent]
+            sees[node, past + node] = True
+        mask = np.where(sees, np.float32(0), np.finfo(np.float32).min)
+        logits = self._model(
+            input_ids=self._tensor([nodes]),
+            attention_mask=self._tensor(mask[None, None]),
+            position_ids=self._tensor(sees.sum(axis=1)[None] - 1),
+            use_cache=True,
+            **{self._cache_keyword: cache},
+        ).logits[0]
+        places = self._tensor([*range(past), *(past + node for node in kept)]).long()
+        layers = [(each.keys[:, :, places], each.values[:, :, places]) for each in cache.layers]
+        self._remember(_Cached((*context[:-1], *(nodes[node] for node in kept)), layers))
+        probs: Floats = logits.softmax(-1).cpu().numpy()
+        return probs
+
+    def _tensor(self, values: object) -> torch.Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def _cache_of(self, pieces: Path) -> "transformers.DynamicCache":
+        """Return the keys and values of `pieces`, computing those that are not cached."""
+        cache, length = transformers.DynamicCache(), 0
+        if self._cache:
+            best = max(self._cache, key=lambda each: each.shared(pieces))
+            length = best.shared(pieces)
+            for layer, (keys, values) in enumerate(best.layers if length else ()):
+                cache.update(keys[:, :, :length], values[:, :, :length], layer)
+        if length < len(pieces):
+            missing = self._tensor([pieces[length:]])
+            self._model.base_model(
+                input_ids=missing, use_cache=True, **{self._cache_keyword: cache}
+            )
+        return cache
+
+    def _remember(self, new: _Cached) -> None:
+        def superseded(old: _Cached) -> bool:
+            shared = old.shared(new.pieces)
+            return len(old.pieces) - shared <= min(_EXPENDABLE, shared)
+
+        self._cache = [old for old in self._cache if not superseded(old)]
+        self._cache.append(new)
+        while self.cached_bytes > self._budget:
+            self._cache.pop(0)
+
+    def release(self, context: Path) -> None:
+        """Drop the cache of a context that no stream will go on from."""
+        self._cache = [each for each in self._cache if each.shared(context) < len(each.pieces)]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,113 @@
+"""Where one of Foreword's tokens ends, as a probability that depends on the next byte.
+
+A transformer predicts text, and not where words end. Here a token stops before each byte with some
+probability, and otherwise goes on. Whatever those probabilities are, the tokens that can come next
+then exclude each other, and so sum to at most 1. They follow the tokeniser's rules, so that they
+cost next to nothing, and they are never 0 or 1, so that any token can be scored.
+"""
+
+import math
+import string
+from enum import IntEnum
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from foreword.protocol.letters import LONGEST_WORD, starts_word
+from foreword.protocol.messages import Floats
+
+_RARELY, _SELDOM = 1e-4, 0.02
+
+
+class Kind(IntEnum):
+    """What a token is so far. Snapshots store these numbers."""
+
+    COMPLETE = 0
+    WORD = 1
+    JOINER = 2
+    """An apostrophe within a word."""
+    SPACE = 3
+    GAP = 4
+    """A space after a word, which belongs to the next word if one follows."""
+    BLANK = 5
+    SYMBOL = 6
+    FIELD = 7
+    """A word of pretokenized text."""
+
+
+class Ending(NamedTuple):
+    """How a token ends so far."""
+
+    kind: Kind = Kind.COMPLETE
+    symbol: int = 0
+    """The byte that would lengthen a run of punctuation."""
+
+
+_LETTERS = [*(string.ascii_letters + string.digits).encode()]
+_LETTER_LEADS = [*range(0xC3, 0xE2), *range(0xEA, 0xEE)]
+"""First bytes in UTF-8 of what is mostly letters."""
+_BLANKS = [*b" \t\r\v\f"]
+_GENERAL_PUNCTUATION, _INDIC_OR_THAI, _MARKS = 0xE2, 0xE0, [0xCC, 0xCD, 0xEF]
+
+
+@cache
+def stops(ending: Ending) -> Floats:
+    """Return, for each next byte, the probability that the token ends before it."""
+    stop = np.full(256, 1 - _RARELY, np.float32)
+    match ending.kind:
+        case Kind.WORD:
+            stop[_LETTERS], stop[_LETTER_LEADS] = _RARELY, _SELDOM
+            stop[[ord("'"), _GENERAL_PUNCTUATION]] = 0.25
+        case Kind.JOINER:
+            stop[:] = _RARELY
+        case Kind.SPACE | Kind.GAP:
+            stop[:] = _RARELY
+            stop[ord("\n")] = 1 - _RARELY
+            if ending.kind == Kind.SPACE:
+                stop[_LETTERS], stop[_LETTER_LEADS] = 1 - _RARELY, 1 - _SELDOM
+        case Kind.BLANK:
+            stop[_BLANKS] = _RARELY
+        case Kind.SYMBOL:
+            stop[[*_MARKS, _GENERAL_PUNCTUATION]], stop[_INDIC_OR_THAI] = 0.9, 0.6
+            stop[[ord(" "), ending.symbol]] = _RARELY
+        case Kind.FIELD:
+            stop[:] = _RARELY
+            stop[[*_BLANKS, ord("\n")]] = 1 - _RARELY
+    return stop
+
+
+def _first(char: str, previous: Kind) -> Kind:
+    if char == " ":
+        return Kind.GAP if previous == Kind.WORD else Kind.SPACE
+    return _next(Kind.SPACE, char)
+
+
+def _next(kind: Kind, char: str) -> Kind:
+    if char == "\n":
+        return Kind.COMPLETE
+    if kind in (Kind.SPACE, Kind.GAP, Kind.BLANK):
+        return Kind.BLANK if char.isspace() else Kind.WORD if starts_word(char) else Kind.SYMBOL
+    if char == " ":
+        return Kind.COMPLETE
+    if kind in (Kind.WORD, Kind.JOINER):
+        return Kind.JOINER if char in "'\u2019" else Kind.WORD
+    return Kind.SYMBOL
+
+
+def follow(token: str, previous: Ending, pretokenized: bool) -> tuple[Ending, float]:
+    """Return how a token ends, and the log probability that it starts here and gets that far."""
+    ending, log, letters = previous, 0.0, 0
+    for place, char in enumerate(token):
+        stop = float(stops(ending)[char.encode()[0]])
+        log += math.log(1 - stop if place else stop)
+        if pretokenized:
+            kind = Kind.COMPLETE if char == "\n" else Kind.JOINER if char == " " else Kind.FIELD
+        else:
+            kind = _next(ending.kind, char) if place else _first(char, previous.kind)
+        letters += kind in (Kind.WORD, Kind.JOINER)
+        if letters == LONGEST_WORD and kind == Kind.WORD:
+            kind = Kind.SYMBOL  # The tokeniser cuts it here, as it does after a symbol.
+        repeats = kind == Kind.SYMBOL and char in string.punctuation
+        ending = Ending(kind, ord(char) if repeats else 0)
+    return ending, log
