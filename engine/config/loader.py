@@ -146,7 +146,7 @@ def read_config(source: Source) -> dict[str, Any]:
                 complete(key, value)
             elif key not in _KEYS:
                 raise InputError(
-                    f"'{key}' is not a neural or added expert's table, or one of {', '.join(_KEYS)}"
+                    f"'{key}' is not a neural expert's table, or one of {', '.join(_KEYS)}"
                 )
             elif key in _AMOUNTS:
                 config[key] = _AMOUNTS[key](str(value))
