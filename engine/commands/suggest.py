@@ -60,8 +60,8 @@ def add(new: NewCommand) -> None:
     )
 
 
-def _texts(folder: str, suffixes: Sequence[str], encoding: str) -> Iterator[Source]:
-    """In order of name. Hidden files and folders are passed over."""
+def _text_files(folder: str, suffixes: Sequence[str], encoding: str) -> Iterator[Source]:
+    """Yield a file, or a folder's text files by name, skipping hidden files and folders."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: {error.strerror}")
@@ -85,7 +85,7 @@ def build(args: Arguments) -> int:
     # Each is read through now, so that a bad file stops the run before it has begun.
     sources = list[Source]()
     for name in args.paths:
-        found = [each for each in _texts(name, suffixes, args.encoding) if sum(map(len, each))]
+        found = [each for each in _text_files(name, suffixes, args.encoding) if sum(map(len, each))]
         if not found:
             kinds = f" in files named {', '.join(suffixes)}: add others with --suffix"
             raise InputError(f"{name}: has no text{kinds if os.path.isdir(name) else ''}")
@@ -101,9 +101,8 @@ def build(args: Arguments) -> int:
         if state.is_dir() and holds_state(state):
             raise InputError(f"{state}: holds a model already: save to another directory")
         run = Replay(Job([], sources, False, None, None), interrupts)
-        result = run.run(
-            partial(LocalModel, flags, args.device, None, state, Masks(), DEFAULT_STREAM)
-        )
+        target = partial(LocalModel, flags, args.device, None, state, Masks(), DEFAULT_STREAM)
+        result = run.run(target)
         if state.is_dir():
             write_starter(state, not args.no_starter)
     read = "until interrupted" if result["interrupted"] else f"from {len(sources):,} files"
@@ -123,13 +122,14 @@ def demo(args: Arguments) -> None:
 
 
 def keystrokes(args: Arguments, train: Sequence[Source], files: Sequence[Source]) -> int:
-    """The shared model learns `train`. A throwaway profile learns each line once it is typed."""
+    """Count keys saved on `files`, after training on `train`. A throwaway profile learns lines."""
     with Interrupts() as interrupts, ExitStack() as stack:
         from tqdm import tqdm
 
         from foreword.engine.suggest.keystrokes import Typist, table
 
-        predictor, finished = _trained(args, train, interrupts, stack), False
+        predictor = _trained_predictor(args, train, interrupts, stack)
+        finished = False
         typist = Typist(predictor, args.keystrokes)
         lines = (line for file in files for line in single_lines(file))
         with suppress(KeyboardInterrupt):
@@ -144,7 +144,7 @@ def keystrokes(args: Arguments, train: Sequence[Source], files: Sequence[Source]
     return 0 if finished else 128 + interrupts.signal
 
 
-def _trained(
+def _trained_predictor(
     args: Arguments, train: Sequence[Source], interrupts: Interrupts, stack: ExitStack
 ) -> "Predictor":
     from foreword.engine.evaluation.replay import Job, Replay

@@ -24,17 +24,18 @@ _PAGE = files(__package__).joinpath("demo.html").read_text(encoding="utf-8")
 
 
 class Demo:
-    """A state without a shared model gets an empty one, which learns each line but is not kept."""
+    """Answers the page. A state with no shared model gets a temporary one that learns each line."""
 
     def __init__(self, folder: Path, profile: str) -> None:
         prepare(folder, english=True)
         stored = shared_model(folder)
-        self._pupil = None if stored else open_learner(Flags({}).settings(), None)
-        self._backend = LocalBackend(stored or self._pupil, folder, True, folder)
-        self._predictor, self._profile = Predictor(self._backend, profile, False), profile
+        self._scratch_model = None if stored else open_learner(Flags({}).settings(), None)
+        self._backend = LocalBackend(stored or self._scratch_model, folder, True, folder)
+        self._predictor = Predictor(self._backend, profile, False)
+        self._profile = profile
         self._surprise: dict[str, float | None] = {}
         self.typed("")
-        if self._pupil:
+        if self._scratch_model:
             self._teach("\n")  # This loads its kernels.
 
     def typed(self, text: str) -> dict[str, Any]:
@@ -43,21 +44,16 @@ class Demo:
         with backend.guard():
             suggester = backend.profile_handlers.suggester(self._profile)
             memory = backend.profile_handlers.profile(self._profile).memory()
-            parts, start, known, self._surprise = [], 0, self._surprise, {}
+            parts, start = [], 0
+            known, self._surprise = self._surprise, {}
             for piece in PIECE.finditer(before):
                 if is_word(piece[0]):
-                    so_far = before[: piece.end()]
-                    bits = (
-                        known[so_far]
-                        if so_far in known
-                        else backend.run(
-                            suggester.surprise(before[: piece.start()], piece[0], memory)
-                        )
-                    )
-                    parts.append(
-                        {"gap": before[start : piece.start()], "word": piece[0], "bits": bits}
-                    )
-                    start, self._surprise[so_far] = piece.end(), bits
+                    context, so_far = before[: piece.start()], before[: piece.end()]
+                    if so_far not in known:
+                        known[so_far] = backend.run(suggester.surprise(context, piece[0], memory))
+                    bits = self._surprise[so_far] = known[so_far]
+                    parts.append({"gap": context[start:], "word": piece[0], "bits": bits})
+                    start = piece.end()
             personal = backend.run(suggester.personal(before, memory))
         return {
             "suggestions": [
@@ -71,7 +67,7 @@ class Demo:
         }
 
     def finished(self, text: str) -> dict[str, Any]:
-        """The line's surprise, from before it was learnt."""
+        """Learn a finished line, and return its surprise from before it was learnt."""
         result = self.typed(text + " ")
         self._predictor.learn(text)
         self._teach(text + "\n")
@@ -80,13 +76,13 @@ class Demo:
     def _teach(self, text: str) -> None:
         with self._backend.guard():
             self._surprise = {}
-            if self._pupil:
-                self._pupil.run(self._pupil.take(Record("demo", text)))
-                self._pupil.engine.drain()
+            if self._scratch_model:
+                self._scratch_model.run(self._scratch_model.take(Record("demo", text)))
+                self._scratch_model.engine.drain()
 
 
 def serve_demo(folder: Path, profile: str, port: int, interrupts: Interrupts) -> None:
-    """Until a signal comes."""
+    """Serve the demo page on 127.0.0.1 until a signal comes."""
     nonce = secrets.token_hex()
     policy = f"default-src 'nonce-{nonce}'; connect-src 'self'; img-src data:"
 
@@ -105,7 +101,7 @@ def serve_demo(folder: Path, profile: str, port: int, interrupts: Interrupts) ->
             self.wfile.write(body.encode(errors="replace"))
 
         def _from_the_page(self) -> bool:
-            """Another site that the browser has open must not read the profile, or write to it."""
+            """Check Host and Origin, so that no other open site can read or write the profile."""
             host = self.headers.get("Host", "")
             local = host.partition(":")[0] in ("127.0.0.1", "localhost")
             return local and self.headers.get("Origin") in (None, f"http://{host}")
@@ -113,11 +109,8 @@ def serve_demo(folder: Path, profile: str, port: int, interrupts: Interrupts) ->
         def do_GET(self) -> None:
             if not self._from_the_page() or self.path.partition("?")[0] != "/":
                 return self.send_error(HTTPStatus.NOT_FOUND)
-            self._reply(
-                HTTPStatus.OK,
-                "text/html",
-                _PAGE.replace("NONCE", nonce).replace("LONGEST", str(LONGEST)),
-            )
+            page = _PAGE.replace("NONCE", nonce).replace("LONGEST", str(LONGEST))
+            self._reply(HTTPStatus.OK, "text/html", page)
 
         def do_POST(self) -> None:
             action = {"/typed": demo.typed, "/finished": demo.finished}.get(self.path)
@@ -136,7 +129,8 @@ def serve_demo(folder: Path, profile: str, port: int, interrupts: Interrupts) ->
     except OSError as error:
         raise InputError(f"--port {port}: {error.strerror}") from None
     with server:
-        demo, server.timeout = Demo(folder, profile), 0.2
+        demo = Demo(folder, profile)
+        server.timeout = 0.2
         print(f"Open http://127.0.0.1:{server.server_port}/ and type. Ctrl-C stops.", flush=True)
         while not interrupts.signal:
             server.handle_request()

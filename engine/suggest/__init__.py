@@ -1,1 +1,1 @@
-"""Predictive text: a shared model, a starter and a typist's own profile, made into suggestions."""
+"""Predictive text: suggestions from a shared model, a starter word list and a user's profile."""

@@ -1,4 +1,4 @@
-"""What all typists share: the model and the starter, as distributions over the same word keys."""
+"""The base model: next-word probabilities from the shared model and the starter word list."""
 
 from array import array
 from collections.abc import Iterator
@@ -23,29 +23,31 @@ YOUTH = 50_000
 """A model that has learnt so many tokens counts for as much as the starter."""
 _STARTER_FLOOR = 0.02
 _SHORTEST_MISSPELT, _COMMON = 5, 2e-6
-"""Most shorter words are a slip away from another, and a new word beats a rarer one."""
-_OTHER = "\0"
+"""Most shorter words are a typo away from another, and a new word beats a rarer correction."""
+_NEVER_OFFERED = "\0"
 """The key of all the model's tokens that are never offered."""
 
 
 @dataclass(frozen=True)
 class BasePrediction:
-    """The next word, to a typist without a profile."""
+    """The next word's distribution, before any user's profile is applied."""
 
     probs: Probs
-    """By key. What they leave of 1 is for unknown words."""
+    """Indexed by lexicon number. The remaining probability is for unknown words."""
     prior: Probs
     """The same without context."""
     by_id: Probs
     weights: dict[str, float]
-    """Of the model as a whole and of the starter."""
+    """The mixing weights of the shared model as a whole and of the starter."""
     experts: dict[str, float]
 
 
 class BaseModel:
+    """Mixes the shared model and the starter over one lexicon, for all users."""
+
     def __init__(self, learner: "Learner | None", starter: Tree | None) -> None:
         self.lexicon, self._learner = Lexicon(), learner
-        self.lexicon.add([_OTHER])
+        self.lexicon.add([_NEVER_OFFERED])
         listed: list[str] = starter["words"] if starter else []
         self._starter_keys = self.lexicon.add(map(words.key, listed))
         self._starter_words = dict(zip(self._starter_keys.tolist(), listed, strict=True))
@@ -60,7 +62,7 @@ class BaseModel:
 
     @property
     def tokens(self) -> int:
-        """How many the model has learnt."""
+        """Return how many tokens the shared model has learnt."""
         return self._learner.totals.tokens if self._learner else 0
 
     def update(self) -> None:
@@ -73,7 +75,7 @@ class BaseModel:
             keys = (
                 words.key(each)
                 if words.is_word(each) and not is_secret(each) and each != "unk"
-                else _OTHER
+                else _NEVER_OFFERED
                 for each in new
             )
             self._keys = np.append(self._keys, numbers := self.lexicon.add(keys))
@@ -97,14 +99,14 @@ class BaseModel:
         return np.bincount(self._keys[known], probs[known], len(self.lexicon)).astype(np.float64)
 
     def context(self, before: str) -> list[str] | None:
-        """The tokens to ask the model about, if there is one."""
+        """Return the tokens to give the shared model as context, or None if there is no model."""
         if not self._learner:
             return None
         tokens = self._learner.context(before[-16 * CONTEXT :])
-        return [self._known(each) for each in ["\n", *tokens][-CONTEXT:]]
+        return [self._known_variant(each) for each in ["\n", *tokens][-CONTEXT:]]
 
-    def _known(self, token: str) -> str:
-        """The model may have met the word only in another case, or with the other apostrophe."""
+    def _known_variant(self, token: str) -> str:
+        """Return the token, or if it is unknown, its commonest variant in case or apostrophe."""
         assert self._learner
         vocabulary = self._learner.engine.vocabulary
         ids = [] if token in vocabulary else [*self._ids(words.key(token))]
@@ -112,10 +114,10 @@ class BaseModel:
 
     def prediction(self, forecast: "Forecast | None") -> BasePrediction:
         self.update()
-        share = float(bool(forecast))
+        share = 1.0 if forecast else 0.0
         if self._starter_words:
             share *= (1 - _STARTER_FLOOR) * self.tokens / (self.tokens + YOUTH)
-        rest = (1 - share) * bool(self._starter_words)
+        rest = 1 - share if self._starter_words else 0.0
         probs = prior = np.bincount(
             self._starter_keys, rest * self._starter_probs, len(self.lexicon)
         ).astype(np.float64)
@@ -124,12 +126,11 @@ class BaseModel:
         probs, prior = probs + share * self._by_key(forecast.mixture), prior + share * self._prior
         experts = zip(self._learner.engine.settings.experts, forecast.weights.tolist(), strict=True)
         used = {name: weight for name, weight in experts if weight}
-        return BasePrediction(
-            probs, prior, forecast.mixture, {"model": share, "starter": rest}, used
-        )
+        weights = {"model": share, "starter": rest}
+        return BasePrediction(probs, prior, forecast.mixture, weights, used)
 
     def correction(self, key: str, prediction: BasePrediction) -> int | None:
-        """Return the commonest word that differs by one slip, but not merely in its ending."""
+        """Return the commonest word that differs by one typo, but not merely in its ending."""
         if len(key) < _SHORTEST_MISSPELT:
             return None
         numbers, fits = self.lexicon.match(key)
@@ -144,7 +145,7 @@ class BaseModel:
     def spellings(
         self, key: str, prediction: BasePrediction, starts_sentence: bool
     ) -> dict[str, float]:
-        """Votes, about 1 in all, for the ways to write a word within a sentence."""
+        """Return votes, about 1 in all, for the ways to write a word within a sentence."""
         votes = dict[str, float]()
         for each in self._ids(key):
             if self._learner and each < len(prediction.by_id):

@@ -1,4 +1,4 @@
-"""A word as this typist would write it here."""
+"""Matches a suggestion's capitals and apostrophes to the way the user is writing."""
 
 import unicodedata
 from collections import Counter
@@ -16,7 +16,7 @@ is_turkic = regex.compile("[ığ]|\\wİ").search
 
 
 def upper(word: str, turkic: bool) -> str:
-    """Unicode's upper case, with its tailorings for Turkish and Greek."""
+    """Return a word in upper case, with Unicode's tailorings for Turkish and Greek."""
     word = (word.replace("i", "İ") if turkic else word).upper()
     if word.isascii():
         return word
@@ -25,7 +25,7 @@ def upper(word: str, turkic: bool) -> str:
 
 
 class Style:
-    """What the text before the cursor shows."""
+    """The capitalisation that the text before the cursor calls for."""
 
     def __init__(self, before: str, abbreviations: Counter[str]) -> None:
         recent = before[-_RECENT:]
@@ -33,12 +33,12 @@ class Style:
         self._shouting = len(last) > 1 and all(map(str.isupper, last)) and len("".join(last)) > 4
         self._turkic = self._shouting and "İ" in recent
         self.starts_sentence = self._capital = starts_sentence(before, abbreviations)
-        if self.starts_sentence:  # Unless the last ones began without.
+        if self.starts_sentence:  # Use no capital if the last sentences began without one.
             earlier = openings(recent)[len(before) > _RECENT :][-2:]
             self._capital = not (earlier and all(map(str.islower, earlier)))
 
     def apply(self, word: str, cursor: Cursor, turkic: bool) -> str:
-        """`word` is as it would stand within a sentence, so a name keeps its capital."""
+        """Restyle a word for the cursor. Pass its mid-sentence form, so names keep a capital."""
         typed = "".join(filter(str.isalpha, cursor.prefix))
         turkic = turkic or self._turkic or "İ" in typed or bool(is_turkic(word))
         if self._shouting and typed == typed.upper():
@@ -58,7 +58,7 @@ class Style:
 
 
 def _with_typed_capitals(word: str, prefix: str) -> str:
-    """Keep those after the first letter, as in Dutch IJs."""
+    """Copy into a word the capitals typed after its first letter, as in Dutch IJs."""
     if prefix[1:] == prefix[1:].lower():
         return word
     pairs = zip(prefix[1:], word[1:], strict=False)

@@ -1,4 +1,4 @@
-"""A word's key as the keys that people press for it, with care or in haste."""
+"""Reduces a word to the keystrokes that type it, with or without its accents and other marks."""
 
 import unicodedata
 from functools import lru_cache
@@ -25,14 +25,14 @@ def strokes(word_key: str) -> str:
 
 
 def plain(word_key: str) -> str:
-    """Leave out what people do in haste: accents, points, strokes, apostrophes and hyphens."""
+    """Drop what hurried users omit: accents, vowel points, strokes, apostrophes and hyphens."""
     if word_key.isascii() and word_key.isalnum():
         return word_key
     return "".join(map(_plain, word_key))
 
 
 def with_more_marks(prefix: str) -> regex.Pattern[str]:
-    """A pattern for decomposed keys that have all the marks of `prefix`, and perhaps others."""
+    """Return a pattern for decomposed keys with all the marks of `prefix`, and perhaps others."""
     characters = map(regex.escape, unicodedata.normalize("NFD", prefix))
     return regex.compile(f"{_LEFT_OUT}*".join(characters), regex.V1, cache_pattern=False)
 
@@ -47,7 +47,7 @@ def _plain(character: str) -> str:
 
 @lru_cache(1 << 14)
 def _hangul_letters(character: str) -> str:
-    """A consonant is the same key at a syllable's end as at the start of the next."""
+    """Split a Korean syllable into keystrokes. Initial and final consonants share a key."""
     letters = ""
     for jamo in unicodedata.normalize("NFD", character):
         name = unicodedata.name(jamo, "").rpartition(" ")[2]

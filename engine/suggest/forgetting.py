@@ -1,4 +1,4 @@
-"""The forms that a word takes within longer ones, so that all of them can be erased or hidden."""
+"""Finds a word's forms, even within longer words, so that all of them can be erased or hidden."""
 
 import hashlib
 import re
@@ -21,12 +21,12 @@ _SILENT = regex.compile(
     rf"\p{{Cf}}|\u0640|(?<=[\p{{Hebrew}}\p{{Arabic}}\p{{Greek}}]){OPTIONAL}+", regex.V1
 )
 _ACCENT = regex.compile(OPTIONAL, regex.V1)
-_UNSEEN = rf"[{EXTEND}\p{{Cf}}\u0640]{{0,8}}"
+_IGNORED = rf"[{EXTEND}\p{{Cf}}\u0640]{{0,8}}"
 _CASELESS = rf"[{LETTER}--\p{{Cased}}]"
-_WITHIN_CASELESS = rf"(?<={_CASELESS}{_UNSEEN})(?={_UNSEEN}{_CASELESS}|{EXTEND})"
+_WITHIN_CASELESS = rf"(?<={_CASELESS}{_IGNORED})(?={_IGNORED}{_CASELESS}|{EXTEND})"
 _WITHIN = (
     rf"(?={EXTEND})|(?<=\d)(?=\d)|{_WITHIN_CASELESS}"
-    rf"|(?<=\p{{Cased}}{_UNSEEN})(?=\p{{Cf}}{{0,8}}\p{{Cased}})(?!(?<=\p{{Ll}}{_UNSEEN})\p{{Lu}})"
+    rf"|(?<=\p{{Cased}}{_IGNORED})(?=\p{{Cf}}{{0,8}}\p{{Cased}})(?!(?<=\p{{Ll}}{_IGNORED})\p{{Lu}})"
     rf"|(?<=[nN])(?=[{APOSTROPHES}][tT]\b)|(?<=\w[{APOSTROPHES}])(?=\p{{L}}{{1,2}}\b)"
 )
 """Where no word starts or ends: amid letters, but for camelCase, and in endings such as n't."""
@@ -43,7 +43,7 @@ _RUN = re.compile(r"\S+")
 
 
 def digest(folded: str) -> str:
-    """A forgotten word may be in the shared model, so it must be recognised without being kept."""
+    """Hash a forgotten word, so it can be recognised in the shared model without being stored."""
     return hashlib.sha256(folded.encode()).hexdigest()[:32]
 
 
@@ -78,7 +78,7 @@ def endings(before: str, key: str) -> set[str]:
 
 
 def _spans(run: str, reach: int) -> Iterator[tuple[int, int]]:
-    """Where a word may stand in a run without spaces. An affix needs a stem of some length."""
+    """Yield the spans a word may have in a run without spaces. Stems have a minimum length."""
     if run.isascii() and run.isalpha() and run[1:].islower():
         yield 0, len(run)
         return
@@ -93,7 +93,7 @@ def _spans(run: str, reach: int) -> Iterator[tuple[int, int]]:
 
 
 def _loose(text: str) -> str:
-    """All the forms of a word have its loose form in theirs."""
+    """Return text without case or marks. A word's result is a substring of each of its forms'."""
     return plain(words.key(text)).lower().replace("ς", "σ")
 
 
@@ -102,7 +102,7 @@ def _unaccented(text: str) -> str:
 
 
 class Eraser:
-    """Puts `GAP` for each word of a text that is a form of any of some words."""
+    """Replaces with `GAP` each word of a text that is a form of an unwanted word."""
 
     def __init__(self, unwanted: Sequence[str]) -> None:
         self._folds = {fold for word in unwanted for fold in folds(word)}
@@ -119,11 +119,11 @@ class Eraser:
     def _erase_run(self, run: str) -> str:
         if not self._likely(_loose(run)):
             return run
-        doomed = bytearray(len(run))
+        marked = bytearray(len(run))
         for start, end in _spans(run, self._reach):
             if self._is_form(run[start:end]):
-                doomed[start:end] = b"\1" * (end - start)
-        return PIECE.sub(lambda piece: GAP if any(doomed[slice(*piece.span())]) else piece[0], run)
+                marked[start:end] = b"\1" * (end - start)
+        return PIECE.sub(lambda piece: GAP if any(marked[slice(*piece.span())]) else piece[0], run)
 
     def _is_form(self, word: str) -> bool:
         # Capitals may have lost their accents, and ß becomes SS.

@@ -1,4 +1,4 @@
-"""The protocol's predictive-text requests, as a server and an embedded `Predictor` answer them."""
+"""Answers the protocol's predictive-text requests, for both the server and the local backend."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ LONGEST_FORGOTTEN = 1000
 
 
 class ProfileHandlers:
-    """The profiles in use, by name. Call `share` before the first suggestion."""
+    """Caches profiles and their suggesters by name. Call `share` before the first suggestion."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -29,7 +29,7 @@ class ProfileHandlers:
         self._suggesters: WeakKeyDictionary[Profile, Suggester] = WeakKeyDictionary()
 
     def share(self, base: BaseModel) -> None:
-        """From now on, suggestions draw on this model and starter."""
+        """Set the base model that all later suggestions draw on."""
         self._base = base
         self._suggesters.clear()
 
@@ -54,7 +54,7 @@ class ProfileHandlers:
 
 
 def manage(profile: Profile, call: Call) -> Reply:
-    """Answer a `learn` or a `profile`. This needs nothing but the profile's file."""
+    """Answer a `learn` or `profile` request. This needs nothing but the profile's file."""
     if call.op == "learn":
         profile.learn(call.text, call.producer, call.seq)
     elif call.action == "words":
@@ -73,7 +73,7 @@ def manage(profile: Profile, call: Call) -> Reply:
 
 
 def is_acceptable(action: str, word: str) -> bool:
-    """Any run of text with a word in it can be forgotten. One to add must be able to be offered."""
+    """Return whether `word` is valid: offerable if it is added, or else any run with a word."""
     if len(word) > (words.LONGEST if action == "add" else LONGEST_FORGOTTEN):
         return False
     pieces = words.PIECE.findall(word)

@@ -1,4 +1,4 @@
-"""What is kept in memory of a profile: its latest text as word numbers, and its lists."""
+"""The in-memory view of a profile: its latest text as word numbers, and its word lists."""
 
 from collections import Counter, defaultdict, deque
 
@@ -14,8 +14,8 @@ from foreword.engine.suggest.words import PIECE
 MEMORY = 1_000_000
 """Characters of the latest text that suggestions draw on. The file keeps all."""
 FOR_GOOD = "!"
-"""Before the hash of a forgotten word that had been blocked, and so stays hidden if it is typed."""
-_OPENING, _LISTED = 1e-6, 5
+"""Prefixes the hash of a forgotten word that had been blocked, and so stays hidden if typed."""
+_SENTENCE_START_VOTE, _ADDED_WORD_VOTE = 1e-6, 5
 """Votes for a spelling: a capital at the start of a sentence says next to nothing."""
 
 
@@ -36,7 +36,7 @@ class Latest:
 
 
 class Memory:
-    """An edition of the file, up to some entry."""
+    """A profile's words, spellings and lists, as read from its database up to `place`."""
 
     def __init__(self) -> None:
         self.place, self.characters = Place(), 0
@@ -86,15 +86,15 @@ class Memory:
         self._forgotten.update(each.removeprefix(FOR_GOOD) for each in texts[FORGOTTEN])
 
     def written_at(self, places: Numbers) -> Counter[str]:
-        """How the words at these places of `history` were written."""
+        """Count the spellings of the words at these positions of `history`."""
         return Counter(map(self._written.__getitem__, places.tolist()))
 
     def is_turkic(self, key: str) -> bool:
-        """Whether most uses of a word were in lines of a language with a dotless i."""
+        """Return whether most uses of a word were in lines of a language with a dotless i."""
         return key in self._turkic and 2 * self._turkic[key] > sum(self.spellings[key].values())
 
     def hides(self, key: str, before: str = "") -> bool:
-        """Whether a word is a form of one that is blocked or forgotten, or would complete one."""
+        """Return whether a word is a form of a blocked or forgotten one, or would complete one."""
         if not (self._blocked or self._forgotten):
             return False
         forms = {*forgetting.forms(key)}
@@ -112,7 +112,7 @@ def _votes(pieces: list[str], lines: list[str], added: list[str]) -> dict[str, f
     explained += [w for w in sentences.openings("\n".join(lines)) if w[1:] == w[1:].lower()]
     for word, uses in Counter(explained).items():
         if word in votes and word[0].isupper():
-            votes[word] = max(votes[word] - uses, 0) + _OPENING * uses
+            votes[word] = max(votes[word] - uses, 0) + _SENTENCE_START_VOTE * uses
     for word in added:
-        votes[word] = votes.get(word, 0) + _LISTED
+        votes[word] = votes.get(word, 0) + _ADDED_WORD_VOTE
     return votes

@@ -16,17 +16,17 @@ Weights = NDArray[np.float64]
 TYPO = 2e-4
 """The weight of a word from which a letter is missing, or in which two have changed places."""
 STRAY = TYPO / 10
-"""For a wrong or extra letter, which could have been any of several."""
+"""The weight for a wrong or extra letter, which could have been any of several."""
 UNMARKED, MISMARKED = 0.3, 1e-3
-"""Of a word that has accents, apostrophes or hyphens that were not typed; or lacks those typed."""
+"""Weights of a word with untyped accents, apostrophes or hyphens, and of one lacking typed ones."""
 SHORTEST_TYPO = 3
 _INDEXED = 32
 """Letters of each word in the table. The rest of a longer prefix is compared as a string."""
-_AT_ONCE = 2048
+_CHUNK = 2048
 
 
 class Lexicon:
-    """Keys, numbered in order of coming. Those that are not words, such as commas, never match."""
+    """Numbers word keys in order of arrival. Keys that are not words, like commas, never match."""
 
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
@@ -39,7 +39,7 @@ class Lexicon:
         return len(self.keys)
 
     def add(self, keys: Iterable[str]) -> Numbers:
-        """Their numbers, whether or not they are new."""
+        """Add the keys that are new, and return the numbers of all those given."""
         numbers, keys, size = self.numbers, list(keys), len(self.keys)
         new = [each for each in dict.fromkeys(keys) if each not in numbers]
         numbers.update(zip(new, range(size, size + len(new)), strict=True))
@@ -48,8 +48,8 @@ class Lexicon:
             room = len(new) + size // 4
             self._letters = np.hstack([self._letters, np.zeros((_INDEXED + 1, room), np.uint16)])
             self._marked = np.append(self._marked, np.zeros(room, np.bool_))
-        for start in range(size, len(self), _AT_ONCE):
-            some = self.keys[at := slice(start, min(start + _AT_ONCE, len(self)))]
+        for start in range(size, len(self), _CHUNK):
+            some = self.keys[at := slice(start, min(start + _CHUNK, len(self)))]
             bare = [plain(each) or each if is_word(each) else "" for each in some]
             codes = np.array(bare, f"U{_INDEXED}").view(np.uint32).reshape(-1, _INDEXED)
             self._letters[:_INDEXED, at] = codes.T
@@ -57,13 +57,13 @@ class Lexicon:
         return np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
 
     def match(self, prefix: str) -> tuple[Numbers, Weights]:
-        """The words that a prefix may be meant for, and a weight for how well each fits."""
+        """Return the numbers of the words that a prefix may stand for, and how well each fits."""
         letters, pressed = self._letters[:, : len(self)], strokes(key(prefix))
         bare = plain(pressed) or pressed
         typed = np.array([ord(each) & 0xFFFF for each in bare[:_INDEXED]], np.uint16)
         exact, near, slips = np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
         if len(self) and len(typed) >= SHORTEST_TYPO:
-            exact, near, slips = _within_a_slip(letters, typed)
+            exact, near, slips = _within_one_typo(letters, typed)
         elif len(typed) < SHORTEST_TYPO:
             exact = (letters[0] == typed[0] if bare else letters[0] > 0).nonzero()[0]
             exact = exact[letters[1, exact] == typed[1]] if bare[1:] else exact
@@ -77,7 +77,7 @@ class Lexicon:
         return np.concatenate([exact, near]), np.append(fits, slips * (0.01 if marked else 1))
 
     def _fits(self, numbers: Numbers, prefix: str, marked: bool) -> list[float]:
-        """Weigh words that have marks, and start as the prefix does but for those."""
+        """Weigh words with marks, such as accents, that match the prefix apart from those marks."""
         starts = strokes(key(prefix)), strokes(key(prefix.replace("I", "ı")))
         keys = [strokes(self.keys[each]) for each in numbers.tolist()]
         fits = [1.0 if each.startswith(starts) else UNMARKED for each in keys]
@@ -89,8 +89,8 @@ class Lexicon:
         return fits
 
 
-def _within_a_slip(letters: Letters, typed: Letters) -> tuple[Numbers, Numbers, Weights]:
-    """The words that start with `typed`, those that would but for one slip, and their weights."""
+def _within_one_typo(letters: Letters, typed: Letters) -> tuple[Numbers, Numbers, Weights]:
+    """Return the words that start with `typed`, those one typo away, and the latter's weights."""
     (a, b, c), (x, y, z) = letters[:3], typed[:3]
     likely = (a == x) & ((b == y) | (b == z) | (c == y) | (c == z))
     likely |= (c == z) & (b == y) | (b == x) & ((c == y) | (a == y)) | (a == y) & (b == z)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def prepare(folder: Path, english: bool) -> None:
-    """Make a state with a starter, unless there is a state."""
+    """Create a state directory with a starter, unless it already has a model or a starter."""
     with naming(folder, "used as a state directory"):
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if not (has_starter(folder) or holds_state(folder)):
@@ -49,14 +49,14 @@ def shared_model(folder: Path) -> "Learner | None":
 
 
 class LocalBackend:
+    """Answers a `Predictor`'s requests in this process, without a server."""
+
     def __init__(
         self, learner: "Learner | None", folder: Path, starter: bool, profiles: Path
     ) -> None:
-        self.learner, self.guard, self.profile_handlers = (
-            learner,
-            Guard(),
-            ProfileHandlers(profiles),
-        )
+        self.learner = learner
+        self.guard = Guard()
+        self.profile_handlers = ProfileHandlers(profiles)
         self.profile_handlers.share(BaseModel(learner, read_starter(folder) if starter else None))
 
     def call(self, op: str, **fields: Any) -> api.Reply:
@@ -68,7 +68,7 @@ class LocalBackend:
             return manage(profile, call)
 
     def run(self, asking: Asking[Result]) -> Result:
-        """The caller holds `guard`."""
+        """Run a generator to its result, sending it the forecasts it asks for. Hold `guard`."""
         forecasts: list[Forecast | None] = []
         try:
             context = next(asking)
@@ -82,4 +82,4 @@ class LocalBackend:
             return result
 
     def close(self) -> None:
-        """Nothing is left open between calls."""
+        """Do nothing, since nothing is left open between calls."""

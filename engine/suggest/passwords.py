@@ -1,4 +1,4 @@
-"""What might be a password, a PIN, or a card's or a phone's number, and so is not kept.
+"""Detects text that might be a password, a PIN, or a card or phone number, so it is not kept.
 
 The judgement is made on a whole run of text between spaces, since a password's symbols cut it into
 words that each look harmless.
@@ -12,16 +12,16 @@ from foreword.engine.suggest import words
 from foreword.engine.suggest.words import GAP, PICTURE, PIECE, UNSPACED
 
 SHORTEST = 6
-"""Characters in a password."""
+"""The fewest characters in a password."""
 USES, SETTINGS = 3, 2
 """A term is taken for a word once it has had so many uses, between so many different neighbours."""
-_REMEMBERED = 10_000
+_MAX_TERMS = 10_000
 
 _IN_RUN = rf"[^\s{GAP}{UNSPACED}{PICTURE}\u3000-\u303f\uff01\uff0c\uff1a\uff1b\uff1f]"
-_TELLING = r"[\d!#$%&*+<=>@\\^|~§¤\p{Sc}]"
+_NON_PROSE = r"[\d!#$%&*+<=>@\\^|~§¤\p{Sc}]"
 """Digits, and the symbols that prose does not have between letters."""
-_RUN = regex.compile(rf"(?<!{_IN_RUN})(?={_IN_RUN}*?{_TELLING}){_IN_RUN}++", regex.V1)
-_telling = regex.compile(_TELLING).search
+_RUN = regex.compile(rf"(?<!{_IN_RUN})(?={_IN_RUN}*?{_NON_PROSE}){_IN_RUN}++", regex.V1)
+_non_prose = regex.compile(_NON_PROSE).search
 _digits = regex.compile(r"\d").findall
 _letter = regex.compile(r"\p{L}").search
 _OPENING, _CLOSING = "\"'\u2018“„«([{<¿¡*_~`", "\"'\u2019”»)]}>.,;:?…*_~`"
@@ -36,20 +36,19 @@ _is_term = regex.compile(rf"{_TERM}|{_ADDRESS}").fullmatch
 
 
 def is_secret(run: str) -> bool:
-    """Whether a word, or a run of text without spaces, might be one."""
+    """Return whether a word, or a run of text without spaces, might be a secret."""
     if run.isalpha():
         return False
     run = run.lstrip(_OPENING).rstrip(_CLOSING)
     if digits := len(_digits(run)):
         return not _SIZED(run) and (digits >= 3 or len(run) >= SHORTEST)
     core = run.rstrip("!" + _CLOSING).removesuffix("'s")
-    return (
-        len(core) >= SHORTEST and bool(_telling(core) and _letter(core)) and not _is_address(core)
-    )
+    suspicious = len(core) >= SHORTEST and bool(_non_prose(core) and _letter(core))
+    return suspicious and not _is_address(core)
 
 
 def without_secrets(text: str, is_word: Callable[[str, tuple[str, ...]], bool]) -> str:
-    """Put `GAP` for each secret. `is_word` may vouch for a term, given its key and neighbours."""
+    """Replace secrets with `GAP`. `is_word` may exempt a term, given its key and neighbours."""
 
     def judged(found: regex.Match[str]) -> str:
         run = found[0]
@@ -65,7 +64,7 @@ def without_secrets(text: str, is_word: Callable[[str, tuple[str, ...]], bool]) 
                 return run
         return run.replace(core, GAP, 1)
 
-    return _RUN.sub(judged, text) if _telling(text) else text
+    return _RUN.sub(judged, text) if _non_prose(text) else text
 
 
 class Terms:
@@ -80,6 +79,6 @@ class Terms:
         if len(settings) < SETTINGS:
             settings.add(neighbours)
         self._uses[key] = uses + 1, settings
-        if len(self._uses) > _REMEMBERED:
+        if len(self._uses) > _MAX_TERMS:
             del self._uses[next(iter(self._uses))]
         return uses + 1 >= USES and len(settings) >= SETTINGS

@@ -1,4 +1,4 @@
-"""The next word's distribution for one typist: their own text, laid over the shared prospect.
+"""The personal model: the base prediction, adjusted by what one user has typed.
 
 Nothing is counted ahead. The profile's text is an array of word numbers, which is searched for the
 last words, so recent matches can weigh more and forgetting needs no bookkeeping.
@@ -22,7 +22,7 @@ AGE, LASTING = 100.0, 0.01
 STEER = 0.8
 """A recent word is weighted by this power of how much the context favours it."""
 PRIOR = 800.0
-"""What the shared prospect weighs beside the recent words."""
+"""What the base prediction weighs beside the recent words."""
 BACKOFF = (16.0, 6.0, 4.0, 4.0)
 """For each length of context: what the shorter one weighs, per word that has followed it."""
 PHRASE_LASTING = 0.1
@@ -36,11 +36,11 @@ _LEARNT_SPELLING, _USUAL_SPELLING = 1.1, 1.5
 
 @dataclass(frozen=True)
 class ProfileWeights:
-    """What follows from a profile's text alone, until that or the shared words change."""
+    """Recency weights of a profile's words. Valid until the profile or the base lexicon changes."""
 
     stamp: tuple[Place, int]
     shared: Numbers
-    """Each of the profile's words' number in the shared lexicon, or -1."""
+    """For each word of the profile, its number in the base lexicon, or -1."""
     recency: Probs
 
     @classmethod
@@ -48,24 +48,24 @@ class ProfileWeights:
         stamp = memory.place, len(base.lexicon)
         if last and last.stamp == stamp:
             return last
-        shared = _places(memory.lexicon.keys, base.lexicon)
-        weights = _fading(np.arange(len(memory.history))[::-1]) + LASTING
+        shared = _numbers_in(memory.lexicon.keys, base.lexicon)
+        weights = _age_weights(np.arange(len(memory.history))[::-1]) + LASTING
         recency = np.bincount(memory.history, weights, len(shared)).astype(float)
         wholes, parts = memory.parts
         np.add.at(recency, parts, PART * recency[wholes])
         return cls(stamp, shared, recency)
 
 
-def _fading(ages: Numbers) -> Probs:
+def _age_weights(ages: Numbers) -> Probs:
     return 1 / (1 + ages / AGE)
 
 
-def _places(keys: list[str], lexicon: Lexicon) -> Numbers:
+def _numbers_in(keys: list[str], lexicon: Lexicon) -> Numbers:
     return np.array([lexicon.numbers.get(key, -1) for key in keys], np.intp)
 
 
 class PersonalModel:
-    """Words are numbered through three lexicons: the shared, the profile's and the text's own."""
+    """One user's next-word distribution. Numbers span the base, profile and text's lexicons."""
 
     def __init__(
         self,
@@ -87,13 +87,13 @@ class PersonalModel:
             for each, key in keys.items()
         }
         typed = np.fromiter(map(numbers.get, pieces), np.intp)
-        shared = np.append(profile_weights.shared, _places(fresh.keys, base.lexicon))
+        shared = np.append(profile_weights.shared, _numbers_in(fresh.keys, base.lexicon))
         self._lexicons = [(each, len(each)) for each in (base.lexicon, memory.lexicon, fresh)]
 
         # A model that has read little, beside this profile, gives way sooner.
         trust = 0.15 + 0.85 * base.tokens / (base.tokens + YOUTH + len(memory.history))
         recency = np.pad(profile_weights.recency, (0, len(fresh)))
-        recency += np.bincount(typed, _fading(np.arange(len(typed))[::-1]), len(shared))
+        recency += np.bincount(typed, _age_weights(np.arange(len(typed))[::-1]), len(shared))
         odds = (prediction.probs[shared] + 1e-12) / (prediction.prior[shared] + 1e-12)
         recency *= np.where(shared < 0, 1, odds**STEER)
         prior = PRIOR * trust if prediction.probs.any() else 1
@@ -102,7 +102,8 @@ class PersonalModel:
             listed = min(LISTS, LISTED * len(memory.added))
             own, kept = own * (1 - listed), kept * (1 - listed)
             own[memory.added] += listed / len(memory.added)
-        self._history, self._shared = np.append(memory.history, typed), shared
+        self._history = np.append(memory.history, typed)
+        self._shared = shared
         self._corrections: dict[int, int | None] = {}
         self._followers = np.flatnonzero(self._history[:-1] == self._history[-1]) + 1
         """The places in the history that come after the last word."""
@@ -116,7 +117,7 @@ class PersonalModel:
         self.experts = prediction.experts
 
     def match(self, prefix: str) -> tuple[Numbers, Weights]:
-        """The words that a prefix may be meant for, and a weight for how well each fits."""
+        """Return the numbers of the words that a prefix may stand for, and how well each fits."""
         numbers, fits, first = [], [], 0
         for lexicon, size in self._lexicons:
             found, fit = lexicon.match(prefix)
@@ -143,11 +144,11 @@ class PersonalModel:
         return None
 
     def written(self, key: str, cursor: words.Cursor) -> str:
-        """Return a word as the typist would write it at the cursor."""
+        """Return a word as the user would write it at the cursor."""
         return self.style.apply(self._spelling(key), cursor, self.memory.is_turkic(key))
 
     def _spelling(self, key: str) -> str:
-        """As the word would stand within a sentence, after the last word."""
+        """Return a word's likeliest mid-sentence spelling, given the word before it."""
         votes = self._base.spellings(key, self._prediction, self.style.starts_sentence)
         for word, vote in self.memory.spellings.get(key, {}).items():
             # One capital, as in a title, does not make a name of a common word.
@@ -169,22 +170,21 @@ class PersonalModel:
         return best
 
     def correction(self, number: int) -> int | None:
-        """If a word of the typist's own seems to be a misspelling, return the word that was meant.
+        """Return the word that was meant, if one of the user's own seems to be a misspelling.
 
         It must have been typed once, in lower case, and among words that are known, as those of
         another language are not.
         """
-        own = number - self._lexicons[0][1]
+        first = self._lexicons[0][1]
+        own = number - first
         if own >= 0 and number not in self._corrections:
-            key, self._corrections[number] = self.key(number), None
+            key = self.key(number)
+            self._corrections[number] = None
             places = np.flatnonzero(self._history == own)
             if len(places) == 1 and own not in self.memory.added and self._spelling(key).islower():
                 around = self._history[max(places[0] - 3, 0) : places[0] + 4].tolist()
-                first = self._lexicons[0][1]
-                strange = {
-                    n for n in around if self._shared[n] < 0 and self.key(first + n).isalpha()
-                }
-                if strange == {own}:
+                unknown = (n for n in around if self._shared[n] < 0)
+                if {n for n in unknown if self.key(first + n).isalpha()} == {own}:
                     self._corrections[number] = self._base.correction(key, self._prediction)
         return self._corrections.get(number)
 
@@ -192,7 +192,7 @@ class PersonalModel:
 def _with_phrases(
     own: Probs, history: Numbers, places: Numbers, trust: float
 ) -> tuple[Probs, float]:
-    """Witten-Bell interpolation. Also returns the weight that is left to what had no context."""
+    """Mix in the user's n-grams by Witten-Bell. Also return the weight that is left to `own`."""
     left = 1.0
     for back, backoff in enumerate(BACKOFF, 1):
         if back > 1 and len(places):
@@ -200,9 +200,8 @@ def _with_phrases(
             places = places[history[places - back] == history[-min(back, len(history))]]
         if not len(places):
             break
-        hits = np.bincount(
-            history[places], _fading(len(history) - places) + PHRASE_LASTING, len(own)
-        )
+        weights = _age_weights(len(history) - places) + PHRASE_LASTING
+        hits = np.bincount(history[places], weights, len(own))
         shorter = trust * backoff * (1 + int(np.count_nonzero(hits)))
         total = float(hits.sum()) + shorter
         own, left = (hits + shorter * own) / total, left * shorter / total

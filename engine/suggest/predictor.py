@@ -22,11 +22,13 @@ PathLike = str | os.PathLike[str]
 EXPORT_FORMAT = 1
 LONGEST_TEXT = 200_000
 """Characters in one call of `learn`. In any script, so many fit a request."""
-_WORDS_A_CALL = 1000
+_WORDS_PER_CALL = 1000
 _LISTS = {"added": "add", "blocked": "block", "forgotten": "forgotten"}
 
 
 class Backend(Protocol):
+    """Answers a `Predictor`'s requests, in this process or through a server."""
+
     def call(self, op: str, **fields: Any) -> api.Reply: ...
 
     def close(self) -> None: ...
@@ -68,7 +70,7 @@ class Predictor:
         starter: bool = True,
         incognito: bool = False,
     ) -> Self:
-        """In this process. A state that has to be created gets the English `starter`."""
+        """Open a state in this process. One that has to be created gets the English `starter`."""
         _check_profile(profile)
         if not os.fspath(directory):
             raise InputError("the state directory's name is empty")
@@ -86,7 +88,7 @@ class Predictor:
         key: PathLike | None = None,
         server_key: PathLike | None = None,
     ) -> Self:
-        """To `foreword serve`, which keeps the profile."""
+        """Connect to `foreword serve`, which keeps the profile."""
         _check_profile(profile)
         return cls(_Remote(endpoint, timeout, key, server_key), profile, incognito)
 
@@ -97,7 +99,7 @@ class Predictor:
         self.close()
 
     def close(self) -> None:
-        """All that was learnt is on disk already."""
+        """Release the backend. All that was learnt is on disk already."""
         backend, self._backend = self._backend, None
         if backend:
             backend.close()
@@ -111,12 +113,12 @@ class Predictor:
     def suggest(
         self, text: str, k: int = 3, *, phrases: bool = False, repeats: bool = True
     ) -> list[Suggestion]:
-        """Up to `k` words for the cursor at the end of `text`, best first. Learns nothing.
+        """Return up to `k` words for the cursor at the end of `text`, best first. Learn nothing.
 
         With `phrases`, one of them may be several words. Without `repeats`, a word that was shown
         for a shorter prefix is left out.
         """
-        tail = _checked(text, 2 * api.SUGGEST_CONTEXT)
+        tail = _valid_tail(text, 2 * api.SUGGEST_CONTEXT)
         reply = self._call("suggest", text=tail, k=k, phrases=phrases, repeats=repeats)
         cut = len(text) - len(tail)
         return [
@@ -126,39 +128,39 @@ class Predictor:
 
     def learn(self, text: str) -> None:
         """Keep a finished message or line in the profile. It is on disk when this returns."""
-        if len(text := _checked(text, LONGEST_TEXT + 1)) > LONGEST_TEXT:
+        if len(text := _valid_tail(text, LONGEST_TEXT + 1)) > LONGEST_TEXT:
             raise InputError(f"learn takes at most {LONGEST_TEXT:,} characters at a time")
         self._call("learn", text="" if self.incognito else text)
 
     def words(self) -> list[str]:
-        """Those that the profile has learnt or been given, commonest first."""
+        """Return the words that the profile has learnt or been given, commonest first."""
         return list(self._call("profile", action="words")["words"])
 
     def add_words(self, words: Iterable[str]) -> None:
-        """Offer these, as they are spelt, without their having been typed.
+        """Add words to be offered, as they are spelt, without their having been typed.
 
         If some are not words, the others are added, and then an `InputError` names the first.
         """
-        self._change("add", _listed(words))
+        self._change("add", _word_list(words))
 
     def forget(self, word: str) -> None:
         """Erase a word from the profile, and do not offer it until it is learnt again."""
-        self._change("forget", _listed(word))
+        self._change("forget", _word_list(word))
 
     def block(self, word: str) -> None:
         """Never offer a word, however often it is typed."""
-        self._change("block", _listed(word))
+        self._change("block", _word_list(word))
 
     def unblock(self, word: str) -> None:
-        self._change("unblock", _listed(word))
+        self._change("unblock", _word_list(word))
 
     def blocked(self) -> list[str]:
         return list(self._call("profile", action="export")["blocked"])
 
     def _change(self, action: str, words: list[str]) -> None:
         good = [word for word in words if action == "forgotten" or is_acceptable(action, word)]
-        for start in range(0, len(good), _WORDS_A_CALL):
-            self._call("profile", action=action, words=good[start : start + _WORDS_A_CALL])
+        for start in range(0, len(good), _WORDS_PER_CALL):
+            self._call("profile", action=action, words=good[start : start + _WORDS_PER_CALL])
         if len(good) < len(words):
             with _as_input_error():
                 check_words(action, words)
@@ -172,13 +174,13 @@ class Predictor:
     def import_profile(self, path: PathLike) -> None:
         """Add what `export_profile` wrote to this profile."""
         document = _read_export(Path(path))
-        for text in _joined(document["lines"]):
+        for text in _batches(document["lines"]):
             self._call("learn", text=text)
         for name, action in _LISTS.items():
             self._change(action, document[name])
 
     def delete_profile(self) -> None:
-        """Remove its file. The Predictor goes on with an empty profile."""
+        """Remove the profile's file. The Predictor goes on with an empty profile."""
         self._call("profile", action="delete")
 
 
@@ -195,11 +197,11 @@ def _as_input_error() -> Iterator[None]:
 def _check_profile(name: str | None) -> None:
     with _as_input_error():
         api.check({"v": api.VERSION, "op": "learn", "text": "", "profile": name})
-    _checked(name or "", api.MAX_NAME)
+    _valid_tail(name or "", api.MAX_NAME)
 
 
-def _checked(text: str, most: int) -> str:
-    """Its last characters."""
+def _valid_tail(text: str, most: int) -> str:
+    """Return the last `most` characters of a string, which must be valid Unicode."""
     if not isinstance(text, str):
         raise InputError(f"expected a string, not {type(text).__name__}")
     try:
@@ -208,15 +210,15 @@ def _checked(text: str, most: int) -> str:
         raise InputError("the text is not valid Unicode: it has half of a surrogate pair") from None
 
 
-def _listed(words: Iterable[str]) -> list[str]:
-    """Blank ones are left out, as are spaces and a BOM, so that an open file is a word list."""
+def _word_list(words: Iterable[str]) -> list[str]:
+    """List words without blank entries, outer spaces or a BOM, so an open file can be passed."""
     given = [words] if isinstance(words, str) or not isinstance(words, Iterable) else words
-    stripped = (_checked(each, LONGEST_TEXT).removeprefix("\ufeff").strip() for each in given)
+    stripped = (_valid_tail(each, LONGEST_TEXT).removeprefix("\ufeff").strip() for each in given)
     return [*filter(None, stripped)]
 
 
 def _read_export(path: Path) -> dict[str, list[str]]:
-    """All of it is checked, so that a bad file changes nothing."""
+    """Read an exported profile and check all of it, so that a bad file changes nothing."""
     with naming(path, "read"):
         data = path.read_bytes()
     try:
@@ -225,10 +227,10 @@ def _read_export(path: Path) -> dict[str, list[str]]:
             raise InputError(f"it is of format {version}, which needs a later release")
         for name in "lines", *_LISTS:
             if type(document[name]) is not list or any(
-                _checked(each, LONGEST_TEXT) != each for each in document[name]
+                _valid_tail(each, LONGEST_TEXT) != each for each in document[name]
             ):
                 raise ValueError
-        lists = {name: _listed(document[name]) for name in _LISTS}
+        lists = {name: _word_list(document[name]) for name in _LISTS}
         with _as_input_error():
             for name, action in _LISTS.items():
                 check_words(action, lists[name])
@@ -241,7 +243,7 @@ def _read_export(path: Path) -> dict[str, list[str]]:
     return lists | {"lines": document["lines"]}
 
 
-def _joined(lines: list[str]) -> Iterator[str]:
+def _batches(lines: list[str]) -> Iterator[str]:
     start, size = 0, 0
     for i, line in enumerate(lines):
         if size + len(line) > LONGEST_TEXT:

@@ -1,4 +1,4 @@
-"""One typist's words: the changes to a profile's file, and reading them back."""
+"""One user's profile: learning, adding, blocking and forgetting words, and reading them back."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -22,18 +22,18 @@ from foreword.protocol.api import Reply
 
 
 class Profile:
-    """For one thread at a time."""
+    """A user's profile database and its in-memory view. For one thread at a time."""
 
     def __init__(self, database: ProfileDb) -> None:
         self.database, self._memory, self._terms = database, Memory(), Terms()
         self._stamp: object = None
 
     def memory_if_current(self) -> Memory | None:
-        """Return the memory only if that takes no reading."""
+        """Return the in-memory view, or None if the file would have to be read first."""
         return self._memory if self.database.stamp() == self._stamp else None
 
     def memory(self) -> Memory:
-        """As the file is now, whoever has changed it."""
+        """Return the in-memory view, updated with any process's changes to the file."""
         memory, stamp, latest = self._memory, self.database.stamp(), Latest()
         if stamp == self._stamp:
             return memory
@@ -49,12 +49,12 @@ class Profile:
         return memory
 
     def learn(self, text: str, producer: str | None = None, seq: int = 0) -> None:
-        """A request that has come before, with the same `producer` and `seq`, changes nothing."""
+        """Store a text's lines without secrets. A repeated `producer` and `seq` changes nothing."""
         lines = [without_secrets(line, self._is_word) for line in text.splitlines() if line.strip()]
         if lines:
             with self.database.writing() as writer:
                 if producer is None or writer.is_new(producer, seq):
-                    _recall(writer, lines)
+                    _unforget(writer, lines)
                     for line in lines:
                         writer.add(LINE, line)
 
@@ -63,7 +63,7 @@ class Profile:
 
     def add(self, new: Sequence[str]) -> None:
         with self.database.writing() as writer:
-            _recall(writer, new)
+            _unforget(writer, new)
             for word in new:
                 writer.add(ADDED, word)
 
@@ -84,10 +84,11 @@ class Profile:
                     writer.change(number, entry.removeprefix(FOR_GOOD))
 
     def forget(self, old: Sequence[str]) -> None:
-        """A blocked word stays blocked, by its hash."""
+        """Erase all forms of these words and keep their hashes. A blocked word stays blocked."""
         if not old:
             return
-        eraser, changed, self._terms = Eraser(old), list[tuple[Entry, str]](), Terms()
+        eraser, changed = Eraser(old), list[tuple[Entry, str]]()
+        self._terms = Terms()
 
         def erase(entry: Entry) -> None:
             if entry[1] != FORGOTTEN and (left := eraser.erase(entry[2])) != entry[2]:
@@ -119,7 +120,7 @@ class Profile:
         return {"lines": texts.pop(LINE), **texts}
 
     def words(self) -> list[str]:
-        """All that were learnt or added, each as it is most often written, commonest first."""
+        """Return all learnt or added words, each in its usual spelling, commonest first."""
         pieces, added = Counter[str](), set[str]()
 
         def count(entry: Entry) -> None:
@@ -139,8 +140,8 @@ class Profile:
         return [each.most_common(1)[0][0] for each in ranked]
 
 
-def _recall(writer: Writer, texts: Sequence[str]) -> None:
-    """A forgotten word that is used again is no longer forgotten."""
+def _unforget(writer: Writer, texts: Sequence[str]) -> None:
+    """Remove from the forgotten list any word that these texts use again."""
     if forgotten := writer.listed(FORGOTTEN):
         used = {each for *_, each in forgotten}.intersection(map(digest, forms("\n".join(texts))))
         for number, _, each in forgotten:

@@ -1,4 +1,4 @@
-"""A profile's file: an SQLite database of what one typist has typed, added, blocked and forgotten.
+"""The profile database: an SQLite file of what one user has typed, added, blocked and forgotten.
 
 Each call opens it afresh, so any number of processes can share a profile, or delete it. SQLite has
 no checksums, so the table `seal` holds one over all the entries.
@@ -32,7 +32,7 @@ Entry = tuple[int, str, str]
 
 
 class Place(NamedTuple):
-    """An edition of the file up to some entry, and the checksum of the entries so far."""
+    """A read position: the file's edition, the last entry read, and the checksum up to there."""
 
     edition: str = ""
     last: int = 0
@@ -44,6 +44,8 @@ class _Damage(Exception):
 
 
 class ProfileDb:
+    """Reads and writes one profile's SQLite file, and reports damage as a `StorageError`."""
+
     def __init__(self, state: Path, profile: str) -> None:
         # A name may hold any character, and some file systems ignore case.
         name = hashlib.sha256(profile.encode()).hexdigest()[:32]
@@ -55,12 +57,8 @@ class ProfileDb:
     def _opened(self) -> Iterator[sqlite3.Connection]:
         uri, problem = f"{self._path.as_uri()}?mode=rw", "this profile cannot be used"
         try:
-            with (
-                closing(
-                    sqlite3.connect(uri, LOCK_WAIT, uri=True, isolation_level=None)
-                ) as database,
-                database,
-            ):
+            database = sqlite3.connect(uri, LOCK_WAIT, uri=True, isolation_level=None)
+            with closing(database), database:
                 database.text_factory = bytes.decode  # Its own error would quote the text.
                 yield database
         except (_Damage, UnicodeError, sqlite3.Error) as error:
@@ -73,7 +71,7 @@ class ProfileDb:
             ) from None
 
     def _format(self, database: sqlite3.Connection) -> int:
-        """0 is a file that nothing has been written to yet."""
+        """Return the file's format version, or 0 if nothing has been written to it yet."""
         version: int = database.execute("PRAGMA user_version").fetchone()[0]
         if version > FORMAT:
             raise StorageError(f"{self._path}: is of format {version}, which needs a later release")
@@ -85,7 +83,7 @@ class ProfileDb:
         return os.path.exists(self._path)
 
     def owner(self) -> str | None:
-        """The public key of the server's client that made the profile, if one did."""
+        """Return the public key of the server's client that made the profile, if one did."""
         with naming(self._owner, "read"), suppress(FileNotFoundError):
             return self._owner.read_bytes().decode(errors="replace")
         return None
@@ -96,7 +94,7 @@ class ProfileDb:
         write_whole(self._owner, [key.encode()])
 
     def stamp(self) -> object:
-        """Equal stamps mean an unchanged file. A file that was written just now has none."""
+        """Return a value that stays equal while the file is unchanged, unless just written."""
         try:
             status = self._path.stat()
         except OSError as error:
@@ -106,7 +104,7 @@ class ProfileDb:
         return self._writes, status.st_ino, status.st_size, status.st_mtime_ns
 
     def read(self, place: Place, take: Callable[[Entry], object]) -> Place:
-        """Pass on the entries after `place`, or all if the edition is another.
+        """Call `take` on the entries after `place`, or on all if the edition has changed.
 
         Returns the new place. If it raises an error instead, the entries are not to be trusted.
         """
@@ -122,7 +120,7 @@ class ProfileDb:
 
     @contextmanager
     def writing(self) -> Iterator["Writer"]:
-        """All of the changes are on disk when the block ends, or else none."""
+        """Open a transaction. All of its changes are on disk when the block ends, or else none."""
         self._writes += 1
         with naming(self._path.parent, "written"):
             self._path.parent.mkdir(0o700, exist_ok=True)
@@ -162,7 +160,7 @@ def _write_safely(database: sqlite3.Connection) -> None:
 
 
 def _edition_and_seal(database: sqlite3.Connection) -> tuple[str, Place]:
-    """A file that was written without a seal, or changed so, has one that covers no entry."""
+    """Return the edition and stored checksum. A missing or outdated seal covers no entry."""
     edition, *_ = database.execute("SELECT token FROM edition").fetchone() or [None]
     seal = None
     if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'seal'").fetchone():
@@ -189,7 +187,7 @@ def _scan(database: sqlite3.Connection, place: Place, take: Callable[[Entry], ob
 
 
 class Writer:
-    """A change to an old entry starts a new edition, which readers must read from the start."""
+    """Edits a profile. Changing an old entry starts a new edition, which readers read afresh."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database, self._run, self._changed = database, database.execute, False
@@ -208,16 +206,16 @@ class Writer:
             self._run("INSERT INTO entries (kind, text) VALUES (?, ?)", [kind, text])
 
     def listed(self, kind: str) -> list[Entry]:
-        """The entries of a kind other than `LINE`, found without reading the lines."""
+        """Return the entries of a kind other than `LINE`, without reading the lines."""
         query = "SELECT number, kind, text FROM entries WHERE kind != 'line' AND kind = ?"
         return [row for row in self._run(query, [kind]) if type(row[2]) is str]
 
     def scan(self, take: Callable[[Entry], object]) -> None:
-        """Pass on every entry."""
+        """Call `take` on every entry."""
         _scan(self._database, Place(), take)
 
     def change(self, number: int, text: str | None) -> None:
-        """None removes the entry."""
+        """Replace an entry's text, or remove the entry if `text` is None."""
         if not self._changed:
             self.scan(lambda _: None)  # Or the new seal could cover up old damage.
             self._run("UPDATE edition SET token = ?", [secrets.token_hex(8)])

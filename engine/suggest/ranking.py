@@ -1,4 +1,4 @@
-"""The best words for a prefix, given the next word's distribution."""
+"""Ranks the words that may complete a prefix, given the next word's distribution."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from foreword.protocol.messages import Probs
 AS_TYPED = 0.01
 """The weight of a word that has been typed in full, since taking it would save nothing."""
 MISSED_SPACE = 10 * TYPO
-_SPELT = 0.1
+_UNKNOWN_LETTER = 0.1
 """The chance that an unknown word has each letter that was typed."""
 _SPARE = 8
 """Candidates beyond those asked for, since some may be hidden."""
@@ -22,6 +22,8 @@ _SPARE = 8
 
 @dataclass(frozen=True)
 class Suggestion:
+    """A word or phrase to offer, and the span of the typed text that it replaces."""
+
     text: str
     """The whole word or phrase."""
     probability: float
@@ -38,7 +40,7 @@ def best(
     stem: str | None = None,
     slips: bool = True,
 ) -> dict[str, Suggestion]:
-    """By key, up to `k` words that are not in `passed`. With a `stem`, only those that start so."""
+    """Return by key the best `k` words not in `passed`, and starting with `stem` if it is given."""
     typed = words.key(cursor.prefix)
     numbers, fits = personal.match(cursor.prefix)
     if not slips:
@@ -58,7 +60,7 @@ def best(
 
     ranked = _top(personal, cursor, numbers, weights, k, allowed)
     # With no prefix, a comma or the line's end may come too, and those keep their shares.
-    total = weights.sum() + personal.unknown * _SPELT ** len(typed) if typed else 1
+    total = weights.sum() + personal.unknown * _UNKNOWN_LETTER ** len(typed) if typed else 1
     if stem is None and not (fits >= UNMARKED).any():
         pairs = {key: pair for key, pair in _two_words(personal, cursor).items() if allowed(key)}
         total += sum(weight for weight, _ in pairs.values())
@@ -71,7 +73,7 @@ def best(
 
 
 def _heaviest(numbers: Numbers, weights: Probs, count: int) -> list[int]:
-    """Places in `weights`, heaviest first."""
+    """Return the indices of the `count` largest weights, largest first."""
     top = np.argpartition(-weights, count - 1)[:count] if count < len(weights) else None
     top = np.arange(len(weights)) if top is None else top
     return list(top[np.lexsort((numbers[top], -weights[top]))].tolist())
@@ -85,7 +87,7 @@ def _top(
     k: int,
     allowed: Callable[[str], bool],
 ) -> dict[str, tuple[float, str]]:
-    """By key, the weights and texts of the best `k` that are allowed and differ in writing."""
+    """Return by key the weight and text of the best `k` allowed words that differ in writing."""
     wanted = k + _SPARE
     while True:
         found, texts = dict[str, tuple[float, str]](), set[str]()
@@ -104,7 +106,7 @@ def _top(
 def _put_words_before_their_typos(
     personal: PersonalModel, numbers: Numbers, fits: Probs, weights: Probs, k: int
 ) -> None:
-    """A misspelling that was typed once is evidence for the word that was meant."""
+    """Move most of the weight of a misspelling that was typed once to the word that was meant."""
     for each in _heaviest(numbers, weights, k):
         if (meant := personal.correction(numbers[each])) is not None:
             places = (numbers == meant) & (fits == 1)
@@ -114,7 +116,7 @@ def _put_words_before_their_typos(
 
 
 def _two_words(personal: PersonalModel, cursor: Cursor) -> dict[str, tuple[float, str]]:
-    """Readings of the prefix as a word and the start of the next, with the space missed out."""
+    """Return readings of the prefix as a word and the start of the next, with the space missed."""
     found, prefix = dict[str, tuple[float, str]](), cursor.prefix
     for cut in range(1, min(len(prefix), 32) - 1):
         if (first := personal.number(words.key(prefix[:cut]))) is None:

@@ -1,4 +1,4 @@
-"""Where sentences start, which is where a capital says nothing about a word."""
+"""Finds where sentences start, since a capital there says nothing about a word's spelling."""
 
 from collections import Counter
 

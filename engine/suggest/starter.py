@@ -15,7 +15,7 @@ from foreword.protocol.trees import Tree
 
 WORDS = 30_000
 _KIND = b"STAR"
-_COARSE = re.compile(r"fuck|shit|cunt|bitch|nigg|fagg?ot|whore|slut|asshole|dickhead|cocksuck")
+_PROFANITY = re.compile(r"fuck|shit|cunt|bitch|nigg|fagg?ot|whore|slut|asshole|dickhead|cocksuck")
 """These are offered only once they have been typed."""
 
 
@@ -27,11 +27,9 @@ def write_starter(folder: Path, english: bool) -> None:
         tags, frequencies = likeliest_tags(), SpellChecker().word_frequency.dictionary
         for word in sorted(frequencies, key=frequencies.__getitem__, reverse=True)[:WORDS]:
             stem = word.partition("'")[0]
-            named = stem == "i" or (
-                stem not in tags and stem.capitalize() in tags and word not in tags
-            )
-            if not _COARSE.search(word):
-                words.append(word.capitalize() if named else word)
+            is_name = stem not in tags and stem.capitalize() in tags and word not in tags
+            if not _PROFANITY.search(word):
+                words.append(word.capitalize() if is_name or stem == "i" else word)
                 counts.append(frequencies[word])
     tree = {"words": words, "counts": np.array(counts, np.int64)}
     files.write_tree(folder / STARTER, _KIND, 0, tree)

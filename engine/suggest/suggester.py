@@ -1,4 +1,4 @@
-"""Suggestions for one typist. They depend only on the text, the profile and the shared model."""
+"""Makes one user's suggestions, which depend only on the text, the profile and the base model."""
 
 import math
 from collections import OrderedDict
@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 Asking = Generator[list[str], "Forecast | None", Result]
 """Yields the tokens that it needs the shared model's forecast for, which may take a while."""
 Found = dict[str, Suggestion]
-"""By the key of the whole word that each would leave before the cursor."""
+"""Suggestions, by the key of the whole word that each would leave before the cursor."""
 
 SURE, LONGEST_PHRASE = 0.5, 6
 """A phrase goes on while the next word is more likely than this, up to so many words."""
@@ -31,10 +31,12 @@ COMPOUND = 0.7
 """After a hyphen or the like: the share of the words that are known whole, if any is."""
 _ELIDED_BEFORE = tuple("aeiouyh")
 """After an apostrophe these letters may start a word, as in l'école. Others start an ending."""
-_KEPT = 8
+_CACHED_MODELS = 8
 
 
 class Suggester:
+    """Suggests words and phrases for one profile, and caches its recent personal models."""
+
     def __init__(self, base: BaseModel) -> None:
         self._base = base
         self._profile_weights: ProfileWeights | None = None
@@ -42,7 +44,7 @@ class Suggester:
         self._stamp: object = None
 
     def personal(self, before: str, memory: Memory) -> Asking[PersonalModel]:
-        """The last few are kept, so a keystroke within a word only filters."""
+        """Return the personal model after `before`, cached so that typing a word only filters."""
         base, before = self._base, before[-SUGGEST_CONTEXT:]
         if self._stamp != (stamp := (memory, memory.place, base.tokens)):
             self._personal_models.clear()
@@ -51,10 +53,9 @@ class Suggester:
             context = base.context(before)
             prediction = base.prediction((yield context) if context else None)
             self._profile_weights = ProfileWeights.of(memory, base, self._profile_weights)
-            self._personal_models[before] = PersonalModel(
-                base, prediction, memory, self._profile_weights, before
-            )
-            if len(self._personal_models) > _KEPT:
+            model = PersonalModel(base, prediction, memory, self._profile_weights, before)
+            self._personal_models[before] = model
+            if len(self._personal_models) > _CACHED_MODELS:
                 self._personal_models.popitem(last=False)
         return self._personal_models[before]
 
@@ -66,7 +67,7 @@ class Suggester:
             earlier = Cursor(cursor.before, cursor.prefix[:length])
             passed |= (yield from self._words(earlier, memory, k, passed)).keys()
         found = [*(yield from self._words(cursor, memory, k, passed)).values()]
-        if phrases and found and (phrase := (yield from self._extended(text, memory, found[0]))):
+        if phrases and found and (phrase := (yield from self._phrase(text, memory, found[0]))):
             found = sorted([*found[: k - 1], phrase], key=lambda each: -each.probability)
         return found
 
@@ -76,14 +77,14 @@ class Suggester:
         if is_secret(cursor.prefix):  # It is not corrected, and not repeated.
             return best(personal, cursor, k, passed, words.key(cursor.prefix))
         if part != cursor:
-            found = yield from self._joined(cursor, part, memory, k, passed)
+            found = yield from self._compounds(cursor, part, memory, k, passed)
         elif cluster:
-            found = yield from self._marked(cursor, cluster, memory, k, passed)
+            found = yield from self._clusters(cursor, cluster, memory, k, passed)
         else:
             return best(personal, cursor, k, passed)
         return dict(sorted(found.items(), key=lambda item: -item[1].probability)[:k])
 
-    def _joined(
+    def _compounds(
         self, cursor: Cursor, part: Cursor, memory: Memory, k: int, passed: set[str]
     ) -> Asking[Found]:
         """Complete a word such as well-paid or l'école: whole, or as its last part alone.
@@ -95,8 +96,8 @@ class Suggester:
         if head[-1] in APOSTROPHES and not plain(words.key(part.prefix)).startswith(_ELIDED_BEFORE):
             return best(personal, cursor, k, passed, words.key(head))
         wholes = best(personal, cursor, k, passed, words.key(head), slips=False)
-        share = COMPOUND * bool(wholes)
-        found = {key: _weighed(each, share) for key, each in wholes.items()}
+        share = COMPOUND if wholes else 0.0
+        found = {key: _scaled(each, share) for key, each in wholes.items()}
         personal = yield from self.personal(part.before, memory)
         for each in best(personal, part, k + len(passed), set(), "").values():
             key = words.key(head + each.text)
@@ -105,16 +106,17 @@ class Suggester:
                     continue
                 each = replace(each, text=head + each.text, start=len(cursor.before))
             if key not in passed and not memory.hides(key):
-                known = found.get(key) or _weighed(each, 0)
+                known = found.get(key) or _scaled(each, 0)
                 probability = known.probability + (1 - share) * each.probability
                 found[key] = replace(known, probability=probability)
         return found
 
-    def _marked(
+    def _clusters(
         self, cursor: Cursor, cluster: Cursor, memory: Memory, k: int, passed: set[str]
     ) -> Asking[Found]:
         """After a letter of an unspaced script, offer its vowels and marks, or the next letter."""
-        personal, key = (yield from self.personal(cursor.before, memory)), words.key(cluster.prefix)
+        personal = yield from self.personal(cursor.before, memory)
+        key = words.key(cluster.prefix)
         following = best(personal, cursor, k, passed)
         if not best(personal, cluster, 1, {key}, key):
             return following
@@ -123,13 +125,12 @@ class Suggester:
         odds = {personal.key(each): float(personal.probs[each]) for each in numbers.tolist()}
         total = sum(each for other, each in odds.items() if other.startswith(key)) or 1
         marked = best(personal, cluster, k, passed | {key}, key)
-        found = {
-            f"{key} {n}": _weighed(each, odds.get(key, 0) / total) for n, each in following.items()
-        }
+        unmarked_share = odds.get(key, 0) / total
+        found = {f"{key} {n}": _scaled(each, unmarked_share) for n, each in following.items()}
         found |= {n: replace(each, probability=odds[n] / total) for n, each in marked.items()}
         return {n: each for n, each in found.items() if each.probability}
 
-    def _extended(self, text: str, memory: Memory, first: Suggestion) -> Asking[Suggestion | None]:
+    def _phrase(self, text: str, memory: Memory, first: Suggestion) -> Asking[Suggestion | None]:
         phrase, last = first, first.text
         for _ in range(LONGEST_PHRASE - 1):
             space = "" if words.is_unspaced(last) else " "
@@ -143,7 +144,7 @@ class Suggester:
         return None if phrase is first else phrase
 
     def surprise(self, before: str, word: str, memory: Memory) -> Asking[float | None]:
-        """In bits, or None for an unknown word."""
+        """Return a word's negative log probability in bits, or None for an unknown word."""
         personal = yield from self.personal(before, memory)
         number = personal.number(words.key(word))
         if number is None or not personal.probs[number]:
@@ -151,5 +152,5 @@ class Suggester:
         return -math.log2(personal.probs[number])
 
 
-def _weighed(suggestion: Suggestion, share: float) -> Suggestion:
+def _scaled(suggestion: Suggestion, share: float) -> Suggestion:
     return replace(suggestion, probability=share * suggestion.probability)

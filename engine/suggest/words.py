@@ -1,4 +1,4 @@
-"""What a word is, for learning, suggesting, forgetting and secrets alike.
+"""Defines what a word is, for learning, suggesting, forgetting and secrets alike.
 
 These are Unicode's word boundaries (UAX #29), on the character classes of the `regex` library, with
 the tailorings that a keyboard needs:
@@ -57,7 +57,7 @@ is_unspaced = regex.compile(UNSPACED, regex.V1).match
 
 
 def key(word: str) -> str:
-    """Return what all the ways of writing a word share, if they differ only in case or encoding.
+    """Return a word's lookup key, which is shared by spellings that differ in case or encoding.
 
     Full case folding would go too far: German Maße is not Masse.
     """
@@ -68,7 +68,7 @@ def key(word: str) -> str:
 
 
 def is_word(piece: str) -> bool:
-    """Whether it is one word, and short enough to be offered."""
+    """Return whether a piece of text is one word, and short enough to be offered."""
     return len(piece) <= LONGEST and bool((piece.isascii() and piece.isalnum()) or _OFFERED(piece))
 
 
@@ -79,6 +79,8 @@ def parts(word: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Cursor:
+    """The text up to the cursor, split where the word being typed starts."""
+
     before: str
     prefix: str
     """The word that is being typed."""
@@ -107,6 +109,6 @@ class Cursor:
 
 
 def _last_pieces(text: str) -> list[regex.Match[str]]:
-    """Those since the last white space, but no more than an unfinished word can span."""
+    """Return the pieces since the last white space, but no more than an unfinished word spans."""
     run = _LAST_RUN(text, max(len(text) - 2 * LONGEST, 0))
     return list(PIECE.finditer(text, run.start() if run else 0))[-3:]
