@@ -1,4 +1,4 @@
-"""The requests that clients make of a server: their limits and checks. docs/protocol.md rules."""
+"""Clients' requests to a server, with their limits and checks. docs/protocol.md defines them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -64,50 +64,50 @@ _OPS = {
 }
 
 
-def _name(value: Any) -> bool:
+def _is_name(value: Any) -> bool:
     return type(value) is str and 0 < len(value) <= MAX_NAME and "\0" not in value
 
 
-def _whole(most: int) -> Callable[[Any], bool]:
+def _whole_number_up_to(most: int) -> Callable[[Any], bool]:
     return lambda value: type(value) is int and 1 <= value <= most
 
 
-def _strings(value: Any) -> bool:
+def _is_string_list(value: Any) -> bool:
     return type(value) is list and all(type(each) is str for each in value)
 
 
-def _tokens(value: Any) -> bool:
-    return _strings(value) and all(each == "\n" or (each and "\n" not in each) for each in value)
+def _is_tokens(value: Any) -> bool:
+    return _is_string_list(value) and all(t == "\n" or (t and "\n" not in t) for t in value)
 
 
-_NAME = _name, f"a string of 1 to {MAX_NAME} characters, without NUL"
+_NAME = _is_name, f"a string of 1 to {MAX_NAME} characters, without NUL"
 _FLAG = (lambda value: type(value) is bool), "true or false"
-_COUNT = _whole(2**53), "a whole number from 1 to 2^53"
+_COUNT = _whole_number_up_to(2**53), "a whole number from 1 to 2^53"
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "stream": _NAME,
     "producer": _NAME,
     "text": (lambda value: type(value) is str, "a string"),
-    "tokens": (_tokens, "a list of strings, none empty, with each newline a token of its own"),
+    "tokens": (_is_tokens, "a list of strings, none empty, with each newline a token of its own"),
     "tags": (
-        lambda value: _strings(value) and {*value} <= NUMBERS.keys(),
+        lambda value: _is_string_list(value) and {*value} <= NUMBERS.keys(),
         "a list of Penn Treebank tags",
     ),
-    "masked": (_strings, "a list of strings"),
+    "masked": (_is_string_list, "a list of strings"),
     "seq": _COUNT,
     "cursor": _COUNT,
-    "k": (_whole(MAX_K), f"a whole number from 1 to {MAX_K}"),
+    "k": (_whole_number_up_to(MAX_K), f"a whole number from 1 to {MAX_K}"),
     "scores": _FLAG,
     "more": _FLAG,
     "profile": _NAME,
     "phrases": _FLAG,
     "repeats": _FLAG,
     "action": (lambda value: value in ACTIONS, f"one of {', '.join(ACTIONS)}"),
-    "words": (_strings, "a list of strings"),
+    "words": (_is_string_list, "a list of strings"),
 }
 
 
 def read_frame(frames: Sequence[bytes]) -> dict[str, Any]:
-    """The map in a message, with a sound `id` or none. No error quotes the input."""
+    """Decode a request's map, and check its `id` if it has one. No error quotes the input."""
     if len(frames) != 1:
         raise Refused("malformed", "a request is one frame")
     if len(frames[0]) > MAX_REQUEST_BYTES:
@@ -115,7 +115,7 @@ def read_frame(frames: Sequence[bytes]) -> dict[str, Any]:
     allowance = iter(range(8))
 
     def counted(container: Any) -> Any:
-        # Stops early, since a megabyte of empty maps would take 70 once decoded.
+        # Stops early, since a megabyte of empty maps would take 70 MB once decoded.
         if next(allowance, None) is None:
             raise ValueError
         return container
@@ -137,7 +137,7 @@ def read_frame(frames: Sequence[bytes]) -> dict[str, Any]:
             f"and nothing deeper than a list of at most {MAX_LIST:,} of them",
         )
     tag = request.get("id")
-    if not (tag is None or type(tag) is int or _name(tag)):
+    if not (tag is None or type(tag) is int or _is_name(tag)):
         raise Refused("bad_request", f"'id' must be an integer, or {_NAME[1]}")
     return request
 
@@ -155,7 +155,7 @@ def check(request: dict[str, Any]) -> Call:
             raise Refused("bad_request", f"{op} takes only these fields: {takes}")
         if not _RULES[name][0](value):
             raise Refused("bad_request", f"'{name}' must be {_RULES[name][1]}")
-    inputs = ("text" in given) + ("tokens" in given)
+    inputs = len(given.keys() & {"text", "tokens"})
     if inputs > 1 or (not inputs and op in ("feed", "score")):
         raise Refused("bad_request", f"{op} takes either 'text' or 'tokens'")
     if op in TYPING and (needed := "action" if op == "profile" else "text") not in given:

@@ -19,8 +19,8 @@ from foreword.protocol.masking import OpenLine, mask_piece
 
 WINDOW = 4
 """Pieces of one feed that may await their acknowledgement."""
-_TOKENS_A_PIECE = 60
-"""So many of the longest tokens fit in a request."""
+_TOKENS_PER_PIECE = 60
+"""Tokens per request: this many fit even if each is as long as allowed."""
 
 Text = str | Sequence[str]
 Tags = Sequence[str] | None
@@ -34,7 +34,7 @@ class _Producer:
 
 
 def join_scores(parts: Iterable[Reply]) -> Reply:
-    """The `scores` of consecutive replies as one."""
+    """Join the `scores` of consecutive replies into one."""
     whole: Reply = {}
     for part in parts:
         for key, value in part.items():
@@ -88,7 +88,7 @@ class _Operations:
         self._connection = Connection(endpoint, timeout, client_keys(key, server_key))
         self._finish = weakref.finalize(self, self._connection.close)
         # A producer serves one call at a time, so one thread's failure leaves no gap for another.
-        self._idle: deque[_Producer] = deque()
+        self._idle_producers: deque[_Producer] = deque()
         self._lines: dict[str, OpenLine] = {}
         """By stream, its unfinished line, if there are masks."""
 
@@ -96,7 +96,7 @@ class _Operations:
         """Send any text that the masks hold back. Calls still waiting fail with `Unreachable`."""
         try:
             for stream in list(self._lines):
-                _wait_for(self._release(stream))
+                _wait_for(self._flush_held(stream))
         finally:
             self._lines.clear()
             self._finish()
@@ -106,8 +106,8 @@ class _Operations:
     ) -> tuple[list[dict[str, Any]], OpenLine]:
         """Return the fields of a request for each piece, and what the masks hold after them."""
         if not isinstance(text, str):
-            starts = range(0, len(text) or 1, _TOKENS_A_PIECE)
-            cuts = (slice(i, i + _TOKENS_A_PIECE) for i in starts)
+            starts = range(0, len(text) or 1, _TOKENS_PER_PIECE)
+            cuts = (slice(i, i + _TOKENS_PER_PIECE) for i in starts)
             return [{"tokens": text[at], "tags": tags[at] if tags else None} for at in cuts], line
         requests, parts = [], [*pieces(text)] or [""]
         for i, part in enumerate(parts, 1):
@@ -115,7 +115,7 @@ class _Operations:
             requests.append({"text": part, "masked": masked or None})
         return requests, line
 
-    def _release(self, stream: str) -> Steps:
+    def _flush_held(self, stream: str) -> Steps:
         """Feed what the masks hold back of a stream, as if its line ended here."""
         line = self._lines.get(stream, OpenLine())
         if line.withholds:
@@ -124,7 +124,7 @@ class _Operations:
         return {}
 
     def _close_stream(self, stream: str) -> Steps:
-        yield from self._release(stream)
+        yield from self._flush_held(stream)
         return (yield from self._write("close", [{}], stream=stream))
 
     def _call(self, op: str, **fields: Any) -> Steps:
@@ -132,7 +132,7 @@ class _Operations:
 
     def _write(self, op: str, requests: list[dict[str, Any]], **common: Any) -> Steps:
         try:
-            producer = self._idle.pop()
+            producer = self._idle_producers.pop()
         except IndexError:
             producer = _Producer()
         used, replies, waiting = producer.seq, [], deque[Future[Reply]]()
@@ -148,9 +148,9 @@ class _Operations:
         except Refused as error:
             if error.code != "out_of_order" or replies or not used:
                 raise
-            self._idle.clear()  # The server has forgotten them, or has another state now.
+            self._idle_producers.clear()  # The server forgot them, or has another state now.
             return (yield from self._write(op, requests, **common))
-        self._idle.append(producer)
+        self._idle_producers.append(producer)
         result = {key: value for key, value in replies[-1].items() if key != "duplicate"}
         if common.get("scores"):
             parts = [reply["scores"] for reply in replies]
@@ -161,7 +161,7 @@ class _Operations:
         _check(text, tags)
         api.check({"v": api.VERSION, "op": "close", "stream": stream})
         if not isinstance(text, str):
-            yield from self._release(stream)
+            yield from self._flush_held(stream)
         inputs, line = self._inputs(text, tags, self._lines.get(stream, OpenLine()), False)
         reply = yield from self._write("feed", inputs, stream=stream, scores=scores)
         if line == OpenLine():
@@ -184,9 +184,8 @@ class _Operations:
         _check(text, tags)
         if not isinstance(text, str):
             return self._call("predict", tokens=text, tags=tags, stream=stream, k=k)
-        return self._call(
-            "predict", text=self._masks.apply(text[-LONGEST_LINE:])[0], stream=stream, k=k
-        )
+        masked_text, _ = self._masks.apply(text[-LONGEST_LINE:])
+        return self._call("predict", text=masked_text, stream=stream, k=k)
 
 
 class Client(_Operations):
@@ -219,14 +218,14 @@ class Client(_Operations):
     def predict(
         self, text: Text = "", *, stream: str = DEFAULT_STREAM, k: int = 10, tags: Tags = None
     ) -> Reply:
-        """The `k` likeliest tokens after a line that starts with `text`, or else after `stream`."""
+        """Return the `k` likeliest tokens after `text`, a line's start, or else after `stream`."""
         return _wait_for(self._predict(text, tags, stream, k))
 
     def stats(self) -> Reply:
         return _wait_for(self._call("stats"))
 
     def close_stream(self, stream: str) -> Reply:
-        """End its last line and forget its context. What it has taught stays."""
+        """End a stream's last line and forget its context. What was learnt from it stays."""
         return _wait_for(self._close_stream(stream))
 
     def snapshot(self) -> Reply:

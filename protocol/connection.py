@@ -25,7 +25,7 @@ _PAUSE = 0.1
 
 
 class Connection:
-    """Requests go out in the order of `send`, and again after a reconnection until answered.
+    """Sends requests in order, and resends them after a reconnection until they are answered.
 
     They fail once the server has been silent for `timeout` seconds. A server that is only busy
     still answers pings, so it slows its clients without failing them.
@@ -37,10 +37,12 @@ class Connection:
             raise InputError(f"the timeout must be a positive number of seconds, not {timeout!r}")
         self._endpoint, self._timeout, self._keys = endpoint, timeout, keys
         self._pending: dict[int, tuple[bytes, Future[Reply]]] = {}
-        self._ids, self._lock, self._pid = itertools.count(1), threading.RLock(), os.getpid()
-        self._closed, self._heard, self._hint = False, 0.0, ""
-        self._bell, self._ringer = socket.socketpair()
-        self._ringer.setblocking(False)
+        self._ids = itertools.count(1)
+        self._lock = threading.RLock()
+        self._pid = os.getpid()
+        self._closed, self._last_heard, self._hint = False, 0.0, ""
+        self._bell, self._bell_writer = socket.socketpair()
+        self._bell_writer.setblocking(False)
         self._thread = threading.Thread(target=self._run, name="foreword client", daemon=True)
         self._thread.start()
 
@@ -53,46 +55,45 @@ class Connection:
             if self._closed:
                 raise Unreachable("the client is closed")
             tag = next(self._ids)
+            request = {"v": api.VERSION, "id": tag, "op": op} | fields
             try:
-                frame = msgpack.packb(
-                    {"v": api.VERSION, "id": tag, "op": op} | fields, default=index
-                )
+                frame = msgpack.packb(request, default=index)
             except (TypeError, ValueError, OverflowError) as error:
                 raise InputError(f"the request cannot be encoded: {error}") from None
             # The server could not say which request it meant by these errors.
             api.check(api.read_frame([frame]))
             if not self._pending:
-                self._heard = time.monotonic()
+                self._last_heard = time.monotonic()
             self._pending[tag] = frame, future
-            self._ring()
+            self._wake_thread()
         return future
 
     def close(self) -> None:
         if os.getpid() == self._pid:
             with self._lock:
                 self._closed = True
-                self._ring()
+                self._wake_thread()
 
-    def _ring(self) -> None:
+    def _wake_thread(self) -> None:
         with suppress(OSError):
-            self._ringer.send(b"!")
+            self._bell_writer.send(b"!")
 
     def _run(self) -> None:
-        with self._bell, self._ringer:
+        with self._bell, self._bell_writer:
             while not self._closed:
                 if not self._pending:
                     self._bell.recv(4096)
                     continue
                 try:
                     with Link(zmq.DEALER, self._endpoint, self._keys) as link:
-                        self._converse(link)
+                        self._exchange(link)
                     time.sleep(_PAUSE)
                 except Exception as error:
                     self._fail(error)
             with self._lock:
                 self._fail(Unreachable("the client was closed"))
 
-    def _converse(self, link: Link) -> None:
+    def _exchange(self, link: Link) -> None:
         link.wake_on(self._bell.fileno())
         sent, pinged, interval = 0, 0.0, min(1, self._timeout / 4)
         self._bell.setblocking(False)
@@ -103,12 +104,14 @@ class Connection:
                 with self._lock:
                     new = list(itertools.takewhile(sent.__lt__, reversed(self._pending)))
                     frames = [self._pending[tag][0] for tag in reversed(new)]
-                    sent, waiting, heard = max(new, default=sent), bool(self._pending), self._heard
+                    sent = max(new, default=sent)
+                    waiting, heard = bool(self._pending), self._last_heard
                 now = time.monotonic()
                 if waiting and now - heard > self._timeout:
-                    raise Unreachable(self._silence())
+                    raise Unreachable(self._timeout_message())
                 if waiting and now - max(heard, pinged) > interval:
-                    frames, pinged = [*frames, _PING], now
+                    frames.append(_PING)
+                    pinged = now
                 for frame in frames:
                     link.send(frame)
                 for message in link.wait(0 if self._closed else interval / 2 if waiting else 60):
@@ -116,11 +119,10 @@ class Connection:
         finally:
             self._bell.setblocking(True)
         keys = "do the keys match?" if self._keys else "does it need keys?"
-        self._hint = (
-            "" if link.greeted else f"it hangs up at once: is it a --bind socket, and {keys}"
-        )
+        hint = f"it hangs up at once: is it a --bind socket, and {keys}"
+        self._hint = "" if link.greeted else hint
 
-    def _silence(self) -> str:
+    def _timeout_message(self) -> str:
         cause = self._hint or "is 'foreword serve' running there?"
         return f"{self._endpoint}: no answer for {self._timeout:g} seconds; {cause}"
 
@@ -132,7 +134,7 @@ class Connection:
         except (ValueError, TypeError, KeyError, AttributeError):
             raise ProtocolError(f"{self._endpoint}: this is not a server's --bind socket") from None
         with self._lock:
-            self._heard = time.monotonic()
+            self._last_heard = time.monotonic()
             # A server that is stopping has taken nothing, and the next one gets the request.
             if tag not in self._pending or (error and error.code == "stopping"):
                 return
@@ -144,6 +146,5 @@ class Connection:
             pending, self._pending = self._pending, {}
         for _, future in pending.values():
             # Each waiting thread gets an exception of its own to put a traceback on.
-            future.set_exception(
-                type(error)(*error.args) if isinstance(error, ForewordError) else error
-            )
+            own_error = type(error)(*error.args) if isinstance(error, ForewordError) else error
+            future.set_exception(own_error)

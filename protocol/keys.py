@@ -14,7 +14,7 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Keys:
-    """What a client needs, each in Z85."""
+    """A client's key pair and the server's public key, each encoded in Z85."""
 
     public: bytes
     secret: bytes = field(repr=False)

@@ -15,7 +15,7 @@ MASK = "\ufffc"
 
 
 def pieces(text: str, longest: int = LONGEST_LINE) -> Iterator[str]:
-    """`text` cut at line ends into pieces of up to `PIECE`, or else of one line."""
+    """Cut `text` at line ends into pieces of up to `PIECE` characters, or else of one line."""
     start = 0
     while start < len(text):
         stop = text.rfind("\n", start, start + PIECE) + 1
@@ -25,7 +25,7 @@ def pieces(text: str, longest: int = LONGEST_LINE) -> Iterator[str]:
 
 
 def whole_lines(blocks: Iterable[str]) -> Iterator[str]:
-    """The same text as soon as it comes, but cut only where `pieces` may cut it."""
+    """Yield the text as soon as it comes, but cut only where `pieces` may cut it."""
     held = ""
     for block in blocks:
         held += block
@@ -38,7 +38,7 @@ def whole_lines(blocks: Iterable[str]) -> Iterator[str]:
 
 
 def single_lines(blocks: Iterable[str]) -> Iterator[str]:
-    """Each line without its end. A very long one comes in parts, as from `whole_lines`."""
+    """Yield each line without its end. A very long one comes in parts, as from `whole_lines`."""
     for block in whole_lines(blocks):
         yield from block.removesuffix("\n").split("\n")
 
@@ -60,20 +60,20 @@ class Masks:
         return bool(self.patterns)
 
     def apply(self, text: str, masked: Sequence[str] = ()) -> tuple[str, Sequence[str]]:
-        """The new text, and what each `MASK` in it stands for. `masked` says that for `text`."""
+        """Return the masked text and what each `MASK` hides. `masked` says that for `text`."""
         for pattern in self.patterns:
             text, masked = mask_matches(pattern, text, masked, 0, len(text))
         return text, masked
 
 
 class Masked(str):
-    """Whole lines that the masks have been applied to. A second time could hide more."""
+    """Whole lines that have been masked already. Masking them again could hide more."""
 
 
 def mask_matches(
     pattern: regex.Pattern[str], text: str, masked: Sequence[str], start: int, stop: int
 ) -> tuple[str, list[str]]:
-    """As `Masks.apply`, for one mask and `text[start:stop]`. The rest of `text` is its context."""
+    """Apply one mask to `text[start:stop]`, as `Masks.apply` does. The rest is only context."""
     spans, first = list[tuple[int, int]](), 0
     for line in text.split("\n"):
         matches = pattern.finditer(line, max(start - first, 0))
@@ -104,10 +104,7 @@ class Unmasker:
         return self._masked is not None
 
     def restore(self, tokens: list[str]) -> list[str]:
-        """Call it on all the tokens, in order."""
-        masked = self._masked
-        return (
-            [_unmask(each, masked) if MASK in each else each for each in tokens]
-            if masked
-            else tokens
-        )
+        """Return `tokens` with masked text put back. Call it on all the tokens, in order."""
+        if self._masked is None:
+            return tokens
+        return [_unmask(each, self._masked) if MASK in each else each for each in tokens]

@@ -14,7 +14,7 @@ from foreword.protocol.lines import LONGEST_LINE, MASK, Masks, mask_matches
 
 LOOKBEHIND = 256
 """Characters of a line's earlier pieces that a mask can look back on."""
-_PATIENCE = 0.05
+_SEARCH_TIMEOUT = 0.05
 """Seconds to search for where a match might start. After that, all of the line is held."""
 _LAZY, _LOOKAROUND = regex.compile(r"[*+?}]\?").search, regex.compile(r"\(\?<?[=!]").search
 _SYNTAX = regex.compile(r"(\\[bBmMZz]|\$)|\\.|\[\^?\]?(?:\\.|[^\]])*\]", regex.DOTALL)
@@ -34,7 +34,7 @@ class OpenLine:
 
     @classmethod
     def after(cls, masks: Masks, text: str) -> "OpenLine":
-        """A line that begins with `text`, none of which is held."""
+        """Return the state of a line that begins with `text`, none of which is held back."""
         count = len(masks.patterns) if text else 0
         return cls((text[-LOOKBEHIND:],) * count, ("",) * count)
 
@@ -48,6 +48,8 @@ class OpenLine:
 
 
 class MaskedPiece(NamedTuple):
+    """A piece of text after masking, and the state of its unfinished line."""
+
     text: str
     masked: Sequence[str]
     """What each `MASK` in `text` stands for."""
@@ -84,7 +86,7 @@ def mask_piece(
         first = whole.rfind("\n") + 1  # Of the unfinished line.
         stop = len(whole)
         if not last:
-            stop = first + _decided(pattern, whole[first:], 0 if first else len(before))
+            stop = first + _decided_length(pattern, whole[first:], 0 if first else len(before))
         text, masked = mask_matches(pattern, whole, masked, len(before), stop)
         passed.append(whole[max(first, stop - LOOKBEHIND) : stop])
         held.append(whole[stop:])
@@ -92,12 +94,12 @@ def mask_piece(
     return MaskedPiece(text, masked, OpenLine(lost=True) if line.size > room else line)
 
 
-def _decided(pattern: regex.Pattern[str], line: str, start: int) -> int:
+def _decided_length(pattern: regex.Pattern[str], line: str, start: int) -> int:
     """Return how much of an unfinished line is masked the same way whatever follows."""
     if start == len(line) or not (probe := _probe(pattern)):
         return start
     try:
-        undecided = probe.search(line, start, partial=True, timeout=_PATIENCE)
+        undecided = probe.search(line, start, partial=True, timeout=_SEARCH_TIMEOUT)
     except TimeoutError:
         return start
     stop = undecided.start() if undecided else len(line)
@@ -109,7 +111,7 @@ def _decided(pattern: regex.Pattern[str], line: str, start: int) -> int:
 
 @cache
 def _probe(pattern: regex.Pattern[str]) -> regex.Pattern[str] | None:
-    """A pattern that never matches whole, and matches in part where `pattern` reads to the end."""
+    """Return a pattern that only matches partially, where `pattern` reads to the end, or None."""
     if pattern.flags & (regex.REVERSE | regex.POSIX) or r"\K" in pattern.pattern:
         return None
     matches_nothing = any(not each[0] for each in pattern.finditer("a1  "))

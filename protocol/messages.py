@@ -1,4 +1,4 @@
-"""What the coordinator and its experts say to each other, and the msgpack form of it.
+"""The messages between the coordinator and its experts, and their msgpack encoding.
 
 A frame is `[VERSION, name, field, ...]`. An array is `[shape, little-endian bytes]`, and a list
 of words is a nested msgpack document.
@@ -46,7 +46,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Starting:
-    """From a coordinator's own worker, before `Hello`: what its user may want to be told."""
+    """Start-up notices for the user, sent before `Hello` by a worker the coordinator started."""
 
     device_reason: str
     """Why it has no GPU, if it looked for one."""
@@ -55,7 +55,7 @@ class Starting:
 
 @dataclass(frozen=True)
 class Hello:
-    """A worker that is ready asks for the named expert's place, or with "" for any."""
+    """A ready worker's offer to run the named expert, or any expert if the name is ""."""
 
     release: str
     expert: str
@@ -106,7 +106,7 @@ class CountOnly:
 
 @dataclass(frozen=True)
 class TrainBatch:
-    """Steps of training, on words that have been counted. Answered by `Done`.
+    """Train on a batch of words that have already been counted. Answered by `Done`.
 
     `grams` is `rows` rows: an id and then those before it, latest first. `tags` is like it, or
     empty. `rate` scales the expert's own rates, and all weights then shrink by the share `decay`.
@@ -122,7 +122,7 @@ class TrainBatch:
 
 @dataclass(frozen=True)
 class Predict:
-    """What would follow `ids` in a stream, which does not move on. Answered by `Scores`.
+    """Predict what follows `ids` in a stream, without advancing it. Answered by `Scores`.
 
     After a row for each of `ids` come a row of `probs` for each known id, and one of `signals`.
     """
@@ -130,7 +130,7 @@ class Predict:
     stream: int
     ids: Ids
     known: int
-    """How many ids that is."""
+    """The number of known ids."""
     tags: Ids = field(default_factory=no_tags)
     echoes: bool = True
     """Whether the mixer is to use more than each expert's first column."""
@@ -165,17 +165,17 @@ class Close:
 
 @dataclass(frozen=True)
 class Save:
-    """Answered by `State`."""
+    """Ask for the expert's state. Answered by `State`."""
 
 
 @dataclass(frozen=True)
 class Ping:
-    """Answered by `Done`."""
+    """Check that the worker is alive. Answered by `Done`."""
 
 
 @dataclass(frozen=True)
 class Done:
-    pass
+    """The reply to a request that has no result."""
 
 
 @dataclass(frozen=True)
@@ -187,12 +187,14 @@ class State:
 
 @dataclass(frozen=True)
 class Ready:
+    """The reply to `Setup`, naming the device that the expert runs on."""
+
     device: str
 
 
 @dataclass(frozen=True)
 class Scores:
-    """One row per token.
+    """An expert's probabilities and confidence signals, one row per token.
 
     `probs` has a column for each distribution that the expert offers. `signals` tell the mixer how
     sure the expert was before it saw the token.
@@ -204,7 +206,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class Failed:
-    """A worker's last message, or the coordinator's to a worker that it turns away."""
+    """A fatal error: a worker's last message, or the coordinator's to a worker it turns away."""
 
     reason: str
 
@@ -237,7 +239,7 @@ def encode(message: Message) -> bytes:
 
 
 def decode(frame: bytes) -> Message:
-    """The message in `frame`, or a `ProtocolError`, which never quotes the frame."""
+    """Return the message in `frame`, or raise a `ProtocolError` that never quotes the frame."""
     try:
         version, name, *values = msgpack.unpackb(frame, max_array_len=16, max_map_len=0)
         if version != VERSION:

@@ -27,7 +27,7 @@ _monitors = itertools.count()
 
 
 def split_endpoint(endpoint: str) -> dict[str, str]:
-    """`host` and `port`, or `path`. The others are empty."""
+    """Parse an endpoint into `host` and `port`, or `path`. The other keys are empty."""
     match = _ENDPOINT.fullmatch(endpoint) if isinstance(endpoint, str) else None
     if not match or not endpoint.isprintable() or int((match["port"] or "").strip("*") or 0) >> 16:
         raise InputError(f"{endpoint}: an endpoint is tcp://HOST:PORT or ipc://PATH")
@@ -38,7 +38,7 @@ def split_endpoint(endpoint: str) -> dict[str, str]:
 
 @cache
 def _shared_context(_process: int) -> Context:
-    """One for each process, since a context does not survive a fork."""
+    """Return this process's ZeroMQ context. Each has its own, as none survives a fork."""
     context = Context()
     context.max_sockets = min(context.get(zmq.SOCKET_LIMIT), _MAX_SOCKETS)
     return context
@@ -57,7 +57,7 @@ def open_socket(kind: int, context: Context | None = None) -> Socket:
 
 
 def received(socket: Socket, most: int = 1000) -> Iterator[list[bytes]]:
-    """The messages that are waiting, but not so many that a flood could keep the caller here."""
+    """Yield the waiting messages, up to `most`, so that a flood cannot keep the caller here."""
     for _ in range(most):
         try:
             yield socket.recv_multipart(zmq.DONTWAIT)
@@ -66,7 +66,7 @@ def received(socket: Socket, most: int = 1000) -> Iterator[list[bytes]]:
 
 
 class Monitor:
-    """The comings and goings of a socket's connections. Close it before the socket."""
+    """Reports a socket's connections and disconnections. Close it before the socket."""
 
     def __init__(self, watched: Socket, events: int) -> None:
         self._watched, address = watched, f"inproc://foreword.monitor.{next(_monitors)}"
@@ -76,7 +76,7 @@ class Monitor:
         self.socket.connect(address)
 
     def events(self) -> Iterator[tuple[int, int]]:
-        """Each event so far, with its value: for a disconnection, the file descriptor."""
+        """Yield each event so far with its value: for a disconnection, the file descriptor."""
         while self.socket.poll(0):
             message = recv_monitor_message(self.socket)
             yield message["event"], int(message["value"])
@@ -95,7 +95,8 @@ class Link:
     def __init__(self, kind: int, endpoint: str, keys: Keys | None, identity: bytes = b"") -> None:
         host = split_endpoint(endpoint)["host"]
         self.greeted = self.ended = False
-        self._endpoint, self.socket = endpoint, open_socket(kind)
+        self._endpoint = endpoint
+        self.socket = open_socket(kind)
         self.socket.sndhwm, self.socket.ipv6 = 0, host.startswith("[")
         if identity:
             self.socket.routing_id = identity
@@ -117,7 +118,7 @@ class Link:
         self._poller.register(descriptor, zmq.POLLIN)
 
     def wait(self, seconds: float) -> list[list[bytes]]:
-        """The messages that come next. Returns early, perhaps with none, if anything happens."""
+        """Wait for messages and return them. Any event ends the wait early, perhaps with none."""
         ready = dict(self._poller.poll(int(1000 * seconds)))
         if self._monitor.socket in ready:
             for event, _ in self._monitor.events():

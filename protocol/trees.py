@@ -21,7 +21,7 @@ _DTYPES = ("|b1", "<u2", "<i4", "<i8", "<f4", "<f8")
 
 
 def pack(tree: Tree) -> list[memoryview]:
-    """The pieces to write one after another. Arrays are not copied."""
+    """Return a tree's bytes, as pieces to write one after another. Arrays are not copied."""
     pieces: list[memoryview] = []
     offset = 0
 
@@ -42,12 +42,12 @@ def pack(tree: Tree) -> list[memoryview]:
 
 
 def unpack(data: bytes) -> Tree:
-    """Raises `ValueError` if `data` is not a tree. The arrays are copies."""
+    """Decode a tree, copying its arrays. Raise `ValueError` if `data` is not a tree."""
     return read(io.BytesIO(data), len(data))
 
 
 def read(file: io.BufferedIOBase, size: int) -> Tree:
-    """As `unpack`, from the next `size` bytes of a file."""
+    """Decode a tree from the next `size` bytes of a file, as `unpack` does."""
     length = int.from_bytes(file.read(8), "little")
     start, room = file.tell() + length, size - 8 - length
     if room < 0:
@@ -60,7 +60,8 @@ def read(file: io.BufferedIOBase, size: int) -> Tree:
         if not 0 <= offset <= room - math.prod(shape) * np.dtype(dtype).itemsize:
             raise ValueError("not an array")
         file.seek(start + offset)
-        file.readinto((array := np.empty(shape, dtype)).reshape(-1).view(np.uint8).data)
+        array = np.empty(shape, dtype)
+        file.readinto(array.reshape(-1).view(np.uint8).data)
         return array
 
     try:
@@ -73,7 +74,7 @@ def read(file: io.BufferedIOBase, size: int) -> Tree:
 
 
 def stack(arrays: Sequence[NDArray[Any]]) -> Tree:
-    """Many small arrays that differ at most in length, as two."""
+    """Pack many small arrays that differ at most in length into two: values and lengths."""
     values = np.concatenate(arrays) if arrays else np.empty(0)
     return {"values": values, "lengths": np.array([len(each) for each in arrays], np.int32)}
 

@@ -46,15 +46,16 @@ def send(args: Arguments) -> None:
     sources = [Source(name, args.encoding, may_be_empty=True, lenient=True) for name in names]
     for source in sources:
         source.check()
-    lines = size = told = 0
+    lines = size = reported = 0
 
     def replaced() -> int:
         return sum(source.replaced for source in sources)
 
-    def tell() -> None:
-        nonlocal told
-        told = replaced()
-        log.warning(f"bytes replaced with U+FFFD, as not valid {args.encoding.upper()}: {told:,}")
+    def report_replaced() -> None:
+        nonlocal reported
+        reported = replaced()
+        encoding = args.encoding.upper()
+        log.warning(f"bytes replaced with U+FFFD, as not valid {encoding}: {reported:,}")
 
     with options.client(args) as client:
         client.stats()  # Or a wrong endpoint would show only when the first line came.
@@ -64,19 +65,19 @@ def send(args: Arguments) -> None:
                 for text in chain.from_iterable(map(pieces, whole_lines(source))):
                     client.feed(text, stream=args.stream)
                     lines, size = lines + text.count("\n"), size + len(text.encode())
-                    if replaced() > 10 * told:  # The input may never end.
-                        tell()
+                    if replaced() > 10 * reported:  # The input may never end.
+                        report_replaced()
         except ForewordError as error:
             raise ForewordError(f"{error} (lines acknowledged before this: {lines:,})") from None
         except KeyboardInterrupt:
             log.warning(f"interrupted (lines acknowledged before this: {lines:,})")
             raise
         finally:
-            if replaced() > told:
-                tell()
+            if replaced() > reported:
+                report_replaced()
     if args.json:
         result = {"stream": args.stream, "lines": lines, "bytes": size}
-        print(json.dumps(result | ({"replaced": told} if told else {})))
+        print(json.dumps(result | ({"replaced": reported} if reported else {})))
 
 
 def close(args: Arguments) -> None:
@@ -96,12 +97,9 @@ def predict(args: Arguments) -> None:
 
 
 def score(args: Arguments) -> None:
-    """Prints as it goes, so that input of any length takes the same memory."""
-    blocks = (
-        [" ".join(args.text).removesuffix("\n") + "\n"]
-        if args.text
-        else Source(STDIN, args.encoding)
-    )
+    """Print each token's surprise as it comes, so that any input takes the same memory."""
+    line = " ".join(args.text or ()).removesuffix("\n") + "\n"
+    blocks = [line] if args.text else Source(STDIN, args.encoding)
     tokens, size, nats, cursor = 0, 0, 0.0, None
     with options.client(args) as client:
         for text in whole_lines(blocks):
@@ -114,7 +112,8 @@ def score(args: Arguments) -> None:
                     entry = json.dumps({"token": token, "logprob": logprob, "unknown": unknown})
                     sys.stdout.write((", " if tokens else '{"scores": [') + entry)
                 else:
-                    print(f"{-logprob / math.log(2):6.2f}  {_visible(token)}" + "  (new)" * unknown)
+                    note = "  (new)" if unknown else ""
+                    print(f"{-logprob / math.log(2):6.2f}  {_visible(token)}{note}")
                 tokens, nats = tokens + 1, nats - logprob
             size += scores["bytes"]
     bits, mean = nats / math.log(2), perplexity(nats / tokens)
@@ -135,11 +134,9 @@ def stats(args: Arguments) -> None:
 def snapshot(args: Arguments) -> None:
     with options.client(args) as client:
         reply = client.snapshot()
-    print(
-        json.dumps(reply)
-        if args.json
-        else f"snapshot {reply['snapshot']} holds {reply['tokens']:,} tokens"
-    )
+    if args.json:
+        return print(json.dumps(reply))
+    print(f"snapshot {reply['snapshot']} holds {reply['tokens']:,} tokens")
 
 
 def _visible(token: str) -> str:
@@ -152,13 +149,9 @@ def _outline(tree: dict[str, Any], depth: int = 0) -> list[str]:
         label = "  " * depth + printable(key)
         if isinstance(value, dict):
             lines += [label, *_outline(value, depth + 1)] if value else []
+        elif isinstance(value, list):
+            lines.append(f"{label:<22}{printable(','.join(map(str, value)))}")
         elif value is not None:
-            text = (
-                ",".join(map(str, value))
-                if isinstance(value, list)
-                else f"{value:.3f}"
-                if isinstance(value, float)
-                else str(value)
-            )
+            text = f"{value:.3f}" if isinstance(value, float) else str(value)
             lines.append(f"{label:<22}{printable(text)}")
     return lines

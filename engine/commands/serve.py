@@ -29,15 +29,10 @@ def add(new: NewCommand) -> None:
     options.add_encoding(parser)
     options.add_model(parser)
 
-    add = parser.add_argument_group(
-        "sockets", "tcp://HOST:PORT or ipc://PATH; port * is any free one."
-    ).add_argument
-    add(
-        "--bind",
-        default=DEFAULT_ENDPOINT,
-        metavar="ENDPOINT",
-        help="requests (default: %(default)s)",
-    )
+    default = "(default: %(default)s)"
+    about = "tcp://HOST:PORT or ipc://PATH; port * is any free one."
+    add = parser.add_argument_group("sockets", about).add_argument
+    add("--bind", default=DEFAULT_ENDPOINT, metavar="ENDPOINT", help=f"requests {default}")
     add("--text", metavar="ENDPOINT", help="raw UTF-8 from PUSH sockets (default: none)")
     add(
         "--text-framing",
@@ -55,9 +50,8 @@ def add(new: NewCommand) -> None:
         help=f"offer Prometheus metrics over HTTP, by default at {METRICS}",
     )
 
-    add = parser.add_argument_group(
-        "access", "Beyond loopback, give keys or --insecure."
-    ).add_argument
+    about = "Beyond loopback, give keys or --insecure."
+    add = parser.add_argument_group("access", about).add_argument
     add("--key", type=path, metavar="FILE", help="the server's .key_secret")
     add(
         "--allow",
@@ -70,7 +64,6 @@ def add(new: NewCommand) -> None:
     add("--insecure", action="store_true", help="let anyone who can reach a socket use it")
 
     add = parser.add_argument_group("limits").add_argument
-    default = "(default: %(default)s)"
     add("--max-streams", type=count, default=10_000, metavar="N", help=f"open at once {default}")
     add(
         "--idle-timeout",
@@ -111,20 +104,17 @@ def serve(args: Arguments) -> None:
     near = split_endpoint(args.bind)
     events = f"tcp://{near['host']}:*" if near["host"] else f"{args.bind}.events"
     events = events if args.events is None else args.events
-    access, flags, masks = (
-        Access(args.key, args.allow, args.insecure),
-        options.model_flags(args),
-        Masks(args.mask),
-    )
+    access = Access(args.key, args.allow, args.insecure)
+    flags = options.model_flags(args)
+    masks = Masks(args.mask)
     if args.text is None:
         options.no_effect(args, ["--text-framing"], "without --text")
     if not (args.vocab or args.tagger or args.arpa):
         options.no_effect(args, ["--encoding"], "without --vocab, --tagger or --arpa")
     if args.insecure and args.key:
         logging.getLogger("foreword").warning("--insecure has no effect with --key")
-    access.check(
-        [each for each in (args.bind, args.text, events, args.workers) if each is not None]
-    )
+    endpoints = args.bind, args.text, events, args.workers
+    access.check([each for each in endpoints if each is not None])
 
     from foreword.engine.server import serve
     from foreword.engine.server.handlers import Policy
@@ -163,9 +153,8 @@ def worker(args: Arguments) -> None:
             args.ray, args.connect, pair, args.expert, args.device, args.timeout, tell
         )
     os.environ.update(ONE_THREAD)
-    signal.signal(
-        signal.SIGINT, signal.SIG_DFL
-    )  # It holds nothing, and kernels swallow exceptions.
+    # Die at once on Ctrl-C: a worker has nothing to save, and kernels swallow exceptions.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     from foreword.workers.devices.select import choose_device
     from foreword.workers.loop import join

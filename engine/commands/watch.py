@@ -46,6 +46,8 @@ def add(new: NewCommand) -> None:
 
 @dataclass
 class Line:
+    """One line of a stream, with each token's surprise in bits."""
+
     stream: str
     position: int
     tokens: list[str] = field(default_factory=list)
@@ -64,12 +66,12 @@ def lines(events: Iterable[dict[str, Any]]) -> Iterator[Line]:
         if (gap := start - line.position - len(line.tokens)) != 0:
             if gap > 0:
                 log.warning(f"missed {gap:,} tokens of stream {name}")
-            yield from [line] * bool(line.tokens)
+            if line.tokens:
+                yield line
             line = Line(name, start)
         for i, (token, bits) in enumerate(zip(event["tokens"], event["bits"], strict=True)):
-            line.tokens.append(
-                "\n" if i in ends else event["separator"] * bool(line.tokens) + token
-            )
+            separator = event["separator"] if line.tokens else ""
+            line.tokens.append("\n" if i in ends else separator + token)
             line.bits.append(bits)
             if i in ends or len(line.tokens) == LONGEST:
                 yield line
@@ -82,7 +84,7 @@ def lines(events: Iterable[dict[str, Any]]) -> Iterator[Line]:
 def _events(
     endpoint: str, stream: str | None, timeout: float, keys: Keys | None
 ) -> Iterator[dict[str, Any]]:
-    """`endpoint` is the events socket, or else one that hangs up on a subscriber but knows it."""
+    """Yield a server's events. `endpoint` is its events socket, or a socket that can name it."""
     target, deadline = endpoint, time.monotonic() + timeout
     while time.monotonic() < deadline:
         with Link(zmq.SUB, target, keys) as link:
@@ -97,7 +99,7 @@ def _events(
                     messages = link.wait(1)
                 target, deadline = endpoint, time.monotonic() + timeout
             elif link.ended:
-                time.sleep(0.1)
+                time.sleep(0.1)  # A request socket hangs up on a subscriber: ask it instead.
                 target = discover("events", endpoint, timeout, keys)
     raise Unreachable(
         f"{target}: no answer for {timeout:g} seconds; is 'foreword serve' running there?"
@@ -117,15 +119,12 @@ def watch(args: Arguments) -> None:
             text = "".join(line.tokens).removesuffix("\n")
             print(json.dumps(vars(line) | {"text": text, "bits_per_word": line.mean}), flush=True)
         else:
-            name = (
-                ""
-                if line.stream in (args.stream, DEFAULT_STREAM)
-                else f"[{printable(line.stream)}] "
-            )
-            print(f"{line.mean:5.1f}  {name}{_painted(line, colour)}", flush=True)
+            implied = line.stream in (args.stream, DEFAULT_STREAM)
+            name = "" if implied else f"[{printable(line.stream)}] "
+            print(f"{line.mean:5.1f}  {name}{_render(line, colour)}", flush=True)
 
 
-def _painted(line: Line, colour: bool) -> str:
+def _render(line: Line, colour: bool) -> str:
     words = [printable(token.removesuffix("\n").expandtabs(4)) for token in line.tokens]
     if not colour:
         return "".join(words)

@@ -1,4 +1,4 @@
-"""Where the server listens and whom it lets in."""
+"""Access control: where the server listens, and which clients it lets in."""
 
 import glob
 import ipaddress
@@ -26,6 +26,8 @@ log = logging.getLogger("foreword")
 
 @dataclass(frozen=True)
 class Access:
+    """The server's access options: its secret key file and the client keys that it allows."""
+
     key: str | None = None
     allow: Sequence[str] = ()
     """Public key files, and folders of them."""
@@ -51,7 +53,7 @@ class Access:
         return [f for path in paths for f in (path.glob("*.key") if path.is_dir() else [path])]
 
     def grants(self) -> dict[str, list[str]]:
-        """By allowed public key, the names and patterns of the profiles that it is given.
+        """Return, for each allowed public key, the profile names and patterns granted to it.
 
         It reads the files afresh, so that clients can be added and removed while the server runs.
         """
@@ -61,11 +63,11 @@ class Access:
                 names = grants.setdefault(read_public(path).decode(), [])
                 names.append(glob.escape(path.stem))
                 if (listed := path.with_suffix(".profiles")).exists():
-                    names += _lines(listed)
+                    names += _read_profile_names(listed)
         return grants
 
 
-def _lines(path: Path) -> list[str]:
+def _read_profile_names(path: Path) -> list[str]:
     try:
         lines = "".join(Source(str(path), may_be_empty=True)).split("\n")
     except InputError as error:
@@ -82,7 +84,7 @@ def _is_loopback(host: str) -> bool:
 
 
 class AccessControl:
-    """Binds the public sockets, and answers ZeroMQ's question (ZAP) about each new connection.
+    """Binds the public sockets, and admits or refuses each new connection (ZeroMQ's ZAP).
 
     A text connection gets a serial number as its "User-Id", which is the only lasting way to tell
     the senders of a PULL socket apart. Any other gets its public key.
@@ -93,12 +95,13 @@ class AccessControl:
         stack.callback(self._context.destroy)
         self.socket = open_socket(zmq.ROUTER, self._context)
         self.socket.bind("inproc://zeromq.zap.01")
-        self.admitted, self.keyed = 0, bool(access.key)
+        self.admitted = 0
+        self.keyed = bool(access.key)
         self.grants: dict[str, list[str]] = {}
-        """As `Access.grants`, at the latest connection."""
+        """The result of `Access.grants` at the latest connection."""
         self.text_welcome = False
-        """Until then its senders are kept waiting, or they would take their text for delivered."""
-        self._asked: deque[list[bytes]] = deque(maxlen=10_000)
+        """While false, text senders wait to connect, or they would think their text delivered."""
+        self._deferred: deque[list[bytes]] = deque(maxlen=10_000)
         self.endpoints: dict[str, str] = {}
 
     def listen(self, name: str, kind: int, endpoint: str, **options: int) -> Socket:
@@ -123,7 +126,7 @@ class AccessControl:
         return bound
 
     def _bind_path(self, bound: Socket, path: str) -> str:
-        """ZeroMQ would delete whatever is at the path, be it a file or another server's socket."""
+        """Bind an ipc path. Unlike ZeroMQ, never delete a file or another server's socket."""
         if path[0] in "@*":
             raise InputError(f"ipc://{path}: give the path of a file, whose permissions guard it")
         if os.path.lexists(path):
@@ -144,12 +147,12 @@ class AccessControl:
         return f"ipc://{whole if len(os.fsencode(whole)) <= zmq.IPC_PATH_MAX_LEN else path}"
 
     def attend(self, before_each: Callable[[], None]) -> None:
-        asked = [*self._asked, *received(self.socket)]
-        self._asked.clear()
+        asked = [*self._deferred, *received(self.socket)]
+        self._deferred.clear()
         for request in asked:
             peer, _, version, tag, domain, address, _, _, *credentials = request
             if domain == b"text" and not self.text_welcome:
-                self._asked.append(request)
+                self._deferred.append(request)
                 continue
             before_each()
             self.admitted += 1

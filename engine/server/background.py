@@ -8,10 +8,12 @@ from typing import Any
 
 
 class Background:
+    """A thread pool whose completion callbacks run in the request loop."""
+
     def __init__(self, threads: int, name: str) -> None:
         self._threads = ThreadPoolExecutor(threads, name)
         self._running: dict[Future[Any], Callable[[Future[Any]], None]] = {}
-        self.bell, self._ringer = socket.socketpair()
+        self.bell, self._bell_writer = socket.socketpair()
         """Becomes readable when there is something for `attend` to do."""
         self.bell.setblocking(False)
 
@@ -24,7 +26,7 @@ class Background:
         except RuntimeError as error:  # There is no room for a thread's stack.
             raise MemoryError from error
         self._running[future] = then
-        future.add_done_callback(lambda _: self._ringer.send(b"!"))
+        future.add_done_callback(lambda _: self._bell_writer.send(b"!"))
 
     def attend(self) -> None:
         with suppress(BlockingIOError):
@@ -36,4 +38,4 @@ class Background:
         """Wait for the calls that have begun, and drop the others."""
         self._threads.shutdown(cancel_futures=True)
         self.bell.close()
-        self._ringer.close()
+        self._bell_writer.close()

@@ -12,13 +12,15 @@ log = logging.getLogger("foreword")
 
 
 class Backlog:
+    """A queue of text waiting to be logged, with counts of the bad input that was seen."""
+
     def __init__(self) -> None:
         self.texts: deque[str] = deque()
         self.size = 0
         self.problems = dict.fromkeys(["not_utf8", "too_large", "long_line"], 0)
 
     def add(self, lines: bytes) -> None:
-        """With LF for CRLF, as a file is read."""
+        """Decode and queue whole lines, turning CRLF into LF as when a file is read."""
         lines = lines.replace(b"\r\n", b"\n")
         text = lines.decode(errors="replace")
         if "\ufffd" in text and text.encode() != lines:
@@ -32,19 +34,19 @@ class Backlog:
         self.size += len(text)
 
     def restore(self, texts: list[str]) -> None:
-        """The spool counts its pieces, so they stay as they are."""
+        """Queue texts from the spool file without merging them: the spool counts pieces."""
         self.texts += texts
         self.size += sum(map(len, texts))
 
     def masked(self, masks: Masks) -> list[str]:
-        """Return the texts as they may be stored."""
+        """Return the queued texts with the masks applied, so that they may be stored."""
         return [each if isinstance(each, Masked) else masks.apply(each)[0] for each in self.texts]
 
     def pop(self) -> None:
         self.size -= len(self.texts.popleft())
 
     def complain(self, kind: str, problem: str) -> None:
-        """The sender cannot be told. The operator is, less and less often."""
+        """Count bad input and log it less and less often. Its sender cannot be told."""
         self.problems[kind] += 1
         if self.problems[kind].bit_count() == 1:
             log.warning(f"text socket: {problem} ({self.problems[kind]:,} so far)")

@@ -14,12 +14,14 @@ from foreword.protocol.sockets import received
 EVENT_BYTES = 8192
 """ZeroMQ bounds a subscriber's queue in messages, so this is what bounds it in bytes."""
 _TOKEN_BYTES = 12
-"""For a token's surprise and framing."""
+"""Bytes allowed for a token's surprise and framing."""
 _LONGEST = api.MAX_TOKEN
 """Characters in a token. Only masked text can be longer, and is cut short."""
 
 
 class Events:
+    """Publishes each learnt passage to the subscribers of the events socket."""
+
     def __init__(self, access_control: AccessControl, endpoint: str) -> None:
         self.socket = access_control.listen(
             "events", zmq.XPUB, endpoint, sndhwm=10_000, maxmsgsize=4096, linger=1000
@@ -31,7 +33,7 @@ class Events:
         return self._subscriptions > 0
 
     def attend(self) -> None:
-        """XPUB reports a topic's first subscriber and its last."""
+        """Count the subscribed topics. XPUB reports a topic's first subscriber and its last."""
         for frame, *_ in received(self.socket):
             change = {b"\1": 1, b"\0": -1}.get(frame[:1], 0)
             self._subscriptions = max(self._subscriptions + change, 0)

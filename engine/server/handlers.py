@@ -1,4 +1,4 @@
-"""What each request does to the learner, and what it is answered."""
+"""Request handlers: apply feed, close, score and predict to the learner, and build replies."""
 
 import secrets
 import time
@@ -31,13 +31,15 @@ Answer = Callable[[Reply | Refused], None]
 
 @dataclass(frozen=True)
 class Policy:
+    """The server's masks, and its limits on open streams."""
+
     masks: Masks
     max_streams: int
     idle_timeout: float
 
 
 class _Collector:
-    """Gathers a request's passages, with masked text put back, and says when all have come."""
+    """Gathers a request's passages, with masked text put back, and calls back after the last."""
 
     def __init__(self, stream: Stream | None, masked: Sequence[str], keep: bool) -> None:
         self._unmasker = Unmasker(stream.tokeniser.held if stream else "", masked)
@@ -49,7 +51,8 @@ class _Collector:
         shown = None
         if show or self._keep or self._unmasker:
             shown = self._unmasker.restore(passage.shown())
-            self.passages += [(passage, shown)] * self._keep
+            if self._keep:
+                self.passages.append((passage, shown))
         self._passed += len(passage.tokens.words)
         if self._awaited:
             self.when_at(*self._awaited)
@@ -62,79 +65,61 @@ class _Collector:
 
 
 class Handlers:
-    """Jobs raise `Refused` only at their first step, before they have changed anything."""
+    """Turns requests into jobs, which raise `Refused` only at their first step, before changes."""
 
     def __init__(
         self, learner: Learner, persistence: Persistence, events: Events, policy: Policy
     ) -> None:
-        self._learner, self._persistence, self._events, self._policy = (
-            learner,
-            persistence,
-            events,
-            policy,
-        )
+        self._learner = learner
+        self._persistence = persistence
+        self._events = events
+        self._policy = policy
         self._experts = learner.engine.settings.experts
         self.totals = ScoreTotals(self._experts)
         self.predicting = 0
-        self._used = OrderedDict.fromkeys(learner.streams, time.monotonic())
-        self._used.pop(DEFAULT_STREAM, None)
+        self._last_used = OrderedDict.fromkeys(learner.streams, time.monotonic())
+        self._last_used.pop(DEFAULT_STREAM, None)
         self._cursors: dict[int, tuple[Stream, OpenLine]] = {}
         self._open_lines = OpenLines(policy.masks)
 
     def idle_stream(self) -> str | None:
-        """One that is due to be closed."""
-        name = next(iter(self._used), None)
-        return (
-            name
-            if name and time.monotonic() - self._used[name] > self._policy.idle_timeout
-            else None
-        )
+        """Return the name of a stream that has been idle long enough to close, if any."""
+        name = next(iter(self._last_used), None)
+        if name and time.monotonic() - self._last_used[name] > self._policy.idle_timeout:
+            return name
+        return None
 
     def write(self, call: Call, answer: Answer, piped: bool = False) -> Job:
-        """A feed or a close."""
+        """Log and learn a feed or a close, and answer once it is on disk."""
         learner, name, close = self._learner, call.stream, call.op == "close"
-        stream, last = (
-            learner.streams.get(name),
-            learner.totals.producers.get(call.producer or "", 0),
-        )
+        stream = learner.streams.get(name)
+        last = learner.totals.producers.get(call.producer or "", 0)
         if call.producer and call.seq <= last:
             reply = {"duplicate": True, "position": stream.position if stream else 0}
-            self._persistence.when_durable(
-                partial(answer, reply | ({"scores": None} if call.scores else {}))
-            )
+            no_scores = {"scores": None} if call.scores else {}
+            self._persistence.when_durable(partial(answer, reply | no_scores))
             return
         if call.producer and call.seq != last + 1:
             raise Refused("out_of_order", f"this producer's next seq is {last + 1}")
-        if (
-            not (stream or close or name == DEFAULT_STREAM)
-            and len(self._used) >= self._policy.max_streams
-        ):
-            raise Refused(
-                "too_many_streams",
-                f"the server's --max-streams, {len(self._used):,}, are all open: idle ones expire",
-            )
+        opens_stream = not (stream or close or name == DEFAULT_STREAM)
+        if opens_stream and (count := len(self._last_used)) >= self._policy.max_streams:
+            problem = f"the server's --max-streams, {count:,}, are all open: idle ones expire"
+            raise Refused("too_many_streams", problem)
         last_piece = close or bool(call.tokens)
         text, masked, line = self._open_lines.mask(stream, call.text, call.masked, last_piece)
+        withheld = line.withholds
         record = Record(
-            name,
-            text,
-            call.tokens,
-            close,
-            call.producer,
-            call.seq,
-            piped,
-            call.tags,
-            line.withholds,
+            name, text, call.tokens, close, call.producer, call.seq, piped, call.tags, withheld
         )
         self._persistence.append(record)
         self._open_lines.keep(name, None if last_piece else line)
 
         collector = _Collector(stream, masked, keep=call.scores)
         stream = stream if close else learner.stream(name)
-        yield from learner.take(record, partial(self._learnt, collector))
-        self._used.pop(name, None)
+        yield from learner.take(record, partial(self._on_learnt, collector))
+        self._last_used.pop(name, None)
         if not close and name != DEFAULT_STREAM:
-            self._used[name] = time.monotonic()
+            self._last_used[name] = time.monotonic()
         position = stream.position if stream else 0
         reply = {"duplicate": False, "position": position}
         if call.scores:
@@ -147,7 +132,7 @@ class Handlers:
         else:
             self._persistence.when_durable(partial(answer, reply))
 
-    def _learnt(self, collector: _Collector, passage: Passage) -> None:
+    def _on_learnt(self, collector: _Collector, passage: Passage) -> None:
         self.totals.add(passage.scored, passage.tokens.size)
         shown = collector.add(passage, show=self._events.wanted)
         if shown and self._events.wanted:
@@ -175,10 +160,9 @@ class Handlers:
         last = not call.more or bool(call.tokens)
         text, masked, line = mask_piece(self._policy.masks, line, call.text, call.masked, last)
         collector = _Collector(stream, masked, keep=True)
-        listener = collector.add
         end_line = not (call.more or call.tokens)
         yield from self._learner.read(
-            stream, text, call.tokens, False, listener, end_line, call.tags
+            stream, text, call.tokens, False, collector.add, end_line, call.tags
         )
         cursor = 1 + secrets.randbits(52) if call.more else None
         if cursor:
@@ -198,13 +182,8 @@ class Handlers:
             words = forecast.words
             predictions = [{"token": words[i + 1], "probability": float(probs[i])} for i in best]
             weights = dict(zip(self._experts, forecast.weights.tolist(), strict=True))
-            answer(
-                {
-                    "predictions": predictions,
-                    "unknown": float(forecast.mixture[UNKNOWN]),
-                    "weights": weights,
-                }
-            )
+            unknown = float(forecast.mixture[UNKNOWN])
+            answer({"predictions": predictions, "unknown": unknown, "weights": weights})
 
         self.predicting += 1
         text = self._policy.masks.apply(call.text[-LONGEST_LINE:])[0]

@@ -1,4 +1,4 @@
-"""A server's figures for Prometheus, over HTTP. They hold no text and no stream's name."""
+"""Prometheus metrics for a server, over HTTP. They hold no text and no stream's name."""
 
 import re
 import time
@@ -30,21 +30,24 @@ _COUNTERS = {
     "records": ("records", "Feeds and closes ever logged."),
     "dropped_replies": ("dropped_replies", "Replies whose client was not reading."),
 }
-_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
 class Metrics:
+    """An HTTP endpoint that exports the server's stats and request latencies."""
+
     def __init__(self, address: str) -> None:
         found = re.fullmatch(r"(?:(?:http://)?([^/\s]+):)?(\*|[0-9]{1,5})(?:/metrics)?", address)
         if not found or (port := int(found[2].strip("*") or 0)) >> 16:
             raise InputError(f"--metrics {address}: an address is PORT or HOST:PORT")
         self.stats: Callable[[], Reply] | None = None
         """Called by the HTTP server's threads."""
-        host, registry = found[1] or "127.0.0.1", CollectorRegistry()
+        host = found[1] or "127.0.0.1"
+        registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(registry=registry)
         self._seconds = Histogram(
-            "foreword_request_seconds", "To answer.", ["op"], registry=registry, buckets=_SECONDS
+            "foreword_request_seconds", "To answer.", ["op"], registry=registry, buckets=_BUCKETS
         )
         self._refused = Counter(
             "foreword_refused", "Well-formed requests turned down.", ["error"], registry=registry
@@ -87,13 +90,11 @@ class Metrics:
         yield CounterMetricFamily("foreword_scored_tokens", "Scored and learnt.", tokens)
         unknown = round(tokens * (recent["unknown_rate"] or 0))
         yield CounterMetricFamily("foreword_unknown_tokens", "Of those, new words.", unknown)
+        with_mixture = experts | {"mixture": recent}
         labelled: list[tuple[CounterMetricFamily | GaugeMetricFamily, Reply]] = [
             (
                 CounterMetricFamily("foreword_surprise_bits", "Their cost.", labels=["expert"]),
-                {
-                    n: tokens * (e["bits_per_word"] or 0)
-                    for n, e in (experts | {"mixture": recent}).items()
-                },
+                {name: tokens * (e["bits_per_word"] or 0) for name, e in with_mixture.items()},
             ),
             (
                 CounterMetricFamily("foreword_weight", "Summed over them.", labels=["expert"]),

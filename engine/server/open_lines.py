@@ -11,7 +11,7 @@ MAX_HELD = 4 << 20
 
 
 class OpenLines:
-    """By stream, what the masks remember of its unfinished line. It is kept in memory only."""
+    """Tracks what the masks remember of each stream's unfinished line, in memory only."""
 
     def __init__(self, masks: Masks) -> None:
         self._masks, self._lines, self._held = masks, dict[str, OpenLine](), 0
@@ -34,7 +34,7 @@ class OpenLines:
             self._held += line.size
 
     def _line(self, stream: Stream) -> OpenLine:
-        """After a restart, only the stream itself tells how far its line had got."""
+        """Return a stream's unfinished line. After a restart, rebuild it from the stream."""
         if stream.name in self._lines:
             return self._lines[stream.name]
         if stream.withheld:

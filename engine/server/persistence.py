@@ -1,4 +1,4 @@
-"""Keeps a running learner on disk. The waiting is done by threads, so the server goes on."""
+"""Saves a running learner to disk. Threads wait for the disk, so the server keeps serving."""
 
 import logging
 import time
@@ -16,12 +16,14 @@ from foreword.protocol.trees import Tree
 
 DUTY = 20
 """A snapshot is not due until this many times as long as the last one took has passed."""
-_RETRY = 30.0
+_RETRY_SECONDS = 30.0
 
 log = logging.getLogger("foreword")
 
 
 class Persistence:
+    """Appends records to the log, syncs it in the background, and takes snapshots."""
+
     def __init__(self, directory: Directory, learner: Learner, snapshot: int, every: int) -> None:
         self._directory, self._learner, self._every = directory, learner, every
         self.snapshot, self.failure = snapshot, ""
@@ -58,10 +60,11 @@ class Persistence:
             raise Refused("disk_full", str(error)) from None
         if self.failure:
             log.info("the log can be written again")
-        self._written, self.failure = self._written + 1, ""
+        self._written += 1
+        self.failure = ""
 
     def when_durable(self, then: Callable[[], None]) -> None:
-        """Once all that has been appended is on disk. Calls are made in order."""
+        """Call `then` once all appended records are on disk. Callbacks run in order."""
         self._waiting.append((self._written, then))
 
     def attend(self) -> None:
@@ -78,7 +81,7 @@ class Persistence:
             self._background.start(synced, self._directory.sync)
 
     def take_snapshot(self, answer: Callable[[dict[str, Any] | Refused], None]) -> None:
-        """Call it between records, and not while `snapshotting`."""
+        """Start a snapshot. Call it between records, and not while `snapshotting`."""
         number, size, started = self._written, self._size(), time.monotonic()
         tokens, trees = self._learner.totals.tokens, list[Tree]()
         spent: float | None = None
@@ -87,11 +90,12 @@ class Persistence:
 
         def fail(error: StorageError) -> None:
             log.warning(f"{error}; the log still holds all that was accepted")
-            self._not_before = time.monotonic() + _RETRY
+            self._not_before = time.monotonic() + _RETRY_SECONDS
             answer(Refused("disk_full", str(error)))
 
         def finish(future: Future[None]) -> None:
-            self.snapshotting, self.copying, now = False, False, time.monotonic()
+            self.snapshotting = self.copying = False
+            now = time.monotonic()
             try:
                 future.result()
             except StorageError as error:
@@ -107,7 +111,7 @@ class Persistence:
             write()
 
         def write(*tree: Tree) -> None:
-            """Once both this process's part and the workers' are there."""
+            """Start writing once both this process's state and the workers' have been copied."""
             nonlocal started
             trees.extend(tree)
             if trees and spent is not None:

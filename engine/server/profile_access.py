@@ -18,18 +18,18 @@ _FORBIDDEN = (
 
 
 def check_access(grants: Grants, key: str | None, call: Call, database: ProfileDb) -> None:
-    """Refuse a profile that the key is not given and did not make. A new one becomes its own.
+    """Refuse a profile that the key was not granted and did not create.
 
-    Without keys, there is nobody to tell apart.
+    A key that writes to a new profile becomes its owner. A server without keys refuses nobody.
     """
     if key is None:
         return
-    given = [each for each, names in grants.items() if _lists(names, call.profile)]
+    given = [each for each, names in grants.items() if _matches(names, call.profile)]
     if key in given or database.owner() == key:
         return
     # A name that is given to a key is kept for it. A key that is given all names keeps none.
     kept = any(
-        _lists([name for name in grants[each] if name != "*"], call.profile) for each in given
+        _matches([name for name in grants[each] if name != "*"], call.profile) for each in given
     )
     if kept or database.owner() or database.exists():
         raise Refused("forbidden", _FORBIDDEN)
@@ -37,5 +37,5 @@ def check_access(grants: Grants, key: str | None, call: Call, database: ProfileD
         database.set_owner(key)
 
 
-def _lists(patterns: Sequence[str], name: str) -> bool:
+def _matches(patterns: Sequence[str], name: str) -> bool:
     return any(name == each or fnmatchcase(name, each) for each in patterns)

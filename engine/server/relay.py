@@ -13,6 +13,8 @@ from pathlib import Path
 
 
 class Relay:
+    """Listens on a Unix socket, and forwards each connection to ZeroMQ's private path."""
+
     def __init__(self, path: str) -> None:
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(path)
@@ -26,11 +28,11 @@ class Relay:
         while self._listener.fileno() >= 0:
             try:
                 outer, _ = self._listener.accept()
-                threading.Thread(target=self._carry, args=[outer], daemon=True).start()
+                threading.Thread(target=self._forward, args=[outer], daemon=True).start()
             except (OSError, RuntimeError):  # Closed, or out of descriptors or threads for now.
                 threading.Event().wait(0.1)
 
-    def _carry(self, outer: socket.socket) -> None:
+    def _forward(self, outer: socket.socket) -> None:
         with suppress(OSError), outer, socket.socket(socket.AF_UNIX) as inner:
             inner.connect(self.inner)
             back = threading.Thread(target=_copy, args=(inner, outer), daemon=True)

@@ -16,28 +16,32 @@ from foreword.protocol.errors import Refused
 MAX_QUEUED = 32 << 20
 """Bytes of calls that may wait their turn. Then the socket is not read, which slows the clients."""
 MAX_UNREAD = 64 << 20
-"""Bytes of replies kept for clients that are not reading. Then the worst loses its own."""
+"""Bytes of replies kept for clients that are not reading. Past it, the largest queue is dropped."""
 _OVERHEAD = 1000
 _LARGE, _MAX_SENT = 1 << 16, 8 << 20
 """ZeroMQ's own queue is bounded in messages. Of large replies, it gets so many bytes per client."""
-_CUT_OFF = 64 << 20
+_MAX_FRAME = 64 << 20
 """A frame this large is not even received, so it gets no error."""
 
 
 @dataclass(frozen=True)
 class Ticket:
+    """A checked request, with its sender and the callback that answers it."""
+
     call: Call
     peer: bytes
     size: int
-    """What it counts for while it waits."""
+    """The bytes that it counts towards `MAX_QUEUED` while it waits."""
     answer: Callable[[Reply | Refused], None]
     key: str | None = None
     """The client's public key, if the server has keys."""
 
 
 class RequestSocket:
+    """Receives requests and sends replies, queueing those that a client is slow to read."""
+
     def __init__(self, access_control: AccessControl, endpoint: str) -> None:
-        options = {"rcvhwm": 16, "sndhwm": 64, "router_handover": 1, "maxmsgsize": _CUT_OFF}
+        options = {"rcvhwm": 16, "sndhwm": 64, "router_handover": 1, "maxmsgsize": _MAX_FRAME}
         self.socket = access_control.listen("bind", zmq.ROUTER, endpoint, linger=1000, **options)
         self.unread: dict[bytes, deque[list[bytes]]] = {}
         self._unread_bytes: dict[bytes, int] = {}
@@ -46,7 +50,7 @@ class RequestSocket:
         self.dropped, self._keyed = 0, access_control.keyed
 
     def tickets(self) -> Iterator[Ticket]:
-        """Calls that have come. Pings and bad requests are answered here."""
+        """Yield the requests that have arrived. Pings and bad requests are answered here."""
         for frames, key in islice(iter(self._receive, None), 64):
             # A REQ socket puts an empty frame, and perhaps a number, in front of the request.
             split = frames.index(b"", 1) + 1 if b"" in frames[1:3] else 1
@@ -62,10 +66,8 @@ class RequestSocket:
             if call.op == "ping":
                 answer({})
             else:
-                strings = 60 * (
-                    len(call.tokens) + len(call.tags) + len(call.words) + len(call.masked)
-                )
-                size = sum(map(len, frames)) + strings + _OVERHEAD
+                strings = len(call.tokens) + len(call.tags) + len(call.words) + len(call.masked)
+                size = sum(map(len, frames)) + 60 * strings + _OVERHEAD
                 yield Ticket(call, frames[0], size, answer, key)
 
     def _receive(self) -> tuple[list[bytes], str | None] | None:
@@ -102,7 +104,7 @@ class RequestSocket:
                 del self.unread[peer], self._unread_bytes[peer]
 
     def _send(self, frames: list[bytes]) -> bool:
-        """False if the client has no room for it yet."""
+        """Try to send a reply. Return False if the client has no room for it yet."""
         peer, size = frames[0], len(frames[-1])
         try:
             if size < _LARGE:

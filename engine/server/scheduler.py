@@ -1,4 +1,4 @@
-"""Whose turn it is. Connections take turns to learn, and predictions go between any two batches."""
+"""Orders the server's work: connections take turns to learn, and predictions go between batches."""
 
 import math
 import time
@@ -18,30 +18,32 @@ from foreword.protocol.errors import Refused
 
 FAST = (1024, 2)
 PACES = (32, 1), (64, 1), (128, 2)
-"""Tokens in a batch, and batches in the workers' hands, all of which a prediction has to wait for.
+"""Pairs of tokens per batch and batches in flight. A prediction has to wait for all of them.
 
 Neural experts on a CPU go at the last pace unless predictions are being asked for. Smaller batches
-are slower, so it goes from one pace to the next for each so many seconds of being behind.
+are slower, so it goes from one pace to the next for every `_SECONDS_PER_PACE` of being behind.
 """
-_BEHIND = 10.0
-_ATTENTION = 1.0
+_SECONDS_PER_PACE = 10.0
+_PREDICTION_WINDOW = 1.0
 """Seconds after a prediction for which more are expected."""
 PREDICTIONS = 4
 _GATHER = 0.02
 """Seconds that a part batch waits to be filled, unless its scores are wanted."""
 _SLICE = 0.005
 """Seconds of work after which the sockets are looked at again."""
-_RETRY = 1.0
+_RETRY_SECONDS = 1.0
 
 STOPPING = Refused("stopping", "the server is stopping: send this again to the next one")
 _STUCK = Refused("unavailable", "a worker keeps failing: see the server's standard error")
 
 
-def _unanswered(_: object) -> None:
+def _ignore_reply(_: object) -> None:
     pass
 
 
 class Scheduler:
+    """Queues requests, and gives the engine one job at a time from each source in turn."""
+
     def __init__(
         self,
         learner: Learner,
@@ -49,20 +51,20 @@ class Scheduler:
         handlers: Handlers,
         persistence: Persistence,
         backlog: Backlog,
-        typing: SuggestHandlers,
+        suggest_handlers: SuggestHandlers,
     ) -> None:
         self._engine, self._supervisor, self._handlers = learner.engine, supervisor, handlers
         self._persistence, self._backlog = persistence, backlog
-        self._typing = typing
-        self._lanes: OrderedDict[bytes, deque[Ticket]] = OrderedDict()
+        self._suggest_handlers = suggest_handlers
+        self._queues: OrderedDict[bytes, deque[Ticket]] = OrderedDict()
         self._predictions: deque[Ticket] = deque()
         self._job: tuple[Job, Answer] | None = None
         self._snapshots: list[Answer] = []
         self._sources: deque[Callable[[], tuple[Job, Answer] | None]] = deque(
-            [self._requested, self._piped, self._expired]
+            [self._request_job, self._text_socket_job, self._idle_stream_job]
         )
-        self._full_until = self._predicted = self._begun = 0.0
-        self._level = time.monotonic()
+        self._full_until = self._last_prediction = self._begun = 0.0
+        self._last_idle = time.monotonic()
         """When there was last nothing to learn."""
         self._writers: list[bytes] = []
         """The connections that have text in the batch that is being gathered."""
@@ -71,12 +73,12 @@ class Scheduler:
         self._paces = PACES if neural and self._engine.device == "cpu" else (FAST,)
         self._queued = 0
         self.winding_up = False
-        """Once set, only the job in hand is finished."""
+        """Once set, the current job is finished and no other is started."""
 
     @property
     def queued(self) -> int:
-        """The size of the tickets that are waiting."""
-        return self._queued + self._typing.queued
+        """Return the total size in bytes of the requests that are waiting."""
+        return self._queued + self._suggest_handlers.queued
 
     @property
     def between_jobs(self) -> bool:
@@ -85,7 +87,7 @@ class Scheduler:
     @property
     def idle(self) -> bool:
         text = self._backlog.texts and not self._persistence.failure
-        return not (self._job or self._lanes or text or self._snapshots)
+        return not (self._job or self._queues or text or self._snapshots)
 
     def add(self, ticket: Ticket) -> None:
         if self._supervisor.stuck:
@@ -93,41 +95,43 @@ class Scheduler:
         if ticket.call.op in ("predict", "suggest") and self._engine.all_experts_absent:
             return ticket.answer(NO_EXPERT)
         if ticket.call.op in TYPING:
-            self._predicted = time.monotonic()
-            return self._typing.add(ticket)
+            self._last_prediction = time.monotonic()
+            return self._suggest_handlers.add(ticket)
         self._queued += ticket.size
         if ticket.call.op == "predict":
             self._predictions.append(ticket)
         else:
-            self._lanes.setdefault(ticket.peer, deque()).append(ticket)
+            self._queues.setdefault(ticket.peer, deque()).append(ticket)
 
     def refuse_waiting(self, error: Refused) -> None:
-        for lane in self._lanes.values():
-            for ticket in lane:
+        for queue in self._queues.values():
+            for ticket in queue:
                 self._queued -= ticket.size
                 ticket.answer(error)
-        self._lanes.clear()
+        self._queues.clear()
 
     def work(self) -> float:
-        """Give the engine what it has room for. Returns how many seconds the next call can wait."""
+        """Give the engine what it has room for. Return the seconds until the next call is due."""
         engine, now = self._engine, time.monotonic()
-        if self._lanes and self._supervisor.stuck:
+        if self._queues and self._supervisor.stuck:
             self.refuse_waiting(_STUCK)
         while self._predictions and self._handlers.predicting < PREDICTIONS:
-            ticket, self._predicted = self._predictions.popleft(), now
+            ticket = self._predictions.popleft()
+            self._last_prediction = now
             self._queued -= ticket.size
             if ticket.peer in self._writers:
                 engine.flush()
             self._handlers.predict(ticket.call, ticket.answer)
-        self._typing.attend(now + _SLICE)
+        self._suggest_handlers.attend(now + _SLICE)
         pause = self._learn(time.monotonic())
-        return 0 if self._typing.ready else pause
+        return 0 if self._suggest_handlers.ready else pause
 
     def _learn(self, now: float) -> float:
         engine = self._engine
         if self.idle:
-            self._level = now
-        pace = int((now - self._level) / _BEHIND) if now < self._predicted + _ATTENTION else -1
+            self._last_idle = now
+        predicting = now < self._last_prediction + _PREDICTION_WINDOW
+        pace = int((now - self._last_idle) / _SECONDS_PER_PACE) if predicting else -1
         engine.batch, batches = self._paces[min(pace, len(self._paces) - 1)]
         while True:
             if engine.full and engine.in_flight < batches:
@@ -135,11 +139,8 @@ class Scheduler:
             if not engine.gathering:
                 self._writers = self._writers[-1:] if self._job else []
                 self._begun = now
-            if (
-                engine.full
-                or engine.in_flight > batches
-                or not (self._supervisor.has_room and self._step())
-            ):
+            has_room = not engine.full and engine.in_flight <= batches and self._supervisor.has_room
+            if not (has_room and self._step()):
                 break
             if time.monotonic() > now + _SLICE:
                 return 0
@@ -167,9 +168,8 @@ class Scheduler:
     def _next_job(self) -> tuple[Job, Answer] | None:
         if self.winding_up:
             return None
-        if self._persistence.snapshot_due or (
-            self._snapshots and not self._persistence.snapshotting
-        ):
+        snapshot_requested = self._snapshots and not self._persistence.snapshotting
+        if self._persistence.snapshot_due or snapshot_requested:
             answers, self._snapshots = self._snapshots, []
             self._persistence.take_snapshot(partial(_answer_all, answers))
         if self._persistence.copying:
@@ -180,14 +180,14 @@ class Scheduler:
                 return job
         return None
 
-    def _requested(self) -> tuple[Job, Answer] | None:
-        if not self._lanes:
+    def _request_job(self) -> tuple[Job, Answer] | None:
+        if not self._queues:
             return None
-        peer, lane = self._lanes.popitem(last=False)
-        ticket = lane.popleft()
+        peer, queue = self._queues.popitem(last=False)
+        ticket = queue.popleft()
         self._queued -= ticket.size
-        if lane:
-            self._lanes[peer] = lane
+        if queue:
+            self._queues[peer] = queue
         if ticket.call.op == "snapshot":
             self._snapshots.append(ticket.answer)
             return iter(()), ticket.answer
@@ -196,14 +196,13 @@ class Scheduler:
         start = self._handlers.score if ticket.call.op == "score" else self._handlers.write
         return start(ticket.call, ticket.answer), ticket.answer
 
-    def _piped(self) -> tuple[Job, Answer] | None:
+    def _text_socket_job(self) -> tuple[Job, Answer] | None:
         if not self._backlog.texts or time.monotonic() < self._full_until:
             return None
 
         def job() -> Job:
-            steps = self._handlers.write(
-                Call("feed", DEFAULT_STREAM, self._backlog.texts[0]), _unanswered, piped=True
-            )
+            call = Call("feed", DEFAULT_STREAM, self._backlog.texts[0])
+            steps = self._handlers.write(call, _ignore_reply, piped=True)
             next(steps, None)
             self._backlog.pop()  # Only now is it in the log.
             yield
@@ -211,14 +210,14 @@ class Scheduler:
 
         return job(), self._wait_for_room
 
-    def _expired(self) -> tuple[Job, Answer] | None:
+    def _idle_stream_job(self) -> tuple[Job, Answer] | None:
         name = self._handlers.idle_stream()
         if not name or time.monotonic() < self._full_until:
             return None
-        return self._handlers.write(Call("close", name), _unanswered), self._wait_for_room
+        return self._handlers.write(Call("close", name), _ignore_reply), self._wait_for_room
 
     def _wait_for_room(self, _: object) -> None:
-        self._full_until = time.monotonic() + _RETRY
+        self._full_until = time.monotonic() + _RETRY_SECONDS
 
 
 def _answer_all(answers: list[Answer], result: Reply | Refused) -> None:

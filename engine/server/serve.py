@@ -1,4 +1,4 @@
-"""The server's life: start, recover, serve, and stop without losing anything."""
+"""The server's main loop: start, recover, serve, and stop without losing anything."""
 
 import gc
 import logging
@@ -38,8 +38,8 @@ from foreword.workers import heap
 DRAIN = 20.0
 """Seconds for which a stopping server goes on learning what it has received."""
 GRACE = 30.0
-"""Seconds more for the snapshot, after which the log has to do."""
-_LAST_CALL, _QUIET, _LAST_TEXT = 3.0, 0.25, 64 << 20
+"""Seconds more for the snapshot, after which the next start replays the log instead."""
+_CLOSING_SECONDS, _CLOSING_SILENCE, _CLOSING_BACKLOG = 3.0, 0.25, 64 << 20
 _TICK, _IDLE = 0.1, 1.0
 
 log = logging.getLogger("foreword")
@@ -47,6 +47,8 @@ log = logging.getLogger("foreword")
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of `foreword serve`."""
+
     state: Path
     bind: str
     events: str
@@ -63,11 +65,11 @@ class Options:
 
 
 class _StopNow(Exception):
-    pass
+    """A signal arrived during recovery."""
 
 
 def serve(options: Options, announce: Callable[[dict[str, str]], None]) -> None:
-    """Returns after SIGTERM or Ctrl-C."""
+    """Run a server until SIGTERM or Ctrl-C. Once it is ready, pass its endpoints to `announce`."""
     _allow_many_connections()
     with ExitStack() as stack:
         server = Server(options, stack)
@@ -81,7 +83,7 @@ def serve(options: Options, announce: Callable[[dict[str, str]], None]) -> None:
 
 
 def _allow_many_connections() -> None:
-    """The usual limit of 1,024 open files would be used up by as many clients."""
+    """Raise the limit on open files, as 1,024 clients would use up the usual one."""
     if sys.platform != "win32":
         import resource
 
@@ -91,33 +93,35 @@ def _allow_many_connections() -> None:
 
 
 class Server:
+    """Owns the sockets, the learner and the state directory, and runs the request loop."""
+
     def __init__(self, options: Options, stack: ExitStack) -> None:
-        self._options, self._stack, self._signals, self._began = options, stack, 0, time.monotonic()
+        self._options, self._stack = options, stack
+        self._signals = 0
+        self._began = time.monotonic()
         for number in signal.SIGINT, signal.SIGTERM:
             stack.callback(signal.signal, number, signal.signal(number, self._signalled))
         self._directory = stack.enter_context(Directory(options.state))
         self._access_control = access_control = AccessControl(options.access, stack)
         self.endpoints = access_control.endpoints
-        self._request_socket, self._backlog = RequestSocket(access_control, options.bind), Backlog()
+        self._request_socket = RequestSocket(access_control, options.bind)
+        self._backlog = Backlog()
         self._events = Events(access_control, options.events)
         self._text_socket = (
             TextSocket(access_control, options.text, options.by_message, self._backlog)
             if options.text
             else None
         )
-        door = (
-            access_control.listen("workers", zmq.ROUTER, options.workers, sndhwm=0)
-            if options.workers
-            else None
-        )
-        self._supervisor = stack.enter_context(
-            closing(Supervisor(options.device, options.worker_timeout, door))
-        )
+        worker_socket = None
+        if options.workers:
+            worker_socket = access_control.listen("workers", zmq.ROUTER, options.workers, sndhwm=0)
+        supervisor = Supervisor(options.device, options.worker_timeout, worker_socket)
+        self._supervisor = stack.enter_context(closing(supervisor))
         self._metrics = None
         if options.metrics is not None:
             self._metrics = stack.enter_context(closing(Metrics(options.metrics)))
             self.endpoints["metrics"] = self._metrics.endpoint
-        self._early: list[Ticket] = []
+        self._early_tickets: list[Ticket] = []
         self._stopping, self._trim_at = False, 0.0
 
     def _signalled(self, *_: object) -> None:
@@ -126,9 +130,8 @@ class Server:
     def recover(self) -> None:
         options, directory = self._options, self._directory
         stored = directory.recover()
-        settings = options.flags.settings(
-            stored.tree["settings"] if stored else None, options.state
-        )
+        stored_settings = stored.tree["settings"] if stored else None
+        settings = options.flags.settings(stored_settings, options.state)
         records = stored.reach if stored else None
         self._learner = learner = open_learner(
             settings, stored, self._supervisor, self._check_signals, options.flags
@@ -143,10 +146,10 @@ class Server:
         persistence = Persistence(directory, learner, snapshot, options.snapshot_every)
         self._persistence = self._stack.enter_context(closing(persistence))
         self._handlers = Handlers(learner, persistence, self._events, options.policy)
-        typing = SuggestHandlers(learner, options.state, lambda: self._access_control.grants)
-        self._typing = self._stack.enter_context(closing(typing))
+        suggest = SuggestHandlers(learner, options.state, lambda: self._access_control.grants)
+        self._suggest_handlers = self._stack.enter_context(closing(suggest))
         self._scheduler = Scheduler(
-            learner, self._supervisor, self._handlers, persistence, self._backlog, typing
+            learner, self._supervisor, self._handlers, persistence, self._backlog, suggest
         )
         if self._supervisor.device_reason:
             log.info(f"no GPU is used: {self._supervisor.device_reason}")
@@ -162,14 +165,14 @@ class Server:
 
     @contextmanager
     def answering_pings(self) -> Iterator[None]:
-        """Lends the request socket to a thread, so that clients wait through a slow start."""
+        """Answer pings from a thread, so that clients wait through a slow start."""
         over = threading.Event()
 
         def answer() -> None:
             while not over.wait(0.02):
                 self._admit()
-                if sum(ticket.size for ticket in self._early) < MAX_QUEUED:
-                    self._early += self._request_socket.tickets()
+                if sum(ticket.size for ticket in self._early_tickets) < MAX_QUEUED:
+                    self._early_tickets += self._request_socket.tickets()
 
         (thread := threading.Thread(target=answer)).start()
         try:
@@ -179,27 +182,25 @@ class Server:
             thread.join()
 
     def _admit(self) -> None:
-        self._access_control.attend(
-            self._text_socket.note_departures if self._text_socket else lambda: None
-        )
+        before_each = self._text_socket.note_departures if self._text_socket else lambda: None
+        self._access_control.attend(before_each)
 
     def run(self) -> None:
         self._access_control.text_welcome = True
         self._admit()
-        while self._early:
-            self._dispatch(self._early.pop(0))
-        self._until(lambda: self._signals > 0)
+        while self._early_tickets:
+            self._dispatch(self._early_tickets.pop(0))
+        self._serve_until(lambda: self._signals > 0)
         self._stop()
 
-    def _until(self, finished: Callable[[], bool], seconds: float = math.inf) -> bool:
-        """Serve. False if time ran out, or a second signal came."""
+    def _serve_until(self, finished: Callable[[], bool], seconds: float = math.inf) -> bool:
+        """Serve until `finished()`. Return False if time ran out or a second signal came."""
         deadline, pause = time.monotonic() + seconds, 0.0
         while not finished():
             if self._signals > 1 or time.monotonic() > deadline:
                 return False
-            self._listen(
-                math.ceil(1000 * min(pause, _TICK / 20 if self._request_socket.unread else _TICK))
-            )
+            tick = _TICK / 20 if self._request_socket.unread else _TICK
+            self._poll_sockets(math.ceil(1000 * min(pause, tick)))
             engine = self._learner.engine
             engine.pump()
             pause = self._scheduler.work()
@@ -207,10 +208,10 @@ class Server:
             if engine.pump():
                 pause = 0
             self._persistence.attend()
-            self._rest()
+            self._trim_heap_if_idle()
         return True
 
-    def _rest(self) -> None:
+    def _trim_heap_if_idle(self) -> None:
         now = time.monotonic()
         if not (self._scheduler.idle and self._persistence.idle) or self._handlers.predicting:
             self._trim_at = now + _IDLE
@@ -218,24 +219,21 @@ class Server:
             heap.trim()
             self._trim_at = math.inf
 
-    def _listen(self, timeout_ms: int) -> None:
-        request_socket, text_socket, backlog = (
-            self._request_socket,
-            self._text_socket,
-            self._backlog,
-        )
+    def _poll_sockets(self, timeout_ms: int) -> None:
+        request_socket, text_socket = self._request_socket, self._text_socket
         wanted: list[Any] = [
             self._access_control.socket,
             self._events.socket,
             self._persistence.bell,
-            self._typing.bell,
+            self._suggest_handlers.bell,
             *self._supervisor.sockets,
         ]
-        wanted += [request_socket.socket] * (self._scheduler.queued < MAX_QUEUED)
+        if self._scheduler.queued < MAX_QUEUED:
+            wanted.append(request_socket.socket)
         if text_socket:
-            wanted += [text_socket.monitor.socket] + [text_socket.socket] * (
-                backlog.size < MAX_BACKLOG
-            )
+            wanted.append(text_socket.monitor.socket)
+            if self._backlog.size < MAX_BACKLOG:
+                wanted.append(text_socket.socket)
         ready = dict(zmq.zmq_poll([(each, zmq.POLLIN) for each in wanted], timeout_ms))
         if self._access_control.socket in ready:
             self._admit()
@@ -261,19 +259,20 @@ class Server:
 
     def _stop(self) -> None:
         log.info("stopping; a second signal skips the snapshot")
-        self._stopping, scheduler, persistence = True, self._scheduler, self._persistence
+        self._stopping = True
+        scheduler, persistence = self._scheduler, self._persistence
         self._close_text_socket()
         with suppress(StorageError):
             self._spool()  # First, in case whoever sent the signal does not wait.
-        self._until(lambda: scheduler.idle and not self._typing.queued, DRAIN)
+        self._serve_until(lambda: scheduler.idle and not self._suggest_handlers.queued, DRAIN)
         scheduler.winding_up = True
         scheduler.refuse_waiting(STOPPING)
         deadline = time.monotonic() + GRACE
-        if self._until(lambda: scheduler.between_jobs and persistence.idle, GRACE):
+        if self._serve_until(lambda: scheduler.between_jobs and persistence.idle, GRACE):
             self._learner.engine.flush()
             if persistence.snapshot != self._learner.totals.records:
                 persistence.take_snapshot(lambda _: None)  # It reports a failure by itself.
-            self._until(
+            self._serve_until(
                 lambda: persistence.idle and not self._learner.engine.in_flight,
                 deadline - time.monotonic(),
             )
@@ -288,17 +287,14 @@ class Server:
             log.info(f"{left} are kept for the next start")
 
     def _close_text_socket(self) -> None:
-        """Take in what is on its way, since its senders will not send it again."""
-        text_socket, self._text_socket, deadline = (
-            self._text_socket,
-            None,
-            time.monotonic() + _LAST_CALL,
-        )
+        """Read the text still in transit, which will not be sent again, and close the socket."""
+        text_socket, self._text_socket = self._text_socket, None
+        deadline = time.monotonic() + _CLOSING_SECONDS
         if text_socket:
             heard = time.monotonic()
-            while time.monotonic() < min(deadline, heard + _QUIET):
+            while time.monotonic() < min(deadline, heard + _CLOSING_SILENCE):
                 self._access_control.attend(text_socket.note_departures)
-                if text_socket.read(_LAST_TEXT):
+                if text_socket.read(_CLOSING_BACKLOG):
                     heard = time.monotonic()
                 else:
                     time.sleep(0.002)

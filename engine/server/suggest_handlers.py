@@ -40,7 +40,7 @@ log = logging.getLogger("foreword")
 
 @dataclass
 class _Lane:
-    """One profile's requests. The first is being answered."""
+    """One profile's queue of requests. The first is being answered."""
 
     name: str
     tickets: deque[Ticket] = field(default_factory=deque)
@@ -48,6 +48,8 @@ class _Lane:
 
 
 class SuggestHandlers:
+    """Queues `suggest`, `learn` and `profile` requests by profile, and answers them."""
+
     def __init__(self, learner: Learner, state: Path, grants: Callable[[], Grants]) -> None:
         self._learner, self._state, self._grants = learner, state, grants
         self._profile_handlers = ProfileHandlers(state)
@@ -66,7 +68,7 @@ class SuggestHandlers:
 
     @property
     def ready(self) -> bool:
-        """Whether `attend` has something to do at once."""
+        """Return whether `attend` has something to do at once."""
         return bool(self._due or self._woken or (self._loaded and not self._ranking))
 
     def add(self, ticket: Ticket) -> None:
@@ -92,15 +94,16 @@ class SuggestHandlers:
             if time.monotonic() > deadline:
                 break
         if self.queued > MAX_QUEUED // 2:
-            self._shed()
+            self._refuse_stalled()
 
-    def _shed(self) -> None:
+    def _refuse_stalled(self) -> None:
         for lane in self._lanes.values():
             while len(lane.tickets) > 1 and 0 < lane.since < time.monotonic() - STALLED:
                 self._answer(lane.tickets.pop(), _BUSY)
 
     def _start(self, lane: _Lane) -> None:
-        ticket, profile = lane.tickets[0], self._profile_handlers.profile(lane.name)
+        ticket = lane.tickets[0]
+        profile = self._profile_handlers.profile(lane.name)
         lane.since = time.monotonic()
         # Most keystrokes find the profile as it was, and need no thread.
         if ticket.call.op == "suggest" and (memory := profile.memory_if_current()):
@@ -124,10 +127,10 @@ class SuggestHandlers:
             self._finish(lane, result)
 
     def _suggestions(self, call: Call, memory: Memory) -> Asking[Reply]:
-        """If words are evicted meanwhile, it starts again with a new lexicon."""
+        """Compute suggestions, starting again with a new lexicon if words are evicted."""
         vocabulary = self._learner.engine.vocabulary
         while True:
-            if self._numbering is not vocabulary.words:  # Not before a typist needs the lexicon.
+            if self._numbering is not vocabulary.words:  # Build the lexicon only when needed.
                 self._profile_handlers.share(BaseModel(self._learner, read_starter(self._state)))
                 self._numbering = vocabulary.words
             steps, forecast = self._profile_handlers.suggest(call, memory), None
@@ -165,7 +168,7 @@ class SuggestHandlers:
 
 
 def _refusal(error: Exception) -> Refused:
-    """Whatever goes wrong with a profile, the model is untouched, and so the server goes on."""
+    """Turn a profile's failure into a refusal. The model is untouched, so the server goes on."""
     if isinstance(error, Refused):
         return error
     if isinstance(error, StorageError):

@@ -1,4 +1,4 @@
-"""The text socket: frames from any number of senders to whole lines."""
+"""The text socket: joins frames from any number of senders into whole lines."""
 
 from codecs import BOM_UTF8
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from foreword.protocol.sockets import Monitor
 MAX_FRAME = 16 << 20
 MAX_HELD = 16 << 20
 """Bytes in the senders' unfinished lines. Past that, the longest is ended."""
-_CUT_OFF = 256 << 20
+_HARD_LIMIT = 256 << 20
 """A frame this large is not even received, so it cannot be reported."""
 
 
@@ -26,12 +26,14 @@ class _Sender:
 
 
 class TextSocket:
+    """Reads raw text into the backlog, keeping each sender's unfinished line apart."""
+
     def __init__(
         self, access_control: AccessControl, endpoint: str, by_message: bool, backlog: Backlog
     ) -> None:
         self._access_control, self._by_message, self._backlog = access_control, by_message, backlog
         self.socket = access_control.listen(
-            "text", zmq.PULL, endpoint, rcvhwm=16, maxmsgsize=_CUT_OFF
+            "text", zmq.PULL, endpoint, rcvhwm=16, maxmsgsize=_HARD_LIMIT
         )
         self.monitor = Monitor(self.socket, zmq.EVENT_DISCONNECTED)
         self._senders: dict[int, _Sender] = {}
@@ -43,29 +45,30 @@ class TextSocket:
         """Whether any of the senders may have gone."""
 
     def note_departures(self) -> None:
-        """Call it before a connection is let in, since that may be reusing a descriptor."""
+        """Record disconnections. Call it before admitting a peer, which may reuse a descriptor."""
         for _, descriptor in self.monitor.events():
-            self._hung_up[descriptor], self._departures = self._access_control.admitted, True
+            self._hung_up[descriptor] = self._access_control.admitted
+            self._departures = True
 
     def read(self, room: int = MAX_BACKLOG) -> int:
-        """Add the lines that have come, up to a point. Returns the number of frames read."""
+        """Add waiting lines until the backlog reaches `room`. Return the number of frames read."""
         self.note_departures()
-        before, dry = self._frames, False
+        before, drained = self._frames, False
         while self._backlog.size < room and self._frames < before + 500:
             try:
                 frame = self.socket.recv(zmq.DONTWAIT, copy=False)
             except zmq.Again:
-                dry = True
+                drained = True
                 break
             self._frames += 1
-            self._take(frame)
+            self._add_frame(frame)
         if self._departures:
-            self._departures = not dry
+            self._departures = not drained
             # ZeroMQ serves connections in turn, so one that has long been passed over has no more.
             overdue = self._frames - 2 * len(self._senders) - 1000
             for serial, sender in list(self._senders.items()):
                 gone = serial <= self._hung_up.get(sender.descriptor, 0)
-                if gone and (dry or sender.last_frame < overdue):
+                if gone and (drained or sender.last_frame < overdue):
                     self._end_line(self._senders.pop(serial))
         return self._frames - before
 
@@ -75,7 +78,7 @@ class TextSocket:
         self.monitor.close()
         self.socket.close()
 
-    def _take(self, frame: zmq.Frame) -> None:
+    def _add_frame(self, frame: zmq.Frame) -> None:
         backlog = self._backlog
         if len(frame) > MAX_FRAME:
             return backlog.complain("too_large", f"dropped a frame of over {MAX_FRAME:,} bytes")
@@ -87,7 +90,7 @@ class TextSocket:
             self._senders[serial] = _Sender(int(frame.get(zmq.SRCFD)))
         sender = self._senders[serial]
         if cut:
-            self._pass_on(sender, data[:cut])
+            self._queue_lines(sender, data[:cut])
         sender.held += data[cut:]
         sender.last_frame = self._frames
         self._held += len(data) - cut
@@ -97,9 +100,9 @@ class TextSocket:
 
     def _end_line(self, sender: _Sender) -> None:
         if sender.held:
-            self._pass_on(sender, b"\n")
+            self._queue_lines(sender, b"\n")
 
-    def _pass_on(self, sender: _Sender, rest: bytes) -> None:
+    def _queue_lines(self, sender: _Sender, rest: bytes) -> None:
         self._backlog.add((bytes(sender.held) + rest).removeprefix(sender.mark))
         self._held -= len(sender.held)
         sender.held, sender.mark = bytearray(), b""

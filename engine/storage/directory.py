@@ -29,7 +29,7 @@ class Stored:
     tree: Tree
     records: list[Record]
     number: int
-    """The snapshot's."""
+    """The snapshot's number."""
     last_log: int
     last_size: int
     damaged: list[int]
@@ -49,7 +49,7 @@ def _numbers(folder: Path, kind: str) -> list[int]:
 
 
 def holds_state(folder: Path) -> bool:
-    """A first, empty log alone is what a crash leaves while the state is being created."""
+    """Check for a snapshot or a logged record. A crash during creation leaves only an empty log."""
     logs = [_path(folder, "log", number) for number in _numbers(folder, "log")]
     sizes = (path.stat().st_size for path in logs)
     return bool(_numbers(folder, "snapshot")) or any(size > files.HEADER_SIZE for size in sizes)
@@ -61,7 +61,7 @@ def has_starter(folder: Path) -> bool:
 
 
 def read_state(folder: Path) -> Stored:
-    """All that was stored, or an error that names what is missing. Changes nothing."""
+    """Read the newest sound snapshot and later records, or raise what is missing. Write nothing."""
     damaged: dict[int, Damaged] = {}
     for number in reversed(_numbers(folder, "snapshot")):
         try:
@@ -113,7 +113,9 @@ class Directory:
     def __init__(self, folder: Path) -> None:
         import filelock  # It brings asyncio with it, which a reader can do without.
 
-        self.folder, self._log, self._turning = folder, list[Appender](), threading.Lock()
+        self.folder = folder
+        self._log: list[Appender] = []
+        self._log_lock = threading.Lock()
         self._lock = filelock.FileLock(folder / "lock", timeout=0, thread_local=False)
         with naming(folder, "used as a state directory"):
             folder.mkdir(0o700, parents=True, exist_ok=True)  # It holds people's text.
@@ -133,7 +135,7 @@ class Directory:
         self._lock.release()
 
     def _check_held(self) -> None:
-        """Open files outlive their names, and another process may have a new state here by now."""
+        """Raise if the directory was removed or replaced, which open files would not show."""
         with suppress(OSError):
             held = os.path.samestat(self._lock_file, (self.folder / "lock").stat())
             if held and all(appender.in_place() for appender in self._log):
@@ -141,7 +143,7 @@ class Directory:
         raise LogBroken(f"{self.folder}: was removed or replaced while in use")
 
     def recover(self) -> Stored | None:
-        """What is stored, if anything, once the traces of a crash have been cleared away."""
+        """Clean up after any crash, open the log, and return what is stored, if anything."""
         stored = read_state(self.folder) if holds_state(self.folder) else None
         with naming(self.folder, "written"):
             for name in "snapshot-*", "log-*", "spool*":
@@ -164,15 +166,15 @@ class Directory:
         self._log[0].append(record)
 
     def sync(self) -> None:
-        with self._turning:
+        with self._log_lock:
             self._log[0].sync()
             self._check_held()
 
     def start_log(self, number: int) -> None:
-        """Comes before the snapshot of that number."""
+        """Switch to a new log file. Call it before writing the snapshot of that number."""
         if self._log and self._log[0].first == number:
             return
-        with self._turning:
+        with self._log_lock:
             self._check_held()
             for old in self._log:
                 old.sync()
@@ -182,8 +184,8 @@ class Directory:
             self._log = [new]
 
     def write_snapshot(self, number: int, tree: Tree) -> None:
-        """Then drops all but the last two snapshots, and the log from before those."""
-        with self._turning:
+        """Write a snapshot, then drop all but the last two and the logs from before those."""
+        with self._log_lock:
             self._check_held()
         files.write_tree(_path(self.folder, "snapshot", number), _SNAPSHOT, number, tree)
         oldest = _numbers(self.folder, "snapshot")[-2:][0]
@@ -203,7 +205,7 @@ class Directory:
                 path.unlink(missing_ok=True)
 
     def read_spool(self, piped: int) -> list[str]:
-        """What is left of it after `piped` records. Text that has been masked is `Masked`."""
+        """Return the spooled texts left after `piped` records, as `Masked` if they are."""
         path = self.folder / "spool"
         if not path.exists():
             return []

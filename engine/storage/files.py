@@ -28,11 +28,12 @@ HEADER_SIZE = _HEAD.size + CRC.size
 
 
 class Damaged(StorageError):
-    """A file is not what was written."""
+    """A stored file is missing, or differs from what was written."""
 
 
 @contextmanager
 def naming(path: Path, verb: str) -> Iterator[None]:
+    """Turn an `OSError` into a `StorageError` that says "`path`: cannot be `verb`"."""
     try:
         yield
     except OSError as error:
@@ -58,12 +59,12 @@ def check_header(path: Path, data: bytes, kind: bytes, number: int) -> None:
 
 
 def open_private(path: str | Path, flags: int) -> int:
-    """An `opener` for files that hold users' text: a new one is readable only by its owner."""
+    """Open a file so that, if it is new, only its owner can read it. Use it as an `opener`."""
     return os.open(path, flags, PRIVATE)
 
 
 def make_private(path: Path) -> None:
-    """Close a file that an earlier release wrote to all but its owner, if that is allowed."""
+    """Restrict a file from an earlier release to its owner, if that is allowed."""
     with suppress(OSError):
         if path.stat().st_mode & 0o077:
             path.chmod(PRIVATE)
@@ -95,7 +96,7 @@ def replacing(path: Path, private: bool = True) -> Iterator[BinaryIO]:
 
 
 def write_whole(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
-    """The file is either all there and on disk, or as it was before."""
+    """Write a file atomically: it ends up complete and on disk, or as it was before."""
     with replacing(path) as file:
         file.writelines(pieces)
 
@@ -121,7 +122,7 @@ def sync_folder(path: Path) -> None:
 
 
 def write_tree(path: Path, kind: bytes, number: int, tree: Tree) -> None:
-    """A header, the packed tree, and the tree's CRC-32."""
+    """Write a header, the packed tree and the tree's CRC-32, atomically."""
     pieces, crc = trees.pack(tree), 0
     for piece in pieces:
         crc = zlib.crc32(piece, crc)
@@ -129,7 +130,7 @@ def write_tree(path: Path, kind: bytes, number: int, tree: Tree) -> None:
 
 
 def read_tree(path: Path, kind: bytes, number: int) -> Tree:
-    """The file is never in memory as a whole beside its arrays."""
+    """Verify a file and return its tree, without holding the whole file in memory as well."""
     with naming(path, "read"), open(path, "rb") as file:
         check_header(path, file.read(HEADER_SIZE), kind, number)
         size, crc = os.fstat(file.fileno()).st_size - HEADER_SIZE - CRC.size, 0

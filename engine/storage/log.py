@@ -29,6 +29,8 @@ _BODY = re.compile(rb"[\x81-\x8f]\xa6stream")
 
 @dataclass(frozen=True)
 class Record:
+    """One accepted feed or close, as the log stores it."""
+
     stream: str
     text: str = ""
     tokens: Sequence[str] = ()
@@ -48,6 +50,8 @@ class LogBroken(ForewordError):
 
 @dataclass(frozen=True)
 class Segment:
+    """The contents of one log file."""
+
     records: list[Record]
     size: int
     """Bytes up to the end of the last whole record."""
@@ -81,9 +85,9 @@ def read_segment(path: Path, first: int) -> Segment:
 
 
 def _unflushed(data: bytes, start: int, end: int) -> bool:
-    """Whether the bad bytes from `start` to `end` are what a power cut leaves of a last write.
+    """Return whether the bad bytes from `start` to `end` are a last write cut by a power failure.
 
-    That is zeros in place of whole sectors, in any order. If a later record is there, the bad one
+    That leaves zeros in place of whole sectors, in any order. If a later record exists, the bad one
     may have been acknowledged, and so counts as damage.
     """
     edges = [start, *range(start - start % _SECTOR + _SECTOR, end + _SECTOR, _SECTOR)]
@@ -110,7 +114,7 @@ class Appender:
         self.sync()  # The last writer may have died before it could.
 
     def append(self, record: Record) -> None:
-        """All of the record is written, or else none."""
+        """Append a record, either whole or not at all."""
         body = msgpack.packb({key: value for key, value in vars(record).items() if value})
         data = memoryview(checked(_SIZES.pack(len(body), zlib.crc32(body))) + body)
         written = 0
@@ -119,17 +123,17 @@ class Appender:
                 while written < len(data):
                     written += self._file.write(data[written:])
             except OSError:
-                self._insist(os.ftruncate, self._size)
+                self._call_or_break(os.ftruncate, self._size)
                 raise
         self._size += written
 
     def sync(self) -> None:
-        self._insist(files.sync)
+        self._call_or_break(files.sync)
 
     def in_place(self) -> bool:
         return os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())
 
-    def _insist(self, call: Callable[..., None], *args: int) -> None:
+    def _call_or_break(self, call: Callable[..., None], *args: int) -> None:
         try:
             call(self._file.fileno(), *args)
         except OSError as error:
