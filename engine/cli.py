@@ -1,4 +1,4 @@
-"""The `foreword` command: arguments in, results or one line of error out."""
+"""The `foreword` command: parses arguments, runs a subcommand, and reports errors in one line."""
 
 import argparse
 import atexit
@@ -23,21 +23,13 @@ OUT_OF_MEMORY = (
     "To bound the model, run again with --memory SIZE, such as --memory 256MB"
 )
 
-
-_ONCE = (
-    "--arpa",
-    "--config",
-    "--tagger",
-    "--vocab",
-    "--pretrained",
-    "--add-experts",
-    "--drop-experts",
-)
+_FILE_FLAGS = ("--arpa", "--config", "--tagger", "--vocab")
+_ONCE = (*_FILE_FLAGS, "--pretrained", "--add-experts", "--drop-experts")
 """Flags that are refused if repeated, since both values would seem to count."""
 
 
 class _Store(argparse.Action):
-    """Notes each flag in `given`, and does not let a later value replace one in silence."""
+    """Stores a flag's value and notes it in `given`. Repeats with another value warn or fail."""
 
     def __call__(
         self, parser: Any, args: argparse.Namespace, value: Any, flag: str | None = None
@@ -67,7 +59,7 @@ class _Notices(logging.Handler):
 
 
 def _parser() -> argparse.ArgumentParser:
-    # Slow enough for a Ctrl-C.
+    # Imported here, where a Ctrl-C during the slow import is caught.
     from foreword.engine.commands import client, replay, serve, suggest, train, watch
 
     # No abbreviations: one that works today would break when a flag is added.
@@ -93,11 +85,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(args: argparse.Namespace) -> int:
-    """Run a command. Where nobody is watching, a failure stays one line, and JSON comes alone."""
-    watched, log = os.isatty(2), logging.getLogger("foreword.flags")
-    logging.getLogger("foreword.compiling").disabled = getattr(args, "json", False) and not watched
+    """Run a command. Off a terminal, hold notices back so an error or JSON is printed alone."""
+    is_tty, log = os.isatty(2), logging.getLogger("foreword.flags")
+    logging.getLogger("foreword.compiling").disabled = getattr(args, "json", False) and not is_tty
     held = MemoryHandler(100, target=_Notices(), flushOnClose=False)
-    log.propagate = watched or args.command in ("serve", "worker", "watch", "demo")
+    log.propagate = is_tty or args.command in ("serve", "worker", "watch", "demo")
     log.handlers = [] if log.propagate else [held]
     vars(args).setdefault("given", {})
     for flag in dict.fromkeys(getattr(args, "repeated", ())):

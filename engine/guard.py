@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from foreword.protocol.errors import OutOfMemory
 
 _SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, n)]
-"""Those whose handlers are apt to raise an exception."""
+"""The signals whose handlers are apt to raise an exception."""
 
 _guards: "weakref.WeakSet[Guard]" = weakref.WeakSet()
-_registry = threading.Lock()
+_guards_lock = threading.Lock()
 _forking: "list[Guard]" = []
 
 
@@ -26,7 +26,7 @@ class Guard:
 
     def __init__(self, settle: Callable[[], None] = lambda: None) -> None:
         self._lock, self._settle, self._exhausted = threading.Lock(), settle, False
-        with _registry:
+        with _guards_lock:
             _guards.add(self)
 
     @contextmanager
@@ -45,25 +45,25 @@ class Guard:
 
 @contextmanager
 def _signals_held() -> Iterator[None]:
-    """Put off the Python handlers of `_SIGNALS` until the block ends."""
-    came: list[int] = []
+    """Defer the Python handlers of `_SIGNALS` until the block ends."""
+    received: list[int] = []
     handlers = {}
     try:
         if threading.current_thread() is threading.main_thread():
             for number in _SIGNALS:
                 if callable(handler := signal.getsignal(number)):
                     handlers[number] = handler
-                    signal.signal(number, lambda number, _: came.append(number))
+                    signal.signal(number, lambda number, _: received.append(number))
         yield
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        for number in dict.fromkeys(came):
+        for number in dict.fromkeys(received):
             handlers[number](number, None)
 
 
 def _before_fork() -> None:
-    _registry.acquire()
+    _guards_lock.acquire()
     for guard in _guards:
         guard._lock.acquire()
         _forking.append(guard)
@@ -74,7 +74,7 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     while _forking:
         _forking.pop()._lock.release()
-    _registry.release()
+    _guards_lock.release()
 
 
 if hasattr(os, "register_at_fork"):

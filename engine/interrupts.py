@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, held back until the program is somewhere that it can stop cleanly."""
+"""Defers Ctrl-C and SIGTERM until the program can stop cleanly."""
 
 import signal
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ Item = TypeVar("Item")
 
 
 class Interrupts:
-    """Within this block, a first signal raises `KeyboardInterrupt` only in `check` or `allowed`.
+    """A context in which a first signal raises `KeyboardInterrupt` only in `check` or `allowed`.
 
     Compiled code can swallow the exception or turn it into another, and totals must not be left
     half updated. A second signal raises wherever the program is.
@@ -24,15 +24,16 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         numbers = signal.SIGINT, signal.SIGTERM
-        self._before = {number: signal.signal(number, self._handle) for number in numbers}
+        self._old_handlers = {number: signal.signal(number, self._handle) for number in numbers}
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._before.items():
+        for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
 
     def _handle(self, number: int, _: object) -> None:
-        self.forced, self.signal = bool(self.signal), number
+        self.forced = bool(self.signal)
+        self.signal = number
         if self._allowed or self.forced:
             raise KeyboardInterrupt
 
@@ -42,7 +43,7 @@ class Interrupts:
 
     @contextmanager
     def allowed(self) -> Iterator[None]:
-        """For a wait that may never end."""
+        """Let a signal interrupt the block at once. Use it around a wait that may never end."""
         self._allowed = True
         try:
             self.check()
@@ -51,11 +52,11 @@ class Interrupts:
             self._allowed = False
 
     def awaited(self, items: Iterable[Item]) -> Iterator[Item]:
-        """Signals are allowed during the wait for each item."""
-        coming = iter(items)
+        """Yield the items, letting a signal interrupt the wait for each."""
+        iterator = iter(items)
         while True:
             with self.allowed():
-                item = next(coming, None)
+                item = next(iterator, None)
             if item is None:
                 return
             yield item

@@ -28,7 +28,7 @@ from foreword.protocol.keys import PathLike
 from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Probs
 from foreword.workers.pretrained.settings import model_name
 
-_SCRATCH, _AT_ONCE = -1, 1 << 14
+_SCRATCH, _BATCH = -1, 1 << 14
 
 
 def _names(experts: Sequence[str]) -> tuple[str, ...]:
@@ -36,7 +36,7 @@ def _names(experts: Sequence[str]) -> tuple[str, ...]:
 
 
 class Model:
-    """A new model, or the one in a state directory or an ARPA file. Threads may share it.
+    """A language model: new, or loaded from a state directory or ARPA file. Threads may share it.
 
     >>> model = Model(experts=["kn"], order=3)
     >>> model.learn(["the cat sat", "the dog sat"])
@@ -93,7 +93,7 @@ class Model:
         stored = read_state(folder) if folder else None
         settings = flags.settings(stored.tree["settings"] if stored else None, folder)
         # For each directory that is this model's, how many records it held.
-        self._homes = {folder.resolve(): stored.reach} if folder and stored else {}
+        self._own_dirs = {folder.resolve(): stored.reach} if folder and stored else {}
         like_kenlm = settings.experts in (("kn",), ("arpa",))
         self.spelling = not like_kenlm if spelling is None else spelling
         self._use(open_learner(settings, stored, flags=flags, quiet=True))
@@ -105,17 +105,19 @@ class Model:
         self._ngrams = [each for each in self._engine.experts.counting if hasattr(each, "matches")]
 
     def __getstate__(self) -> tuple[bytes, bool]:
-        """A copy, for `copy.deepcopy` or another process. No saved directory is the copy's."""
+        """Serialise the model for `deepcopy` or another process. The copy owns no directory."""
         with self._guard():
             return b"".join(trees.pack(snapshot_of(self._learner))), self.spelling
 
     def __setstate__(self, state: tuple[bytes, bool]) -> None:
-        tree, self.spelling, self._homes = trees.unpack(state[0]), state[1], {}
+        packed, self.spelling = state
+        tree = trees.unpack(packed)
+        self._own_dirs = {}
         self._use(learner_from(Settings(**tree["settings"]), tree))
 
     @property
     def order(self) -> int:
-        """Of its longest n-grams, or 1 if it has none."""
+        """Return the length of the model's longest n-grams, or 1 if it has none."""
         return max((each.order for each in self._ngrams), default=1)
 
     def __contains__(self, word: Text) -> bool:
@@ -124,7 +126,7 @@ class Model:
         return word in ("<s>", "</s>") or (word != "<unk>" and self._known(word))
 
     def learn(self, text: Text | Iterable[Text]) -> None:
-        """Lines, such as an open file's. Each is a sentence, with or without its line end."""
+        """Learn a string or an iterable of lines. Each is a sentence, with or without a newline."""
         if not isinstance(text, Iterable):
             raise InputError("'text' must be a string, or lines such as those of an open file")
         for block in blocks([text] if isinstance(text, str | bytes | bytearray) else text):
@@ -134,37 +136,35 @@ class Model:
             self._engine.drain()
 
     def score(self, sentence: Text, bos: bool = True, eos: bool = True) -> float:
-        """Its log10 probability. With `bos` it starts a sentence, and with `eos` it ends one."""
+        """Return a sentence's log10 probability. `bos` and `eos` add its start and its end."""
         with self._guard():
-            return math.fsum(self._logs(*self._words(sentence, bos, eos)))
+            return math.fsum(self._log_probs(*self._words(sentence, bos, eos)))
 
     def full_scores(
         self, sentence: Text, bos: bool = True, eos: bool = True
     ) -> Iterator[tuple[float, int, bool]]:
-        """For each word: its log10 probability, its longest known n-gram, and if it is unknown."""
+        """Yield each word's log10 probability, longest n-gram length and whether it is unknown."""
         with self._guard():
             words, bos = self._words(sentence, bos, eos)
-            logs = self._logs(words, bos)
-            ids = np.append(
-                np.int32(LINE_END if bos else BREAK), self._engine.vocabulary.ids(words)
-            )
-            lengths = np.max(
-                [[1] * len(ids), *(each.matches(ids) for each in self._ngrams)], axis=0
-            )
+            logs = self._log_probs(words, bos)
+            first = np.int32(LINE_END if bos else BREAK)
+            ids = np.append(first, self._engine.vocabulary.ids(words))
+            matches = [each.matches(ids) for each in self._ngrams]
+            lengths = np.max([[1] * len(ids), *matches], axis=0)
             unknown = [word == "<unk>" or not self._known(word) for word in words]
             return zip(logs, lengths[1:].tolist(), unknown, strict=True)
 
     def perplexity(self, sentence: Text) -> float:
-        """Per word, counting the sentence's end as one."""
+        """Return a sentence's perplexity per word, counting its end as a word."""
         with self._guard():
-            logs = self._logs(*self._words(sentence, True, True))
+            logs = self._log_probs(*self._words(sentence, True, True))
         return perplexity(-math.log(10) * math.fsum(logs) / len(logs))
 
     def distribution(self, context: Text = "", bos: bool = True) -> dict[str, float]:
-        """Each next word's probability, likeliest first. With `</s>` and `<unk>` they sum to 1."""
+        """Return next-word probabilities, highest first. With `</s>` and `<unk>` they sum to 1."""
         with self._guard():
-            self._logs(*self._words(context, bos, None))
-            probs, names = self._next(), ["<unk>", "</s>", *self._engine.vocabulary.words[2:]]
+            self._log_probs(*self._words(context, bos, None))
+            probs, names = self._next_probs(), ["<unk>", "</s>", *self._engine.vocabulary.words[2:]]
         whole = dict[str, float]()
         for name, probability in zip(names, probs.tolist(), strict=True):
             whole[name] = whole.get(name, 0) + probability
@@ -178,15 +178,15 @@ class Model:
         temperature: float = 1.0,
         seed: int | None = None,
     ) -> str:
-        """The rest of a sentence that starts with `context`, drawn from the known words."""
+        """Draw the rest of a sentence that starts with `context`, using only known words."""
         if not 0 <= temperature < math.inf or max_words < 0 or (seed or 0) < 0:
             raise InputError("'temperature', 'max_words' and 'seed' must be finite and 0 or more")
         rng, drawn = np.random.default_rng(seed), list[str]()
         with self._guard():
             words, bos = self._words(context, True, None)
-            self._logs(words, bos)
+            self._log_probs(words, bos)
             while len(drawn) < max_words:
-                logs = np.log(self._next()[UNKNOWN + 1 :])
+                logs = np.log(self._next_probs()[UNKNOWN + 1 :])
                 # The largest after Gumbel noise is a draw from the softmax.
                 word = 1 + int(np.argmax(logs + temperature * rng.gumbel(size=len(logs))))
                 if word == LINE_END:
@@ -197,10 +197,10 @@ class Model:
         return tokeniser.separator.join(tokeniser.show(drawn)).lstrip(" ")
 
     def save(self, directory: PathLike) -> None:
-        """As a state directory. One that holds another model, or has changed since, is refused."""
+        """Save to a state directory, refusing one that holds another model or has changed since."""
         folder, totals = Path(directory), self._learner.totals
         with self._guard(), Directory(folder) as opened:
-            ours = self._homes.get(folder.resolve())
+            ours = self._own_dirs.get(folder.resolve())
             if ours is None and holds_state(folder):
                 raise InputError(f"{folder}: holds another model's state already")
             if (found := opened.recover()) and found.reach != ours:
@@ -208,7 +208,7 @@ class Model:
             del found
             totals.records += 1  # The text is in no log.
             save_learner(self._learner, opened)
-            self._homes[folder.resolve()] = totals.records
+            self._own_dirs[folder.resolve()] = totals.records
 
     def export_arpa(self, path: PathLike) -> None:
         """Write the count table as an ARPA file."""
@@ -219,7 +219,7 @@ class Model:
         return bool(self._engine.vocabulary.ids([word])[0] != UNKNOWN)
 
     def _words(self, text: Text, bos: bool, eos: bool | None) -> tuple[list[str], bool]:
-        """Its tokens as KenLM would take them, and whether they start a sentence.
+        """Return the text's tokens as KenLM would take them, and whether they start a sentence.
 
         With None for `eos` it is a context, whose last token is yet to get its space.
         """
@@ -238,25 +238,24 @@ class Model:
                 words[t] = "<unk>"
         return words, bos
 
-    def _logs(self, words: list[str], bos: bool) -> list[float]:
-        """Leaves the scratch stream after the words. Its caches hold what was learnt last."""
-        engine, heard = self._engine, list[Mixed]()
+    def _log_probs(self, words: list[str], bos: bool) -> list[float]:
+        """Return log10 probabilities, advancing a scratch stream that has the latest caches."""
+        engine, results = self._engine, list[Mixed]()
         self._learner.scratch(DEFAULT_STREAM, _SCRATCH)
         if not (bos and engine.settings.pretokenized):
-            engine.score(_SCRATCH, ["\n"] * bos, True, None)
-        for start in range(0, len(words), _AT_ONCE):
-            engine.score(
-                _SCRATCH, words[start : start + _AT_ONCE], False, heard.append, self.spelling
-            )
+            engine.score(_SCRATCH, ["\n"] if bos else [], True, None)
+        for start in range(0, len(words), _BATCH):
+            batch = words[start : start + _BATCH]
+            engine.score(_SCRATCH, batch, False, results.append, self.spelling)
         engine.drain()
-        logs = np.log10(np.concatenate([[], *(each.mixture for each in heard)]))
+        logs = np.log10(np.concatenate([[], *(each.mixture for each in results)]))
         if self.spelling:
             logs += engine.vocabulary.encode(words, learn=False).spelling / math.log(10)
         return list(logs.tolist())
 
-    def _next(self) -> Probs:
-        heard: list[Forecast | None] = []
-        self._engine.predict(_SCRATCH, [], heard.append)
+    def _next_probs(self) -> Probs:
+        results: list[Forecast | None] = []
+        self._engine.predict(_SCRATCH, [], results.append)
         self._engine.drain()
-        assert heard[0]
-        return heard[0].mixture
+        assert results[0]
+        return results[0].mixture

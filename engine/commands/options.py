@@ -31,6 +31,8 @@ Arguments = argparse.Namespace
 
 
 class NewCommand(Protocol):
+    """A function that registers a subcommand and returns its parser."""
+
     def __call__(
         self, name: str, run: Callable[[Arguments], int | None], summary: str
     ) -> Parser: ...
@@ -55,6 +57,7 @@ def path(text: str) -> str:
 
 
 def same_file(read: str, other: str) -> bool:
+    """Return whether two paths name the same file, where `-` is standard input."""
     try:
         return os.path.samestat(*(os.stat(0 if each == STDIN else each) for each in (read, other)))
     except OSError:
@@ -77,7 +80,7 @@ def check_paths(inputs: Sequence[str], outputs: Sequence[str], states: Sequence[
 
 
 def no_effect(args: Arguments, flags: Sequence[str], why: str) -> None:
-    """Tell the user of any of these flags that were given."""
+    """Warn that each of these flags has no effect, if it was given."""
     for flag in flags:
         if flag in args.given:
             logging.getLogger("foreword.flags").warning(f"{flag} has no effect {why}")
@@ -89,57 +92,26 @@ def add_model(parser: Parser) -> None:
         "A stored model keeps its own, but for --memory, --half-life, --device and "
         "the flags that add or drop experts.",
     ).add_argument
-    add(
-        "--pretokenized",
-        action="store_const",
-        const=True,
-        help="split on whitespace, a sentence a line",
-    )
-    add(
-        "--experts",
-        metavar="LIST",
-        help=f"of {', '.join([*COUNTING, *MODELS])} and those of --config or of other packages",
-    )
+    add_file = partial(add, type=path, metavar="FILE")
+    summary = "split on whitespace, a sentence a line"
+    add("--pretokenized", action="store_const", const=True, help=summary)
+    summary = f"of {', '.join([*COUNTING, *MODELS])} and those of --config or of other packages"
+    add("--experts", metavar="LIST", help=summary)
     add("--add-experts", metavar="LIST", help="besides the preset's, or a stored model's")
     add("--drop-experts", metavar="LIST", help="leave these out; a stored model loses them")
-    add(
-        "--pretrained",
-        metavar="NAME",
-        help="add a frozen transformer, from a folder or downloaded from Hugging Face",
-    )
+    summary = "add a frozen transformer, from a folder or downloaded from Hugging Face"
+    add("--pretrained", metavar="NAME", help=summary)
     add("--preset", choices=PRESETS, help=f"default: {DEFAULT}")
-    add("--config", type=path, metavar="FILE", help="experts and their sizes, in TOML")
-    add(
-        "--order",
-        type=int,
-        metavar="N",
-        help=f"of kn, 1 to {MAX_ORDER} (default: {Settings.order})",
-    )
-    add(
-        "--vocab",
-        type=path,
-        metavar="FILE",
-        help="know only the words in FILE; all others are <unk>",
-    )
-    add("--tagger", type=path, metavar="FILE", help="CoNLL-U or word-and-tag text for the tagger")
-    add(
-        "--arpa",
-        type=path,
-        metavar="FILE",
-        help="add this n-gram model, fixed; sets --pretokenized",
-    )
-    add(
-        "--memory",
-        type=parse_size,
-        metavar="SIZE",
-        help="for the count table and vocabulary, such as 64MB (default: none, no limit)",
-    )
-    add(
-        "--half-life",
-        type=parse_tokens,
-        metavar="TOKENS",
-        help="counts halve in so many, such as 2M (default: none)",
-    )
+    add_file("--config", help="experts and their sizes, in TOML")
+    summary = f"of kn, 1 to {MAX_ORDER} (default: {Settings.order})"
+    add("--order", type=int, metavar="N", help=summary)
+    add_file("--vocab", help="know only the words in FILE; all others are <unk>")
+    add_file("--tagger", help="CoNLL-U or word-and-tag text for the tagger")
+    add_file("--arpa", help="add this n-gram model, fixed; sets --pretokenized")
+    summary = "for the count table and vocabulary, such as 64MB (default: none, no limit)"
+    add("--memory", type=parse_size, metavar="SIZE", help=summary)
+    summary = "counts halve in so many, such as 2M (default: none)"
+    add("--half-life", type=parse_tokens, metavar="TOKENS", help=summary)
     add("--seed", type=int, metavar="N", help=f"default: {Settings.seed}")
     add("--device", choices=DEVICES, default="auto", help="of the neural experts (default: auto)")
 
@@ -152,9 +124,8 @@ def model_flags(args: Arguments) -> Flags:
     given = {name: getattr(args, name) for name in ("pretokenized", "order", "seed", *CHANGEABLE)}
     if args.experts is not None:
         given["experts"] = _names(args.experts)
-    vocabulary, tagger = (
-        Source(each, args.encoding) if each else None for each in (args.vocab, args.tagger)
-    )
+    vocabulary = Source(args.vocab, args.encoding) if args.vocab else None
+    tagger = Source(args.tagger, args.encoding) if args.tagger else None
     for source in filter(None, (vocabulary, tagger)):
         source.check()
     arpa = arpa_source(args.arpa, args.encoding) if args.arpa else None
@@ -202,19 +173,10 @@ def add_connection(
     sockets: str = "--bind",
 ) -> None:
     add = parser.add_argument_group("server").add_argument
-    add(
-        "--connect",
-        default=default,
-        metavar="ENDPOINT",
-        help=f"its {sockets} endpoint" + (" (default: %(default)s)" if default else ""),
-    )
-    add(
-        "--timeout",
-        type=seconds,
-        default=timeout,
-        metavar="SECONDS",
-        help="give up after this much silence (default: %(default)s)",
-    )
+    summary = f"its {sockets} endpoint" + (" (default: %(default)s)" if default else "")
+    add("--connect", default=default, metavar="ENDPOINT", help=summary)
+    summary = "give up after this much silence (default: %(default)s)"
+    add("--timeout", type=seconds, default=timeout, metavar="SECONDS", help=summary)
     add("--key", type=path, metavar="FILE", help="this client's .key_secret")
     add("--server-key", type=path, metavar="FILE", help="the server's .key")
 
@@ -222,7 +184,7 @@ def add_connection(
 def target(
     args: Arguments, flags: Flags, save: Path | None
 ) -> Callable[[Interrupts, ExitStack], "Backend"]:
-    """What `replay` reads into."""
+    """Return a function that opens the backend for `replay`: a server or a local model."""
     from foreword.engine.evaluation.backends import LocalModel, RemoteModel
 
     if args.connect is not None:

@@ -1,4 +1,4 @@
-"""`foreword replay`."""
+"""The `foreword replay` command, which scores and learns text files."""
 
 import argparse
 import json
@@ -18,33 +18,15 @@ PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 def add(new: NewCommand) -> None:
     parser = new("replay", replay, "stream text through the model, scoring and then learning it")
     add = parser.add_argument
-    add(
-        "files",
-        nargs="+",
-        type=path,
-        metavar="FILE",
-        help="text, also .gz, .xz or .bz2; - is standard input",
-    )
-    add(
-        "--train",
-        action="append",
-        type=path,
-        default=[],
-        metavar="FILE",
-        help="learn FILE first, unscored",
-    )
+    summary = "text, also .gz, .xz or .bz2; - is standard input"
+    add("files", nargs="+", type=path, metavar="FILE", help=summary)
+    summary = "learn FILE first, unscored"
+    add("--train", action="append", type=path, default=[], metavar="FILE", help=summary)
     add("--frozen", action="store_true", help="do not learn from the scored text")
-    add(
-        "--spelling",
-        action=argparse.BooleanOptionalAction,
-        help="charge new words for it (default: yes, but for a frozen ARPA file alone)",
-    )
-    add(
-        "--keystrokes",
-        type=count,
-        metavar="K",
-        help="type the text with K suggestions, and count the keys saved",
-    )
+    summary = "charge new words for it (default: yes, but for a frozen ARPA file alone)"
+    add("--spelling", action=argparse.BooleanOptionalAction, help=summary)
+    summary = "type the text with K suggestions, and count the keys saved"
+    add("--keystrokes", type=count, metavar="K", help=summary)
     add("--load", type=path, metavar="DIR", help="start from the state in DIR")
     add("--save", type=path, metavar="DIR", help="keep the state in DIR")
     options.add_stream(parser)
@@ -85,9 +67,8 @@ def replay(args: Arguments) -> int:
         raise InputError("with --keystrokes, --save keeps only what --train has taught")
     if (args.keystrokes or 0) > MAX_K:
         raise InputError(f"--keystrokes must be at most {MAX_K}")
-    train, files = (
-        [Source(each, args.encoding) for each in group] for group in (args.train, args.files)
-    )
+    train = [Source(each, args.encoding) for each in args.train]
+    files = [Source(each, args.encoding) for each in args.files]
     for source in *train, *files:
         source.check()
     groups = (
@@ -103,9 +84,8 @@ def replay(args: Arguments) -> int:
         from foreword.engine.evaluation.replay import Job, Replay
         from foreword.engine.evaluation.report import table
 
-        run = Replay(
-            Job(train, files, args.frozen, args.scores, args.plot, args.tagged), interrupts
-        )
+        job = Job(train, files, args.frozen, args.scores, args.plot, args.tagged)
+        run = Replay(job, interrupts)
         save = Path(args.save) if args.save else None
         result = run.run(options.target(args, options.model_flags(args), save))
     print(json.dumps(result, allow_nan=False) if args.json else table(result), flush=True)

@@ -1,4 +1,4 @@
-"""`foreword train`, and `export`, which gives what was learnt to other programs."""
+"""The `foreword train` command, and `export`, which writes a model in other programs' formats."""
 
 import json
 import logging
@@ -39,13 +39,8 @@ def add(new: NewCommand) -> None:
     for each in fields(Hyperparameters):
         kind = type(each.default)
         summary = f"{_HELP[each.name]} (default: %(default)s)"
-        add(
-            f"--{each.name}",
-            type=kind,
-            default=each.default,
-            metavar="NX"[kind is float],
-            help=summary,
-        )
+        metavar = "X" if kind is float else "N"
+        add(f"--{each.name}", type=kind, default=each.default, metavar=metavar, help=summary)
 
     parser = new("export", export, "write a stored model's n-grams or word vectors")
     add = parser.add_argument
@@ -60,9 +55,8 @@ def _pieces(source: Source, tagged: bool, pretokenized: bool) -> Iterator[Tokens
 
 
 def train(args: Arguments) -> int:
-    plan = Hyperparameters(
-        **{each.name: getattr(args, each.name) for each in fields(Hyperparameters)}
-    )
+    values = {each.name: getattr(args, each.name) for each in fields(Hyperparameters)}
+    hyperparameters = Hyperparameters(**values)
     flags = options.model_flags(args)
     sources = [Source(each, args.encoding) for each in (args.file, args.valid)]
     options.check_paths([args.file, args.valid], [], [])
@@ -77,7 +71,7 @@ def train(args: Arguments) -> int:
         from foreword.engine.evaluation.report import device_lines, expert_rows
         from foreword.engine.training.trainer import Trainer
 
-        training = Trainer(flags, plan, args.device, interrupts, Path(args.save))
+        training = Trainer(flags, hyperparameters, args.device, interrupts, Path(args.save))
         try:
             result = training.run(*(partial(_pieces, each, args.tagged) for each in sources))
         except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""How `--memory` is shared out. Importing this loads no numerical library."""
+"""Divides `--memory` between words and n-grams. Importing this loads no numerical library."""
 
 import re
 import sys
@@ -15,12 +15,12 @@ COOLING = 0.97
 LEAST_MEMORY, MOST_MEMORY = 10**6, 10**15
 LEAST_HALF_LIFE, MOST_HALF_LIFE = 1000, 10**15
 STEPS = 4
-"""Counts are scaled down so many times in a half-life."""
+"""Counts are scaled down this many times in a half-life."""
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The vocabulary takes what it needs up to a quarter, and the count table has the rest."""
+    """Limits on memory and the age of counts. Words take up to a quarter, and n-grams the rest."""
 
     memory: int = 0
     """Bytes, or 0 for no limit."""
@@ -36,23 +36,23 @@ class Budget:
 
     @property
     def text(self) -> int:
-        """Bytes for the words' own characters."""
+        """Return the bytes allowed for the words' own characters."""
         return self.memory // 32 or sys.maxsize
 
     def rows(self, words: int) -> int:
-        """Beside so many learnt words."""
+        """Return how many n-grams fit beside `words` learnt words."""
         if not self.memory:
             return sys.maxsize
         return (self.memory - self.text) // ROW - min(words, self.words) * (WORD // ROW)
 
     @property
     def period(self) -> int:
-        """Tokens from one scaling of the counts to the next."""
+        """Return the number of tokens from one scaling of the counts to the next."""
         return self.half_life // STEPS or sys.maxsize
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from such as 64MB, 1.5G or 512MiB. `none` is 0."""
+    """Parse a size such as 64MB, 1.5G or 512MiB into bytes. `none` is 0."""
     return _parse(text, "b?", "--memory must be a size such as 64MB or 2GiB, or none")
 
 

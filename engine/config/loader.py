@@ -1,4 +1,4 @@
-"""The model flags of a command, and the settings that they come to."""
+"""Combines a command's model flags, its config file and a preset into `Settings`."""
 
 import hashlib
 import json
@@ -30,7 +30,7 @@ log = logging.getLogger("foreword.flags")
 
 @dataclass(frozen=True)
 class Flags:
-    """A flag overrides the config, which overrides the preset.
+    """A command's model options. A flag overrides the config, which overrides the preset.
 
     A config without a preset starts from the plain settings, so that its meaning never changes.
     """
@@ -48,7 +48,7 @@ class Flags:
 
     @property
     def gained(self) -> tuple[str, ...]:
-        """The experts that are to join those of the preset, the config or the stored model."""
+        """Return the experts to add to those of the preset, the config or the stored model."""
         return (*self.add, PRETRAINED) if self.pretrained else self.add
 
     def settings(self, stored: dict[str, Any] | None = None, owner: object = None) -> Settings:
@@ -60,11 +60,11 @@ class Flags:
             for name in sorted(self.config.keys() - _KEYS.keys() - {*settings.experts, *self.drop}):
                 raise InputError(f"--config: [{name}] needs a list of 'experts' to be in")
         if self.vocabulary:
-            asked["vocabulary"] = _words(self.vocabulary, settings.pretokenized)
+            asked["vocabulary"] = _read_vocabulary(self.vocabulary, settings.pretokenized)
         if not stored:
             return replace(settings, vocabulary=asked.get("vocabulary"))
         if "experts" in asked:
-            asked["experts"] = self._changed(asked["experts"])
+            asked["experts"] = self._changed_experts(asked["experts"])
         if self.preset:  # It stands for the default settings too.
             plain: dict[str, Any] = {name: {} for name in asked["experts"] if name in MODELS}
             asked["recipes"] = plain | asked.get("recipes", {})
@@ -91,16 +91,16 @@ class Flags:
             kept = recipes.get(PRETRAINED) or (stored or {}).get("recipes", {}).get(PRETRAINED, {})
             recipes[PRETRAINED] = kept | {"name": self.pretrained}
         if self.tagger:
-            asked["tagger"] = _digest(self.tagger)
+            asked["tagger"] = _tagged_digest(self.tagger)
         if self.arpa:
             if asked.get("pretokenized") is False:
                 raise InputError("an ARPA file's words are split on spaces, so set 'pretokenized'")
-            asked |= {"arpa": _fingerprint(self.arpa), "pretokenized": True}
+            asked |= {"arpa": _text_digest(self.arpa), "pretokenized": True}
             if "experts" in asked:
                 asked["experts"] = (*asked["experts"], "arpa")
         return asked
 
-    def _changed(self, experts: Sequence[str]) -> tuple[str, ...]:
+    def _changed_experts(self, experts: Sequence[str]) -> tuple[str, ...]:
         return tuple(name for name in (*experts, *self.gained) if name not in self.drop)
 
     def _with_changes(
@@ -113,7 +113,7 @@ class Flags:
             raise InputError(f"the expert '{name}' cannot be both added and dropped")
         for name in sorted({*self.drop} - {*fields["experts"]}):
             log.warning(f"--drop-experts {name} has no effect: the model has no such expert")
-        if not (experts := self._changed(fields["experts"])):
+        if not (experts := self._changed_experts(fields["experts"])):
             raise InputError("--drop-experts would leave the model with no expert")
         recipes = {
             name: each for name, each in fields.get("recipes", {}).items() if name in experts
@@ -134,7 +134,7 @@ class Flags:
 
 
 def read_config(source: Source) -> dict[str, Any]:
-    """Top-level keys as the flags are named, and a table for each expert that has settings."""
+    """Parse and check a TOML config: top-level keys named as flags, and a table per expert."""
     text = ""
     for block in source:
         if len(text := text + block) > MAX_CONFIG:
@@ -160,7 +160,7 @@ def read_config(source: Source) -> dict[str, Any]:
     return config
 
 
-def _digest(source: Source) -> str:
+def _tagged_digest(source: Source) -> str:
     if source.size is None:
         raise InputError(f"{source.name}: --tagger reads its file twice, so it cannot be a pipe")
     digest = hashlib.sha256()
@@ -170,6 +170,7 @@ def _digest(source: Source) -> str:
 
 
 def arpa_source(path: str, encoding: str = "utf-8") -> Source:
+    """Return a checked source for an ARPA file, refusing pipes and KenLM's binary format."""
     source = Source(path, encoding)
     if source.size:
         with suppress(OSError), open(path, "rb") as file:  # `check` reports that.
@@ -181,15 +182,15 @@ def arpa_source(path: str, encoding: str = "utf-8") -> Source:
     return source
 
 
-def _fingerprint(source: Source) -> str:
+def _text_digest(source: Source) -> str:
     digest = hashlib.sha256()
     for block in source:
         digest.update(block.encode())
     return digest.hexdigest()
 
 
-def _words(source: Source, pretokenized: bool) -> tuple[str, ...]:
-    """The tokens of a word list or a sample text. KenLM's markers in it stand for no word."""
+def _read_vocabulary(source: Source, pretokenized: bool) -> tuple[str, ...]:
+    """Return the distinct tokens of a word list or sample text, without KenLM's markers."""
     tokeniser = new_tokeniser(pretokenized)
     words = dict.fromkeys(word for block in source for word in tokeniser.feed(block).words)
     if not any(word.strip() for word in words):

@@ -1,4 +1,4 @@
-"""What decides a model's scores. Importing this loads no numerical library."""
+"""The settings that decide a model's scores. Importing this loads no numerical library."""
 
 import re
 from collections.abc import Mapping
@@ -23,10 +23,13 @@ MAX_ORDER = MAX_EXPERTS = 16
 MAX_SEED = 2**63 - 1
 CHANGEABLE = ("memory", "half_life")
 """The settings that a stored model can be given anew."""
+_FILE_FLAGS = {"vocabulary": "--vocab", "tagger": "--tagger", "arpa": "--arpa"}
 
 
 @dataclass(frozen=True)
 class Settings:
+    """A model's validated configuration, which is stored with it."""
+
     experts: tuple[str, ...] = ("kn", "cache", "fofe", "tfrbm")
     order: int = 5
     seed: int = 0
@@ -83,7 +86,7 @@ class Settings:
 
     @property
     def neural(self) -> dict[str, dict[str, Any]]:
-        """The recipes of the built-in neural experts, which can be trained in passes."""
+        """Return the recipes of the built-in neural experts, which can be trained in passes."""
         return {name: each for name, each in self.recipes.items() if each["model"] in MODELS}
 
     @property
@@ -91,14 +94,12 @@ class Settings:
         return any(recipe.get("pos", "none") != "none" for recipe in self.neural.values())
 
     def insist(self, asked: Mapping[str, Any], owner: object) -> None:
-        """Refuse flags that ask for another model than this one, which `owner` already is."""
+        """Raise `InputError` if `asked` conflicts with these settings, the model at `owner`."""
         recipes = self.recipes | asked.get("recipes", {})
         wanted = replace(self, **{**asked, "recipes": recipes})
         for name in sorted(asked):
             if (value := getattr(self, name)) != getattr(wanted, name):
-                if flag := {"vocabulary": "--vocab", "tagger": "--tagger", "arpa": "--arpa"}.get(
-                    name
-                ):
+                if flag := _FILE_FLAGS.get(name):
                     made = f"{'with another' if value else 'without'} {flag}"
                 elif name == "pretokenized":
                     made = f"{'with' if value else 'without'} --pretokenized"

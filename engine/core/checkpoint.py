@@ -1,4 +1,4 @@
-"""A `Learner` from settings or from what was stored, and back into a directory."""
+"""Builds a `Learner` from settings or a stored state, and saves one to a directory."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -53,7 +53,8 @@ def learner_from(
     prebuilt = {}
     if flags and flags.arpa and "arpa" in settings.experts and not tree:
         arpa = read_arpa(flags.arpa, waiting)
-        words, known = arpa.words, len(Vocabulary(settings.vocabulary, arpa.words))
+        words = arpa.words
+        known = len(Vocabulary(settings.vocabulary, words))
         prebuilt["arpa"] = StreamExpert(ArpaModel(arpa.levels, known)).save()
     return Learner(Engine(settings, supervisor, tree, waiting, tagger, words, prebuilt), tree)
 
@@ -66,7 +67,7 @@ def open_learner(
     flags: "Flags | None" = None,
     quiet: bool = False,
 ) -> Learner:
-    """This uses `stored` up, so that a second copy of the model is not kept.
+    """Build a model and replay its log, emptying `stored` so that no second copy is kept.
 
     If `settings` has another budget or other experts, the change counts as a record that is in
     no log, so a writer must save a snapshot before it logs any more. The log is read within the
@@ -98,7 +99,7 @@ def open_learner(
 
 
 def open_for_predictions(stored: Stored) -> Learner:
-    """In this process, on its CPU, and without a word on the terminal."""
+    """Open a stored model in this process, on the CPU, without printing anything."""
     return open_learner(Settings(**stored.tree["settings"]), stored, quiet=True)
 
 

@@ -1,4 +1,4 @@
-"""What a model has learnt, in other programs' formats."""
+"""Writes a model's n-grams and word vectors in other programs' formats."""
 
 from pathlib import Path
 
@@ -23,7 +23,7 @@ def export_arpa(engine: Engine, target: Path) -> None:
 
 
 def export_vectors(learner: Learner, expert: str | None, target: Path) -> None:
-    """In word2vec's text format, which has no way to write a space. Frequent words come first."""
+    """Write word vectors, frequent words first, in word2vec's text format, which bans spaces."""
     settings = learner.engine.settings
     if (expert := expert or next(iter(settings.neural), "")) not in settings.neural:
         choices = ", ".join(settings.neural) or "there are none"

@@ -26,7 +26,7 @@ FLOOR = 1e-4
 
 @dataclass
 class MixerState:
-    """A stream's previous id, and how each column has been doing on it."""
+    """A stream's previous id, and running averages of how well each column has predicted it."""
 
     previous: Ids
     credit: Floats
@@ -34,7 +34,7 @@ class MixerState:
 
 @dataclass(frozen=True)
 class Mixed:
-    """Per token: the mixture's probability, and per expert its probability and its weight."""
+    """Per-token results: the mixture's probability, and each expert's probability and weight."""
 
     mixture: Probs
     probs: Probs
@@ -87,7 +87,7 @@ class Mixer:
         return MixerState(np.array([LINE_END], np.int32), credit)
 
     def read(self, request: Read, scores: Sequence[Scores | None]) -> Mixed:
-        """An expert without scores gets no weight, and its probabilities are NaN."""
+        """Mix the experts' scores. One without scores gets no weight, and NaN probabilities."""
         if self._columns == 1 and (only := scores[0]):
             return Mixed(only.probs[:, 0], only.probs, np.ones(only.probs.shape))
         probs, signals, bias = self._inputs(scores)
@@ -103,7 +103,8 @@ class Mixer:
         probs, signals, bias = self._inputs(context)
         if not request.echoes:
             bias = np.where(np.isin(np.arange(self._columns), self._firsts), bias, -np.inf)
-        ids, state = np.append(request.ids, np.int32(LINE_END)), self.states.spare(request.stream)
+        ids = np.append(request.ids, np.int32(LINE_END))
+        state = self.states.spare(request.stream)
         weights = np.ones((len(ids), self._columns))
         self._weigh(state, bias, ids, probs, signals, False, weights)
         mixture = np.zeros(request.known)
@@ -127,7 +128,7 @@ class Mixer:
         }
 
     def load(self, tree: Tree) -> None:
-        """Take the stored rows by name. A row that was not stored is 0, and so has no effect."""
+        """Load the stored rows by name. A row that was not stored is 0, and so has no effect."""
         self._words[:] = tree["words"]
         self._hidden[:] = 0
         ours, stored = _matching(self._names["inputs"], tree["inputs"])
@@ -145,17 +146,17 @@ class Mixer:
         return twin
 
     def _inputs(self, scores: Sequence[Scores | None]) -> tuple[Probs, Floats, Probs]:
-        there = [each for each in scores if each]
-        if len(there) == len(scores):
-            probs, signals_ = [each.probs for each in there], [each.signals for each in there]
-            return np.hstack(probs), np.hstack(signals_), self._bias
-        some, filled = there[0], []
-        for each, (columns, signals) in zip(scores, self._shapes, strict=True):
-            blank = (len(some.probs), columns), (len(some.signals), signals)
-            filled.append(each or Scores(np.zeros(blank[0]), np.zeros(blank[1], np.float32)))
-        present = np.repeat([each is not None for each in scores], [c for c, _ in self._shapes])
-        probs, signals_ = [each.probs for each in filled], [each.signals for each in filled]
-        return np.hstack(probs), np.hstack(signals_), np.where(present, self._bias, -np.inf)
+        """Return all experts' probabilities, signals and biases. An absent one's bias is -inf."""
+        filled, bias = [each for each in scores if each], self._bias
+        if len(filled) < len(scores):
+            some, filled = filled[0], []
+            for each, (columns, signals) in zip(scores, self._shapes, strict=True):
+                blank = (len(some.probs), columns), (len(some.signals), signals)
+                filled.append(each or Scores(np.zeros(blank[0]), np.zeros(blank[1], np.float32)))
+            present = np.repeat([each is not None for each in scores], [c for c, _ in self._shapes])
+            bias = np.where(present, bias, -np.inf)
+        probs = np.hstack([each.probs for each in filled])
+        return probs, np.hstack([each.signals for each in filled]), bias
 
     def _weigh(
         self,

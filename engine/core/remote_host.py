@@ -1,4 +1,4 @@
-"""A neural expert's place in the mixture, which outlasts the workers that fill it."""
+"""A proxy for an expert in a worker process, which resends requests after a restart."""
 
 import json
 import time
@@ -33,7 +33,7 @@ _LARGE = 32 << 20
 """Bytes of state per CHECKPOINT. With very many streams, copies come that much less often."""
 MAX_LAG = 3 * CHECKPOINT
 """How far an absent worker may fall behind before learning waits for it."""
-_LEVEL = 512
+_CAUGHT_UP = 512
 """A worker that is this close behind has caught up."""
 _OVERHEAD = 4
 """What any request counts for, in tokens."""
@@ -51,7 +51,7 @@ class _Entry:
 
 
 class RemoteHost:
-    """A `Host` that keeps its worker's last state and the requests since, if `durable`.
+    """A `Host` for a worker. If `durable`, it keeps the last state and the requests since.
 
     A new worker starts from those, and so gives the very replies that the old one would have.
     """
@@ -67,21 +67,21 @@ class RemoteHost:
         self.lag = 0
         """Tokens that the worker has yet to read."""
         self.heard = time.monotonic()
-        """When it last spoke, or was last given work while it had none."""
+        """When the worker last sent a message, or was last given work while it had none."""
         self._send: Callable[[bytes], None] | None = None
         self._answered: list[_Entry] = []
-        self._open: deque[_Entry] = deque()
-        self._allowed: float = MAX_LAG
+        self._pending: deque[_Entry] = deque()
+        self._lag_limit: float = MAX_LAG
         self._unsaved = CHECKPOINT  # The first is slow, as it claims memory, so it comes at once.
 
     @property
     def busy(self) -> bool:
-        return bool(self._open)
+        return bool(self._pending)
 
     @property
     def has_room(self) -> bool:
-        """While a worker catches up, new tokens are let in at half the rate that it reads."""
-        return not self.absent or self.lag < self._allowed
+        """Return whether to accept tokens. A worker catching up gets them at half its own rate."""
+        return not self.absent or self.lag < self._lag_limit
 
     def submit(self, request: Request) -> None:
         self._queue(Ping() if self.absent and isinstance(request, Predict) else request, True)
@@ -92,41 +92,43 @@ class RemoteHost:
         self._queue(Ping(), False)
 
     def _queue(self, request: Request, owed: bool) -> None:
-        if not self._open:
+        if not self._pending:
             self.heard = time.monotonic()
-        self._open.append(entry := _Entry(request, owed))
+        self._pending.append(entry := _Entry(request, owed))
         self.lag += entry.cost
         self._unsaved = 0 if isinstance(request, Save) else self._unsaved + entry.cost
         if self._send:
             self._send(encode(request))
 
     def fill(self, send: Callable[[bytes], None]) -> None:
+        """Attach a new worker, and send it the setup and every unanswered request."""
         self._send, self.heard = send, time.monotonic()
-        for message in self.setup, *(entry.request for entry in self._open):
+        for message in self.setup, *(entry.request for entry in self._pending):
             send(encode(message))
 
     def vacate(self) -> None:
+        """Detach the worker, and requeue the requests since the last state for its successor."""
         self._send = self.device = None
-        self._open.extendleft(reversed(self._answered))
+        self._pending.extendleft(reversed(self._answered))
         self._answered.clear()
-        self.lag = sum(entry.cost for entry in self._open)
+        self.lag = sum(entry.cost for entry in self._pending)
         self.give_up_waiting()
 
     def give_up_waiting(self) -> None:
-        self.absent, self._allowed = True, MAX_LAG
+        self.absent, self._lag_limit = True, MAX_LAG
 
     def receive(self, message: Message) -> None:
-        """Raises `ProtocolError` for anything but a sound reply to the oldest request."""
+        """Accept `Ready` or a valid reply to the oldest request, or raise `ProtocolError`."""
         self.heard = time.monotonic()
         if self.device is None and isinstance(message, Ready):
             self.device = message.device
-        elif self.device is None or not self._open:
+        elif self.device is None or not self._pending:
             raise ProtocolError("it answered out of turn")
         else:
-            reply = _checked(self._open[0], message, self.spec, self._outputs)
-            entry = self._open.popleft()
+            reply = _checked(self._pending[0], message, self.spec, self._outputs)
+            entry = self._pending.popleft()
             self.lag -= entry.cost
-            self._allowed = min(self._allowed - entry.cost / 2, self.lag + _LEVEL)
+            self._lag_limit = min(self._lag_limit - entry.cost / 2, self.lag + _CAUGHT_UP)
             if entry.owed:
                 self.replies.append(reply)
             if isinstance(message, State):
@@ -134,7 +136,8 @@ class RemoteHost:
                 self._answered.clear()
             elif self._durable and not isinstance(entry.request, Predict | Ping):
                 self._answered.append(_Entry(entry.request, False))
-        self.absent &= self.lag > _LEVEL
+        if self.lag <= _CAUGHT_UP:
+            self.absent = False
 
 
 def _checked(entry: _Entry, message: Message, spec: ExpertSpec, outputs: Outputs) -> Reply:

@@ -1,4 +1,4 @@
-"""The cost of spelling out a new word, learnt from the new words before it.
+"""Models the spelling of new words, learning from the new words before them.
 
 A word is its UTF-8 bytes and an end mark, predicted a bit at a time. Each of several contexts keeps
 a running probability for the bit, and a logistic mixer combines those. Contexts are counted in
@@ -43,7 +43,7 @@ class Speller:
         self._whole = np.zeros((2, 256), np.float32)
 
     def read(self, words: list[str], learn: bool) -> Probs:
-        """Each word's log probability."""
+        """Return the log probability of each word's spelling, and learn the words if `learn`."""
         text, logs = "".join(words), np.zeros(len(words))
         data, points = np.frombuffer(text.encode(), np.uint8), text.encode("utf-32-le")
         ends = np.cumsum([len(word) for word in words], dtype=np.int32)
@@ -52,7 +52,7 @@ class Speller:
         return logs
 
     def unmark(self, words: list[str]) -> None:
-        """They are no longer known, and so may be spelt again."""
+        """Mark words as no longer known, so that they may be spelt again."""
         points = np.frombuffer("".join(words).encode("utf-32-le"), np.int32)
         _unmark(self._marks, points, np.cumsum([len(word) for word in words], dtype=np.int32))
 
@@ -89,7 +89,7 @@ def _unmark(marks: NDArray[np.bool_], points: Ids, ends: Ids) -> None:
 
 @numba.njit(cache=CACHE, forceinline=True)
 def _bucket(cells: Cells, key: int, claim: bool) -> int:
-    """The context's bucket, which is one of a pair, or -1."""
+    """Return a context's bucket, one of a pair. If it has none, `claim` one or return -1."""
     first, check = key & (len(cells) - 1), ((key >> 40) & 0xFFFF) | 1
     for place in first, first ^ 1:
         if cells[place, 0] == check:
@@ -115,7 +115,10 @@ def _spell(
     learn: bool,
     logs: Probs,
 ) -> None:
-    """A context's weight depends on how often it has been used, and on how many others have."""
+    """Add each word's log probability to `logs`, and learn the words if `learn`.
+
+    A context's weight depends on how often it has been used, and on how many others have.
+    """
     n, at, start = len(_ORDERS), 0, 0
     keys, places, uses = np.zeros((3, n), np.int64)
     odds, lean = np.zeros((2, n), np.float32)

@@ -1,4 +1,4 @@
-"""The engine with named streams of text. Its state depends only on the records it has taken."""
+"""Feeds named streams of text to the engine. The state depends only on the records taken."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,9 +30,11 @@ Job = Iterator[None]
 
 @dataclass
 class Stream:
+    """A named sequence of text, with its own tokeniser and position."""
+
     name: str
     number: int
-    """What the engine knows it by."""
+    """The engine's id for the stream."""
     tokeniser: Tokeniser
     position: int = 0
     last: str = "\n"
@@ -43,7 +45,7 @@ class Stream:
     busy: bool = False
     """Whether tokens have been settled that the engine has not been given yet."""
     withheld: bool = False
-    """As its last record's."""
+    """The `withheld` flag of the stream's last record."""
 
 
 @dataclass(frozen=True)
@@ -65,18 +67,22 @@ Listener = Callable[[Passage], object]
 
 @dataclass
 class Totals:
+    """Counts of all that a model has learnt, and each producer's last sequence number."""
+
     records: int = 0
     piped: int = 0
     """Of the records, those from the text socket."""
     tokens: int = 0
-    """Those in unfinished lines too."""
+    """Tokens learnt, including those in unfinished lines."""
     bytes: int = 0
     streams: int = 0
-    """Ever opened."""
+    """How many streams have ever been opened."""
     producers: OrderedDict[str, int] = field(default_factory=OrderedDict)
 
 
 class Learner:
+    """Tokenises the text of named streams, feeds it to an engine and keeps the totals."""
+
     def __init__(self, engine: Engine, saved: Tree | None = None) -> None:
         self.engine, self.totals, self.streams = engine, Totals(), dict[str, Stream]()
         self._tokeniser = partial(new_tokeniser, engine.settings.pretokenized)
@@ -89,7 +95,7 @@ class Learner:
                 self.streams[name].withheld = True
 
     def save(self, done: Callable[[Tree], None], lend: bool = True) -> Callable[[], None]:
-        """As `Engine.save`. Call it between records."""
+        """Start a snapshot as `Engine.save` does, adding the streams. Call it between records."""
         totals = vars(self.totals).copy()
         own = {
             "settings": asdict(self.engine.settings),
@@ -118,7 +124,8 @@ class Learner:
         """Learn a record of the log."""
         totals = self.totals
         totals.records += 1
-        totals.piped += record.piped
+        if record.piped:
+            totals.piped += 1
         if record.producer is not None:
             totals.producers[record.producer] = record.seq
             totals.producers.move_to_end(record.producer)
@@ -155,7 +162,7 @@ class Learner:
             yield from self.pass_on(stream, message, learn, listener)
 
     def count_only(self, stream: Stream, tokens: Tokens) -> tuple[Ids, Ids]:
-        """As `Engine.skim`."""
+        """Count tokens without scoring them, as `Engine.count_only` does, and update totals."""
         self.totals.tokens += len(tokens.words)
         self.totals.bytes += tokens.size
         stream.position += len(tokens.words)
@@ -173,24 +180,28 @@ class Learner:
             tags = tokens.tags[start : start + len(words)]
             start += len(words)
             stream.busy = start < len(tokens.words)
-            piece, stream.blank = Tokens(words, stream.blank + tokens.size * (not stream.busy)), 0
+            piece = Tokens(words, stream.blank + (0 if stream.busy else tokens.size))
+            stream.blank = 0
             passage = partial(Passage, stream, stream.position, stream.last, piece)
-            done = listener and partial(_tell, listener, passage)
+            done = listener and partial(_notify, listener, passage)
             self.engine.read(stream.number, words, learn, done, tags)
-            stream.position, stream.last = stream.position + len(words), words[-1]
+            stream.position += len(words)
+            stream.last = words[-1]
             yield
 
     def _settled(self, text: str) -> Tokens:
         return _settle(self._tokeniser(text))
 
     def _unread(self, name: str, new_line: bool) -> tuple[Stream, list[str]]:
-        """A stream, open or not, and the tokens that bring the engine to the end of its text."""
+        """Return a stream, open or not, and the tokens at its end that the engine has not read."""
         stream = self.streams.get(name) or Stream(name, _UNUSED, self._tokeniser())
         words = [] if stream.busy else self._settled(stream.tokeniser.held).words
-        return stream, words + ["\n"] * (new_line and [stream.last, *words][-1] != "\n")
+        if new_line and [stream.last, *words][-1] != "\n":
+            words = [*words, "\n"]
+        return stream, words
 
     def scratch(self, name: str, number: int) -> Stream:
-        """A copy of a stream at the start of a new line, under a negative number."""
+        """Copy a stream under the negative `number`, and move the copy to the start of a line."""
         source, words = self._unread(name, new_line=True)
         self.engine.copy(source.number, number)
         if words:
@@ -205,18 +216,18 @@ class Learner:
         done: Callable[[Forecast | None], None],
         tags: Sequence[str] = (),
     ) -> None:
-        """What follows a new line that starts with the text or tokens, or else the stream."""
+        """Predict the word after a new line of `text` or `tokens`, or else after the stream."""
         stream, words = self._unread(name, new_line=bool(text or tokens))
         tags = [""] * len(words) + list(tags[-CONTEXT:]) if tags else ()
         words += tokens[-CONTEXT:] or self.context(text[-CONTEXT * 16 :])[-CONTEXT:]
         self.engine.predict(stream.number, words, done, tags)
 
     def forecast(self, words: list[str], done: Callable[[Forecast | None], None]) -> None:
-        """What follows these tokens in no stream, and so with nothing for the caches to add."""
+        """Predict the word after `words` outside any stream, and so without the caches."""
         self.engine.predict(_UNUSED, words, done, caches=False)
 
     def context(self, text: str) -> list[str]:
-        """Tokens of text whose last word is whole, whether or not a space has been typed."""
+        """Tokenise a context, taking its last word as complete even without a space after it."""
         words = self._settled(text).words
         if words[-1:] == [" "]:
             words.pop()
@@ -225,11 +236,12 @@ class Learner:
         return words
 
 
-def _tell(listener: Listener, passage: Callable[[Scored], Passage], scored: Scored) -> None:
+def _notify(listener: Listener, passage: Callable[[Scored], Passage], scored: Scored) -> None:
     listener(passage(scored))
 
 
 def _settle(tokeniser: Tokeniser) -> Tokens:
+    """Flush a tokeniser: return the tokens of its held text, without a line end."""
     tokens = tokeniser.feed("\n")
     return Tokens(tokens.words[:-1], tokens.size - 1)
 

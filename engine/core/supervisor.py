@@ -1,4 +1,4 @@
-"""The worker processes: starting them, hearing them, and replacing those that fail."""
+"""Starts the worker processes, receives their messages, and replaces those that fail."""
 
 import json
 import logging
@@ -26,7 +26,7 @@ from foreword.workers.devices.select import find_cupy
 STARTING = 180.0
 """Seconds that a worker has to load, which may mean compiling its kernels."""
 JOINING = 30.0
-"""The same for one from elsewhere, which has its kernels and needs only the weights."""
+"""Seconds that an external worker has to load. It has its kernels, and needs only the weights."""
 ATTEMPTS = 3
 _PING, _TICK = 1.0, 0.05
 
@@ -35,38 +35,39 @@ log = logging.getLogger("foreword")
 
 @dataclass
 class _Slot:
-    """A seat and whoever is in it."""
+    """A remote host, and the worker that serves it now, if any."""
 
     host: RemoteHost
     peer: tuple[Socket, bytes] | None = None
     process: subprocess.Popen[bytes] | None = None
     restart_at: float = 0.0
     failures: int = 0
-    """Since a worker was last level."""
+    """Failures since a worker last caught up."""
     restarts: int = 0
     cut_off: bool = False
 
 
 class Supervisor:
-    """Keeps a worker in each seat. Without `timeout`, a failure is an error and nobody is hurried.
+    """Keeps a worker running for each remote host.
 
-    A worker started here is known by a secret that it reads from its standard input, so another
-    local process can neither receive its text nor answer for it. It exits when that input closes,
-    which happens even if this process is killed. One that joins through the ROUTER `door` takes
-    over from it, for as long as it stays.
+    Without `timeout`, a failure is an error and workers have no deadline. A worker started here is
+    known by a secret that it reads from its standard input, so another local process can neither
+    receive its text nor answer for it. It exits when that input closes, even if this process is
+    killed. One that joins through the ROUTER `worker_socket` takes over for as long as it stays.
     """
 
     def __init__(
-        self, device: str, timeout: float | None = None, door: Socket | None = None
+        self, device: str, timeout: float | None = None, worker_socket: Socket | None = None
     ) -> None:
         if device == "cuda":
             find_cupy()
         self._device, self._timeout = device, timeout
         self._slots: list[_Slot] = []
-        self._hub, self._ticked = open_socket(zmq.ROUTER), 0.0
+        self._last_check = 0.0
+        self._hub = open_socket(zmq.ROUTER)
         self._hub.sndhwm = 0
         self._hub.bind("tcp://127.0.0.1:*")
-        self.sockets = [self._hub, door] if door else [self._hub]
+        self.sockets = [self._hub, worker_socket] if worker_socket else [self._hub]
         self._poller = zmq.Poller()
         for socket in self.sockets:
             self._poller.register(socket, zmq.POLLIN)
@@ -82,11 +83,11 @@ class Supervisor:
 
     @property
     def name(self) -> str:
-        """Of the workers' device."""
+        """Return the name of the workers' device."""
         return next((slot.host.device for slot in self._slots if slot.host.device), "cpu")
 
     def wait(self) -> None:
-        """Until a worker speaks, or it is time to check on them."""
+        """Block until a worker sends a message, or it is time to check on the workers."""
         self._poller.poll(round(1000 * _TICK))
 
     @property
@@ -95,17 +96,13 @@ class Supervisor:
 
     @property
     def stuck(self) -> bool:
-        """Whether learning is waiting for a worker that keeps failing."""
-        return any(p.failures >= ATTEMPTS and p.host.lag >= MAX_LAG for p in self._slots)
+        """Return whether learning is waiting for a worker that keeps failing."""
+        return any(s.failures >= ATTEMPTS and s.host.lag >= MAX_LAG for s in self._slots)
 
     def status(self) -> dict[str, dict[str, Any]]:
         return {
             slot.host.setup.expert: {
-                "state": "starting"
-                if not slot.host.device
-                else "behind"
-                if slot.host.absent
-                else "ready",
+                "state": _state(slot.host),
                 "device": slot.host.device,
                 "pid": slot.process.pid if slot.process else None,
                 "remote": bool(slot.peer and not slot.process),
@@ -115,13 +112,13 @@ class Supervisor:
         }
 
     def attend(self) -> None:
-        """Take in what the workers have said, and deal with those that are silent or dead."""
+        """Handle the workers' messages, and deal with workers that are silent or dead."""
         now = time.monotonic()
         for socket in self.sockets:
             for identity, *frames in received(socket):
-                self._hear(socket, identity, frames[0])
-        if now - self._ticked > _TICK:
-            self._ticked = now
+                self._receive(socket, identity, frames[0])
+        if now - self._last_check > _TICK:
+            self._last_check = now
             for slot in self._slots:
                 self._check(slot, now)
 
@@ -132,11 +129,10 @@ class Supervisor:
         self._hub.close()
 
     def _launch(self, slot: _Slot) -> None:
-        identity, endpoint = (
-            secrets.token_hex().encode(),
-            self._hub.getsockopt_string(zmq.LAST_ENDPOINT),
-        )
-        model, slot.host.heard = json.loads(slot.host.setup.recipe)["model"], time.monotonic()
+        identity = secrets.token_hex().encode()
+        endpoint = self._hub.getsockopt_string(zmq.LAST_ENDPOINT)
+        model = json.loads(slot.host.setup.recipe)["model"]
+        slot.host.heard = time.monotonic()
         try:
             slot.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "foreword.workers", model, self._device, endpoint],
@@ -151,10 +147,10 @@ class Supervisor:
             if self._timeout and sys.platform != "win32":  # Requests come before learning.
                 os.setpriority(os.PRIO_PROCESS, slot.process.pid, os.nice(0) + 5)
         except OSError as error:
-            return self._lose(slot, f"could not be started: {error.strerror}")
+            return self._handle_failure(slot, f"could not be started: {error.strerror}")
         slot.peer = self._hub, identity
 
-    def _hear(self, socket: Socket, identity: bytes, frame: bytes) -> None:
+    def _receive(self, socket: Socket, identity: bytes, frame: bytes) -> None:
         slot = next((slot for slot in self._slots if slot.peer == (socket, identity)), None)
         if slot is None and socket is self._hub:
             return
@@ -175,12 +171,13 @@ class Supervisor:
                 raise ProtocolError(message.reason[:500])
             host.receive(message)
         except ProtocolError as error:
-            return self._lose(slot, f"failed: {error}")
+            return self._handle_failure(slot, f"failed: {error}")
         if absent and not host.absent:
             slot.failures = 0
             log.info(f"the {host.setup.expert} worker has caught up")
 
     def _admit(self, socket: Socket, identity: bytes, hello: Message) -> None:
+        """Give a slot to a worker that joins through the worker socket, or reject it."""
         if not isinstance(hello, Hello):
             reason = "this socket is for workers, which begin with Hello"
         elif hello.release != __version__:
@@ -196,7 +193,7 @@ class Supervisor:
                     slot.host.vacate()
                     slot.peer = socket, identity
                     return slot.host.fill(partial(self._send, slot))
-        _turn_away(socket, identity, reason)
+        _reject(socket, identity, reason)
 
     def _send(self, slot: _Slot, frame: bytes) -> None:
         assert slot.peer
@@ -213,16 +210,16 @@ class Supervisor:
         elif slot.process and (status := slot.process.poll()) is not None:
             if not self._hub.poll(0):  # Or its last words, which say more, may be waiting.
                 cause = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
-                self._lose(slot, cause)
+                self._handle_failure(slot, cause)
         elif slot.cut_off and not slot.process:
-            self._lose(slot, "has left")
+            self._handle_failure(slot, "has left")
         elif self._timeout is None:
             pass
         elif host.device and not host.busy:
             if silence > _PING:
                 host.ping()
         elif silence > self._longest_silence(slot, self._timeout):
-            self._lose(slot, f"did not answer for {silence:.0f} seconds")
+            self._handle_failure(slot, f"did not answer for {silence:.0f} seconds")
         elif silence > host.spec.patience and host.device and not host.absent:
             log.warning(f"the {host.setup.expert} worker is late: answering without it")
             host.give_up_waiting()
@@ -233,7 +230,8 @@ class Supervisor:
             return STARTING if slot.process else JOINING
         return timeout * max(slot.host.spec.patience / ExpertSpec.patience, 1)
 
-    def _lose(self, slot: _Slot, cause: str) -> None:
+    def _handle_failure(self, slot: _Slot, cause: str) -> None:
+        """Drop a failed worker and schedule its replacement, or raise `WorkerError`."""
         problem = f"the {slot.host.setup.expert} worker {cause}"
         if self._timeout is None or (slot.failures + 1 >= ATTEMPTS and not self.started):
             raise WorkerError(problem)
@@ -241,7 +239,8 @@ class Supervisor:
         log.warning(f"{problem}; starting another" + (f" in {pause} s" if pause else ""))
         self._dismiss(slot)
         slot.host.vacate()
-        slot.restart_at, slot.failures = time.monotonic() + pause, slot.failures + 1
+        slot.restart_at = time.monotonic() + pause
+        slot.failures += 1
         slot.restarts += 1
 
     def _dismiss(self, slot: _Slot) -> None:
@@ -249,10 +248,16 @@ class Supervisor:
             with slot.process:
                 slot.process.kill()
         elif slot.peer:
-            _turn_away(*slot.peer, "the server has dropped this worker")
+            _reject(*slot.peer, "the server has dropped this worker")
         slot.peer, slot.process, slot.cut_off = None, None, False
 
 
-def _turn_away(socket: Socket, identity: bytes, reason: str) -> None:
+def _state(host: RemoteHost) -> str:
+    if not host.device:
+        return "starting"
+    return "behind" if host.absent else "ready"
+
+
+def _reject(socket: Socket, identity: bytes, reason: str) -> None:
     with suppress(zmq.ZMQError):
         socket.send_multipart([identity, encode(Failed(reason))], zmq.DONTWAIT)

@@ -29,6 +29,8 @@ _LISTED, _ENDING, _WORD = 0, 3, 7
 
 @dataclass
 class Trail:
+    """What the tagger remembers of a stream's last two words."""
+
     last: Ids
     """The last two tags, the last two words, and the last word's ending."""
 
@@ -38,7 +40,7 @@ def _start() -> Trail:
 
 
 class Tagger:
-    """Its weights are fixed once it is made. `trails` has the state of each stream."""
+    """A part-of-speech tagger with fixed weights. `trails` holds each stream's state."""
 
     def __init__(self, lexicon: dict[str, int], weights: Floats, features: int) -> None:
         self._lexicon, self._weights, self._features = lexicon, weights, features
@@ -47,7 +49,7 @@ class Tagger:
 
     @classmethod
     def from_lexicon(cls) -> Self:
-        """A listed word gets its likeliest tag, and another the tag that its letters suggest."""
+        """Build a tagger that gives listed words their likeliest tag, and guesses by spelling."""
         lexicon = likeliest_tags()
         self = cls({}, np.zeros((ROWS, TAGS), np.float32), SPELLING)
         listed = list(lexicon.items())
@@ -58,7 +60,7 @@ class Tagger:
 
     @classmethod
     def from_text(cls, pieces: Iterable[Tokens], features: int = CAUSAL) -> Self:
-        """`WHOLE` is only for measuring what a look ahead would give away."""
+        """Train a tagger on tagged text. `WHOLE` is only for measuring the gain from look-ahead."""
         self = cls(likeliest_tags(), np.zeros((ROWS, TAGS), np.float32), features)
         words, tags = list[str](), list[str]()
         for piece in pieces:
@@ -68,13 +70,14 @@ class Tagger:
         return self
 
     def _fit(self, words: list[str], tags: Ids) -> None:
-        described, sums = self._all(words), np.zeros((ROWS, TAGS))
+        described, sums = self._rows_for(words), np.zeros((ROWS, TAGS))
         for done in range(PASSES):
-            lesson = tags, sums, 1 + done * len(words)
-            _tag(self._weights, self._features, described, _start().last, tags.copy(), *lesson)
+            training = tags, sums, 1 + done * len(words)
+            _tag(self._weights, self._features, described, _start().last, tags.copy(), *training)
         self._weights -= sums / (PASSES * len(words))
 
     def _describe(self, word: str) -> tuple[int, ...]:
+        """Return a word's tag in the lexicon, and hashes of its spelling features."""
         word, lexicon = word.strip() or word, self._lexicon
         lower = word.lower()
         listed = lexicon.get(word) or lexicon.get(lower) or lexicon.get(word.capitalize(), 0)
@@ -85,13 +88,13 @@ class Tagger:
         texts = *(lower[-n:] for n in range(1, 5)), shape, lower[0], lower
         return listed, *(zlib.crc32(each.encode()) >> 1 for each in texts)
 
-    def _all(self, words: list[str]) -> Ids:
+    def _rows_for(self, words: list[str]) -> Ids:
         return np.array([*map(self._described, words)], np.int32).reshape(len(words), _WORD + 1)
 
     def tag(self, trail: Trail, words: list[str], given: Sequence[str] = ()) -> Ids:
-        """The words' tags by number. Those that are `given` stand, unless they are empty."""
-        tags, no_lesson = _numbered(words, given), (np.empty(0, np.int32), np.empty((0, 0)), 0)
-        _tag(self._weights, self._features, self._all(words), trail.last, tags, *no_lesson)
+        """Return the words' tag numbers, keeping any non-empty tags that are `given`."""
+        tags, no_training = _numbered(words, given), (np.empty(0, np.int32), np.empty((0, 0)), 0)
+        _tag(self._weights, self._features, self._rows_for(words), trail.last, tags, *no_training)
         return tags
 
     def save(self) -> Tree:

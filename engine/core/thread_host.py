@@ -1,4 +1,4 @@
-"""The count table on a second core, while the first cuts the next text into ids."""
+"""Runs the count table in a second thread, while the first turns the next text into ids."""
 
 import os
 from collections import deque
@@ -36,7 +36,7 @@ class ThreadHost(LocalHost):
             super().submit(request)
 
     def wait(self) -> bool:
-        """For the oldest read that was handed over. False if there is none."""
+        """Wait for the oldest read given to the thread. Return False if there is none."""
         if not self._jobs:
             return False
         self._jobs[0].result()

@@ -1,4 +1,4 @@
-"""Words to ids, and the cost of a word that has none."""
+"""Maps words to ids, and scores the spelling of words that have none."""
 
 import struct
 import zlib
@@ -20,6 +20,8 @@ _TAUGHT = 50_000
 
 @dataclass(frozen=True)
 class Encoded:
+    """The ids of a run of tokens, with the spelling cost of the unknown ones."""
+
     ids: Ids
     unknown: NDArray[np.bool_]
     """Which tokens were outside the vocabulary when they came."""
@@ -33,17 +35,17 @@ def _unspaced(words: Iterable[str]) -> list[str]:
     return [word.strip(" ") or word for word in words]
 
 
-def _scrambled(word: str) -> int:
+def _shuffle_key(word: str) -> int:
     return zlib.crc32(word.encode())
 
 
 def _size(word: str) -> int:
-    """The most that Python needs for its characters."""
+    """Return the most bytes that Python needs for a word's characters."""
     return len(word) if word.isascii() else 4 * len(word)
 
 
 class Vocabulary:
-    """Open unless `closed` lists its words. Either way it starts with those that are `given`.
+    """A map of words to ids that starts with those `given`. It is open unless `closed` is passed.
 
     While it is open, an unknown word costs `UNKNOWN` plus its spelling, and learning gives it the
     next id. Once closed, all other words are the one word `UNKNOWN`, written `<unk>`, and a
@@ -58,10 +60,10 @@ class Vocabulary:
             if word != "<unk>":
                 self._ids.setdefault(word, len(self._ids))
         self.words = list(self._ids)
-        """By id. It only grows, but for `evict`, which puts another list here."""
+        """The words by id. The list only grows, until `evict` replaces it with another."""
         self.fixed = len(self.words)
-        """So many of the first are never evicted, and are outside the budget."""
-        self._budget, self._text, self._uses = Budget(), 0, np.zeros(0)
+        """How many of the first words are never evicted, and are outside the budget."""
+        self._budget, self._text_bytes, self._uses = Budget(), 0, np.zeros(0)
         self._untaught = True
         """Whether the speller has yet to learn from the given words."""
 
@@ -73,14 +75,15 @@ class Vocabulary:
 
     @property
     def full(self) -> bool:
-        return len(self._ids) - self.fixed >= self._budget.words or self._text >= self._budget.text
+        learnt = len(self._ids) - self.fixed
+        return learnt >= self._budget.words or self._text_bytes >= self._budget.text
 
     def limit(self, budget: Budget, counts: Probs) -> None:
-        """`counts` stands in for the words' uses, if those have not been kept so far."""
+        """Apply a budget. `counts` stands in for the words' uses, if none have been kept yet."""
         self._budget = budget
         if not (budget.memory and len(self._uses)):
             self._uses = counts if budget.memory else np.zeros(0)
-        self._text = sum(map(_size, self.words[self.fixed :])) if budget.memory else 0
+        self._text_bytes = sum(map(_size, self.words[self.fixed :])) if budget.memory else 0
 
     def ids(self, words: list[str]) -> Ids:
         if not self._speller:
@@ -90,7 +93,7 @@ class Vocabulary:
         return ids
 
     def encode(self, words: list[str], learn: bool, whole: bool = False) -> Encoded:
-        """Unless `whole`, it stops once it is `full`."""
+        """Encode words, adding new ones if `learn`. Unless `whole`, stop on becoming `full`."""
         ids, filled = self.ids(words), False
         unknown, spelling = ids == UNKNOWN, np.zeros(len(words))
         if self._speller and unknown.any():
@@ -100,7 +103,7 @@ class Vocabulary:
                 unknown[t] = fresh = words[t] not in self._ids
                 ids[t] = self._ids.setdefault(words[t], len(self._ids))
                 if fresh and self._budget.memory:
-                    self._text += _size(words[t])
+                    self._text_bytes += _size(words[t])
                     if filled := self.full and not whole:
                         ids, unknown, spelling = ids[: t + 1], unknown[: t + 1], spelling[: t + 1]
                         break
@@ -115,24 +118,23 @@ class Vocabulary:
         return Encoded(ids, unknown, spelling, filled)
 
     def _teach_given_words(self, speller: Speller) -> None:
-        """Learn to spell from an ARPA file's words. That waits until there is a word to spell."""
-        given, self._untaught = self.words[LINE_END + 1 : self.fixed], False
-        if given:
+        """Teach the speller an ARPA file's words. This is put off until a word needs spelling."""
+        self._untaught = False
+        if given := self.words[LINE_END + 1 : self.fixed]:
             # Not in the file's order, which may be the alphabet's.
-            speller.read(sorted(given, key=_scrambled)[:_TAUGHT], learn=True)
+            speller.read(sorted(given, key=_shuffle_key)[:_TAUGHT], learn=True)
 
     def fade(self, share: float) -> None:
         self._uses *= share
 
     def evict(self) -> Ids:
-        """Drop the words that have been used least of late. Returns each old id's new one.
+        """Drop the words that have been used least of late, and return each old id's new one.
 
         The newest words move into the gaps, so the rest keep their ids.
         """
         words, budget = np.array(self.words, object), self._budget
-        ranked = (
-            len(words) - 1 - np.argsort(-self._uses[self.fixed : len(words)][::-1], kind="stable")
-        )
+        newest_first = self._uses[self.fixed : len(words)][::-1]
+        ranked = len(words) - 1 - np.argsort(-newest_first, kind="stable")
         sizes = np.cumsum([_size(word) for word in words[ranked]])
         kept = min(int(KEPT * budget.words), int(np.searchsorted(sizes, KEPT * budget.text)))
         size, gone = self.fixed + kept, np.sort(ranked[kept:])
@@ -142,11 +144,12 @@ class Vocabulary:
         assert self._speller
         self._speller.unmark(words[gone].tolist())
         words[gaps], self._uses[gaps] = words[moved], self._uses[moved]
-        self._uses, self._text = COOLING * self._uses[:size], int(sizes[kept - 1]) if kept else 0
-        self._take(words[:size].tolist())
+        self._uses = COOLING * self._uses[:size]
+        self._text_bytes = int(sizes[kept - 1]) if kept else 0
+        self._set_words(words[:size].tolist())
         return ids
 
-    def _take(self, words: list[str]) -> None:
+    def _set_words(self, words: list[str]) -> None:
         self._ids.clear()
         self.words = words
         self._ids.update(zip(words, range(len(words)), strict=True))
@@ -160,7 +163,7 @@ class Vocabulary:
         }
 
     def load(self, tree: Tree) -> None:
-        self._take(tree["words"])
+        self._set_words(tree["words"])
         self.fixed, self._uses = tree.get("fixed", self.fixed), tree.get("uses", self._uses)
         if not (self._speller and tree["speller"]):
             return

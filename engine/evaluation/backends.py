@@ -1,4 +1,4 @@
-"""What `replay` reads its text into: a model of its own, or a running server."""
+"""The backends that `replay` feeds its text to: a local model, or a running server."""
 
 import logging
 import re
@@ -34,10 +34,12 @@ _WRAPPED = re.compile(r"<s> .* </s> *$", re.MULTILINE)
 log = logging.getLogger("foreword")
 
 Listener = Callable[[Scored, int, Callable[[], list[str]]], None]
-"""Gets scores, the bytes that they account for, and a way to the tokens as they are shown."""
+"""Gets scores, the bytes that they account for, and a function for the tokens' display form."""
 
 
 class Backend(Protocol):
+    """A model that `replay` can feed text to and get scores from."""
+
     experts: tuple[str, ...]
     device: str
     device_reason: str | None
@@ -46,7 +48,7 @@ class Backend(Protocol):
     """Whether it needs text in whole lines."""
 
     def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
-        """The listener may hear of it during a later call."""
+        """Score text, and learn it if `learn`. `listener` may be called during a later call."""
 
     def settle(self) -> None:
         """Wait until all that has been read is scored."""
@@ -57,7 +59,7 @@ class Backend(Protocol):
 def _starting_state(
     load: Path | None, save: Path | None, stack: ExitStack
 ) -> tuple[Stored | None, Directory | None]:
-    """And the directory to save in, which is not made if there is nothing to load."""
+    """Return the state to load and the directory to save in, which a failed load never creates."""
     if load and has_starter(load) and not holds_state(load):  # Only a Predictor has used it.
         load = None
     in_place = load and save and load.exists() and load.resolve() == save.resolve()
@@ -72,6 +74,8 @@ def _starting_state(
 
 
 class LocalModel:
+    """A backend that runs its own model, and can load and save its state."""
+
     def __init__(
         self,
         flags: Flags,
@@ -87,7 +91,8 @@ class LocalModel:
     ) -> None:
         api.check({"v": api.VERSION, "op": "close", "stream": stream})
         supervisor = stack.enter_context(closing(Supervisor(device)))
-        self._masks, self._saving, self.by_line = masks, False, bool(masks)
+        self._masks, self.by_line = masks, bool(masks)
+        self._saving = False
         stored, self._directory = _starting_state(load, save, stack)
         settings = flags.settings(stored.tree["settings"] if stored else None, load)
         self._learner = open_learner(
@@ -97,8 +102,9 @@ class LocalModel:
             lambda: None if self._saving else interrupts.check(),
             flags,
         )
-        self._stream, self._line = self._learner.stream(stream), OpenLine()
-        self._wary = settings.pretokenized
+        self._stream = self._learner.stream(stream)
+        self._line = OpenLine()
+        self._check_markers = settings.pretokenized
         """Whether the first line is yet to be checked for written markers."""
         # A frozen ARPA file alone learns nothing, and so is scored as KenLM scores it.
         like_kenlm = frozen and settings.experts == ("arpa",)
@@ -110,18 +116,18 @@ class LocalModel:
         tokens, tags = (text.words, text.tags) if isinstance(text, Tokens) else ([], ())
         text = text if isinstance(text, str) else ""
         text, masked, self._line = mask_piece(self._masks, self._line, text)
-        if self._wary and _WRAPPED.match(text):
+        if self._check_markers and _WRAPPED.match(text):
             log.warning("<s> and </s> are read as words: each line is a sentence without them")
-        self._wary = False
+        self._check_markers = False
         unmasker = Unmasker(self._stream.tokeniser.held, masked)
 
-        def heard(passage: Passage) -> None:
+        def on_scored(passage: Passage) -> None:
             if not self._saving:
-                listener(
-                    passage.scored, passage.tokens.size, lambda: unmasker.restore(passage.shown())
-                )
+                size = passage.tokens.size
+                listener(passage.scored, size, lambda: unmasker.restore(passage.shown()))
 
-        self._learner.run(self._learner.read(self._stream, text, tokens, learn, heard, tags=tags))
+        job = self._learner.read(self._stream, text, tokens, learn, on_scored, tags=tags)
+        self._learner.run(job)
 
     def settle(self) -> None:
         self._learner.engine.drain()
@@ -134,10 +140,10 @@ class LocalModel:
             save_learner(self._learner, self._directory)
 
 
-def _check_agreement(flags: Flags, told: dict[str, Any], endpoint: str) -> None:
-    """Refuse model flags that differ from the settings that a server has told of."""
-    theirs = {n: told[n] for n in ("experts", "order", "seed", "pretokenized", "recipes")}
-    theirs |= {name: told[name] for name in ("arpa", *CHANGEABLE) if told.get(name)}
+def _check_agreement(flags: Flags, reported: dict[str, Any], endpoint: str) -> None:
+    """Refuse model flags that differ from the settings that a server reports."""
+    theirs = {n: reported[n] for n in ("experts", "order", "seed", "pretokenized", "recipes")}
+    theirs |= {name: reported[name] for name in ("arpa", *CHANGEABLE) if reported.get(name)}
     settings = flags.settings(theirs, endpoint)
     if settings.budget != Settings(**theirs).budget:
         raise InputError(f"{endpoint}: only 'serve' can change its --memory or --half-life")
@@ -146,6 +152,8 @@ def _check_agreement(flags: Flags, told: dict[str, Any], endpoint: str) -> None:
 
 
 class RemoteModel:
+    """A backend that sends the text to a running server."""
+
     by_line = True
 
     def __init__(
@@ -157,11 +165,8 @@ class RemoteModel:
         interrupts: Interrupts,
         stack: ExitStack,
     ) -> None:
-        self._client, self._stream, self._interrupts = (
-            stack.enter_context(client),
-            stream,
-            interrupts,
-        )
+        self._client = stack.enter_context(client)
+        self._stream, self._interrupts = stream, interrupts
         self._cursor: int | None = None
         with interrupts.allowed():
             stats = client.stats()
@@ -186,16 +191,12 @@ class RemoteModel:
                         part, stream=self._stream, more=True, cursor=self._cursor, tags=tags
                     )
                     self._cursor = reply["cursor"]
-            if reply["scores"] is None:
+            if (scores := reply["scores"]) is None:
                 raise Unreachable("the connection broke, and some scores were lost with it")
-            listener(
-                from_columns(reply["scores"]),
-                reply["scores"]["bytes"],
-                reply["scores"]["tokens"].copy,
-            )
+            listener(from_columns(scores), scores["bytes"], scores["tokens"].copy)
 
     def settle(self) -> None:
-        """Each request is waited for."""
+        """Do nothing, since `read` waits for each reply."""
 
     def finish(self) -> None:
-        """The server keeps its own state."""
+        """Do nothing, since the server saves its own state."""

@@ -11,6 +11,8 @@ from foreword.engine.evaluation.perplexity import perplexity
 
 
 class ScoreTotals:
+    """Sums of the mixture's and each expert's scores over a text."""
+
     def __init__(self, experts: Sequence[str]) -> None:
         self.experts = experts
         self.tokens = self.bytes = self.unknown = 0
@@ -26,7 +28,7 @@ class ScoreTotals:
         self._weights += scored.weights.sum(axis=0)
 
     def figures(self) -> dict[str, Any]:
-        """The `--json` form. With no tokens, every rate is None."""
+        """Return the totals as `--json` prints them. With no tokens, every rate is None."""
 
         def ratio(amount: float, whole: float) -> float | None:
             return float(amount / whole) if self.tokens and whole else None

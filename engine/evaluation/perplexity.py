@@ -1,9 +1,9 @@
-"""Measures of surprise. Importing this loads no numerical library."""
+"""Converts log loss to perplexity. Importing this loads no numerical library."""
 
 import math
 import sys
 
 
 def perplexity(nats_per_token: float) -> float:
-    """Stops at the largest float, which a few very long unknown words can pass."""
+    """Return the perplexity, capped at the largest float, which long unknown words can exceed."""
     return math.exp(min(nats_per_token, math.log(sys.float_info.max)))

@@ -29,6 +29,8 @@ _progress = partial(tqdm, leave=False, disable=None)  # Only on a terminal.
 
 @dataclass(frozen=True)
 class Job:
+    """The files and options of one replay."""
+
     train: Sequence[Source]
     files: Sequence[Source]
     frozen: bool
@@ -51,40 +53,37 @@ def _scores_file(path: Path, live: bool) -> Iterator[BinaryIO]:
 
 
 class Replay:
-    """All the files are one stream: the training text, then the scored text."""
+    """Runs a `Job`, reading its files as one stream: the training text, then the scored text."""
 
     def __init__(self, job: Job, interrupts: Interrupts) -> None:
         self._job, self._interrupts = job, interrupts
         self._scores: BinaryIO | None = None
         self._seconds = 0.0
-        self._keep_score_of(())
+        self._reset_totals(())
 
-    def _keep_score_of(self, experts: Sequence[str]) -> None:
-        self._trained, self._scored, self._curves = (
-            ScoreTotals(experts),
-            ScoreTotals(experts),
-            Curves(experts),
-        )
+    def _reset_totals(self, experts: Sequence[str]) -> None:
+        self._trained, self._scored = ScoreTotals(experts), ScoreTotals(experts)
+        self._curves = Curves(experts)
 
-    def run(self, open_target: Callable[[Interrupts, ExitStack], Backend]) -> dict[str, Any]:
-        """The figures, as `--json` prints them. If interrupted, those of the text so far."""
+    def run(self, open_backend: Callable[[Interrupts, ExitStack], Backend]) -> dict[str, Any]:
+        """Replay the files and return the `--json` figures, which are partial if interrupted."""
         job, finished = self._job, False
         device = reason = None
         with suppress(KeyboardInterrupt), ExitStack() as stack:
-            target = open_target(self._interrupts, stack)
-            device, reason = target.device, target.device_reason
-            self._keep_score_of(target.experts)
+            backend = open_backend(self._interrupts, stack)
+            device, reason = backend.device, backend.device_reason
+            self._reset_totals(backend.experts)
             if job.scores:
                 live = any(source.size is None for source in job.files)
                 self._scores = stack.enter_context(_scores_file(Path(job.scores), live))
             with suppress(KeyboardInterrupt):
                 for source in job.train:
-                    self._read(target, source, self._trained, learn=True)
+                    self._read(backend, source, self._trained, learn=True)
                 for source in job.files:
-                    self._read(target, source, self._scored, learn=not job.frozen)
+                    self._read(backend, source, self._scored, learn=not job.frozen)
                 finished = True
             if not self._interrupts.forced:  # That may have come in the middle of a change.
-                target.finish()
+                backend.finish()
         tokens = self._trained.tokens + self._scored.tokens
         return self._scored.figures() | {
             "tokens_per_second": tokens / self._seconds if self._seconds else None,
@@ -99,13 +98,13 @@ class Replay:
         if self._job.plot and self._trained.tokens + self._scored.tokens:
             self._curves.draw(self._job.plot, self._trained.tokens)
 
-    def _read(self, target: Backend, source: Source, totals: ScoreTotals, learn: bool) -> None:
+    def _read(self, backend: Backend, source: Source, totals: ScoreTotals, learn: bool) -> None:
         started = time.perf_counter() - self._seconds
-        blocks: Iterator[str | Tokens] = whole_lines(source) if target.by_line else iter(source)
+        blocks: Iterator[str | Tokens] = whole_lines(source) if backend.by_line else iter(source)
         blocks = read_tagged(source) if self._job.tagged else blocks
         name, position = printable(os.path.basename(source.name)), 0
 
-        def heard(scored: Scored, size: int, shown: Callable[[], list[str]]) -> None:
+        def on_scored(scored: Scored, size: int, shown: Callable[[], list[str]]) -> None:
             self._record(scored, size, shown, totals)
             self._seconds = time.perf_counter() - started
             bar.update(min(size * stored_per_byte, source.position - bar.n))
@@ -114,14 +113,15 @@ class Replay:
             try:
                 for block in self._interrupts.awaited(blocks):
                     size = len(block.encode()) if isinstance(block, str) else block.size
-                    stored_per_byte, position = (source.position - position) / size, source.position
-                    target.read(block, learn, heard)
+                    stored_per_byte = (source.position - position) / size
+                    position = source.position
+                    backend.read(block, learn, on_scored)
                     if source.size is None:  # The next block may be long in coming.
-                        target.settle()
+                        backend.settle()
             except InputError:
-                target.settle()
+                backend.settle()
                 raise
-            target.settle()
+            backend.settle()
 
     def _record(
         self, scored: Scored, size: int, shown: Callable[[], list[str]], totals: ScoreTotals

@@ -1,4 +1,4 @@
-"""Figures as a table, and scores as JSON lines and as the protocol's columns."""
+"""Formats results as a table, and per-token scores as JSON lines or the protocol's columns."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from foreword.engine.text.reader import printable
 
 
 def table(result: dict[str, Any]) -> str:
-    """The `--json` object for people. If scoring had not begun, it shows the training text."""
+    """Format a `--json` result as a table: of the training text, if scoring had not begun."""
     figures, lines = result, []
     if result["interrupted"]:
         if not result["tokens"] and result["train"]:
@@ -48,7 +48,7 @@ def expert_rows(figures: dict[str, Any]) -> Iterator[str]:
 
 
 def score_lines(scored: Scored, shown: Sequence[str], experts: Sequence[str]) -> Iterator[str]:
-    """All ASCII, so that no character of a token can end a line or reach a terminal."""
+    """Yield a JSON line per token, in ASCII so that no token can end a line or drive a terminal."""
     columns = scored.mixture.tolist(), scored.unknown.tolist(), _listed(scored.experts)
     for token, logprob, unknown, each in zip(shown, *columns, strict=True):
         named = dict(zip(experts, each, strict=True))
@@ -79,6 +79,6 @@ def from_columns(scores: dict[str, Any]) -> Scored:
 
 
 def _listed(logs: np.ndarray) -> list[Any]:
-    """With None for an absent expert's NaN."""
+    """Convert log probabilities to lists, with None for an absent expert's NaN."""
     absent = np.isnan(logs)
     return list((np.where(absent, np.array(None), logs) if absent.any() else logs).tolist())

@@ -1,4 +1,4 @@
-"""Brill's lexicon, which TextBlob ships. Importing TextBlob would take a second."""
+"""Loads Brill's part-of-speech lexicon from TextBlob's files, without its slow import."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from foreword.protocol.tags import NUMBERS
 
 
 def likeliest_tags() -> dict[str, int]:
-    """By number, for 94,000 words of the Brown corpus and the Penn Treebank."""
+    """Return the likeliest tag's number for 94,000 words of the Brown corpus and Penn Treebank."""
     from importlib.metadata import distribution
 
     path = Path(str(distribution("textblob").locate_file("textblob/en/en-lexicon.txt")))

@@ -1,4 +1,4 @@
-"""Files to text, a block at a time."""
+"""Reads plain or compressed files as text, a block at a time."""
 
 import bz2
 import codecs
@@ -38,18 +38,19 @@ codecs.register_error("foreword", _mark_bad_bytes)
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with nothing that a terminal would act on."""
+    """Escape `text` so that it fits on one line and has nothing that a terminal would act on."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 class Source:
-    """A file, or standard input. Its text has no BOM, LF for CRLF, and a newline at the end."""
+    """A file or standard input, read as text with no BOM, LF for CRLF, and a final newline."""
 
     def __init__(
         self, path: str, encoding: str = "utf-8", may_be_empty: bool = False, lenient: bool = False
     ) -> None:
-        """If `lenient`, each bad byte is read as U+FFFD, and counted in `replaced`."""
-        self._errors, self.replaced = "foreword" if lenient else "strict", 0
+        """Set up the source. If `lenient`, bad bytes become U+FFFD and count in `replaced`."""
+        self._errors = "foreword" if lenient else "strict"
+        self.replaced = 0
         self.path, self._encoding, self._may_be_empty = path, encoding, may_be_empty
         self.name = "standard input" if path == STDIN else path
         self.size = os.path.getsize(path) if path != STDIN and os.path.isfile(path) else None
@@ -119,7 +120,7 @@ class Source:
                 raise InputError(f"{self.name}: is in {name.upper()}: {advice}")
 
     def _blocks(self) -> Iterator[bytes]:
-        """Whatever has arrived, without waiting for a full block; and last, an empty one."""
+        """Yield bytes as they arrive, without waiting for a full block, then one empty block."""
         try:
             with ExitStack() as stack:
                 stdin = self.path == STDIN

@@ -1,4 +1,4 @@
-"""Text as `Model` takes it from its callers, by KenLM's conventions."""
+"""Validates the text that callers give `Model`, and handles KenLM's `<s>` and `</s>` markers."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ _WRAPPED = re.compile(rf"{_SPACE}*(<s>(?:{_SPACE}+|$))?(.*?)((?<![^ \t\r\v\f])</
 
 
 def as_text(text: object) -> str:
-    """Return a string, or bytes as UTF-8, without a BOM."""
+    """Return a string or UTF-8 bytes as a valid string without a BOM."""
     if isinstance(text, bytes | bytearray):
         try:
             text = text.decode()
@@ -39,7 +39,7 @@ def unwrapped(line: str) -> tuple[str, bool, bool]:
 
 
 def _without_markers(line: str) -> str:
-    """A line with a marker among its words is about markers, or is HTML, and stays as it is."""
+    """Strip a line's outer markers, unless it has more inside: it is then HTML, or about them."""
     words = unwrapped(line)[0]
     return line if _MARKER.search(words) else words
 
@@ -54,7 +54,7 @@ def _cut(text: str) -> Iterator[str]:
 
 
 def blocks(lines: Iterable[Text]) -> Iterator[str]:
-    """Join lines to learn. If one is bad, or cannot be read, those before it still come."""
+    """Join lines into blocks. If a line is bad or unreadable, yield those before it, then raise."""
     block = ""
     try:
         for line in lines:

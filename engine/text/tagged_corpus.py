@@ -1,4 +1,4 @@
-"""Files of tagged text: CoNLL-U, or a word and its tag on each line. Blank lines end sentences."""
+"""Reads tagged text: CoNLL-U, or a word and its tag on each line. Blank lines end sentences."""
 
 from collections.abc import Iterator
 
@@ -13,23 +13,25 @@ _COLUMNS, _FORM, _XPOS = 10, 1, 4
 
 
 def read_tagged(source: Source) -> Iterator[Tokens]:
-    """A sentence's end is the token "\\n"."""
+    """Yield a file's words and tags in pieces. Each sentence ends with the token "\\n"."""
     pairs: list[tuple[str, str]] = []
-    inside = found = False
+    in_sentence = found = False
     for number, line in enumerate(single_lines(source), 1):
         try:
-            pair = _pair(line) if line.strip() else ("\n", "") if inside else None
+            pair = _parse_line(line) if line.strip() else ("\n", "") if in_sentence else None
         except InputError as error:
             raise InputError(f"{source.name}: line {number}: {error}") from None
         if pair:
             pairs.append(pair)
-            inside, found = pair[0] != "\n", True
+            in_sentence, found = pair[0] != "\n", True
         if len(pairs) == _PIECE:
             yield _tokens(pairs)
             pairs = []
     if not found:
         raise InputError(f"{source.name}: there are no tagged words in it")
-    if pairs := pairs + [("\n", "")] * inside:
+    if in_sentence:
+        pairs.append(("\n", ""))
+    if pairs:
         yield _tokens(pairs)
 
 
@@ -38,7 +40,8 @@ def _tokens(pairs: list[tuple[str, str]]) -> Tokens:
     return Tokens(words, len(" ".join(words).encode()), tags)
 
 
-def _pair(line: str) -> tuple[str, str] | None:
+def _parse_line(line: str) -> tuple[str, str] | None:
+    """Parse a line into its word and tag, or return None if it is to be skipped."""
     if "\r" in line:
         raise InputError("it has a CR on its own: lines must end in LF or CRLF")
     if len(line) >= LONGEST_LINE:

@@ -1,4 +1,4 @@
-"""Text to tokens. The tokens do not depend on the pieces in which the text arrives."""
+"""Splits text into tokens, with the same result however the text is divided as it arrives."""
 
 import re
 import string
@@ -19,6 +19,7 @@ _RUNS = "|".join(f"{re.escape(mark)}{{2,{LONGEST_WORD}}}" for mark in string.pun
 
 
 def _token(letter: str, mark: str, glyph: str) -> str:
+    """Build the token pattern from the patterns for a letter, a combining mark and a glyph."""
     inner = rf"(?:{letter}|{mark}|['\u2019](?={letter}))"
     # A piece of full length may run on into the next, so it spells out its space as a symbol does.
     word = rf"{letter}{inner}{{0,{LONGEST_WORD - 2}}}(?:{inner} ?)?"
@@ -30,7 +31,7 @@ def _token(letter: str, mark: str, glyph: str) -> str:
 
 _TOKEN = regex.compile(_token(LETTER, r"[\p{M}\u200c\u200d]", GLYPH), regex.V1)
 _ASCII_TOKEN = re.compile(_token("[a-zA-Z0-9]", "(?!)", r"\S"), re.ASCII)
-"""The same for ASCII, on which `re` is several times as fast."""
+"""`_TOKEN` for ASCII text, on which `re` is several times as fast."""
 _FOREIGN = re.compile(r"[^\0-\x7f]")
 _GAP, _LAST_GAP = re.compile("[a-z] [a-z]"), regex.compile("(?r)[a-z] [a-z]")
 """A token starts at the second letter, and those before it depend on nothing later."""
@@ -41,14 +42,14 @@ _OTHER_SPACE = re.compile(r"[^\S \t-\r]")
 
 
 def _has_other_spaces(text: str) -> bool:
-    """Whether `str.split`, which is faster than `_FIELD`, would split at more than it should."""
+    """Return whether `str.split`, which is faster than `_FIELD`, would split in extra places."""
     if text.isascii():
         return any(each in text for each in "\x1c\x1d\x1e\x1f")
     return bool(_OTHER_SPACE.search(text))
 
 
 def _cut(text: str) -> list[str]:
-    """`_TOKEN.findall`, with `_ASCII_TOKEN` for the stretches that allow it."""
+    """Return `_TOKEN.findall(text)`, using the faster `_ASCII_TOKEN` wherever it can."""
     words, start = list[str](), 0
     while not text.isascii() and (foreign := _FOREIGN.search(text, start)):
         if gap := _LAST_GAP.search(text, start, foreign.start()):
@@ -63,34 +64,38 @@ def _cut(text: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Tokens:
+    """A run of tokens, with their size in the source text and any part-of-speech tags."""
+
     words: list[str]
     size: int
     """Bytes of UTF-8 text that they account for."""
     tags: Sequence[str] = ()
-    """The caller's own, if any."""
+    """The tags that the caller supplied, if any."""
 
 
 class Tokeniser(Protocol):
+    """An incremental tokeniser, which holds text back until later text cannot change its tokens."""
+
     separator: str
     """What goes between tokens as they are shown, to make them text."""
     held: str
     """The text that is not settled yet. It is all of the state."""
 
     def feed(self, text: str) -> Tokens:
-        """The tokens that `text` settles. A line end, which is the token "\\n", settles all."""
+        """Add text and return the tokens now final. A line end, the token "\\n", flushes all."""
 
     def show(self, words: list[str], previous: str = "\n") -> list[str]:
-        """Tokens as they are shown to people, after the token `previous`."""
+        """Return the display form of tokens that follow the token `previous`."""
 
     def written(self, words: list[str], previous: str) -> list[str]:
         """Return tokens with the spaces before them, so that they join into text."""
 
 
 class RawTokeniser:
-    """Loses nothing: `show` gives back the text.
+    """A lossless tokeniser for raw text: `show` gives back the original.
 
     A word is the same token wherever it stands, because spaces are kept off it. One space between
-    two words goes without saying. Any other token takes in the space on either side of it.
+    two words is implied. Any other token includes the space on either side of it.
     """
 
     separator = ""
@@ -103,7 +108,7 @@ class RawTokeniser:
         words, end = _cut(text), len(text)
         while words and words[-1] != "\n" and len(text) - end < _SETTLED:
             word = words.pop()
-            end -= len(word) + (not text.endswith(word, 0, end))  # Plus an unspoken space.
+            end -= len(word) + (not text.endswith(word, 0, end))  # Plus an implied space.
         self.held = text[end:]
         return Tokens(words, len(text[:end].encode()))
 

@@ -1,4 +1,4 @@
-"""How `foreword train` goes about it. Importing this loads no numerical library."""
+"""The hyperparameters of `foreword train`. Importing this loads no numerical library."""
 
 from dataclasses import dataclass, fields
 
@@ -15,6 +15,8 @@ _RANGES = {
 
 @dataclass(frozen=True)
 class Hyperparameters:
+    """The number of passes, early stopping, learning rate and regularisation of a training run."""
+
     passes: int = 5
     patience: int = 2
     """An expert stops after this many passes in a row that did not improve it."""

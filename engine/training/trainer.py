@@ -36,7 +36,7 @@ from foreword.protocol.trees import Tree
 from foreword.workers.neural.settings import reach
 
 ROWS, SKIMMED = 4096, 16384
-"""Tokens in a message of a pass, and in one that is only counted."""
+"""Tokens in a training batch, and in a message that is only counted."""
 WARM_UP = 200_000
 _SCRATCH = -1
 
@@ -48,7 +48,7 @@ log = logging.getLogger("foreword")
 
 @dataclass
 class Progress:
-    """What a checkpoint holds besides the model."""
+    """The record of a training run, which a checkpoint holds beside the model."""
 
     plan: dict[str, Any]
     digest: str
@@ -59,20 +59,22 @@ class Progress:
         return [each["perplexity"][expert] for each in self.passes if expert in each["perplexity"]]
 
     def setbacks(self, expert: str) -> list[bool]:
-        """For each of its passes, whether it was undone."""
+        """Return, for each of an expert's passes, whether it was undone for not improving."""
         scores = self.scores(expert)
         return [each >= min(scores[:i], default=math.inf) for i, each in enumerate(scores)]
 
 
 class Trainer:
+    """Trains a model in a state directory, resuming from the checkpoint there if it has one."""
+
     def __init__(
-        self, flags: Flags, plan: Hyperparameters, device: str, interrupts: Interrupts, folder: Path
+        self, flags: Flags, hp: Hyperparameters, device: str, interrupts: Interrupts, folder: Path
     ) -> None:
-        self._flags, self._plan, self._device, self._interrupts = flags, plan, device, interrupts
-        self._folder = folder
+        self._flags, self._hp, self._device = flags, hp, device
+        self._interrupts, self._folder = interrupts, folder
 
     def run(self, text: Text, valid: Text) -> dict[str, Any]:
-        """The figures, as `--json` prints them."""
+        """Train on `text`, validate on `valid`, and return the figures that `--json` prints."""
         with Directory(self._folder) as self._directory:
             stored = self._directory.recover()
             if stored and (stored.records or "training" not in stored.tree):
@@ -81,9 +83,8 @@ class Trainer:
                     "save to another directory"
                 )
             self._tree = stored.tree if stored else None
-            self._settings = self._flags.settings(
-                self._tree and self._tree["settings"], self._folder
-            )
+            stored_settings = self._tree and self._tree["settings"]
+            self._settings = self._flags.settings(stored_settings, self._folder)
             if self._tree and upgrade(self._tree, self._settings):
                 raise InputError(
                     f"{self._folder}: was trained with other experts: change them with "
@@ -91,14 +92,14 @@ class Trainer:
                 )
             self._valid = list(self._interrupts.awaited(valid(self._settings.pretokenized)))
             with self._learner() as learner:
-                self._take_in(learner, text(self._settings.pretokenized))
-            while self._learning():
+                self._read_text(learner, text(self._settings.pretokenized))
+            while self._active_experts():
                 with self._learner() as learner:
-                    while self._learning() and self._pass(learner):
+                    while self._active_experts() and self._run_pass(learner):
                         pass
             if not self._progress.result:
                 with self._learner() as learner:
-                    self._teach_mixer(learner)
+                    self._fit_mixer(learner)
         return {"tokens": len(self._grams), "passes": self._progress.passes} | {
             "valid": self._progress.result,
             "device_reason": self._device_reason,
@@ -106,37 +107,33 @@ class Trainer:
 
     @contextmanager
     def _learner(self) -> Iterator[Learner]:
-        """The model as of the last checkpoint, of which it takes a copy."""
+        """Open a copy of the model as of the last checkpoint."""
         with closing(Supervisor(self._device)) as supervisor:
             tree, waiting = deepcopy(self._tree), self._interrupts.check
             learner = learner_from(self._settings, tree, supervisor, waiting, self._flags)
             self._device_reason = supervisor.device_reason or None
             yield learner
 
-    def _take_in(self, learner: Learner, pieces: Iterable[Tokens]) -> None:
+    def _read_text(self, learner: Learner, pieces: Iterable[Tokens]) -> None:
         """Count the text, unless that has been done, and keep its ids."""
-        engine, stream, digest, parts = (
-            learner.engine,
-            learner.stream(DEFAULT_STREAM),
-            hashlib.sha256(),
-            [],
-        )
-        with tqdm(
-            desc="reading", unit=" tokens", unit_scale=True, leave=False, disable=None
-        ) as bar:
-            for piece in _evenly(self._interrupts.awaited(pieces)):
+        engine = learner.engine
+        stream = learner.stream(DEFAULT_STREAM)
+        digest, parts = hashlib.sha256(), []
+        bar = tqdm(desc="reading", unit=" tokens", unit_scale=True, leave=False, disable=None)
+        with bar:
+            for piece in _equal_pieces(self._interrupts.awaited(pieces)):
                 if self._tree:
                     parts.append(engine.look_up(_SCRATCH, piece.words, piece.tags))
                 else:
                     parts.append(learner.count_only(stream, piece))
                 engine.wait(IN_FLIGHT)
-                digest.update(_spelt(piece))
+                digest.update(_digest_bytes(piece))
                 bar.update(len(piece.words))
         for piece in Tokens([""], 0), *self._valid:
-            digest.update(_spelt(piece))
+            digest.update(_digest_bytes(piece))
         context = max(map(reach, self._settings.neural.values()), default=0)
         self._grams, self._tags = (_windows(each, context) for each in zip(*parts, strict=True))
-        asked = Progress(asdict(self._plan), digest.hexdigest())
+        asked = Progress(asdict(self._hp), digest.hexdigest())
         self._progress = Progress(**self._tree["training"]) if self._tree else asked
         if (self._progress.plan, self._progress.digest) != (asked.plan, asked.digest):
             flags = " ".join(f"--{name} {value}" for name, value in self._progress.plan.items())
@@ -147,40 +144,41 @@ class Trainer:
         else:
             self._checkpoint(snapshot_of(learner))
 
-    def _learning(self) -> list[str]:
-        """The experts that have passes to come."""
-        if len(self._progress.passes) == self._plan.passes:
+    def _active_experts(self) -> list[str]:
+        """Return the experts that still have passes to run."""
+        if len(self._progress.passes) == self._hp.passes:
             return []
-        spent = [True] * self._plan.patience
+        spent = [True] * self._hp.patience
         setbacks = self._progress.setbacks
         return [name for name in self._settings.neural if setbacks(name)[-len(spent) :] != spent]
 
-    def _pass(self, learner: Learner) -> bool:
-        """False if an expert got worse, and so `learner` is not the model that was kept."""
-        plan, progress, engine, began = self._plan, self._progress, learner.engine, time.monotonic()
-        done, tokens, experts = len(progress.passes), len(self._grams), self._learning()
+    def _run_pass(self, learner: Learner) -> bool:
+        """Run one pass. Return False if any expert's was undone, which leaves `learner` stale."""
+        began = time.monotonic()
+        hp, progress, engine = self._hp, self._progress, learner.engine
+        done, tokens, experts = len(progress.passes), len(self._grams), self._active_experts()
         order = np.random.default_rng([self._settings.seed, done]).permutation(tokens)
         halved = {name: 0.5 ** sum(progress.setbacks(name)) for name in experts}
-        title = f"pass {done + 1} of {plan.passes}"
+        title = f"pass {done + 1} of {hp.passes}"
         with tqdm(None, title, tokens, False, unit=" tokens", unit_scale=True, disable=None) as bar:
             for start in range(0, tokens, ROWS):
                 rows = order[start : start + ROWS]
                 grams = self._grams[rows].ravel()
                 tags = (self._tags[rows] if len(self._tags) else self._tags).ravel()
-                share = _schedule(done * tokens + start, plan.passes * tokens)
-                decay = share * plan.decay * len(rows) / tokens
-                engine.train_batch(
-                    {
-                        name: TrainBatch(
-                            len(rows), grams, tags, k * share * plan.rate, plan.dropout, k * decay
-                        )
-                        for name, k in halved.items()
-                    }
-                )
+                share = _rate_share(done * tokens + start, hp.passes * tokens)
+                decay = share * hp.decay * len(rows) / tokens
+                batches = {
+                    name: TrainBatch(
+                        len(rows), grams, tags, k * share * hp.rate, hp.dropout, k * decay
+                    )
+                    for name, k in halved.items()
+                }
+                engine.train_batch(batches)
                 engine.wait(IN_FLIGHT)
                 bar.update(len(rows))
             engine.drain()
-            seconds, tree = time.monotonic() - began, snapshot_of(learner)
+            seconds = time.monotonic() - began
+            tree = snapshot_of(learner)
             scored = self._validate(learner, learn=False)["experts"]
         scores = {name: scored[name]["perplexity"] for name in experts}
         progress.passes.append({"perplexity": scores, "seconds": seconds})
@@ -189,15 +187,14 @@ class Trainer:
             assert self._tree
             tree["experts"][name] = self._tree["experts"][name]
         self._checkpoint(tree)
-        shown = (f"{name} {scores[name]:.1f}{' (undone)' * (name in worse)}" for name in experts)
+        shown = (f"{n} {scores[n]:.1f}{' (undone)' if n in worse else ''}" for n in experts)
         log.info(f"{title}, {tokens / seconds:,.0f} tokens/s: {', '.join(shown)}")
         return not worse
 
     def _validate(self, learner: Learner, learn: bool) -> dict[str, Any]:
         totals = ScoreTotals(self._settings.experts)
-        stream = (
-            learner.stream(DEFAULT_STREAM) if learn else learner.scratch(DEFAULT_STREAM, _SCRATCH)
-        )
+        name = DEFAULT_STREAM
+        stream = learner.stream(name) if learn else learner.scratch(name, _SCRATCH)
         for piece in self._valid:
             learner.run(
                 learner.pass_on(stream, piece, learn, lambda p: totals.add(p.scored, p.tokens.size))
@@ -206,8 +203,8 @@ class Trainer:
         learner.engine.drain()
         return totals.figures()
 
-    def _teach_mixer(self, learner: Learner) -> None:
-        """The experts learn on through the text, as they will in use, and then forget it."""
+    def _fit_mixer(self, learner: Learner) -> None:
+        """Fit the mixer on the validation text. Experts learn it as in use, but are not saved."""
         assert self._tree
         self._progress.result = self._validate(learner, learn=True)
         self._checkpoint(self._tree | {"mixer": snapshot_of(learner)["mixer"]})
@@ -219,16 +216,16 @@ class Trainer:
         self._directory.write_snapshot(number, self._tree)
 
 
-def _schedule(done: int, total: int) -> float:
-    """The share of the full rate: a short rise, steady to half way, and a straight fall to 0.
+def _rate_share(done: int, total: int) -> float:
+    """Return the share of the full rate: a short rise, steady to half way, a linear fall to 0.
 
     Adagrad's first steps are its largest, and without the rise they switch ReLUs off for good.
     """
     return min((done + ROWS) / min(WARM_UP, total / 4), 1.0, 2 - 2 * done / total)
 
 
-def _evenly(pieces: Iterable[Tokens]) -> Iterator[Tokens]:
-    """Words get their slots between messages, so those must not depend on how a file is stored."""
+def _equal_pieces(pieces: Iterable[Tokens]) -> Iterator[Tokens]:
+    """Regroup tokens into equal messages however a file is stored: words get slots between them."""
     words, tags, size = list[str](), list[str](), 0
     for piece in pieces:
         words += piece.words
@@ -240,13 +237,13 @@ def _evenly(pieces: Iterable[Tokens]) -> Iterator[Tokens]:
     yield Tokens(words, size, tags)
 
 
-def _spelt(piece: Tokens) -> bytes:
-    """The same however the text is cut."""
+def _digest_bytes(piece: Tokens) -> bytes:
+    """Serialise tokens and tags for the digest, in the same way however the text is cut."""
     pairs = zip(piece.words, piece.tags or [""] * len(piece.words), strict=True)
     return "".join(f"{len(word)} {word}{tag} " for word, tag in pairs).encode()
 
 
 def _windows(parts: Iterable[Ids], context: int) -> Ids:
-    """Each id followed by those before it, latest first."""
+    """Return a row for each id: the id, then the `context` ids before it, latest first."""
     padded = np.concatenate([np.full(context + 1, UNKNOWN, np.int32), *parts])
     return sliding_window_view(padded, context + 1)[1:, ::-1]
