@@ -1,4 +1,4 @@
-"""A coordinator's own worker: `python -m foreword.workers MODEL DEVICE ENDPOINT`.
+"""Runs a worker that a coordinator starts: `python -m foreword.workers MODEL DEVICE ENDPOINT`.
 
 Its identity comes on standard input, and it exits when that closes.
 """
@@ -46,9 +46,8 @@ def main(model: str, device_name: str, endpoint: str) -> int:
         except MemoryError:
             link.send(encode(Failed("it ran out of memory")))
         except Exception as error:
-            link.send(
-                encode(Failed(str(error) if isinstance(error, ForewordError) else repr(error)))
-            )
+            reason = str(error) if isinstance(error, ForewordError) else repr(error)
+            link.send(encode(Failed(reason)))
         link.socket.linger = 1000
     link.socket.context.term()
     return 1

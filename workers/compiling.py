@@ -1,4 +1,4 @@
-"""Where numba and CuPy keep compiled kernels, and the notice that there are none yet."""
+"""Finds a cache folder for numba's and CuPy's compiled kernels, and says when they must compile."""
 
 import logging
 import os
@@ -30,7 +30,7 @@ def private_folder() -> str | None:
 
 
 def _numba_has_a_cache() -> bool:
-    """It tries NUMBA_CACHE_DIR, the installed package and the home folder."""
+    """Say whether numba can cache in NUMBA_CACHE_DIR, the installed package or the home folder."""
     try:
         numba.njit(cache=True)(private_folder)
     except RuntimeError:
@@ -50,7 +50,7 @@ CACHE = _find_cache()
 
 
 def is_compiled(kernel: Any) -> bool:
-    """Whether a numba function has been compiled, here or in an earlier run of this install."""
+    """Say whether a numba function is compiled, in this run or an earlier one of this install."""
     if kernel.signatures or not CACHE:
         return bool(kernel.signatures)
     source = Path(kernel.py_func.__code__.co_filename)
@@ -60,5 +60,5 @@ def is_compiled(kernel: Any) -> bool:
 
 @cache
 def announce() -> None:
-    """Say, once, why the start is slow."""
+    """Log, once, that the start is slow because kernels are being compiled."""
     log.info("compiling the kernels, which takes up to a minute on the first run")

@@ -1,4 +1,4 @@
-"""When freed memory goes back to the system. These do nothing without glibc."""
+"""Controls when freed memory goes back to the system. Does nothing without glibc."""
 
 import ctypes
 import sys
@@ -12,11 +12,11 @@ def _call(name: str, *args: int) -> None:
 
 
 def keep() -> None:
-    """Not after every batch, whose arrays would then have to be paged in anew each time."""
+    """Keep freed memory for reuse, so that each batch's arrays need not be paged in anew."""
     _call("mallopt", _MMAP_THRESHOLD, 32 << 20)
     _call("mallopt", _TRIM_THRESHOLD, 64 << 20)
 
 
 def trim() -> None:
-    """glibc keeps the room of a snapshot's copy. Taking it again is slow, so call it when idle."""
+    """Release freed memory, such as a snapshot's copy. Regaining it is slow: call when idle."""
     _call("malloc_trim", 0)

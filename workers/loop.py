@@ -1,4 +1,4 @@
-"""A worker's side of its conversation with a coordinator."""
+"""The worker's main loop: it connects to a coordinator and answers its requests."""
 
 import json
 import math
@@ -34,7 +34,7 @@ from foreword.workers.neural.factory import MODELS, warm_up
 
 
 def messages(link: Link, patience: float = math.inf) -> Iterator[Message]:
-    """Until the connection ends, or none at all if the first takes over `patience` seconds."""
+    """Yield messages until the link ends, or none if the first takes over `patience` seconds."""
     deadline = time.monotonic() + patience
     while not link.ended and time.monotonic() < deadline:
         for frames in link.wait(1):
@@ -71,7 +71,7 @@ def join(
     timeout: float,
     tell: Callable[[str], None],
 ) -> NoReturn:
-    """Work for a server, through its restarts, until it has had no place for `timeout` seconds."""
+    """Work for a server, across its restarts. Give up after `timeout` seconds without a place."""
     opened = open_device(device)
     for model in MODELS:
         warm_up(model, opened)

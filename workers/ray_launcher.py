@@ -1,4 +1,4 @@
-"""Workers on a Ray cluster. Ray places and restarts them; their tokens travel over ZeroMQ."""
+"""Runs workers on a Ray cluster. Ray places and restarts them; their tokens travel over ZeroMQ."""
 
 import logging
 import math
@@ -21,7 +21,7 @@ def run_on_ray(
     timeout: float,
     tell: Callable[[str], None],
 ) -> None:
-    """A worker for `expert`, or for each of the server's, until one of them gives up."""
+    """Run a worker for `expert`, or for each of the server's experts, until one gives up."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
@@ -33,15 +33,14 @@ def run_on_ray(
         raise InputError(f"{endpoint}: this server was started without --workers")
     experts = [name for name in stats["workers"] if expert in ("", name)]
     if not experts:
-        raise InputError(
-            f"{endpoint}: its neural experts are: {', '.join(stats['workers']) or 'none'}"
-        )
+        names = ", ".join(stats["workers"]) or "none"
+        raise InputError(f"{endpoint}: its neural experts are: {names}")
     try:
         ray.init(address, logging_level=logging.ERROR, runtime_env={"env_vars": ONE_THREAD})
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise Unreachable(f"--ray {address}: {error}") from None
     try:
-        cards = ray.cluster_resources().get("GPU", 0) * (device != "cpu")
+        cards = 0 if device == "cpu" else ray.cluster_resources().get("GPU", 0)
         if device == "cuda" and not cards:
             raise DeviceError(f"--device cuda needs a GPU, and the cluster at {address} has none")
         # Ray counts in ten-thousandths of a card.
@@ -57,7 +56,7 @@ def run_on_ray(
 
 
 def _work(endpoint: str, keys: Keys | None, expert: str, device: str, timeout: float) -> str:
-    """Returns why it has given up. Ray runs it again if its process or its node dies."""
+    """Run a worker, and return why it gave up. Ray reruns this if its process or node dies."""
     from foreword.workers.loop import join
 
     try:

@@ -29,7 +29,7 @@ class Unigram:
 
     @property
     def words(self) -> int:
-        """How many ids are known."""
+        """The number of known ids."""
         return int(self._tally["words"][0])
 
     @property
@@ -47,7 +47,7 @@ class Unigram:
         self._included[word] = included
 
     def read(self, ids: Ids, learn: bool) -> tuple[Probs, Ids]:
-        """Each id's probability (1 if it is excluded), and the ids with new words as `UNKNOWN`."""
+        """Return each id's probability (1 if excluded), and the ids with new ones `UNKNOWN`."""
         room = self.words + len(ids)
         if room > len(self._counts):
             self._counts = np.pad(self._counts, (0, room))
@@ -57,7 +57,7 @@ class Unigram:
         return probs, targets
 
     def predict(self) -> Probs:
-        """What `read` would give each known id."""
+        """Return the probability that `read` would give each known id."""
         probs, ids = np.ones(self.words), np.arange(self.words, dtype=np.int32)
         _read(self._counts, self._included, self._tally, ids, False, probs)
         return probs

@@ -36,27 +36,29 @@ log = logging.getLogger("foreword")
 
 @dataclass(frozen=True)
 class Arpa:
+    """The contents of an ARPA file: its words, and its n-grams by order."""
+
     words: list[str]
     """They get the ids after LINE_END."""
     levels: list[Level]
 
 
 def read_arpa(source: Source, waiting: Callable[[], None] = lambda: None) -> Arpa:
-    """`waiting` is called now and then, and may raise to give up."""
+    """Parse an ARPA file. `waiting` is called now and then, and may raise to give up."""
     return _Reader(source, waiting).read()
 
 
 class _Reader:
-    """Works on bytes, since only spaces, tabs and CRs separate the fields."""
+    """An ARPA parser. It works on bytes, since only spaces, tabs and CRs separate the fields."""
 
     def __init__(self, source: Source, waiting: Callable[[], None]) -> None:
-        self._source, self._waiting, self._number = source, waiting, 0
+        self._source, self._waiting, self._line_number = source, waiting, 0
         self._lines = self._split()
         self._ids = {b"<unk>": UNKNOWN, b"</s>": LINE_END}
         self._words: list[str] = []
 
     def _split(self) -> Iterator[list[bytes]]:
-        """The fields of each line that has any."""
+        """Yield the fields of each line that has any."""
         held = b""
         for block in self._source:
             self._waiting()
@@ -64,7 +66,7 @@ class _Reader:
             split = _FIELD.findall if b"\f" in data or b"\v" in data else bytes.split
             *lines, held = data.split(b"\n")
             for line in lines:
-                self._number += 1
+                self._line_number += 1
                 if fields := split(line):
                     yield fields
             if len(held) > LONGEST_LINE:
@@ -72,11 +74,12 @@ class _Reader:
         raise InputError(f"{self._source.name}: is cut short, or no ARPA file: it has no \\end\\")
 
     def _error(self, problem: str) -> InputError:
-        return InputError(f"{self._source.name}: line {self._number}: {problem}")
+        return InputError(f"{self._source.name}: line {self._line_number}: {problem}")
 
     def read(self) -> Arpa:
         self._skip_preamble()
-        counts, fields = list[int](), next(self._lines)
+        counts = list[int]()
+        fields = next(self._lines)
         while found := re.fullmatch(rb"ngram%d=(\d{1,9})" % (len(counts) + 1), b"".join(fields)):
             counts.append(int(found[1]))
             fields = next(self._lines)
@@ -108,12 +111,13 @@ class _Reader:
                     f"this is IRSTLM's {name}, whose numbers are not ARPA's: "
                     "convert it with 'compile-lm --text=yes'"
                 )
-            remarks += not fields[0].startswith(b"#")
+            if not fields[0].startswith(b"#"):
+                remarks += 1
             if remarks > 100:
                 raise self._error("no \\data\\ so far, so this is not an ARPA file")
 
     def _section(self, order: int) -> tuple[Ids, NDArray[np.float32], list[bytes]]:
-        """Its n-grams, their two numbers, and the line after it."""
+        """Read one order. Return its n-grams, their logs and weights, and the next line."""
         ids, numbers, unigrams, known = array("i"), array("f"), list[bytes](), self._ids.__getitem__
         for fields in self._lines:
             if fields[0].startswith(b"\\"):
@@ -169,7 +173,7 @@ class _Reader:
 
 
 def write_arpa(table: Estimates, order: int, words: list[str], restart: bool, path: Path) -> None:
-    """Without `restart`, the context of a line end becomes `<s>`, and n-grams across one go."""
+    """Write an ARPA file. Without `restart`, line ends act as `<s>` and no n-gram crosses one."""
     rows, names = table.rows, np.array(_names(words), object)
     unigrams = np.flatnonzero(table.orders == 1)[1:]
     row_of = np.full(len(words), ROOT)
@@ -207,18 +211,17 @@ def write_arpa(table: Estimates, order: int, words: list[str], restart: bool, pa
 
 
 def _lines(probs: np.ndarray, words: list[np.ndarray], weights: np.ndarray | None) -> str:
-    columns, form = (
-        [np.minimum(np.log10(probs), 0), *words],
-        "%.7f\t" + " ".join(["%s"] * len(words)),
-    )
+    columns = [np.minimum(np.log10(probs), 0), *words]
+    form = "%.7f\t" + " ".join(["%s"] * len(words))
     if weights is not None:
-        columns, form = [*columns, np.log10(weights)], form + "\t%.7f"
+        columns.append(np.log10(weights))
+        form += "\t%.7f"
     fields = zip(*(column.tolist() for column in columns), strict=True)
     return (form + "\n") * len(probs) % tuple(chain.from_iterable(fields))
 
 
 def _names(words: list[str]) -> list[str]:
-    """Distinct, and without white space. A word `<unk>` takes the unknown word's place, or ""."""
+    """Return distinct, space-free names by id. If `<unk>` is a word, UNKNOWN's name is empty."""
     names, taken = ["" if "<unk>" in words else "<unk>", "</s>"], {"<s>", "</s>", *words}
     for word in words[LINE_END + 1 :]:
         name = _UNWRITABLE.sub(lambda c: "▁" if c[0] == " " else f"<U+{ord(c[0]):04X}>", word)

@@ -23,11 +23,13 @@ class Level:
     keys: Rows
     logs: Floats
     weights: Floats
-    """For backing off. Like `logs`, to the base 10."""
+    """Back-off weights. Like `logs`, they are logs to the base 10."""
 
 
 @dataclass
 class Trail:
+    """The last ids of one stream, which are its n-gram context."""
+
     ids: Ids
     """As many as the order, oldest first, with NOWHERE where there is no word."""
 
@@ -37,7 +39,7 @@ def keys_of(contexts: Rows, words: Ids) -> Rows:
 
 
 def find(level: Level, contexts: Rows, words: Ids) -> Rows:
-    """The rows of n-grams, given their contexts' rows in the level below, or NOWHERE."""
+    """Return each n-gram's row or NOWHERE, given its context's row in the level below."""
     keys = keys_of(contexts, words)
     rows = np.searchsorted(level.keys, keys)
     return np.where(_at(level.keys, rows, rows < len(level.keys), 2**62) == keys, rows, NOWHERE)
@@ -62,13 +64,13 @@ class ArpaModel:
     def start(self) -> Trail:
         return Trail(np.array([*[NOWHERE] * (self.order - 1), LINE_END], np.int32))
 
-    def _own(self, ids: Ids) -> Ids:
+    def _file_ids(self, ids: Ids) -> Ids:
         own = np.where(ids < self._start, ids, UNKNOWN)
         own[ids == BREAK] = NOWHERE
         return own
 
     def _walk(self, words: Ids) -> list[tuple[Rows, Rows]]:
-        """For each order above the first, each word's context's row, and then its own."""
+        """Return the rows of each word's context and n-gram, for each order above the first."""
         ended, rows = np.flatnonzero(words[:-1] == LINE_END) + 1, words.astype(np.int64)
         steps: list[tuple[Rows, Rows]] = []
         for level in self._levels[1:]:
@@ -81,7 +83,7 @@ class ArpaModel:
     def read(self, runs: Runs[Trail], ids: Ids, learn: bool) -> Scores:
         pieces, scored = [np.empty(0, np.int32)], [np.empty(0, np.bool_)]
         for state, part in runs:
-            pieces.append(np.append(state.ids, self._own(ids[part])))
+            pieces.append(np.append(state.ids, self._file_ids(ids[part])))
             scored.append(np.arange(len(pieces[-1])) >= self.order)
             state.ids = pieces[-1][-self.order :].copy()
         words, asked = np.concatenate(pieces), np.concatenate(scored)
@@ -96,7 +98,8 @@ class ArpaModel:
         return Scores(probs[:, None], np.clip(signals, -4, 4))
 
     def predict(self, state: Trail, ids: Ids) -> Scores:
-        context, unknown = self.read([(state, slice(None))], ids, False), np.zeros(1, np.int32)
+        context = self.read([(state, slice(None))], ids, False)
+        unknown = np.zeros(1, np.int32)
         logs = self._levels[0].logs.astype(np.float64)
         for k, (contexts, _) in enumerate(self._walk(np.append(state.ids, unknown))):
             if (row := contexts[-1]) >= 0:
@@ -104,15 +107,15 @@ class ArpaModel:
                 followers = slice(*np.searchsorted(level.keys, [row << 32, row + 1 << 32]))
                 logs += self._levels[k].weights[row]
                 logs[level.keys[followers] & 0xFFFFFFFF] = level.logs[followers]
-        own = self._own(np.arange(self._tail.words, dtype=np.int32))
+        own = self._file_ids(np.arange(self._tail.words, dtype=np.int32))
         probs = _probabilities(logs)[own] * self._tail.predict()
         signals = self.read([(state, slice(None))], unknown, False).signals
         return joined([context, Scores(probs[:, None], signals)])
 
     def matches(self, ids: Ids) -> list[int]:
-        """For each id, the length of the longest n-gram that ends in it."""
+        """Return, for each id, the length of the longest n-gram that ends in it."""
         lengths = np.ones(len(ids), int)
-        for length, (_, rows) in enumerate(self._walk(self._own(ids)), 2):
+        for length, (_, rows) in enumerate(self._walk(self._file_ids(ids)), 2):
             lengths[rows >= 0] = length
         return list(lengths.tolist())
 
@@ -127,7 +130,7 @@ class ArpaModel:
         }
 
     def load(self, tree: Tree) -> list[Trail]:
-        """The levels are the constructor's to take."""
+        """Restore the counts and return the states. The levels must go to the constructor."""
         self._tail.load(tree["tail"])
         return list(map(Trail, unstack(tree["trails"])))
 

@@ -1,4 +1,4 @@
-"""Decaying word and n-gram caches: what this stream has said lately, it will say again."""
+"""Decaying word and n-gram caches, which predict that a stream will repeat its recent text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,6 +31,8 @@ _EMPTY = np.full(WINDOW, _NOTHING, np.int32)
 
 @dataclass
 class Memory:
+    """What the caches remember of one stream."""
+
     window: Ids
     """The last ids that were learnt, up to WINDOW."""
     context: Ids
@@ -49,7 +51,7 @@ class Cache:
 
     @property
     def counts(self) -> np.ndarray:
-        """By id."""
+        """The unigram counts, by id."""
         return self._unigram.counts
 
     def start(self) -> Memory:
@@ -64,9 +66,8 @@ class Cache:
             _count(window, int(learn), contexts, targets[at], _FAST, _SLOW, hits[at], totals[at])
             state.context[:] = contexts[-LONGEST:]
             if learn:
-                state.window = window[
-                    max(WINDOW - len(state.window), len(window) - WINDOW) :
-                ].copy()
+                oldest = max(WINDOW - len(state.window), len(window) - WINDOW)
+                state.window = window[oldest:].copy()
         return _smoothed(base, hits, totals)
 
     def predict(self, state: Memory, ids: Ids) -> Scores:
@@ -122,7 +123,7 @@ def _count(
     hits: Floats,
     totals: Floats,
 ) -> None:
-    """For each token, the decayed counts in the window of its contexts, with it and with any word.
+    """Sum the decayed counts of each token's contexts, followed by that token and by any word.
 
     Every token's sums run over the same number of places, and so are rounded the same way.
     """

@@ -1,7 +1,7 @@
 """A streaming count table with interpolated modified Kneser-Ney smoothing.
 
 Until something is evicted, it holds after every token what `lmplz` would estimate from the text so
-far. `counting` has the layout and the loops. This keeps the arrays, and within their budget.
+far. `ngram_table` has the layout and the loops. This owns the arrays and keeps them within budget.
 """
 
 import sys
@@ -14,17 +14,7 @@ from numpy.typing import NDArray
 
 from foreword.engine.config.budget import COOLING, KEPT, ROW, WORD, Budget
 from foreword.engine.experts import ngram_table
-from foreword.engine.experts.ngram_table import (
-    COUNT,
-    LOST,
-    PREFIX,
-    ROOT,
-    ROWS,
-    START,
-    TOTAL,
-    WORDS,
-    Table,
-)
+from foreword.engine.experts.ngram_table import PREFIX, ROOT, ROWS, START, TOTAL, WORDS
 from foreword.protocol.errors import InputError
 from foreword.protocol.expert import joined, renumbered
 from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Forget, Ids, Probs, Scores
@@ -40,6 +30,8 @@ _NO_IDS = np.empty(0, np.int32)
 
 @dataclass
 class History:
+    """The n-gram context of one stream."""
+
     ids: Ids
     """The last `order - 1` ids, oldest first, or fewer if they begin with START."""
 
@@ -48,7 +40,7 @@ class History:
 class Estimates:
     """The table as a back-off model. All but `unigrams`, which is by id, are by row."""
 
-    rows: Table
+    rows: ngram_table.Table
     orders: NDArray[np.int8]
     probs: Probs
     weights: Probs
@@ -56,7 +48,7 @@ class Estimates:
 
 
 class KneserNey:
-    """The `kn` expert.
+    """The `kn` expert: an n-gram model that updates its counts after every token.
 
     With `restart`, each line is a sentence with no context. With `uniform`, the lowest order backs
     off evenly to all ids, as in KenLM. Without it, `UNKNOWN` gets the Good-Turing estimate, which
@@ -82,12 +74,12 @@ class KneserNey:
         self._reindex(2)
 
     def __len__(self) -> int:
-        """How many n-grams it holds."""
+        """Return the number of n-grams in the table."""
         return self._used - 2
 
     @property
     def counts(self) -> np.ndarray:
-        """By id: above order 1, of the distinct words that have come before it."""
+        """The unigram counts by id. Above order 1, they count distinct preceding words."""
         return self._unigrams
 
     @property
@@ -99,12 +91,11 @@ class KneserNey:
         return min(self._budget.rows(int(self._sizes[WORDS]) - self._free_words), LIMIT)
 
     def limit(self, budget: Budget, free_words: int) -> None:
-        """From now on. The first `free_words` ids are not charged to it."""
+        """Keep the table within `budget` from now on. The first `free_words` ids are free."""
         self._budget, self._free_words = budget, free_words
         if bool(budget) != bool(len(self._heat)):
-            self._heat = _mapped(
-                np.full(len(self._rows) * bool(budget), ngram_table.USE, np.uint16)
-            )
+            length = len(self._rows) if budget else 0
+            self._heat = _mapped(np.full(length, ngram_table.USE, np.uint16))
         if self._used > self._capacity:
             self._sweep(_NO_IDS, 1.0, KEPT * self._capacity)
         elif PLANNED * len(self._index) > self._capacity:
@@ -130,12 +121,11 @@ class KneserNey:
 
     def _read(self, state: History, ids: Ids, learn: bool, probs: Probs, signals: Floats) -> None:
         table = self._rows, self._index, self._heat, self._unigrams, self._sizes, self._spectrum
-        ngram_table.read(
-            *table, state.ids, ids, learn, self._restart, self._uniform, probs, signals
-        )
-        state.ids = self._after(state.ids, ids)
+        options = learn, self._restart, self._uniform
+        ngram_table.read(*table, state.ids, ids, *options, probs, signals)
+        state.ids = self._history_after(state.ids, ids)
 
-    def _after(self, history: Ids, ids: Ids) -> Ids:
+    def _history_after(self, history: Ids, ids: Ids) -> Ids:
         last = [*history.tolist(), *ids[-self.order :].tolist()]
         while self._restart and LINE_END in last:
             last = [START, *last[last.index(LINE_END) + 1 :]]
@@ -153,15 +143,14 @@ class KneserNey:
         return probs
 
     def matches(self, ids: Ids) -> list[int]:
-        """For each id, the length of the longest n-gram in the table that ends in it, or else 1."""
+        """Return the length of the longest stored n-gram that ends in each id, at least 1."""
         history, lengths = _NO_IDS, list[int]()
         for t in range(len(ids)):
             gram = np.append(history, ids[t])
-            lengths.append(
-                ngram_table.find_suffixes(self._rows, self._index, gram, self.order + 1)[1]
-            )
-            history = self._after(history, ids[t : t + 1])
-        return [max(each - 1, 1) for each in lengths]
+            _, depth = ngram_table.find_suffixes(self._rows, self._index, gram, self.order + 1)
+            lengths.append(max(depth - 1, 1))
+            history = self._history_after(history, ids[t : t + 1])
+        return lengths
 
     def estimates(self) -> Estimates:
         rows, unigrams = self._rows[: self._used], self._distribution(_NO_IDS)
@@ -176,7 +165,7 @@ class KneserNey:
         self._sweep(request.ids, request.share, LIMIT)
 
     def save(self, states: Sequence[History]) -> Tree:
-        """The large arrays are copied only if they are still held at the next change."""
+        """Return the state. Its large arrays are views, copied if still held at a change."""
         return {
             "rows": self._rows[: self._used],
             "heat": self._heat[: self._used],
@@ -189,27 +178,28 @@ class KneserNey:
         self._rows, self._spectrum = tree["rows"], tree["spectrum"]
         self._heat = tree.get("heat", np.empty(0, np.uint16))
         if "heat" not in tree:  # A table from before eviction has a chain of bigrams there.
-            self._rows[:, LOST] = 0
-        self._sizes[:], self._headroom = (len(self._rows), tree["words"]), 0
+            self._rows[:, ngram_table.LOST] = 0
+        self._sizes[:] = len(self._rows), tree["words"]
+        self._headroom = 0
         self._reindex(len(self._rows))
-        self._list_unigrams()
+        self._rebuild_unigrams()
         return list(map(History, unstack(tree["histories"])))
 
-    def _list_unigrams(self) -> None:
+    def _rebuild_unigrams(self) -> None:
         rows = self._rows[2 : self._used]
         unigrams = rows[rows[:, PREFIX] == ROOT]
         self._unigrams = np.zeros(self._sizes[WORDS], np.int32)
-        self._unigrams[unigrams[:, ngram_table.WORD]] = unigrams[:, COUNT]
+        self._unigrams[unigrams[:, ngram_table.WORD]] = unigrams[:, ngram_table.COUNT]
 
-    def _own(self) -> None:
-        """Before a change, leave the arrays to anyone else who still holds them."""
+    def _unshare(self) -> None:
+        """Copy the large arrays if anyone else still holds them. Call this before a change."""
         for name in "_rows", "_heat":
             if sys.getrefcount(vars(self)[name]) > 2 or not vars(self)[name].flags.owndata:
                 vars(self)[name] = _mapped(vars(self)[name][: self._used])
 
     def _make_room(self, wanted: int) -> int:
-        """For as many tokens as are sure to fit, at least 1. So cuts do not move an eviction."""
-        self._own()
+        """Make room, and return how many tokens (1 or more) surely fit before any eviction."""
+        self._unshare()
         cost = self.order + WORD // ROW
         if self._capacity - self._used < cost:
             if not self._budget.memory:
@@ -219,12 +209,13 @@ class KneserNey:
             self._headroom = LIMIT - int(self._rows[: self._used, TOTAL].max())
             if not self._headroom:
                 self._sweep(_NO_IDS, 0.5, LIMIT)
+        # Stopping here puts an eviction at the same token however the text is cut.
         tokens = min(wanted, (self._capacity - self._used) // cost, self._headroom)
         self._headroom -= tokens
         needed = self._used + tokens * self.order
         if needed > len(self._rows):
             _resize(self._rows, 2 * needed)
-            _resize(self._heat, 2 * needed * bool(self._budget))
+            _resize(self._heat, 2 * needed if self._budget else 0)
         if needed > FULLEST * len(self._index):
             self._reindex(needed)
         if (words := self._sizes[WORDS] + tokens) > len(self._unigrams):
@@ -232,32 +223,25 @@ class KneserNey:
         return tokens
 
     def _sweep(self, ids: Ids, share: float, most: float) -> None:
-        self._own()
-        before = self._used
+        self._unshare()
+        before, most = self._used, int(most)
         self._sizes[ROWS] = ngram_table.sweep(
-            self._rows[:before],
-            self._heat,
-            self._index,
-            self._spectrum,
-            ids,
-            share,
-            int(most),
-            COOLING,
+            self._rows[:before], self._heat, self._index, self._spectrum, ids, share, most, COOLING
         )
         _resize(self._rows, self._used)
-        _resize(self._heat, self._used * bool(self._budget))
+        _resize(self._heat, self._used if self._budget else 0)
         self._reindex(before)
-        self._list_unigrams()
+        self._rebuild_unigrams()
 
     def _reindex(self, rows: int) -> None:
-        """With room for at least so many rows, if the budget has."""
+        """Rebuild the index, with room for at least `rows` rows if the budget allows."""
         places = min(rows / SPARSEST + 256, max(self._capacity, self._used) / PLANNED)
         _resize(self._index, int(places))
         ngram_table.reindex(self._rows[: self._used], self._index)
 
 
 def _mapped(array: NDArray[Any]) -> NDArray[Any]:
-    """A copy that `_resize` never has to move by copying.
+    """Return a copy that `_resize` never has to move by copying.
 
     glibc gives a block of over 32 MB pages of its own, and keeps it so when it shrinks.
     """
@@ -269,7 +253,7 @@ def _mapped(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _resize(array: NDArray[Any], length: int) -> None:
-    """In place, so no view of it may exist. New rows cost nothing until they are written."""
+    """Resize an array in place. No view of it may exist. New rows cost nothing until written."""
     array.flags.writeable = False  # Or numpy would fill them with zeros.
     array.resize((length, *array.shape[1:]), refcheck=False)
     array.flags.writeable = True

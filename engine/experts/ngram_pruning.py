@@ -1,13 +1,13 @@
-"""A smaller count table, for a process that only predicts. Importing this loads no compiler."""
+"""Shrinks the count table for a process that only predicts. Importing this loads no compiler."""
 
 import numpy as np
 
 from foreword.protocol.trees import Tree
 
 PREFIX, TOTAL = 0, 3
-"""Columns of the table, as in `counting`."""
+"""Columns of the table, as in `ngram_table`."""
 LARGE = 2_000_000
-"""Rows. A smaller table is left whole."""
+"""A table with no more rows than this is left whole."""
 _AT_ONCE = 1 << 15
 
 
@@ -32,11 +32,11 @@ def prune(table: Tree) -> None:
         size = int(places[part][-1]) + 1
     size, moved = 0, rows.view("V32")[:, 0]
     for part in parts:
-        bereft = rows[part, PREFIX][dropped[part]]
+        lost_contexts = rows[part, PREFIX][dropped[part]]
         kept = moved[part][~dropped[part]].view(np.int32).reshape(-1, 8)
         kept[:, PREFIX] = places[kept[:, PREFIX]]
         rows[size : size + len(kept)] = kept
-        rows[places[bereft[~dropped[bereft]]], TOTAL:] = 0
+        rows[places[lost_contexts[~dropped[lost_contexts]]], TOTAL:] = 0
         size += len(kept)
     del moved
     rows.resize((size, 8), refcheck=False)

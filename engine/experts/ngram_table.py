@@ -49,7 +49,7 @@ _FAR, _NEAR = 8, 4
 
 @numba.njit(cache=CACHE, forceinline=True)
 def _extended(code: np.uint64, word: int) -> np.uint64:
-    """An n-gram's hash, from that of its prefix."""
+    """Return an n-gram's hash, given its prefix's hash and its last word."""
     return (code + np.uint64(word + 2)) * _ODD
 
 
@@ -73,7 +73,7 @@ def _tag(code: np.uint64, mask: int) -> int:
 
 @numba.njit(cache=CACHE, forceinline=True)
 def _probe(index: Index, mask: int, tag: int, place: int) -> int:
-    """The first place from this one on that is empty or has the tag."""
+    """Return the first place in the index, from `place` on, that is empty or has the tag."""
     while index[place] and index[place] ^ tag > mask:
         place = place + 1 if place + 1 < len(index) else 0
     return place
@@ -89,7 +89,7 @@ def _insert(index: Index, mask: int, code: np.uint64, row: int) -> None:
 
 @numba.njit(cache=CACHE, forceinline=True)
 def _find(rows: Table, index: Index, mask: int, code: np.uint64, prefix: int, word: int) -> int:
-    """The n-gram's row, or 0."""
+    """Return the n-gram's row, or 0 if it has none."""
     place = _home(index, code)
     while True:
         place = _probe(index, mask, _tag(code, mask), place)
@@ -127,7 +127,7 @@ def reindex(rows: Table, index: Index) -> None:
 
 @numba.njit(cache=CACHE, error_model="numpy", forceinline=True)
 def _estimate(spectrum: Longs, k: int, discounts: Probs) -> None:
-    """Chen and Goodman's discounts for order k + 1, or fixed ones where the counts give none."""
+    """Set Chen and Goodman's discounts for order k + 1, or fixed ones if the counts give none."""
     sound = spectrum[k, 1] > 0 and spectrum[k, 2] > 0 and spectrum[k, 3] > 0
     if sound:
         y = spectrum[k, 1] / (spectrum[k, 1] + 2 * spectrum[k, 2])
@@ -151,7 +151,7 @@ def _discounts(spectrum: Longs) -> Probs:
 
 @numba.njit(cache=CACHE)
 def find_suffixes(rows: Table, index: Index, history: Ids, order: int) -> tuple[Longs, int]:
-    """The row of the last k words, for each k under the second result, which is at most `order`."""
+    """Return the rows of the last k words for each k < depth, and that depth, at most `order`."""
     contexts, depth, mask = np.zeros(order, np.int64), 1, _row_bits(index)
     while depth <= min(len(history), order - 1):
         row, code = ROOT, _EMPTY
@@ -167,14 +167,14 @@ def find_suffixes(rows: Table, index: Index, history: Ids, order: int) -> tuple[
 
 @numba.njit(cache=CACHE, forceinline=True)
 def _spare(rows: Table, context: int, discounts: Probs, k: int) -> float:
-    """The count that a context leaves to the shorter one."""
+    """Return the count that a context leaves to the shorter one."""
     spare = discounts[k, 1] * rows[context, ONCE] + discounts[k, 2] * rows[context, TWICE]
     return float(spare + discounts[k, 3] * rows[context, MORE] + rows[context, LOST])
 
 
 @numba.njit(cache=CACHE, error_model="numpy", forceinline=True)
 def _lowest(rows: Table, spare: float, words: int, word: int) -> float:
-    """A word's share of the unigrams' spare count, when new words get the Good-Turing estimate."""
+    """Return a word's share of the unigrams' spare count. New words get the Good-Turing share."""
     new = max(1.0 / words, min((rows[ROOT, ONCE] + rows[ROOT, LOST]) / spare, 0.9))
     return float(new if word == UNKNOWN else (1.0 - new) / (words - 1))
 
@@ -189,7 +189,7 @@ def predict(
     uniform: bool,
     probs: Probs,
 ) -> None:
-    """Order by order. A word can follow a context only if it follows the shorter one."""
+    """Fill `probs` for the next word. Each order looks up only the shorter one's followers."""
     discounts, words, mask = _discounts(spectrum), len(probs), _row_bits(index)
     contexts, depth = find_suffixes(rows, index, history, len(spectrum))
     followers, counts, found = np.arange(words), unigrams[:words].copy(), words
@@ -222,7 +222,7 @@ def predict(
 
 @numba.njit(cache=CACHE)
 def _codes(history: Ids, ids: Ids, order: int, restart: bool) -> NDArray[np.uint64]:
-    """For each id, the hash of the n-gram of each order that ends in it."""
+    """Return, for each id, the hash of the n-gram of each order that ends in it."""
     codes, before = np.empty((len(ids), order), np.uint64), np.zeros(order, np.uint64)
     for k in range(1, len(history) + 1):
         for word in history[len(history) - k :]:
@@ -345,7 +345,7 @@ def read(
 
 @numba.njit(cache=CACHE, forceinline=True)
 def _scaled(count: int, share: float, seed: int) -> int:
-    """Rounded up or down by a hash, so that small counts fade at the right rate too."""
+    """Scale a count, rounding up or down by a hash so that small counts fade at the right rate."""
     noise = _extended(_EMPTY, seed)
     noise = (noise ^ (noise >> np.uint64(29))) * _ODD
     return int(count * share + np.int64(noise >> np.uint64(48)) / 65536)
@@ -362,7 +362,7 @@ def sweep(
     most: int,
     cooling: float,
 ) -> int:
-    """Close up the rows that stay, and return their number. `scratch` needs a place for each row.
+    """Evict rows, close up the rest, and return their number. `scratch` needs a place per row.
 
     Counts and heat are scaled by `share`, and rows that have faded go. Any `ids` renumber the
     words, and rows go with a word that becomes UNKNOWN. Then the coldest go, and of equally cold
@@ -431,7 +431,7 @@ def sweep(
 def interpolate(
     rows: Table, index: Index, spectrum: Longs, unigrams: Probs
 ) -> tuple[NDArray[np.int8], Probs, Probs]:
-    """Each row's order, its word's probability after its prefix, and its back-off weight."""
+    """Return each row's order, its word's probability after its prefix, and back-off weight."""
     discounts, mask = _discounts(spectrum), _row_bits(index)
     orders, suffixes = np.zeros(len(rows), np.int8), np.zeros(len(rows), np.int32)
     probs, weights = np.ones((2, len(rows)))

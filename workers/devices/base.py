@@ -1,4 +1,4 @@
-"""Where a model's arrays live. Models are written once, against `Device`."""
+"""The interface to the CPU or GPU that holds a model's arrays and runs its kernels."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, runtime_checkable
@@ -19,23 +19,23 @@ class Device(Protocol):
     name: str
     xp: Any
     rows_at_once: int
-    """Of a word table, for a chain of array operations. Few enough to stay in a CPU's cache."""
+    """Word table rows per chain of array operations: few enough to stay in a CPU's cache."""
 
     def upload(self, array: Any) -> Array: ...
 
     def fetch(self, array: Array) -> Callable[[], Any]:
-        """Start a copy to the host. The result waits for it, but not for work queued since."""
+        """Start a copy to the host. The function returned waits for it, not for later work."""
 
     def download(self, array: Array) -> Any:
-        """Besides the result of `fetch`, the only call that waits for the device."""
+        """Copy an array to the host. Only this and `fetch`'s result wait for the device."""
 
     def product(self, a: Array, b: Array) -> Array:
-        """`a @ b` for the scoring path: on the CPU a row's result does not depend on the others."""
+        """Return `a @ b` for scoring. On the CPU, no row's result depends on the other rows."""
 
     def dot_logits(self, hidden: Array, table: Array) -> Array: ...
 
     def rbm_logits(self, on: Array, gain: Array) -> Array:
-        """Needs `log(1 + gain)` within +-5."""
+        """Return an RBM's logit for each token and word. Needs `log(1 + gain)` within +-5."""
 
     def rbm_moments(self, on: Array, gain: Array, weights: Array) -> tuple[Array, Array]: ...
 

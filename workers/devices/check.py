@@ -72,7 +72,7 @@ def _arguments(kernel: str, tokens: int, words: int, width: int) -> list[Any]:
 
 
 def kernel_error(device: Device, kernel: str, tokens: int, words: int, width: int) -> float:
-    """The worst error, relative to 1 + the true value, in the results and the arguments after."""
+    """Return the worst error in a kernel's results and arguments, over 1 + |the true value|."""
     args = _arguments(kernel, tokens, words, width)
     copies: dict[int, Any] = {}
 

@@ -21,7 +21,7 @@ def _tiled(kernel: Callable[[Floats, Floats, Floats], None], a: Floats, b: Float
 
 
 def _by_word(logits: Floats) -> Floats:
-    """(V, T), padded to whole lanes. What `_tiled` has made is that already."""
+    """Return the logits as (V, T), padded to whole lanes. `_tiled`'s output needs no copy."""
     (tokens, words), whole = logits.shape, logits.base
     shape = words, tokens + -tokens % tiles.WIDTH
     if isinstance(whole, np.ndarray) and whole.shape == (words * shape[1],):
@@ -36,7 +36,7 @@ def _by_word(logits: Floats) -> Floats:
 
 
 class Cpu:
-    """Logits are laid out word by word, so that word tables are read as they are stored."""
+    """The CPU `Device`. Logits are laid out by word, so word tables are read in stored order."""
 
     name = "cpu"
     xp: Any = np

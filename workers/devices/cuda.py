@@ -19,6 +19,8 @@ def _blocks(items: int, each: int) -> int:
 
 
 class Cuda:
+    """The GPU `Device`, built on the `cupy` module that it is given."""
+
     name = "cuda"
     rows_at_once = 1 << 20
 
@@ -27,12 +29,12 @@ class Cuda:
         self._kernel = cache(cupy.RawModule(code=SOURCE).get_function)
 
     @cached_property
-    def _copies(self) -> Any:
-        """A stream on which results come back while the next kernels run."""
+    def _copy_stream(self) -> Any:
+        """The CUDA stream on which results come back while the next kernels run."""
         return self.xp.cuda.Stream(non_blocking=True)
 
     def proven(self) -> Self:
-        """CuPy loads NVRTC and cuBLAS on first use, so a GPU that is found may not work."""
+        """Return this device after a trial run, as CuPy loads NVRTC and cuBLAS only on use."""
         try:
             one = self.xp.ones((2, 2), np.float32)
             self.fetch(self.rbm_logits(one, self.product(one, one)))()
@@ -56,7 +58,7 @@ class Cuda:
         return self.xp.empty(shape, np.float32)
 
     def _plan(self, runs: Running, tokens: int) -> tuple[Array, int]:
-        """A `Hyperparameters` of kernels.cu, and its number of streams."""
+        """Return the array behind a `Plan` of kernels.cu, and its number of streams."""
         numbers: dict[int, int] = {}
         owners = np.empty(tokens, np.int32)
         for state, part in runs:
@@ -67,7 +69,7 @@ class Cuda:
         return self.upload(np.concatenate([addresses, starts, order], dtype=np.int32)), len(numbers)
 
     def upload(self, array: Any) -> Array:
-        """CuPy stages it in pinned memory, and queues the copy without waiting."""
+        """Queue a copy to the GPU without waiting. CuPy stages it in pinned memory."""
         return self.xp.asarray(np.ascontiguousarray(array))
 
     def fetch(self, array: Array) -> Callable[[], Any]:
@@ -76,11 +78,11 @@ class Cuda:
             return lambda: np.empty(array.shape, np.float32)
         memory = cuda.alloc_pinned_memory(4 * array.size)
         pinned = np.frombuffer(memory, np.float32, array.size).reshape(array.shape)
-        self._copies.wait_event(cuda.get_current_stream().record())
-        array.get(stream=self._copies, out=pinned, blocking=False)
+        self._copy_stream.wait_event(cuda.get_current_stream().record())
+        array.get(stream=self._copy_stream, out=pinned, blocking=False)
 
         def wait(source: Array = array) -> Any:  # Its memory must not be used again until then.
-            self._copies.synchronize()
+            self._copy_stream.synchronize()
             return pinned.copy()
 
         return wait
@@ -147,9 +149,8 @@ class Cuda:
 
     def collect(self, table: Array, index: Array, shares: Array) -> Array:
         out = self._empty(len(index), len(shares), table.shape[1])
-        self._launch(
-            "collect", out.shape[:2], table, index, shares, out, index.shape[1], *out.shape[1:]
-        )
+        sizes = index.shape[1], *out.shape[1:]
+        self._launch("collect", out.shape[:2], table, index, shares, out, *sizes)
         return out
 
     def spread(self, out: Array, index: Array, shares: Array, rows: Array) -> None:

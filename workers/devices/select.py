@@ -1,4 +1,4 @@
-"""Choosing the device that `--device` names."""
+"""Opens the device that `--device` names."""
 
 import os
 from typing import Any
@@ -8,7 +8,7 @@ from foreword.workers.devices.base import Device
 
 
 def open_device(name: str) -> Device:
-    """The device called `cpu` or `cuda`; `auto` is the GPU if there is one that works."""
+    """Return the device `cpu` or `cuda`. `auto` is the GPU if there is one that works."""
     return choose_device(name)[0]
 
 
@@ -28,7 +28,7 @@ def choose_device(name: str) -> tuple[Device, str]:
 
 
 def find_cupy() -> Any:
-    """The `cupy` module for `--device cuda`, if it has a GPU to work with."""
+    """Return the `cupy` module for `--device cuda`. Raise `DeviceError` if it has no GPU."""
     try:
         return _import_cupy()
     except DeviceError as error:
@@ -39,8 +39,8 @@ def _import_cupy() -> Any:
     from foreword.workers.compiling import private_folder
 
     # CuPy makes its cache folder as it is imported, by default in the home folder.
-    homeless = not os.access(os.path.expanduser("~"), os.W_OK)
-    if homeless and "CUPY_CACHE_DIR" not in os.environ and (folder := private_folder()):
+    no_home = not os.access(os.path.expanduser("~"), os.W_OK)
+    if no_home and "CUPY_CACHE_DIR" not in os.environ and (folder := private_folder()):
         os.environ["CUPY_CACHE_DIR"] = os.path.join(folder, "cupy")
     try:
         import cupy

@@ -1,1 +1,1 @@
-"""The hot loops, three times over: a numpy reference, numba for the CPU, and CUDA."""
+"""The hot loops, each in three versions: a numpy reference, numba for the CPU, and CUDA."""

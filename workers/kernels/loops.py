@@ -14,7 +14,7 @@ _ONE = np.float32(1)
 
 @numba.njit(cache=CACHE, forceinline=True)
 def _exp(x: np.float32) -> np.float32:
-    """To 3e-6 of its value, for x up to 60. Stops at exp(-60), well clear of slow denormals."""
+    """Return exp(x) to a relative 3e-6, for x up to 60. Stops at exp(-60) to avoid denormals."""
     f = np.float32
     x = max(x, f(-60))
     power = np.rint(x * f(1.4426950408889634))
@@ -26,7 +26,7 @@ def _exp(x: np.float32) -> np.float32:
 
 @numba.njit(cache=CACHE, forceinline=True)
 def _ordered(x: np.float32) -> np.int32:
-    """An integer that sorts as `x` does. LLVM vectorises a maximum of those, not of floats."""
+    """Return an integer that sorts as `x` does. LLVM vectorises a maximum of ints, not floats."""
     bits = np.float32(x).view(np.int32)
     return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF))
 
@@ -42,7 +42,7 @@ def echoes(
     power: np.float32,
     out: Floats,
 ) -> None:
-    """Here `logits` is (V, T) and `out` is (2, T). Each token sums from its oldest word on."""
+    """Sum each token's echo weights, oldest word first. `logits` is (V, T), `out` is (2, T)."""
     size, first = len(fading), 0
     for end in range(1, len(places) + 1):
         if end < len(places) and places[end] == places[end - 1] + 1:
@@ -75,7 +75,7 @@ def contrast(
     d_data: Floats,
     d_noise: Floats,
 ) -> None:
-    """Here `of_data`, `offsets` and `d_data` are vectors. Odds stay clear of slow denormals."""
+    """Compute the loss's gradients, clear of denormals. `of_data`, `offsets`, `d_data` are 1-D."""
     shifts, least = offsets[len(of_data) :], np.float32(-30)
     for t in range(len(of_data)):
         own, row, out = of_data[t] + offsets[t], of_noise[t], d_noise[t]

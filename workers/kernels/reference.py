@@ -14,17 +14,17 @@ Running = Sequence[tuple[Array, slice]]
 
 
 def product(a: Array, b: Array) -> Array:
-    """(M, K), (K, N) -> (M, N)."""
+    """Multiply matrices: (M, K), (K, N) -> (M, N)."""
     return np.asarray(a @ b.astype(float))
 
 
 def dot_logits(hidden: Array, table: Array) -> Array:
-    """(T, D), (V, D) -> (T, V)."""
+    """Return each token's dot product with each word's vector: (T, D), (V, D) -> (T, V)."""
     return product(hidden, table.T)
 
 
 def rbm_logits(on: Array, gain: Array) -> Array:
-    """(T, H), (V, H) -> (T, V): minus the free energy, less a term that all words share.
+    """Return minus the free energy, less a term that all words share: (T, H), (V, H) -> (T, V).
 
     `on` is sigmoid(a) for the context's input a, and `gain` is exp(B) - 1 for the word's input B.
     """
@@ -34,7 +34,7 @@ def rbm_logits(on: Array, gain: Array) -> Array:
 
 
 def rbm_moments(on: Array, gain: Array, weights: Array) -> tuple[Array, Array]:
-    """P(h | context, word) times `weights` (T, V), summed over words (T, H) and tokens (V, H)."""
+    """Sum P(h | context, word) times `weights` (T, V) over words (T, H) and over tokens (V, H)."""
     a, b = _inputs(on, gain)
     weighted = weights[:, :, None] / (1 + np.exp(-(a + b)))
     return weighted.sum(axis=1), weighted.sum(axis=0)
@@ -46,12 +46,12 @@ def _inputs(on: Array, gain: Array) -> tuple[Array, Array]:
 
 
 def rbm_filter(drive: Array, link: Array, runs: Running) -> Array:
-    """For each run in turn, as `_filter`."""
+    """Return the RBM's hidden state before each token, applying `_filter` to each run in turn."""
     return np.concatenate([_filter(drive[part], link, state) for state, part in runs])
 
 
 def _filter(drive: Array, link: Array, state: Array) -> Array:
-    """(T, H), (H, H), (H,) -> (T, H): the state before each token. Leaves the last in `state`."""
+    """Return the state before each token: (T, H), (H, H), (H,) -> (T, H). Advances `state`."""
     states = [state.astype(float)]
     for row in drive:
         states.append(1 / (1 + np.exp(-(row + states[-1] @ link))))
@@ -60,12 +60,12 @@ def _filter(drive: Array, link: Array, state: Array) -> Array:
 
 
 def fofe_scan(x: Array, alphas: Array, runs: Running) -> Array:
-    """For each run in turn, as `_scan`."""
+    """Return the FOFE codes before each token, applying `_scan` to each run in turn."""
     return np.concatenate([_scan(x[part], alphas, state) for state, part in runs])
 
 
 def _scan(x: Array, alphas: Array, state: Array) -> Array:
-    """(T, D), (K,), (K + 1, D) -> (T, K + 1, D): the codes before each token.
+    """Return the codes before each token: (T, D), (K,), (K + 1, D) -> (T, K + 1, D).
 
     Row k is the sum of `alphas[k] ** age * x`, and row K is row 0 one token earlier. Leaves the
     last codes in `state`.
@@ -82,7 +82,7 @@ def _scan(x: Array, alphas: Array, state: Array) -> Array:
 
 
 def softmax_summary(logits: Array, bias: Array, targets: Array) -> Array:
-    """(T, V), (V,), (T,) -> (T, 4).
+    """Summarise each token's softmax in four numbers: (T, V), (V,), (T,) -> (T, 4).
 
     The target's log probability, the highest, the entropy, and the log of the normaliser.
     """
@@ -103,7 +103,7 @@ def echoes(
     fading: Array,
     power: float,
 ) -> Array:
-    """(T, V), (V,), (T,), (any,), (T,), (N,) -> (T, 2).
+    """Sum the weights of recent words: (T, V), (V,), (T,), (any,), (T,), (N,) -> (T, 2).
 
     Token t is `history[places[t]]`, where a negative slot is no word. Each of the N words before
     it weighs `fading[age] * exp(power * (logit + bias - log_total))`. The results are the sums over
@@ -119,10 +119,10 @@ def echoes(
 
 
 def contrast(of_data: Array, of_noise: Array, offsets: Array, sampled: bool) -> tuple[Array, Array]:
-    """(T, 1), (T, N), (T + N, 1): a loss's slopes in the logits of the tokens and the noise words.
+    """Return a loss's gradients for the logits of the tokens (T, 1) and noise words (T, N).
 
-    `offsets` are added to those. NCE tells each token from the noise words one word at a time. The
-    `sampled` softmax picks it out from among them all.
+    `offsets` (T + N, 1) are added to those. NCE tells each token from the noise words one word at a
+    time. The `sampled` softmax picks it out from among them all.
     """
     tokens = len(of_data)
     logits = np.hstack([of_data + offsets[:tokens], of_noise + offsets[tokens:].T]).astype(float)
@@ -132,7 +132,7 @@ def contrast(of_data: Array, of_noise: Array, offsets: Array, sampled: bool) -> 
 
 
 def collect(table: Array, index: Array, shares: Array) -> Array:
-    """(V, D), (T, J), (K, J) -> (T, K, D): weighted sums of each token's rows of `table`."""
+    """Return weighted sums of each token's `table` rows: (V, D), (T, J), (K, J) -> (T, K, D)."""
     return np.asarray(shares.astype(float) @ table[index])
 
 

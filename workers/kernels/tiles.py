@@ -24,7 +24,7 @@ WIDTH = 16
 BLOCK = 48
 """Rows that stay in the first-level cache while the panels pass by."""
 AHEAD = 12
-"""Rows. With few panels, the kernels would otherwise wait for the word table to arrive."""
+"""Rows to prefetch. With few panels, the kernels would otherwise wait for the word table."""
 RUN = 16
 """Factors multiplied between rescalings. Within e ** +-5 each, they stay within float32."""
 STRETCH = 64
@@ -36,6 +36,8 @@ _INTS = ir.VectorType(ir.IntType(32), WIDTH)
 
 
 class Lanes(types.Type):
+    """The numba type of a vector of `WIDTH` float32 values."""
+
     def __init__(self) -> None:
         super().__init__("Lanes")
 
@@ -57,7 +59,7 @@ def _broadcast(builder: Any, value: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
-    """The lanes at a flat offset into a contiguous array."""
+    """Load the lanes at a flat offset into a contiguous array."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_pointer(context, builder, signature, args), align=4)
@@ -67,7 +69,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def repeat(_: Any, array: Any, offset: Any) -> Any:
-    """The one float at a flat offset, in every lane."""
+    """Load the one float at a flat offset into every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = _pointer(context, builder, signature, args)
@@ -87,7 +89,7 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Start a flat offset on its way to the second-level cache. It may lie past the end."""
+    """Start loading a flat offset into the second-level cache. It may lie past the end."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer, word = _pointer(context, builder, signature, args), ir.IntType(32)
@@ -105,7 +107,7 @@ def full(_: Any, value: Any) -> Any:
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, in one instruction where there is one."""
+    """Return a * b + c, in one instruction where the processor has one."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind, name = ir.FunctionType(_FLOATS, [_FLOATS] * 3), f"llvm.fmuladd.v{WIDTH}f32"
@@ -134,7 +136,7 @@ def larger(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def shift(_: Any, value: Any, rounded: Any) -> Any:
-    """`value` times 2 to the power of the integer in the low bits of `rounded`."""
+    """Multiply `value` by 2 to the power of the integer in the low bits of `rounded`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits, power = (builder.bitcast(each, _INTS) for each in args)
@@ -155,7 +157,7 @@ def div(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def rescale(_: Any, value: Any, exponent: Any) -> Any:
-    """Positive `value` brought into [1, 2), and `exponent` plus the power of 2 taken out of it."""
+    """Scale positive `value` into [1, 2), and add the power of 2 taken out to `exponent`."""
     pair = types.UniTuple(_lanes, 2)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -170,7 +172,7 @@ def rescale(_: Any, value: Any, exponent: Any) -> Any:
 
 @numba.njit(cache=CACHE)
 def _log(mantissa: Any, exponent: Any) -> Any:
-    """log(mantissa * 2 ** exponent) for a mantissa in [1, 2), by the series of 2 atanh."""
+    """Return log(mantissa * 2 ** exponent) for a mantissa in [1, 2), by the series of 2 atanh."""
     one = full(1.0)
     z = div(fma(mantissa, one, full(-1.0)), fma(mantissa, one, one))
     square, series = mul(z, z), full(2 / 11)
@@ -181,7 +183,7 @@ def _log(mantissa: Any, exponent: Any) -> Any:
 
 @numba.njit(cache=CACHE, forceinline=True)
 def _exp(x: Any) -> Any:
-    """To 4e-6 of its value, for x up to 0. Stops at exp(-60), well clear of slow denormals."""
+    """Return exp(x) to a relative 4e-6, for x up to 0. Stops at exp(-60) to avoid denormals."""
     x, rounding = larger(full(-60.0), x), full(1.5 * 2**23)
     rounded = fma(x, full(1.4426950408889634), rounding)
     r = fma(sub(rounded, rounding), full(-0.6931471805599453), x)
@@ -191,13 +193,13 @@ def _exp(x: Any) -> Any:
 
 
 def aligned(size: int) -> Floats:
-    """Empty, and the `base` of its views. In numpy's arrays, `Lanes` straddle cache lines."""
+    """Allocate floats so that no `Lanes` straddle cache lines. It is the `base` of its views."""
     spare = np.empty(size + WIDTH, np.float32)
     return np.frombuffer(spare.data, np.float32, size, -spare.ctypes.data % _LINE.itemsize)
 
 
 def panels(b: Floats) -> Floats:
-    """(K, N) -> (N / WIDTH, K, WIDTH), padded with zeros: the right operand of the kernels."""
+    """Lay out a kernel's right operand, padded with zeros: (K, N) -> (N / WIDTH, K, WIDTH)."""
     depth, columns = b.shape
     if columns % WIDTH:
         padded = np.zeros((depth, columns + -columns % WIDTH), np.float32)
@@ -210,7 +212,7 @@ def panels(b: Floats) -> Floats:
 
 @numba.njit(cache=CACHE)
 def sums(a: Floats, b: Floats, out: Floats) -> None:
-    """out[i, n] = the sum over k of a[i, k] * b[k, n]. `b` is `panels`, or all in one panel."""
+    """Write the matrix product of `a` and `b` to `out`. `b` is `panels`, or all in one panel."""
     rows, depth = a.shape
     stride, last, wide = out.shape[1], rows - 1, b.shape[2]
     for block in range(0, rows, BLOCK):
@@ -254,7 +256,7 @@ def _factors(a: Floats, at: Any, b: Floats, first: int, count: int, tile: Any) -
 
 @numba.njit(cache=CACHE)
 def log_products(a: Floats, b: Floats, out: Floats) -> None:
-    """out[i, n] = the log of the product over k of 1 + a[i, k] * b[k, n], with `b` as `panels`."""
+    """Set out[i, n] to the log of the product over k of 1 + a[i, k] * b[k, n]. `b` is `panels`."""
     rows, depth = a.shape
     stride, last = out.shape[1], rows - 1
     for block in range(0, rows, BLOCK):
@@ -290,9 +292,9 @@ def log_products(a: Floats, b: Floats, out: Floats) -> None:
 
 @numba.njit(cache=CACHE, error_model="numpy")
 def softmax_summary(logits: Floats, bias: Floats, targets: Ids, out: Floats) -> None:
-    """Here `logits` is (V, T), so that each token has a lane, with T padded to whole `Lanes`.
+    """Summarise each token's softmax. `logits` is (V, T), with T padded to whole `Lanes`.
 
-    It reads them once: the sums so far are scaled down whenever a higher logit comes.
+    Each token has a lane. Logits are read once: the sums are scaled down when a higher one comes.
     """
     words, stride = logits.shape
     tops, before = np.full((2, stride), -np.inf, np.float32)

@@ -1,4 +1,4 @@
-"""What a neural model provides, and the pieces that all of them are made of."""
+"""The interface of a neural model, and the weights and helpers that all such models use."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,14 +15,14 @@ from foreword.workers.devices.base import Array, Device
 from foreword.workers.neural.pos_features import TagFeatures
 
 DECAY = 0.999
-"""Per step, of Adagrad's accumulators. Without it, learning would stop on an endless stream."""
+"""The decay per step of Adagrad's accumulators, without which learning would come to a stop."""
 FIRST_ENERGY = 1e-3
-"""Where they start. From 0, a gradient that is mere rounding error would get a full step."""
+"""The accumulators' first value. From 0, a mere rounding error would get a full step."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """T scored tokens, from any streams, and N noise words that they share.
+    """The input of a training step: T scored tokens of any streams, and N shared noise words.
 
     Words are given as positions in `touched`, the distinct slots of the batch, so that a table's
     gradient has one row per slot.
@@ -51,34 +51,34 @@ class Weights:
         self.version = 0
         """Goes up when `step` or `load` changes the values."""
         self._energy = device.xp.full(len(values), FIRST_ENERGY, np.float32)
-        self._all = device.xp.arange(len(values), dtype=np.int32)
+        self._all_rows = device.xp.arange(len(values), dtype=np.int32)
         self._device, self._rate, self._period = device, rate, period
-        self._saved: list[Array] = []
+        self._gradients: list[Array] = []
 
     def step(self, gradient: Array, pace: float = 1) -> None:
-        """Move against the summed gradients of each `period` calls."""
-        self._saved.append(gradient)
-        if len(self._saved) == self._period:
-            self.step_rows(reduce(add, self._saved), self._all, pace)
-            self._saved.clear()
+        """Add a gradient, and on every `period`-th call take a step against their sum."""
+        self._gradients.append(gradient)
+        if len(self._gradients) == self._period:
+            self.step_rows(reduce(add, self._gradients), self._all_rows, pace)
+            self._gradients.clear()
             self.version += 1
 
     def step_rows(self, gradient: Array, rows: Array, pace: float = 1) -> None:
         self._device.adagrad(self.values, self._energy, rows, gradient, self._rate * pace, DECAY)
 
     def save(self) -> Tree:
-        arrays = [self.values, self._energy, *self._saved]
+        arrays = [self.values, self._energy, *self._gradients]
         values, energy, *saved = (self._device.download(each).copy() for each in arrays)
         return {"values": values, "energy": energy, "gradients": saved}
 
     def load(self, tree: Tree) -> None:
         arrays = [tree["values"], tree["energy"], *tree["gradients"]]
-        self.values, self._energy, *self._saved = map(self._device.upload, arrays)
+        self.values, self._energy, *self._gradients = map(self._device.upload, arrays)
         self.version += 1
 
 
 class Model(Protocol):
-    """A model over shortlist slots. Its logits are added to a running log unigram."""
+    """A neural model over shortlist slots. Its logits are added to a running log unigram."""
 
     device: Device
     settings: Any
@@ -86,7 +86,7 @@ class Model(Protocol):
     window: int
     """How many words of context it needs."""
     reach: int
-    """How many `recall` needs."""
+    """How many words of context `recall` needs."""
     exact: bool
     """Whether it learns from every slot, once each, in place of noise words."""
     tags: TagFeatures | None
@@ -96,22 +96,22 @@ class Model(Protocol):
     """The other weights."""
 
     def start(self) -> Array:
-        """The running state of a stream that has read nothing."""
+        """Return the running state of a stream that has read nothing."""
 
     def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
-        """Move the states over `slots`. Returns each token's inputs, which have not seen it."""
+        """Advance the states over `slots`. Return each token's inputs, which do not see it."""
 
     def recall(self, context: Array) -> Array:
-        """What `advance` would give now, as nearly as the context words tell."""
+        """Approximate the inputs that `advance` would give now, from the context words alone."""
 
     def logits(self, inputs: Array, size: int) -> Array:
-        """(T, size): the scores of the first `size` slots, without their biases."""
+        """Return the scores (T, size) of the first `size` slots, without their biases."""
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
-        """The batch's summed gradient for each layer, and for the touched rows of each table."""
+        """Return the batch's summed gradient for each layer and each table's touched rows."""
 
     def refresh(self, size: int, touched: Array | None) -> None:
-        """Layers and the `touched` slots, or all, have changed: update what depends on them."""
+        """Update what depends on the layers and on the `touched` slots (all, if None)."""
 
 
 def sigmoid(xp: Any, x: Array) -> Array:
@@ -123,7 +123,7 @@ def times(array: Array, factor: Array | None) -> Array:
 
 
 def gather_sum(device: Device, size: int, index: Array, rows: Array) -> Array:
-    """(size, D): the sum of the `rows` (N, D) that `index` (N,) sends to each position."""
+    """Sum `rows` (N, D) into a (size, D) array, at the positions in `index` (N,)."""
     out = device.xp.zeros((size, rows.shape[1]), np.float32)
     device.spread(out, index[:, None], device.xp.ones((1, 1), np.float32), rows[:, None, :])
     return out

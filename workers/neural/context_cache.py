@@ -1,7 +1,7 @@
-"""A cache that the net steers: a stream's recent words, favouring those that fit the context.
+"""The echo: a cache of a stream's recent words, favouring those that fit the context.
 
-Each gets a weight that fades with its age, times a power of the ratio of the net's probability for
-it to the unigram's.
+Each word gets a weight that fades with its age, times a power of the ratio of the net's probability
+for it to the unigram's.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ NOTHING = -1
 
 
 def fading(size: int) -> Floats:
-    """Latest first."""
+    """Return the weight of each of `size` recent words by its age, latest first."""
     return (1 / (1 + np.arange(size) / AGE)).astype(np.float32)
 
 
@@ -26,7 +26,7 @@ def smoothed(hits: np.ndarray, total: np.ndarray, own: Probs) -> Probs:
 
 
 def distribution(recent: Ids, own: Probs, prior: Floats) -> Probs:
-    """Over all the slots, given the net's `own` and the log unigram."""
+    """Return the echo's distribution over all slots, from the net's `own` and the log unigram."""
     held = recent != NOTHING
     counts = np.bincount(recent[held], fading(len(recent))[::-1][held], len(own))
     hits = counts * np.exp(POWER * (np.log(own) - prior))

@@ -1,4 +1,4 @@
-"""A neural model as an expert: its shortlist, its streams' states and when it learns."""
+"""Runs a neural model as an expert: keeps its shortlist and stream states, and schedules steps."""
 
 import json
 from collections.abc import Sequence
@@ -18,12 +18,14 @@ from foreword.workers.neural.settings import Schedule
 from foreword.workers.neural.shortlist import ESCAPE, Shortlist
 from foreword.workers.neural.train_step import TrainStep
 
-_SHRINK = 0.01
-"""Decay that may build up before it is applied, which means a pass over all the weights."""
+_MAX_PENDING_DECAY = 0.01
+"""Weight decay builds up to this before it is applied, which takes a pass over all the weights."""
 
 
 @dataclass
 class NeuralState:
+    """What a neural expert remembers of one stream."""
+
     running: Array
     recent: Ids
     """The last `window` slots, oldest first."""
@@ -32,10 +34,12 @@ class NeuralState:
     tags: Ids
     """The last tags, as many as the model needs."""
     echo: Ids
-    """The last slots again, for the echo."""
+    """The slots in the echo, the cache of the stream's recent words."""
 
 
 class NeuralExpert:
+    """A `StreamModel` that scores with a neural `Model`, and trains it after each batch."""
+
     def __init__(
         self, model: Model, rng: np.random.Generator, words: int, schedule: Schedule
     ) -> None:
@@ -43,43 +47,45 @@ class NeuralExpert:
         self._device, self._rng, self._schedule = model.device, rng, schedule
         self._shortlist = Shortlist(model.settings.slots, words)
         self._pending: list[tuple[Array, Ids]] = []
-        self._room, self._pace, self._decay = schedule.batch, 1.0, 0.0
+        self._tokens_until_update = schedule.batch
+        self._rate_scale = 1.0
+        self._pending_decay = 0.0
         self._tag_reach = model.tags.reach if model.tags else 0
-        self._past = (
-            RehearsalBuffer(schedule.memory, bool(model.tags)) if schedule.rehearsals else None
-        )
+        self._rehearsal: RehearsalBuffer | None = None
+        if schedule.rehearsals:
+            self._rehearsal = RehearsalBuffer(schedule.memory, bool(model.tags))
         self._fading = self._device.upload(context_cache.fading(schedule.echo))
         self._refresh()
 
     def start(self) -> NeuralState:
-        recent, place = np.full(self.model.window, ESCAPE, np.int32), np.array([NOWHERE], np.int64)
-        tags, heard = (
-            np.zeros(self._tag_reach, np.int32),
-            np.full(self._schedule.echo, context_cache.NOTHING, np.int32),
-        )
-        return NeuralState(self.model.start(), recent, place, tags, heard)
+        recent = np.full(self.model.window, ESCAPE, np.int32)
+        tags = np.zeros(self._tag_reach, np.int32)
+        echo = np.full(self._schedule.echo, context_cache.NOTHING, np.int32)
+        return NeuralState(self.model.start(), recent, np.array([NOWHERE], np.int64), tags, echo)
 
     def read(
         self, runs: Runs[NeuralState], ids: Ids, learn: bool, tags: Ids | None = None
     ) -> Scores:
         if not len(ids):
             return _scores(np.empty((0, 6 if self._schedule.echo else 4), np.float32), np.empty(0))
-        shares, summaries, start, tags = [], [], 0, _filled(tags, ids)
+        tags = _padded_tags(tags, ids)
+        shares, summaries, start = [], [], 0
         while start < len(ids):
-            at = slice(start, start + (self._room if learn else self._schedule.batch))
+            size = self._tokens_until_update if learn else self._schedule.batch
+            at = slice(start, start + size)
             slots, share = self._shortlist.read(ids[at], learn)
-            parts = _within(runs, at)
-            self._note(parts, ids[at], tags[at], learn)
+            parts = _clip_runs(runs, at)
+            self._remember(parts, ids[at], tags[at], learn)
             inputs, grams, targets = self._advance(parts, slots, tags[at])
             logits = self.model.logits(inputs, self._shortlist.size)
             summaries.append(self._summary(logits, targets, parts, slots))
             shares.append(share)
-            if (start := at.stop) >= len(ids):  # The last learning step runs during the copy.
+            if (start := at.stop) >= len(ids):  # The last training step runs during the copy.
                 summary = self._device.fetch(self._joined(summaries))
             if learn:
                 self._pending.append((inputs, grams))
-                self._room -= len(slots)
-                if not self._room:
+                self._tokens_until_update -= len(slots)
+                if not self._tokens_until_update:
                     self._learn()
         return _scores(summary(), np.concatenate(shares))
 
@@ -87,20 +93,21 @@ class NeuralExpert:
         return parts[0] if len(parts) == 1 else self._device.xp.concatenate(parts)
 
     def predict(self, state: NeuralState, ids: Ids, tags: Ids | None = None) -> Scores:
-        """One pass over the word table serves both parts, and for a few ids costs no more."""
+        """Score `ids` and predict the next word, both in one pass over the word table."""
         slots, shares = self._shortlist.read(np.append(ids, np.int32(UNKNOWN)), learn=False)
-        runs, heard = [(state, slice(0, len(slots)))], np.append(state.echo, slots[:-1])[len(ids) :]
-        inputs, _, targets = self._advance(runs, slots, _filled(tags, slots))
+        runs = [(state, slice(0, len(slots)))]
+        echo = np.append(state.echo, slots[:-1])[len(ids) :]
+        inputs, _, targets = self._advance(runs, slots, _padded_tags(tags, slots))
         logits = self.model.logits(inputs, self._shortlist.size)
         summary = self._device.download(self._summary(logits, targets, runs, slots))
         columns = [_probabilities(self._device.download(logits[-1] + self._bias) - summary[-1, 3])]
         if self._schedule.echo:
-            columns.append(context_cache.distribution(heard, columns[0], self._prior))
+            columns.append(context_cache.distribution(echo, columns[0], self._prior))
         context, whole = _scores(summary, shares), self._shortlist.expand(np.column_stack(columns))
         return Scores(np.vstack([context.probs[:-1], whole]), context.signals)
 
     def _summary(self, logits: Array, targets: Array, runs: Runs[NeuralState], slots: Ids) -> Array:
-        """The columns of `softmax_summary`, and then any of `echoes`."""
+        """Return `softmax_summary`'s columns, then any of `echoes`. Advances the echoes."""
         device, size = self._device, self._schedule.echo
         summary = device.softmax_summary(logits, self._bias, targets)
         if not size:
@@ -112,40 +119,41 @@ class NeuralExpert:
             places[part] += number * size
         placed = device.upload(np.concatenate([places, *histories]))
         scores = logits, self.model.tables["bias"].values[: len(self._prior), 0], summary[:, 3]
-        heard = placed[len(slots) :], placed[: len(slots)], self._fading, context_cache.POWER
-        return device.xp.concatenate([summary, device.echoes(*scores, *heard)], axis=1)
+        recent = placed[len(slots) :], placed[: len(slots)], self._fading, context_cache.POWER
+        return device.xp.concatenate([summary, device.echoes(*scores, *recent)], axis=1)
 
     def count_only(self, state: NeuralState, ids: Ids, tags: Ids) -> None:
         self._shortlist.read(ids, learn=True)
-        self._note([(state, slice(None))], ids, _filled(tags, ids), learn=True)
+        self._remember([(state, slice(None))], ids, _padded_tags(tags, ids), learn=True)
         self._shortlist.promote()
         self._refresh()
 
     def train_batch(self, request: TrainBatch) -> None:
         ids = request.grams.reshape(request.rows, -1)
-        tags = _filled(request.tags, request.grams).reshape(ids.shape)
-        train_step, batch = self._train_step(), self._schedule.batch
+        tags = _padded_tags(request.tags, request.grams).reshape(ids.shape)
+        trainer, batch = self._train_step(), self._schedule.batch
         for start in range(0, len(ids) if self._shortlist.size > 1 else 0, batch):
             at = slice(start, start + batch)
-            self._recall(train_step, ids[at], tags[at], request.rate, request.dropout)
-        self._pace, self._decay = self._schedule.trained_rate, self._decay + request.decay
-        if self._decay > _SHRINK:
+            self._relearn(trainer, ids[at], tags[at], request.rate, request.dropout)
+        self._rate_scale = self._schedule.trained_rate
+        self._pending_decay += request.decay
+        if self._pending_decay > _MAX_PENDING_DECAY:
             for name, each in (self.model.tables | self.model.layers).items():
                 if not name.endswith("_bias"):
-                    each.values *= np.exp(np.float32(-self._decay))
-            self._decay = 0.0
+                    each.values *= np.exp(np.float32(-self._pending_decay))
+            self._pending_decay = 0.0
         self._refresh()
 
     def forget(self, states: Sequence[NeuralState], request: Forget) -> None:
-        """A slot that loses its word keeps its weights for the next one."""
+        """Renumber words and fade counts. A freed slot keeps its weights for its next word."""
         self._shortlist.forget(request)
         if len(request.ids):
-            if self._past:
-                self._past.renumber(request.ids)
-            heard = np.append(np.arange(self._shortlist.size), context_cache.NOTHING)
-            heard[self._shortlist.vacant()] = context_cache.NOTHING
+            if self._rehearsal:
+                self._rehearsal.renumber(request.ids)
+            slot_map = np.append(np.arange(self._shortlist.size), context_cache.NOTHING)
+            slot_map[self._shortlist.vacant()] = context_cache.NOTHING
             for state in states:
-                state.echo[:] = heard[state.echo]
+                state.echo[:] = slot_map[state.echo]
         self._refresh(np.empty(0, np.int32))
 
     def save(self, states: Sequence[NeuralState]) -> Tree:
@@ -154,8 +162,8 @@ class NeuralExpert:
             "settings": asdict(model.settings),
             "schedule": asdict(self._schedule),
             "weights": {name: each.save() for name, each in (model.tables | model.layers).items()},
-            "pace": self._pace,
-            "decay": self._decay,
+            "pace": self._rate_scale,
+            "decay": self._pending_decay,
             "shortlist": self._shortlist.save(),
             "prior": self._prior,
             "pending": [[download(inputs), grams] for inputs, grams in self._pending],
@@ -165,48 +173,51 @@ class NeuralExpert:
             "places": [int(state.place[0]) for state in states],
             "tags": stack([state.tags for state in states]),
             "echoes": stack([state.echo for state in states]),
-            "past": self._past and self._past.save(),
+            "past": self._rehearsal and self._rehearsal.save(),
         }
 
     def load(self, tree: Tree) -> list[NeuralState]:
         upload = self._device.upload
         for name, each in (self.model.tables | self.model.layers).items():
             each.load(tree["weights"][name])
-        self._pace, self._decay = tree.get("pace", 1.0), tree.get("decay", 0.0)
+        self._rate_scale = tree.get("pace", 1.0)
+        self._pending_decay = tree.get("decay", 0.0)
         self._shortlist.load(tree["shortlist"])
         self._pending = [(upload(inputs), grams) for inputs, grams in tree["pending"]]
-        self._room = self._schedule.batch - sum(len(grams) for _, grams in self._pending)
+        waiting = sum(len(grams) for _, grams in self._pending)
+        self._tokens_until_update = self._schedule.batch - waiting
         self._rng.bit_generator.state = json.loads(tree["generator"])
         self._refresh(prior=tree["prior"])
         running, recent = map(upload, unstack(tree["running"])), unstack(tree["recent"])
         places = np.array(tree.get("places", [NOWHERE] * len(recent)), np.int64)[:, None]
         none = np.empty((len(recent), 0), np.int32)
         tags, echoes = (unstack(tree[key]) if key in tree else none for key in ("tags", "echoes"))
-        if self._past:
-            self._past.load(tree["past"])
+        if self._rehearsal:
+            self._rehearsal.load(tree["past"])
         return list(map(NeuralState, running, recent, places, tags, echoes))
 
-    def _note(self, runs: Runs[NeuralState], ids: Ids, tags: Ids, learn: bool) -> None:
+    def _remember(self, runs: Runs[NeuralState], ids: Ids, tags: Ids, learn: bool) -> None:
+        """Add learnt tokens to the rehearsal buffer. Unlearnt ones break a stream's chain."""
         for state, part in runs:
-            if self._past and learn:
-                state.place[0] = self._past.add(ids[part], tags[part], int(state.place[0]))
+            if self._rehearsal and learn:
+                state.place[0] = self._rehearsal.add(ids[part], tags[part], int(state.place[0]))
             elif len(ids[part]):
                 state.place[0] = NOWHERE
 
     def _advance(self, runs: Runs[NeuralState], slots: Ids, tags: Ids) -> tuple[Array, Ids, Array]:
-        """The model's inputs; each slot followed by its context; and the slots on the device."""
+        """Advance the states. Return the inputs, each slot with its context, and the targets."""
         grams = np.empty((len(slots), 1 + self.model.window), np.int32)
-        marks = np.empty((len(slots), 1 + self._tag_reach), np.int32)
+        tag_grams = np.empty((len(slots), 1 + self._tag_reach), np.int32)
         for state, part in runs:
             grams[part] = _slide(state.recent, slots[part])
             if self.model.tags:
-                marks[part] = _slide(state.tags, tags[part])
-        grams = self._with_tags(grams, marks)
+                tag_grams[part] = _slide(state.tags, tags[part])
+        grams = self._with_tags(grams, tag_grams)
         placed, running = self._device.upload(grams), [(each.running, part) for each, part in runs]
         return self.model.advance(running, placed[:, 1:], placed[:, 0]), grams, placed[:, 0]
 
     def _with_tags(self, grams: Ids, tags: Ids) -> Ids:
-        """A token's own tag, in the first column, would give the token away."""
+        """Append the earlier tags' rows to `grams`. A token's own tag would give it away."""
         return np.hstack([grams, self.model.tags.encode(tags[:, 1:])]) if self.model.tags else grams
 
     def _train_step(self) -> TrainStep:
@@ -215,27 +226,26 @@ class NeuralExpert:
     def _learn(self) -> None:
         schedule, touched = self._schedule, [np.empty(0, np.int32)]
         if self._shortlist.size > 1:  # With one slot to choose from, a gradient is only rounding.
-            train_step, (inputs, pieces) = self._train_step(), zip(*self._pending, strict=True)
+            trainer = self._train_step()
+            inputs, pieces = zip(*self._pending, strict=True)
             new = np.concatenate(pieces), self._joined(inputs)
-            touched.append(train_step.step(*new, self._pace, schedule.dropout))
+            touched.append(trainer.step(*new, self._rate_scale, schedule.dropout))
             for _ in range(schedule.rehearsals):
-                assert self._past
+                assert self._rehearsal
                 reach = max(self.model.reach, self._tag_reach)
-                old = self._past.sample(self._rng, schedule.batch, reach)
-                touched.append(self._recall(train_step, *old, self._pace, schedule.dropout))
+                old = self._rehearsal.sample(self._rng, schedule.batch, reach)
+                touched.append(self._relearn(trainer, *old, self._rate_scale, schedule.dropout))
         self._pending.clear()
-        self._room = schedule.batch
+        self._tokens_until_update = schedule.batch
         self._shortlist.promote()
         self._refresh(touched[-1] if len(touched) < 3 else np.unique(np.concatenate(touched)))
 
-    def _recall(
-        self, train_step: TrainStep, ids: Ids, tags: Ids, pace: float, dropout: float
-    ) -> Ids:
-        """Learn earlier tokens, each given with its context. Returns the rows that have changed."""
+    def _relearn(self, trainer: TrainStep, ids: Ids, tags: Ids, rate: float, dropout: float) -> Ids:
+        """Learn earlier tokens, each given with its context. Return the rows that changed."""
         model, slots = self.model, self._shortlist.slots(ids[:, : 1 + self.model.reach])
         inputs = model.recall(self._device.upload(self._with_tags(slots, tags)[:, 1:]))
         grams = self._with_tags(slots[:, : 1 + model.window], tags)
-        return train_step.step(grams, inputs, pace, dropout)
+        return trainer.step(grams, inputs, rate, dropout)
 
     def _refresh(self, touched: Ids | None = None, prior: Floats | None = None) -> None:
         if prior is None:
@@ -246,8 +256,8 @@ class NeuralExpert:
         self.model.refresh(len(prior), None if touched is None else self._device.upload(touched))
 
 
-def _filled(tags: Ids | None, ids: Ids) -> Ids:
-    """As many as `ids`, with 0 where there are none."""
+def _padded_tags(tags: Ids | None, ids: Ids) -> Ids:
+    """Return a tag for each of `ids`, with 0 where there is none."""
     filled = np.zeros(len(ids), np.int32)
     if tags is not None:
         filled[: len(tags)] = tags
@@ -255,15 +265,15 @@ def _filled(tags: Ids | None, ids: Ids) -> Ids:
 
 
 def _slide(recent: Ids, new: Ids) -> Ids:
-    """Each of `new` followed by those before it, latest first. Moves `recent` on."""
+    """Return each of `new` followed by the ids before it, latest first. Advances `recent`."""
     history, window = np.concatenate([recent, new]), len(recent)
     recent[:] = history[len(new) :]
     grams: Ids = history[np.arange(window, len(history))[:, None] - np.arange(window + 1)]
     return grams
 
 
-def _within(runs: Runs[NeuralState], at: slice) -> Runs[NeuralState]:
-    """The runs of that part of the message."""
+def _clip_runs(runs: Runs[NeuralState], at: slice) -> Runs[NeuralState]:
+    """Clip the runs to the slice `at`, counting their positions from its start."""
     return [
         (state, slice(max(part.start, at.start) - at.start, min(part.stop, at.stop) - at.start))
         for state, part in runs
@@ -272,7 +282,7 @@ def _within(runs: Runs[NeuralState], at: slice) -> Runs[NeuralState]:
 
 
 def _scores(summary: Floats, shares: Probs) -> Scores:
-    """The signals are the top probability, the entropy and the echo's weight, scaled to about 1."""
+    """Turn a summary into `Scores`. Signals, scaled to about 1: top, entropy, echo weight."""
     probs, signals = [_probabilities(summary[:, 0])], [np.exp(summary[:, 1]), summary[:, 2] / 4 - 1]
     if summary.shape[1] > 4:
         probs.append(context_cache.smoothed(summary[:, 4], summary[:, 5], probs[0]))
@@ -281,5 +291,5 @@ def _scores(summary: Floats, shares: Probs) -> Scores:
 
 
 def _probabilities(logs: Floats) -> Probs:
-    """Never zero, however sure of another word the model was."""
+    """Turn logs into probabilities that are never zero, however sure the model was."""
     return np.exp(np.maximum(logs, -200).astype(np.float64))

@@ -1,4 +1,4 @@
-"""Building the neural experts from their recipes."""
+"""Builds the neural experts from their recipes."""
 
 import zlib
 from collections.abc import Callable, Mapping
@@ -30,7 +30,7 @@ MODELS: dict[str, Callable[[Device, np.random.Generator, Any], Model]] = {
 
 
 class NeuralStreams(StreamExpert):
-    """Makes an `Expert` of a neural model, which also takes tags and can be trained in passes."""
+    """The `Expert` around a neural model. It also takes tags, and can be trained in passes."""
 
     model: NeuralExpert
 
@@ -70,7 +70,7 @@ def must_compile(device: Device) -> bool:
 
 
 def warm_up(model: str, device: Device) -> None:
-    """Have a throwaway expert take a learning step, so that no text waits for a compiler."""
+    """Run a training step on a throwaway expert, so that no text waits for a compiler."""
     expert = build({"model": model, "slots": 16}, ExpertContext(model, known=2), device)
     ids = np.full(2 * Schedule.batch, LINE_END, np.int32)
     expert.score(TokenBatch.of(0, ids), learn=True)

@@ -1,4 +1,4 @@
-"""What the FOFE net and the log-bilinear model share: layers, a word table, and the objectives.
+"""The feed-forward net behind FOFE and the log-bilinear model: layers, word table and losses.
 
 Inputs are weighted sums of the context words' embeddings. ReLU layers, if any, turn them into a
 query, and a word's logit is the query's product with that word's vector.
@@ -20,6 +20,8 @@ from foreword.workers.neural.settings import FofeSettings, LblSettings
 
 @dataclass(frozen=True)
 class Shape:
+    """The layout of a feed-forward net's layers."""
+
     hidden: tuple[int, ...] = ()
     tied: bool = True
     gated: bool = False
@@ -29,17 +31,19 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class _Pass:
-    """A batch on its way up."""
+class _ForwardPass:
+    """The activations of one forward pass, kept for the backward pass."""
 
     levels: list[Array]
     """The inputs, and then each hidden layer's outputs."""
     layers: list[tuple[Array, Array | None, Array | None]]
-    """Each one's ReLUs after dropout, their gates, and the dropout's mask."""
+    """Each hidden layer's ReLUs after dropout, their gates, and the dropout's mask."""
     query: Array
 
 
 class FeedForward:
+    """The base of the models that turn sums of context embeddings into a query for a word."""
+
     def __init__(
         self,
         device: Device,
@@ -49,7 +53,7 @@ class FeedForward:
         shape: Shape,
         tags: TagFeatures | None = None,
     ) -> None:
-        """`shares[k, j]` is the weight, in part k of the inputs, of column j of the context."""
+        """Make the weights. `shares[k, j]` weighs context column j in part k of the inputs."""
         self.device, self.settings, self.window = device, settings, settings.window
         self.reach, self.exact, self.tags = settings.window, settings.objective == "softmax", tags
         self._shares = device.upload(shares.astype(np.float32))
@@ -61,7 +65,7 @@ class FeedForward:
             "bias": table(rng.normal(0, 0, (rows, 1))),
         }
         self.layers: dict[str, Weights] = {}
-        self._scored: _Pass | None = None
+        self._last_pass: _ForwardPass | None = None
         self._hidden = ["hidden" + str(i or "") for i in range(len(shape.hidden))]
         inputs = len(shares) * width
         for name, units in zip(self._hidden, shape.hidden, strict=True):
@@ -75,9 +79,8 @@ class FeedForward:
         else:
             self.tables["words"] = table(rng.normal(0, 0.01, (rows, inputs)))
         if shape.direct:
-            self.layers["direct"] = layer(
-                np.zeros((len(shares) * width, width if shape.tied else inputs))
-            )
+            query_width = width if shape.tied else inputs
+            self.layers["direct"] = layer(np.zeros((len(shares) * width, query_width)))
         if settings.objective == "nce-context":
             self.layers["normaliser"] = layer(np.zeros((1, inputs)))
 
@@ -85,7 +88,7 @@ class FeedForward:
         parts = self.device.collect(self.tables["embedding"].values, context, self._shares)
         return parts.reshape(len(context), len(self._shares) * self.settings.width)
 
-    def _forward(self, inputs: Array, mask: Callable[[Array], Array] | None = None) -> _Pass:
+    def _forward(self, inputs: Array, mask: Callable[[Array], Array] | None = None) -> _ForwardPass:
         layers, product, levels, steps = self.layers, self.device.product, [inputs], []
 
         def sums(name: str) -> Array:
@@ -103,20 +106,21 @@ class FeedForward:
         query = product(levels[-1], layers["output"].values) if "output" in layers else levels[-1]
         if "direct" in layers:
             query = query + product(inputs, layers["direct"].values)
-        return _Pass(levels, steps, query)
+        return _ForwardPass(levels, steps, query)
 
     def logits(self, inputs: Array, size: int) -> Array:
-        self._scored = self._forward(inputs)
-        return self.device.dot_logits(self._scored.query, self.tables[self._words].values[:size])
+        self._last_pass = self._forward(inputs)
+        return self.device.dot_logits(self._last_pass.query, self.tables[self._words].values[:size])
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
-        """A batch that was scored in one piece has been up already, and to the same bits."""
+        """Backpropagate. A batch scored in one piece reuses that bit-identical forward pass."""
         device, xp, tokens, layers = self.device, self.device.xp, len(batch.inputs), self.layers
         mask = batch.mask(batch.inputs) if batch.mask else None
-        inputs, up, self._scored = times(batch.inputs, mask), self._scored, None
-        if not up or up.levels[0] is not inputs:
-            up = self._forward(inputs, batch.mask)
-        levels, query, objective = up.levels, up.query, self.settings.objective
+        inputs = times(batch.inputs, mask)
+        forward, self._last_pass = self._last_pass, None
+        if not forward or forward.levels[0] is not inputs:
+            forward = self._forward(inputs, batch.mask)
+        levels, query, objective = forward.levels, forward.query, self.settings.objective
         top, slots = levels[-1], batch.touched[batch.candidates]
         words = self.tables[self._words].values[slots]
         data, noise = words[:tokens], words[tokens:]
@@ -126,51 +130,48 @@ class FeedForward:
             log_total = top @ layers["normaliser"].values.T
             of_data, of_noise = of_data - log_total, of_noise - log_total
         if self.exact:
-            d_data, d_noise = (
-                xp.full(of_data.shape, -1, np.float32),
-                _softmax(xp, of_noise, offsets[tokens:].T),
-            )
+            d_data = xp.full(of_data.shape, -1, np.float32)
+            d_noise = _softmax(xp, of_noise, offsets[tokens:].T)
         else:
             d_data, d_noise = device.contrast(of_data, of_noise, offsets, objective == "sampled")
 
-        size, slopes = len(batch.touched), {}
+        size, grads = len(batch.touched), {}
         d_bias = xp.concatenate([d_data, d_noise.sum(axis=0)[:, None]])
-        slopes["bias"] = gather_sum(device, size, batch.candidates, d_bias)
+        grads["bias"] = gather_sum(device, size, batch.candidates, d_bias)
         d_words = xp.concatenate([d_data * query, d_noise.T @ query])
-        slopes[self._words] = gather_sum(device, size, batch.candidates, d_words)
+        grads[self._words] = gather_sum(device, size, batch.candidates, d_words)
         d_level = d_query = d_data * data + d_noise @ noise
         if "output" in layers:
-            slopes["output"], d_level = top.T @ d_query, d_query @ layers["output"].values.T
+            grads["output"], d_level = top.T @ d_query, d_query @ layers["output"].values.T
         if "normaliser" in layers:
             d_total = -(d_data + d_noise.sum(axis=1, keepdims=True))
-            slopes["normaliser"] = d_total.T @ top
+            grads["normaliser"] = d_total.T @ top
             d_level = d_level + d_total * layers["normaliser"].values
-        for top_name, below, (units, gate, kept) in [
-            *zip(self._hidden, levels, up.layers, strict=False)
-        ][::-1]:
+        hidden_layers = list(zip(self._hidden, levels, forward.layers, strict=False))
+        for top_name, below, (units, gate, kept) in reversed(hidden_layers):
             d_below, by_name = [], {top_name: times(times(d_level, gate), kept) * (units > 0)}
             if gate is not None:
                 by_name[f"{top_name}_gate"] = d_level * units
             for name, d_sums in by_name.items():
-                slopes[name] = below.T @ d_sums
-                slopes[f"{name}_bias"] = d_sums.sum(axis=0, keepdims=True)
+                grads[name] = below.T @ d_sums
+                grads[f"{name}_bias"] = d_sums.sum(axis=0, keepdims=True)
                 d_below.append(d_sums @ layers[name].values.T)
             d_level = sum(d_below[1:], d_below[0])
         if "direct" in layers:
-            slopes["direct"] = levels[0].T @ d_query
+            grads["direct"] = levels[0].T @ d_query
             d_level = d_level + d_query @ layers["direct"].values.T
-        if "embedding" not in slopes:
-            slopes["embedding"] = xp.zeros((size, self.settings.width), np.float32)
+        if "embedding" not in grads:
+            grads["embedding"] = xp.zeros((size, self.settings.width), np.float32)
         d_inputs = times(d_level, mask).reshape(tokens, len(self._shares), -1)
-        device.spread(slopes["embedding"], batch.context, self._shares, d_inputs)
-        return slopes
+        device.spread(grads["embedding"], batch.context, self._shares, d_inputs)
+        return grads
 
     def refresh(self, size: int, touched: Array | None) -> None:
-        self._scored = None
+        self._last_pass = None
 
 
 def _softmax(xp: Any, logits: Array, offsets: Array) -> Array:
-    """In place, and kept well clear of slow denormals."""
+    """Take the softmax of `logits + offsets` in place, clipped to avoid slow denormals."""
     logits += offsets
     logits -= logits.max(axis=1, keepdims=True)
     xp.exp(xp.maximum(logits, -30, out=logits), out=logits)

@@ -1,4 +1,4 @@
-"""The FOFE net (Zhang et al. 2015).
+"""The fixed-size ordinally forgetting encoding (FOFE) net (Zhang et al. 2015).
 
 A code is z[t] = alpha * z[t - 1] + embedding(word[t]). The net reads one code per forgetting
 factor and, at second order, the first factor's code from one token earlier. That is the whole
@@ -19,6 +19,8 @@ FAINT = 0.01
 
 
 class Fofe(FeedForward):
+    """The `fofe` model: a feed-forward net over decaying sums of the earlier words' embeddings."""
+
     def __init__(self, device: Device, rng: np.random.Generator, settings: FofeSettings) -> None:
         alphas = np.array(settings.alphas)
         self._shape, parts = (len(alphas) + 1, settings.width), len(alphas) + settings.order - 1
@@ -29,22 +31,19 @@ class Fofe(FeedForward):
         blend = np.diag(np.sqrt(1 - np.append(alphas, alphas[0]) ** 2))[:parts]
         if settings.separate:
             blend = _separating(blend @ shares) @ blend
-        self._blend, shares = device.upload(blend.astype(np.float32)), blend @ shares
+        self._blend = device.upload(blend.astype(np.float32))
+        shares = blend @ shares
         tags = None
         if settings.pos != "none":
             tags = TagFeatures(settings.pos, settings.pos_alpha, settings.slots)
             self._tag_shares = device.upload(tags.shares.astype(np.float32))
-            shares = np.block(
-                [
-                    [shares, np.zeros((parts, tags.shares.shape[1]))],
-                    [np.zeros((len(tags.shares), settings.window)), tags.shares],
-                ]
-            )
+            word_rows = [shares, np.zeros((parts, tags.shares.shape[1]))]
+            tag_rows = [np.zeros((len(tags.shares), settings.window)), tags.shares]
+            shares = np.block([word_rows, tag_rows])
         hidden = (settings.hidden,) * settings.depth
         shape = Shape(hidden, settings.tied, settings.gated, settings.direct)
-        super().__init__(
-            device, rng, settings, np.where(np.abs(shares) > FAINT, shares, 0), shape, tags
-        )
+        shares = np.where(np.abs(shares) > FAINT, shares, 0)
+        super().__init__(device, rng, settings, shares, shape, tags)
 
     def start(self) -> Array:
         return self.device.xp.zeros(self._shape, np.float32)
@@ -62,7 +61,7 @@ class Fofe(FeedForward):
 
 
 def _separating(shares: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The matrix that takes out of each code what those of shorter memory say already."""
+    """Return the matrix that removes from each code what codes of shorter memory already hold."""
     order = np.argsort(shares**2 @ np.arange(shares.shape[1]), kind="stable")
     basis, triangle = np.linalg.qr(shares[order].T)
     signs = np.sign(np.diag(triangle))

@@ -12,11 +12,13 @@ from foreword.workers.neural.settings import LblSettings
 
 
 class Lbl(FeedForward):
+    """The `lbl` model: a net with no hidden layer, over a fixed window of words."""
+
     def __init__(self, device: Device, rng: np.random.Generator, settings: LblSettings) -> None:
         super().__init__(device, rng, settings, np.eye(settings.window), Shape())
 
     def start(self) -> Array:
-        """The context words are all that it knows of a stream."""
+        """Return an empty state, since the context words are all that this model reads."""
         return self.device.xp.zeros(0, np.float32)
 
     def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:

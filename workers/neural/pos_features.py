@@ -13,7 +13,7 @@ from foreword.workers.neural.settings import TAG_WINDOW
 
 
 class TagFeatures:
-    """`mono` codes are the last tag alone. `fofe-tie` ones are of transitions from tag to tag."""
+    """Encodes earlier tags as context. `mono` uses the last tag alone, `fofe-tie` tag pairs."""
 
     def __init__(self, kind: str, alpha: float, first_row: int) -> None:
         self._paired, self._first_row = kind == "fofe-tie", first_row
@@ -26,6 +26,6 @@ class TagFeatures:
         """How many tags `encode` needs."""
 
     def encode(self, tags: Ids) -> Ids:
-        """The table rows for each token's earlier tags, latest first."""
+        """Return the embedding table's rows for each token's earlier tags, latest first."""
         tags = tags[:, : self.reach]
         return self._first_row + (tags[:, 1:] * TAGS + tags[:, :-1] if self._paired else tags)

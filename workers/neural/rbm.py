@@ -1,4 +1,4 @@
-"""The factored RBM and its temporal form (Mnih and Hinton 2007). They learn by CD.
+"""The factored RBM and its temporal form (Mnih and Hinton 2007), with contrastive divergence.
 
 With the binary hidden units summed out,
 
@@ -26,6 +26,8 @@ LIMIT = 5.0
 
 
 class Rbm:
+    """The `frbm` model or, if `temporal`, the `tfrbm`, which also reads its last hidden state."""
+
     tags: TagFeatures | None = None
 
     def __init__(
@@ -39,10 +41,10 @@ class Rbm:
         shares = np.eye(settings.window, self.window)
         if settings.topic:
             fading = np.exp(-2.5 * np.linspace(0, 1, settings.topic))
-            shares = np.vstack(
-                [shares, np.pad(fading / np.linalg.norm(fading), (settings.window, 0))]
-            )
-        self._shares, self._edge = device.upload(shares.astype(np.float32)), len(shares) * width
+            topic = np.pad(fading / np.linalg.norm(fading), (settings.window, 0))
+            shares = np.vstack([shares, topic])
+        self._shares = device.upload(shares.astype(np.float32))
+        self._context_width = len(shares) * width
 
         table = partial(Weights, device, rate=settings.table_rate)
         layer = partial(Weights, device, rate=settings.layer_rate)
@@ -51,25 +53,23 @@ class Rbm:
             "bias": table(rng.normal(0, 0, (slots, 1))),
         }
         self.layers = {
-            "context": layer(rng.normal(0, width**-0.5, (self._edge, hidden))),
+            "context": layer(rng.normal(0, width**-0.5, (self._context_width, hidden))),
             "word": layer(rng.normal(0, width**-0.5, (width, hidden)), period=settings.period),
             "hidden_bias": layer(rng.normal(settings.rest, 0, (1, hidden))),
         }
         if temporal:
             self.layers["link"] = layer(np.zeros((hidden, hidden)))
         if settings.direct:
-            inputs = self._edge + hidden * temporal
-            self.layers["direct"] = Weights(
-                device, np.zeros((inputs, width)), settings.layer_rate / 6
-            )
+            inputs = self._context_width + hidden * temporal
+            self.layers["direct"] = layer(np.zeros((inputs, width)), rate=settings.layer_rate / 6)
         self._gain = device.xp.zeros((slots, hidden), np.float32)  # exp(B) - 1
-        self._valid = self._version = 0
+        self._valid_rows = self._version = 0
 
     def start(self) -> Array:
         return self.device.xp.full(self._gain.shape[1], self._centre, np.float32)
 
     def _drive(self, context: Array) -> Array:
-        """The hidden units' input from the context words' features."""
+        """Return the hidden units' input from the context words' features."""
         layers = self.layers
         return self.device.product(context, layers["context"].values) + layers["hidden_bias"].values
 
@@ -78,8 +78,8 @@ class Rbm:
         return self.device.xp.clip(inputs, -LIMIT, LIMIT)
 
     def _split(self, inputs: Array) -> tuple[Array, Array]:
-        """The context words' features, and the centred last state."""
-        return inputs[:, : self._edge], inputs[:, self._edge :]
+        """Split the inputs into the context words' features and the centred last state."""
+        return inputs[:, : self._context_width], inputs[:, self._context_width :]
 
     def _context_input(self, inputs: Array) -> Array:
         context, before = self._split(inputs)
@@ -89,7 +89,7 @@ class Rbm:
 
     def _features(self, context: Array) -> Array:
         features = self.device.collect(self.tables["features"].values, context, self._shares)
-        return features.reshape(len(context), self._edge)
+        return features.reshape(len(context), self._context_width)
 
     def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
         context = self._features(context)
@@ -97,9 +97,8 @@ class Rbm:
             return context
         features, link = self.tables["features"].values, self.layers["link"].values
         drive = self._drive(context) + self._word_input(features[slots])
-        drive, xp = drive - self._centre * link.sum(axis=0), self.device.xp
-        before = self.device.rbm_filter(drive, link, runs)
-        return xp.concatenate([context, before - self._centre], axis=1)
+        before = self.device.rbm_filter(drive - self._centre * link.sum(axis=0), link, runs)
+        return self.device.xp.concatenate([context, before - self._centre], axis=1)
 
     def recall(self, context: Array) -> Array:
         if not self._temporal:
@@ -107,9 +106,8 @@ class Rbm:
         xp, features = self.device.xp, self.tables["features"].values
         before = xp.zeros((len(context), self.settings.hidden), np.float32)
         for back in range(RECALL, 0, -1):
-            inputs = xp.concatenate(
-                [self._features(context[:, back : back + self.window]), before], axis=1
-            )
+            words = self._features(context[:, back : back + self.window])
+            inputs = xp.concatenate([words, before], axis=1)
             came = self._word_input(features[context[:, back - 1]])
             before = sigmoid(xp, self._context_input(inputs) + came) - self._centre
         return xp.concatenate([self._features(context[:, : self.window]), before], axis=1)
@@ -124,7 +122,7 @@ class Rbm:
         return logits
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
-        """The reconstruction's statistics less the data's, with the past held fixed.
+        """Return the reconstruction's statistics less the data's, with the past held fixed.
 
         The chain starts at the token that came and takes one importance-resampling step: the token
         and the noise words are weighted by their probability under the model over that under the
@@ -138,7 +136,8 @@ class Rbm:
         offsets = self.tables["bias"].values[slots] + batch.offsets[:, None]
         word_input = self._word_input(features)
         gain = xp.exp(word_input) - 1
-        mask, direct = batch.mask(batch.inputs) if batch.mask else None, self.layers.get("direct")
+        mask = batch.mask(batch.inputs) if batch.mask else None
+        direct = self.layers.get("direct")
         inputs = times(batch.inputs, mask)
         on = sigmoid(xp, self._context_input(inputs))
 
@@ -162,34 +161,32 @@ class Rbm:
         d_word = xp.concatenate([by_data, by_word]) * (xp.abs(word_input) < LIMIT)
         d_bias = xp.concatenate([d_data, d_noise.sum(axis=0)[:, None]])
         size, (context, before), layers = len(batch.touched), self._split(inputs), self.layers
-        slopes = {
+        grads = {
             "bias": gather_sum(device, size, batch.candidates, d_bias),
             "context": context.T @ d_hidden,
             "word": features.T @ d_word,
             "hidden_bias": d_hidden.sum(axis=0, keepdims=True),
         }
-        d_features, d_inputs = (
-            d_word @ layers["word"].values.T,
-            d_hidden @ layers["context"].values.T,
-        )
+        d_features = d_word @ layers["word"].values.T
+        d_inputs = d_hidden @ layers["context"].values.T
         if self._temporal:
-            slopes["link"] = before.T @ d_hidden
+            grads["link"] = before.T @ d_hidden
             d_inputs = xp.concatenate([d_inputs, xp.zeros(before.shape, np.float32)], axis=1)
         if direct:
             d_query = d_data * features[:tokens] + d_noise @ features[tokens:]
-            slopes["direct"] = inputs.T @ d_query
+            grads["direct"] = inputs.T @ d_query
             d_features = d_features + xp.concatenate([d_data * query, d_noise.T @ query])
             d_inputs = d_inputs + d_query @ direct.values.T
         d_context = self._split(times(d_inputs, mask))[0].reshape(tokens, len(self._shares), -1)
-        slopes["features"] = gather_sum(device, size, batch.candidates, d_features)
-        device.spread(slopes["features"], batch.context, self._shares, d_context)
-        return slopes
+        grads["features"] = gather_sum(device, size, batch.candidates, d_features)
+        device.spread(grads["features"], batch.context, self._shares, d_context)
+        return grads
 
     def refresh(self, size: int, touched: Array | None) -> None:
         features, version = self.tables["features"].values, self.layers["word"].version
-        valid = self._valid if version == self._version and touched is not None else 0
+        valid = self._valid_rows if version == self._version and touched is not None else 0
         step = self.device.rows_at_once
         stale = [slice(i, min(i + step, size)) for i in range(valid, size, step)]
         for rows in [touched, *stale] if valid else stale:
             self._gain[rows] = self.device.xp.exp(self._word_input(features[rows])) - 1
-        self._valid, self._version = size, version
+        self._valid_rows, self._version = size, version

@@ -1,4 +1,4 @@
-"""The last tokens that were learnt, of all streams, for learning them again."""
+"""A buffer of the latest learnt tokens of all streams, from which to learn them again."""
 
 import numba
 import numpy as np
@@ -12,17 +12,14 @@ NOWHERE = -1
 
 
 class RehearsalBuffer:
-    """A ring of ids. Each says how far back its stream's previous one is, or 0 for none.
-
-    If `tagged`, it has their tags too.
-    """
+    """A ring of ids, and tags if `tagged`. Each holds the gap to its stream's previous id, or 0."""
 
     def __init__(self, capacity: int, tagged: bool = False) -> None:
         self._ring = np.zeros((capacity, 2 + tagged), np.int32)  # Only written pages cost.
         self._count = 0
 
     def add(self, ids: Ids, tags: Ids, after: int) -> int:
-        """Append a run that follows the token numbered `after`. Returns the number of its last."""
+        """Append a run that follows token number `after`. Return its last token's number."""
         if not len(ids):
             return after
         rows = np.column_stack([ids, np.ones(len(ids), np.int32), tags])[:, : self._ring.shape[1]]
@@ -33,10 +30,7 @@ class RehearsalBuffer:
         return self._count - 1
 
     def sample(self, rng: np.random.Generator, tokens: int, window: int) -> tuple[Ids, Ids]:
-        """(tokens, 1 + window): ids drawn evenly, each followed by its context, latest first.
-
-        And their tags, in the same places.
-        """
+        """Sample tokens uniformly. Return ids and tags (tokens, 1 + window), latest first."""
         oldest = max(self._count - len(self._ring), 0)
         grams, tags = np.full((2, tokens, 1 + window), UNKNOWN, np.int32)
         _trace(self._ring, oldest, rng.integers(oldest, self._count, tokens), grams, tags)

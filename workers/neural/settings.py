@@ -22,6 +22,8 @@ MAX_WEIGHTS = 100_000_000
 
 @dataclass(frozen=True)
 class Schedule:
+    """The settings that all neural experts share: when and how they learn, and their echo."""
+
     batch: int = 128
     """Weights change each time this many tokens have been learnt, wherever messages end."""
     noise: int = 256
@@ -34,11 +36,13 @@ class Schedule:
     trained_rate: float = 0.4
     """Scales the rates once the expert has been trained in passes."""
     echo: int = 0
-    """Recent tokens of each stream in a cache that the model steers."""
+    """The size of the echo, a cache of each stream's recent words that the model reweights."""
 
 
 @dataclass(frozen=True)
 class FofeSettings:
+    """The sizes and learning rates of the FOFE net."""
+
     slots: int = 10240
     alphas: tuple[float, ...] = (0.0, 0.5, 0.9)
     order: int = 2
@@ -61,6 +65,8 @@ class FofeSettings:
 
 @dataclass(frozen=True)
 class LblSettings:
+    """The sizes and learning rates of the log-bilinear model."""
+
     slots: int = 10240
     width: int = 100
     objective: str = "nce"
@@ -72,6 +78,8 @@ class LblSettings:
 
 @dataclass(frozen=True)
 class RbmSettings:
+    """The sizes and learning rates of the factored RBM, plain or temporal."""
+
     slots: int = 10240
     width: int = 100
     hidden: int = 128
@@ -104,7 +112,7 @@ def _outputs(recipe: Mapping[str, Any]) -> Outputs:
 
 
 SPEC = ExpertSpec(factory="foreword.workers.neural.factory:build", settings=dict, outputs=_outputs)
-"""For all of `MODELS`. Their settings are the recipe itself, which `complete` checks."""
+"""The spec of all `MODELS`. Their settings are the recipe itself, which `complete` checks."""
 
 _CHOICES: dict[str, tuple[Any, ...]] = {"objective": OBJECTIVES, "pos": POS}
 _RANGES: dict[str, tuple[float, float]] = {
@@ -134,21 +142,17 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 def complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Check a neural expert's settings, and fill in the rest of its recipe."""
-    model = given.get("model", name)
+    model, label = given.get("model", name), f"expert '{name}'"
     recipe: dict[str, Any] = {"model": model} | asdict(MODELS[model]()) | asdict(Schedule())
     for key, value in given.items():
         if key not in recipe:
-            raise InputError(
-                f"expert '{name}': no setting '{key}': choose from {', '.join(recipe)}"
-            )
+            raise InputError(f"{label}: no setting '{key}': choose from {', '.join(recipe)}")
         if key != "model":
-            recipe[key] = _checked(f"expert '{name}': '{key}'", key, value, recipe[key])
+            recipe[key] = _checked(f"{label}: '{key}'", key, value, recipe[key])
     if "alphas" in recipe:
         recipe["alphas"] = list(recipe["alphas"])
     if recipe["slots"] * (recipe["width"] + recipe.get("hidden", 0)) > MAX_WEIGHTS:
-        raise InputError(
-            f"expert '{name}': slots × (width + hidden) must be at most {MAX_WEIGHTS:,}"
-        )
+        raise InputError(f"{label}: slots × (width + hidden) must be at most {MAX_WEIGHTS:,}")
     return recipe
 
 
@@ -170,7 +174,7 @@ def _checked(label: str, key: str, value: Any, default: Any) -> Any:
 
 
 def reach(recipe: Mapping[str, Any]) -> int:
-    """Tokens of context that are enough for the expert to learn a token again."""
+    """Return how many tokens of context are enough for the expert to learn a token again."""
     return max(int(recipe["window"] + recipe.get("topic", 0)) + RECALL, TAG_WINDOW + 2)
 
 

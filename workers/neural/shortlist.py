@@ -17,7 +17,7 @@ _VACANT = 1e-30
 
 
 class Shortlist:
-    """Gives frequent words a slot each, and divides the escape among the rest by their counts."""
+    """Gives frequent words a slot each. The rest share `ESCAPE`, in proportion to their counts."""
 
     def __init__(self, capacity: int, words: int) -> None:
         self.size = 1
@@ -27,7 +27,7 @@ class Shortlist:
         self._candidates: list[int] = []
 
     def read(self, ids: Ids, learn: bool) -> tuple[Ids, Probs]:
-        """Each id's slot, and its share of that slot's probability."""
+        """Return each id's slot, and its share of that slot's probability."""
         shares, targets = self._tail.read(ids, learn)
         if self._tail.words > len(self._slot_of):
             self._slot_of = np.pad(self._slot_of, (0, self._tail.words), constant_values=ESCAPE)
@@ -37,18 +37,18 @@ class Shortlist:
         return slots, shares
 
     def slots(self, ids: Ids) -> Ids:
-        """Of ids that have been learnt."""
+        """Return the slots of ids that have been learnt."""
         return self._slot_of[ids]
 
     def expand(self, probs: Probs) -> Probs:
-        """Columns of distributions over slots, as ones over the known ids."""
+        """Turn columns of distributions over slots into distributions over the known ids."""
         return probs[self._slot_of[: self._tail.words]] * self._tail.predict()[:, None]
 
     def vacant(self) -> Ids:
         return np.flatnonzero(self._word_of[1 : self.size] == UNKNOWN).astype(np.int32) + 1
 
     def counts(self) -> Probs:
-        """How often each slot's words have come. Always positive."""
+        """Return how often each slot's words have occurred. Every count is positive."""
         counts = self._tail.counts[self._word_of[: self.size]].astype(np.float64)
         counts[ESCAPE] += self._tail.mass
         counts[self.vacant()] = _VACANT
@@ -89,7 +89,7 @@ class Shortlist:
         self._word_of = renumbered(self._word_of, request.ids)
         candidates = renumbered(np.array(self._candidates, np.int32), request.ids)
         self._candidates = candidates[candidates != UNKNOWN].tolist()
-        self._list_slots()
+        self._rebuild_slot_of()
 
     def save(self) -> Tree:
         words, candidates = self._word_of[: self.size].copy(), self._candidates.copy()
@@ -99,9 +99,9 @@ class Shortlist:
         self._tail.load(tree["tail"])
         self.size, self._candidates = len(tree["words"]), tree["candidates"]
         self._word_of[: self.size] = tree["words"]
-        self._list_slots()
+        self._rebuild_slot_of()
 
-    def _list_slots(self) -> None:
+    def _rebuild_slot_of(self) -> None:
         self._slot_of = np.full(self._tail.words, ESCAPE, np.int32)
         self._slot_of[self._word_of[: self.size]] = np.arange(self.size)
         self._slot_of[UNKNOWN] = ESCAPE

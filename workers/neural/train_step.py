@@ -1,4 +1,4 @@
-"""One learning step of a neural model: its noise words, its dropout, and the weights' update."""
+"""One training step of a neural model: its noise words, its dropout, and the weights' update."""
 
 import math
 from functools import partial
@@ -12,7 +12,7 @@ from foreword.workers.neural.settings import Schedule
 
 
 class TrainStep:
-    """Takes steps while the slots' log `prior` stays as it is."""
+    """Takes training steps for a model. It is valid until the slots' log `prior` changes."""
 
     def __init__(
         self, model: Model, rng: np.random.Generator, schedule: Schedule, prior: Floats
@@ -20,11 +20,11 @@ class TrainStep:
         self._model, self._device, self._rng = model, model.device, rng
         self._schedule, self._prior = schedule, prior
         # The running totals of the slots' weights in the noise.
-        self._edges = np.cumsum(np.exp(schedule.noise_power * prior.astype(np.float64)))
+        self._noise_totals = np.cumsum(np.exp(schedule.noise_power * prior.astype(np.float64)))
 
     def step(self, grams: Ids, inputs: Array, pace: float, dropout: float) -> Ids:
-        """Learn each slot from the context that follows it. Returns the rows that have changed."""
-        model, (candidates, offsets) = self._model, self._candidates(grams[:, 0])
+        """Learn the first slot of each row from its context. Return the table rows changed."""
+        candidates, offsets = self._candidates(grams[:, 0])
         rows = np.append(candidates, grams[:, 1:])
         seen = np.zeros(rows.max() + 1, np.bool_)
         seen[rows] = True
@@ -40,16 +40,16 @@ class TrainStep:
             mask=partial(self._mask, dropout) if dropout else None,
             uniform=lambda like: self._device.upload(self._rng.random(like.shape, np.float32)),
         )
-        gradients = model.gradients(batch)
-        for name, layer in model.layers.items():
+        gradients = self._model.gradients(batch)
+        for name, layer in self._model.layers.items():
             layer.step(gradients[name], pace)
-        for name, table in model.tables.items():
+        for name, table in self._model.tables.items():
             table.step_rows(gradients[name], batch.touched, pace)
         return touched
 
     def _candidates(self, tokens: Ids) -> tuple[Ids, Probs]:
-        """With their offsets."""
-        edges, draws, power = self._edges, self._schedule.noise, self._schedule.noise_power
+        """Return the targets and noise words, and their logit corrections."""
+        edges, draws, power = self._noise_totals, self._schedule.noise, self._schedule.noise_power
         if self._model.exact:
             candidates: Ids = np.concatenate([tokens, np.arange(len(edges), dtype=np.int32)])
             return candidates, self._prior[candidates].astype(np.float64)
