@@ -139,9 +139,9 @@ def test_kernels_go_to_a_private_folder_if_there_is_no_other(folder):
         for name in dir(caching):
             if name.endswith(("InTreeCacheLocator", "UserWideCacheLocator")):
                 getattr(caching, name).ensure_cache_path = refuse
-        from foreword.engine import counting
+        from foreword.engine.experts import ngram_table
         from foreword.workers.compiling import CACHE
-        print(CACHE and counting.read.stats.cache_path)
+        print(CACHE and ngram_table.read.stats.cache_path)
     """
     options = {"env": ENVIRONMENT | {"TMPDIR": str(folder)}, "text": True}
     options["env"].pop("NUMBA_CACHE_DIR", None)

@@ -1,15 +1,7 @@
-from contextlib import ExitStack
-
 import pytest
 
 from foreword import Client
 from tools.support.server import Server
-
-
-@pytest.fixture
-def stack():
-    with ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture

@@ -157,7 +157,7 @@ def test_a_snapshot_of_text_that_no_log_holds_is_not_passed_over(folder):
 def test_a_later_format_is_named_and_not_taken_for_damage(folder, monkeypatch):
     with Directory(folder) as directory, monkeypatch.context() as patch:
         directory.recover()
-        patch.setattr(files, "FORMAT", files.FORMAT + 1)
+        patch.setitem(files.FORMATS, b"SNAP", files.FORMATS[b"SNAP"] + 1)
         snapshot(directory, 6)
     with pytest.raises(StorageError, match="needs a later release"):
         read_state(folder)

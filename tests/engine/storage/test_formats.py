@@ -3,6 +3,7 @@
 format-1 has all four experts, the neural ones tiny, and was taught made-up sentences.
 format-1-bounded has an ARPA expert, a half-life and a memory limit, and has evicted words both
 before its snapshot and in its log.
+format-2 is format-1 after it gained `lbl`, lost `cache` and learnt a few lines.
 """
 
 import lzma
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from foreword import Client
+from foreword import Client, Model
 from foreword.protocol.connection import Connection
 from tests.support import wait_until
 from tools.support.server import Server
@@ -56,3 +57,21 @@ def test_format_1_with_a_budget_opens_whole(tmp_path):
         {"kn": -45.194, "cache": -47.994, "arpa": -41.526, "fofe": -62.952, "mixture": -47.023},
         abs=0.01,
     )
+
+
+def test_format_1_can_gain_and_lose_experts_and_keeps_the_others(tmp_path):
+    unpack("format-1", tmp_path)
+    flags = "--add-experts", "lbl", "--drop-experts", "cache"
+    with Server(tmp_path, *flags) as server, Client(server.endpoints["bind"]) as client:
+        wait_until(lambda: client.stats()["since_start"]["tokens"])
+    with Server(tmp_path) as server, Client(server.endpoints["bind"]) as client:
+        wait_until(lambda: client.stats()["tokens"] == 1487)
+        found = sums(client.feed(" on a roof\n", stream="notes", scores=True)["scores"])
+    assert list(found) == ["kn", "fofe", "tfrbm", "lbl", "mixture"]
+    assert [found["kn"], found["fofe"]] == pytest.approx([-10.278, -17.58], abs=0.01)
+
+
+def test_format_2_opens_whole(tmp_path):
+    unpack("format-2", tmp_path)
+    model = Model(tmp_path)
+    assert model.score("the cat sat on a roof") == pytest.approx(SCORE2, abs=0.005)
