@@ -31,6 +31,8 @@ class ExpertContext:
     device: str = "cpu"
     """`cpu`, `cuda`, or `auto` for a GPU if there is one."""
     pretokenized: bool = False
+    in_worker: bool = False
+    """Whether the process is its own. Numerical libraries are then limited to one thread."""
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def work(link: Link, device: str, setup: Setup, requests: Iterator[Message]) -> 
     heap.keep()
     saved = trees.unpack(setup.state) if setup.state else None
     context = ExpertContext(
-        setup.expert, setup.words, setup.vocabulary, setup.seed, device, setup.pretokenized
+        setup.expert, setup.words, setup.vocabulary, setup.seed, device, setup.pretokenized, True
     )
     host = host_expert(json.loads(setup.recipe), context, saved)
     link.send(encode(Ready(host.expert.device)))

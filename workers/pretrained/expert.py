@@ -12,7 +12,7 @@ from foreword.workers.pretrained.known_words import KnownWords
 from foreword.workers.pretrained.lattice import Lattice, advanced, shortened
 from foreword.workers.pretrained.piece_tree import PieceTree
 from foreword.workers.pretrained.settings import PretrainedSettings
-from foreword.workers.pretrained.transformer import Transformer
+from foreword.workers.pretrained.transformer import Transformer, use_all_cores
 from foreword.workers.pretrained.weights import digest, locate
 from foreword.workers.pretrained.word_ends import Ending, follow
 
@@ -26,6 +26,8 @@ class PretrainedExpert(Expert):
 
     def __init__(self, settings: PretrainedSettings, context: ExpertContext) -> None:
         folder = locate(settings.name)
+        if context.in_worker:
+            use_all_cores()
         try:
             self.transformer = Transformer(folder, context.device, settings.cache_mb * 10**6)
         except InputError as error:

@@ -46,8 +46,6 @@ class Transformer:
         if device == "cuda" and not torch.cuda.is_available():
             raise DeviceError("--device cuda needs a GPU, but PyTorch finds none: use --device cpu")
         self.device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
-        if os.environ.get("OMP_NUM_THREADS") == "1":  # A worker's limit, for the small experts.
-            torch.set_num_threads(_cores())
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         local = {"local_files_only": True, "trust_remote_code": False}
@@ -156,5 +154,7 @@ class Transformer:
         self._cache = [each for each in self._cache if each.shared(context) < len(each.pieces)]
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def use_all_cores() -> None:
+    """Lift a worker's limit of one thread, since the other experts wait for this one."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    torch.set_num_threads(len(allowed) or os.cpu_count() or 1)
