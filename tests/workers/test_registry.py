@@ -1,6 +1,7 @@
 """An expert from another package, for which `examples/skipgram` stands."""
 
 import importlib
+import json
 import os
 import tomllib
 from dataclasses import replace
@@ -82,8 +83,10 @@ def test_replay_takes_its_settings_and_a_snapshot_goes_on_alike(tmp_path):
 def test_train_counts_the_text_for_it(tmp_path):
     (text := tmp_path / "text").write_text(PROSE)
     flags = "--experts", "lbl,skipgram", "--passes", "1", "--save", tmp_path / "state"
-    valid = run_json("train", text, "--valid", text, *flags)["valid"]["experts"]
-    fresh = run_json("replay", text, "--experts", "skipgram")["experts"]
+    (other := tmp_path / "other").write_text(PROSE[: len(PROSE) // 2])
+    trained = run("train", text, "--valid", other, *flags, "--json")
+    valid = json.loads(trained.stdout)["valid"]["experts"]
+    fresh = run_json("replay", other, "--experts", "skipgram")["experts"]
     assert valid["skipgram"]["perplexity"] < fresh["skipgram"]["perplexity"] / 2
 
 

@@ -35,8 +35,8 @@ class PretrainedExpert(Expert):
         self.device = self.transformer.device
         self._name, self._digest = settings.name, digest(folder)
         self._window = min(settings.window, self.transformer.longest)
-        self._stride = min(64, self._window // 5)
-        """The most bytes in one step. Twice as many pieces must fit in half a window."""
+        self._stride = min(32, self._window // 5)
+        """The most bytes in one step. It may add twice as many pieces, with those unsettled."""
         self._pretokenized = context.pretokenized
         self._known = KnownWords(self.transformer.pieces, context.words)
         self._fresh = Lattice((self.transformer.start,))
@@ -77,18 +77,17 @@ class PretrainedExpert(Expert):
             logs[number] += log
             for start in range(0, len(text), self._stride):
                 stop = start + self._stride
-                step = text[start:stop], ending if stop >= len(text) else Ending(), self._stride
-                after = advanced(pieces, lattice, *step)
-                if after.length > self._window or len(tree) >= NODES:
-                    if owners:
-                        yield tree, owners
-                    if after.length > self._window:
-                        lattice = self._slide(stream, lattice)
-                        after = advanced(pieces, lattice, *step)
-                    tree, owners = PieceTree(lattice), []
-                tree.add(after)
+                reached = ending if stop >= len(text) else Ending()
+                lattice = advanced(pieces, lattice, text[start:stop], reached, self._stride)
+                tree.add(lattice)
                 owners.append((number, start == 0))
-                lattice = after
+                # Sliding before the next token is seen gives every token the same context.
+                full = lattice.length + 2 * self._stride > self._window
+                if full or len(tree) >= NODES:
+                    yield tree, owners
+                    if full:
+                        lattice = self._slide(stream, lattice)
+                    tree, owners = PieceTree(lattice), []
         if owners:
             yield tree, owners
         self._streams[stream] = lattice

@@ -74,4 +74,4 @@ def test_format_1_can_gain_and_lose_experts_and_keeps_the_others(tmp_path):
 def test_format_2_opens_whole(tmp_path):
     unpack("format-2", tmp_path)
     model = Model(tmp_path)
-    assert model.score("the cat sat on a roof") == pytest.approx(SCORE2, abs=0.005)
+    assert model.score("the cat sat on a roof") == pytest.approx(-2.706, abs=0.005)
