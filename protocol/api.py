@@ -18,7 +18,7 @@ MAX_LIST = 1 << 16
 MAX_TOKEN = 4096
 MAX_NAME = 256
 MAX_K = 1000
-SUGGEST_CONTEXT = 2000
+SUGGEST_CONTEXT = 32_000
 """Characters before a word that a suggestion draws on."""
 TYPING = "suggest", "learn", "profile"
 ACTIONS = "words", "add", "forget", "block", "unblock", "export", "forgotten", "delete"

@@ -132,8 +132,6 @@ class Predict:
     known: int
     """The number of known ids."""
     tags: Ids = field(default_factory=no_tags)
-    echoes: bool = True
-    """Whether the mixer is to use more than each expert's first column."""
     text: Text = field(default_factory=Text)
 
 

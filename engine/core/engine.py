@@ -236,7 +236,7 @@ class Engine:
         """Predict what would follow `words` in the stream. With no expert there, that is None.
 
         It goes ahead of a batch that is being gathered, unless that has some of the stream. Without
-        `caches`, whatever only repeats the stream is left out, unless there is nothing else.
+        `caches`, experts that only repeat what the stream has learnt are left out, unless that is all.
         """
         if stream in self._gathered.streams:
             self.flush()
@@ -244,7 +244,7 @@ class Engine:
         known = self.vocabulary.words
         tag_ids = self._encoder.tags(stream, words, tags, peek=True)
         text = self._encoder.text(stream, words, spelt=True, peek=True)
-        request = Predict(stream, self.vocabulary.ids(words), len(known), tag_ids, caches, text)
+        request = Predict(stream, self.vocabulary.ids(words), len(known), tag_ids, text=text)
 
         def named(forecast: Forecast | None) -> None:
             done(forecast and replace(forecast, words=known))

@@ -101,8 +101,6 @@ class Mixer:
         rows = len(request.ids)
         context = [each and Scores(each.probs[: rows + 1], each.signals) for each in scores]
         probs, signals, bias = self._inputs(context)
-        if not request.echoes:
-            bias = np.where(np.isin(np.arange(self._columns), self._firsts), bias, -np.inf)
         ids = np.append(request.ids, np.int32(LINE_END))
         state = self.states.spare(request.stream)
         weights = np.ones((len(ids), self._columns))

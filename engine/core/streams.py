@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 
+from foreword.engine.core.documents import Documents
 from foreword.engine.core.engine import Engine
 from foreword.engine.core.mixer import Forecast
 from foreword.engine.core.scored import Scored
@@ -86,6 +87,7 @@ class Learner:
     def __init__(self, engine: Engine, saved: Tree | None = None) -> None:
         self.engine, self.totals, self.streams = engine, Totals(), dict[str, Stream]()
         self._tokeniser = partial(new_tokeniser, engine.settings.pretokenized)
+        self._documents = Documents(engine)
         if saved:
             self.totals = Totals(**saved["totals"], producers=OrderedDict(saved["producers"]))
             for name, number, held, position, last, unsettled in saved["streams"]:
@@ -107,7 +109,15 @@ class Learner:
             ],
             "withheld": [each.name for each in self.streams.values() if each.withheld],
         }
-        return self.engine.save(lambda tree: done(own | tree), lend)
+        self._documents.clear()
+        self._documents.paused = True
+        copy = self.engine.save(lambda tree: done(own | tree), lend)
+
+        def copy_and_resume() -> None:
+            copy()
+            self._documents.paused = False
+
+        return copy_and_resume
 
     def run(self, job: Job) -> None:
         """Give the engine the whole job, as fast as it will take it."""
@@ -223,8 +233,8 @@ class Learner:
         self.engine.predict(stream.number, words, done, tags)
 
     def forecast(self, words: list[str], done: Callable[[Forecast | None], None]) -> None:
-        """Predict the word after `words` outside any stream, and so without the caches."""
-        self.engine.predict(_UNUSED, words, done, caches=False)
+        """Predict the word after `words`, which belong to no stream and are not learnt."""
+        self._documents.forecast(words, done)
 
     def context(self, text: str) -> list[str]:
         """Tokenise a context, taking its last word as complete even without a space after it."""

@@ -23,7 +23,7 @@ from foreword.engine.suggest.base_model import BaseModel
 from foreword.engine.suggest.handlers import ProfileHandlers, manage
 from foreword.engine.suggest.history import Memory
 from foreword.engine.suggest.profile import Profile
-from foreword.engine.suggest.starter import read_starter
+from foreword.engine.suggest.starter import stored_languages
 from foreword.engine.suggest.suggester import Asking
 from foreword.protocol.api import Call, Reply
 from foreword.protocol.errors import Refused, StorageError
@@ -131,7 +131,7 @@ class SuggestHandlers:
         vocabulary = self._learner.engine.vocabulary
         while True:
             if self._numbering is not vocabulary.words:  # Build the lexicon only when needed.
-                self._profile_handlers.share(BaseModel(self._learner, read_starter(self._state)))
+                self._profile_handlers.share(BaseModel(self._learner, stored_languages(self._state)))
                 self._numbering = vocabulary.words
             steps, forecast = self._profile_handlers.suggest(call, memory), None
             try:

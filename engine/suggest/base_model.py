@@ -1,63 +1,69 @@
-"""The base model: next-word probabilities from the shared model and the starter word list."""
+"""The base model: next-word probabilities from the shared model and the starter."""
 
+import math
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from foreword.engine.suggest import words
+from foreword.engine.suggest.document import window
 from foreword.engine.suggest.lexicon import UNMARKED, Lexicon
 from foreword.engine.suggest.passwords import is_secret
+from foreword.engine.suggest.starter import Starter
+from foreword.engine.suggest.starters.language import NOT_A_WORD
+from foreword.engine.suggest.user_text import UserText
 from foreword.protocol.messages import UNKNOWN, Probs
-from foreword.protocol.trees import Tree
 
 if TYPE_CHECKING:
     from foreword.engine.core.mixer import Forecast
     from foreword.engine.core.streams import Learner
 
-CONTEXT = 15
-"""Tokens that the model reads. With the one to come they fill a tile of the CPU's kernels."""
+WINDOW = 1000, 4000
+"""The fewest and the most characters that the shared model reads, where there are so many."""
 YOUTH = 50_000
-"""A model that has learnt so many tokens counts for as much as the starter."""
-_STARTER_FLOOR = 0.02
+"""Once it has learnt so many tokens, a model's spellings count for as much as the starter's."""
+_CASELESS_VOTE = 0.01
+"""What a spelling counts for, if it is from a list of words without capitals."""
 _SHORTEST_MISSPELT, _COMMON = 5, 2e-6
 """Most shorter words are a typo away from another, and a new word beats a rarer correction."""
-_NEVER_OFFERED = "\0"
-"""The key of all the model's tokens that are never offered."""
+
+
+class Source(NamedTuple):
+    """Distributions by lexicon number, where 0 is all but words. The rest is for unknown words."""
+
+    probs: Probs
+    prior: Probs
+    """The same without context."""
+    signals: dict[str, float]
 
 
 @dataclass(frozen=True)
 class BasePrediction:
-    """The next word's distribution, before any user's profile is applied."""
+    """What is kept of a prediction, to spell and correct words by."""
 
-    probs: Probs
-    """Indexed by lexicon number. The remaining probability is for unknown words."""
     prior: Probs
-    """The same without context."""
+    """Each word's highest frequency in them."""
     by_id: Probs
-    weights: dict[str, float]
-    """The mixing weights of the shared model as a whole and of the starter."""
+    languages: Probs
+    """The share of each of the starter's."""
     experts: dict[str, float]
 
 
 class BaseModel:
-    """Mixes the shared model and the starter over one lexicon, for all users."""
+    """The shared model and the starter over one lexicon, for all users."""
 
-    def __init__(self, learner: "Learner | None", starter: Tree | None) -> None:
+    def __init__(self, learner: "Learner | None", languages: Sequence[str]) -> None:
         self.lexicon, self._learner = Lexicon(), learner
-        self.lexicon.add([_NEVER_OFFERED])
-        listed: list[str] = starter["words"] if starter else []
-        self._starter_keys = self.lexicon.add(map(words.key, listed))
-        self._starter_words = dict(zip(self._starter_keys.tolist(), listed, strict=True))
-        self._starter_probs = (
-            starter["counts"] / max(starter["counts"].sum(), 1) if starter else np.zeros(0)
-        )
+        self._starter = Starter(languages, self.lexicon) if languages else None
+        self.lexicon.add([NOT_A_WORD])
         self._keys = np.empty(0, np.intp)  # By the model's id.
         # The ids of a key are chained, from its newest to 0.
         self._newest, self._older = array("i"), array("i")
         self._counted, self._counts, self._prior = -1, np.zeros(0), np.zeros(0)
+        self._priors_for: object = None
         self.update()
 
     @property
@@ -75,7 +81,7 @@ class BaseModel:
             keys = (
                 words.key(each)
                 if words.is_word(each) and not is_secret(each) and each != "unk"
-                else _NEVER_OFFERED
+                else NOT_A_WORD
                 for each in new
             )
             self._keys = np.append(self._keys, numbers := self.lexicon.add(keys))
@@ -102,8 +108,10 @@ class BaseModel:
         """Return the tokens to give the shared model as context, or None if there is no model."""
         if not self._learner:
             return None
-        tokens = self._learner.context(before[-16 * CONTEXT :])
-        return [self._known_variant(each) for each in ["\n", *tokens][-CONTEXT:]]
+        read = window(before, *WINDOW)
+        tokens = self._learner.context(read)
+        variants = {each: self._known_variant(each) for each in {*tokens}}
+        return ["\n", *map(variants.__getitem__, tokens)]
 
     def _known_variant(self, token: str) -> str:
         """Return the token, or if it is unknown, its commonest variant in case or apostrophe."""
@@ -112,22 +120,32 @@ class BaseModel:
         ids = [] if token in vocabulary else [*self._ids(words.key(token))]
         return vocabulary.words[max(ids, key=self._counts.__getitem__)] if ids else token
 
-    def prediction(self, forecast: "Forecast | None") -> BasePrediction:
-        self.update()
-        share = 1.0 if forecast else 0.0
-        if self._starter_words:
-            share *= (1 - _STARTER_FLOOR) * self.tokens / (self.tokens + YOUTH)
-        rest = 1 - share if self._starter_words else 0.0
-        probs = prior = np.bincount(
-            self._starter_keys, rest * self._starter_probs, len(self.lexicon)
-        ).astype(np.float64)
-        if not (forecast and self._learner):
-            return BasePrediction(probs, prior, np.zeros(0), {"model": 0.0, "starter": rest}, {})
-        probs, prior = probs + share * self._by_key(forecast.mixture), prior + share * self._prior
-        experts = zip(self._learner.engine.settings.experts, forecast.weights.tolist(), strict=True)
-        used = {name: weight for name, weight in experts if weight}
-        weights = {"model": share, "starter": rest}
-        return BasePrediction(probs, prior, forecast.mixture, weights, used)
+    def prediction(
+        self, forecast: "Forecast | None", text: UserText
+    ) -> tuple[BasePrediction, dict[str, Source]]:
+        """Predict the word after the user's text. Call `update` before numbering that."""
+        sources, experts, by_id = {}, {}, np.zeros(0)
+        languages = self._starter.shares(text) if self._starter else np.zeros(0)
+        if self._priors_for != (stamp := (len(self.lexicon), self._counted, languages.tobytes())):
+            listed = self._starter.frequencies(languages) if self._starter else np.zeros(0)
+            self._priors_for, self._listed = stamp, self._padded(listed)
+            self._highest = np.maximum(self._listed, self._padded(self._prior))
+        if self._starter:
+            probs = self._padded(self._starter.predict(languages, text))
+            signals = {"starter has context": self._starter.share_with_context(languages)}
+            sources["starter"] = Source(probs, self._listed, signals)
+        if forecast and self._learner:
+            by_id = forecast.mixture
+            signals = {"model size": math.log1p(min(self.tokens, 10**6)) / 4 - 2.5}
+            sources["model"] = Source(self._by_key(by_id), self._prior, signals)
+            names = self._learner.engine.settings.experts
+            shares = zip(names, forecast.weights.tolist(), strict=True)
+            experts = {name: weight for name, weight in shares if weight}
+        return BasePrediction(self._highest, by_id, languages, experts), sources
+
+    def _padded(self, probs: Probs) -> Probs:
+        missing = len(self.lexicon) - len(probs)
+        return np.append(probs, np.zeros(missing)) if missing else probs
 
     def correction(self, key: str, prediction: BasePrediction) -> int | None:
         """Return the commonest word that differs by one typo, but not merely in its ending."""
@@ -156,7 +174,9 @@ class BaseModel:
                     odds if starts_sentence else prediction.by_id[each]
                 )
         votes = {word: vote / sum(votes.values()) for word, vote in votes.items()}
-        if word := self._starter_words.get(self.lexicon.numbers.get(key, 0), ""):
-            pronoun = word.partition("'")[0] == "I"
-            votes[word] = np.inf if pronoun else votes.get(word, 0) + prediction.weights["starter"]
+        number = self.lexicon.numbers.get(key, 0)
+        if listed := self._starter and self._starter.spelling(number, prediction.languages):
+            word, language = listed
+            vote = YOUTH / (YOUTH + self.tokens) if language.code == "en" else _CASELESS_VOTE
+            votes[word] = np.inf if word.partition("'")[0] == "I" else votes.get(word, 0) + vote
         return votes

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from foreword.engine.suggest import words
@@ -13,6 +14,9 @@ from foreword.engine.suggest.profile_db import ProfileDb
 from foreword.engine.suggest.suggester import Asking, Suggester
 from foreword.protocol.api import Call, Reply
 from foreword.protocol.errors import Refused
+
+if TYPE_CHECKING:
+    from foreword.engine.suggest.pretrained_words import PretrainedWords
 
 LOADED = 32
 """Profiles kept in memory. Another is read from its file again when it is next used."""
@@ -28,9 +32,9 @@ class ProfileHandlers:
         self._profiles: OrderedDict[str, Profile] = OrderedDict()
         self._suggesters: WeakKeyDictionary[Profile, Suggester] = WeakKeyDictionary()
 
-    def share(self, base: BaseModel) -> None:
-        """Set the base model that all later suggestions draw on."""
-        self._base = base
+    def share(self, base: BaseModel, pretrained: "PretrainedWords | None" = None) -> None:
+        """Set the models that all later suggestions draw on."""
+        self._base, self._pretrained = base, pretrained
         self._suggesters.clear()
 
     def profile(self, name: str) -> Profile:
@@ -43,7 +47,7 @@ class ProfileHandlers:
     def suggester(self, name: str) -> Suggester:
         profile = self.profile(name)
         if profile not in self._suggesters:
-            self._suggesters[profile] = Suggester(self._base)
+            self._suggesters[profile] = Suggester(self._base, self._pretrained)
         return self._suggesters[profile]
 
     def suggest(self, call: Call, memory: Memory) -> Asking[Reply]:

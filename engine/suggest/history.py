@@ -13,6 +13,8 @@ from foreword.engine.suggest.words import PIECE
 
 MEMORY = 1_000_000
 """Characters of the latest text that suggestions draw on. The file keeps all."""
+LATEST_TEXT = 4096
+"""Characters that are kept as text too, since the models read them before the document."""
 FOR_GOOD = "!"
 """Prefixes the hash of a forgotten word that had been blocked, and so stays hidden if typed."""
 _SENTENCE_START_VOTE, _ADDED_WORD_VOTE = 1e-6, 5
@@ -42,6 +44,7 @@ class Memory:
         self.place, self.characters = Place(), 0
         self.lexicon, self.history = Lexicon(), np.zeros(1, np.intp)
         self.lexicon.add(["\n"])
+        self.latest_text = ""
         self.spellings = defaultdict[str, dict[str, float]](dict)
         """By key, votes for the ways to write it within a sentence."""
         self._written = ["\n"]
@@ -59,6 +62,7 @@ class Memory:
         lines = [*(word for word in texts[ADDED] if not words.is_word(word)), *texts[LINE]]
         text = "\n".join([*lines, ""])
         self.characters += len(text)
+        self.latest_text = (self.latest_text + "\n".join([*texts[LINE], ""]))[-LATEST_TEXT:]
         pieces = PIECE.findall(text)
         votes = _votes(pieces, lines, added)
         parts = [

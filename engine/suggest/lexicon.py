@@ -1,7 +1,8 @@
 """A growing list of words that can be searched by a prefix, even a mistyped one."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,27 @@ UNMARKED, MISMARKED = 0.3, 1e-3
 SHORTEST_TYPO = 3
 _INDEXED = 32
 """Letters of each word in the table. The rest of a longer prefix is compared as a string."""
+_FIRST_MARK = _INDEXED + 1
 _CHUNK = 2048
+
+
+def letters_of(keys: Sequence[str]) -> Letters:
+    """Return the table that words are searched by: a column for each, of its unmarked letters.
+
+    Of a code point, the low 16 bits are enough to tell. After the letters come a row of zeros, and
+    the place of each word's first mark.
+    """
+    table = np.zeros((_FIRST_MARK + 1, len(keys)), np.uint16)
+    for start in range(0, len(keys), _CHUNK):
+        some = keys[at := slice(start, start + _CHUNK)]
+        bare = [plain(each) or each if is_word(each) else "" for each in some]
+        table[:_INDEXED, at] = np.array(bare, f"U{_INDEXED}").view(np.uint32).reshape(-1, _INDEXED).T
+        table[_FIRST_MARK, at] = [*map(_first_mark, map(strokes, some), bare)]
+    return table
+
+
+def _first_mark(pressed: str, bare: str) -> int:
+    return 0xFFFF if pressed == bare else len(commonprefix([pressed, bare]))
 
 
 class Lexicon:
@@ -31,49 +52,54 @@ class Lexicon:
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
         self.keys: list[str] = []
-        # By position and then word. Of a code point, the low 16 bits are enough to tell.
-        self._letters = np.zeros((_INDEXED + 1, 0), np.uint16)
-        self._marked = np.zeros(0, np.bool_)
+        self._letters = letters_of([])
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    def add(self, keys: Iterable[str]) -> Numbers:
-        """Add the keys that are new, and return the numbers of all those given."""
+    @property
+    def are_words(self) -> NDArray[np.bool_]:
+        return np.not_equal(self._letters[0, : len(self)], 0)
+
+    def add(self, keys: Iterable[str], letters: Letters | None = None) -> Numbers:
+        """Add the keys that are new, and return the numbers of all those given.
+
+        `letters` saves time, if the keys' table is at hand.
+        """
         numbers, keys, size = self.numbers, list(keys), len(self.keys)
         new = [each for each in dict.fromkeys(keys) if each not in numbers]
         numbers.update(zip(new, range(size, size + len(new)), strict=True))
         self.keys += new
-        if len(self) > len(self._marked):
-            room = len(new) + size // 4
-            self._letters = np.hstack([self._letters, np.zeros((_INDEXED + 1, room), np.uint16)])
-            self._marked = np.append(self._marked, np.zeros(room, np.bool_))
-        for start in range(size, len(self), _CHUNK):
-            some = self.keys[at := slice(start, min(start + _CHUNK, len(self)))]
-            bare = [plain(each) or each if is_word(each) else "" for each in some]
-            codes = np.array(bare, f"U{_INDEXED}").view(np.uint32).reshape(-1, _INDEXED)
-            self._letters[:_INDEXED, at] = codes.T
-            self._marked[at] = [strokes(a) != b for a, b in zip(some, bare, strict=True)]
-        return np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
+        if len(self) > self._letters.shape[1]:
+            self._letters = np.pad(self._letters, [(0, 0), (0, len(new) + size // 4)])
+        given = np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
+        if letters is None:
+            self._letters[:, size : len(self)] = letters_of(new)
+        else:
+            self._letters[:, given] = letters
+        return given
 
-    def match(self, prefix: str) -> tuple[Numbers, Weights]:
+    def match(self, prefix: str, typos: bool = True) -> tuple[Numbers, Weights]:
         """Return the numbers of the words that a prefix may stand for, and how well each fits."""
         letters, pressed = self._letters[:, : len(self)], strokes(key(prefix))
         bare = plain(pressed) or pressed
         typed = np.array([ord(each) & 0xFFFF for each in bare[:_INDEXED]], np.uint16)
         exact, near, slips = np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
-        if len(self) and len(typed) >= SHORTEST_TYPO:
+        if not len(self):
+            return exact, slips
+        if typos and SHORTEST_TYPO <= len(bare) <= _INDEXED:
             exact, near, slips = _within_one_typo(letters, typed)
-        elif len(typed) < SHORTEST_TYPO:
+        else:
             exact = (letters[0] == typed[0] if bare else letters[0] > 0).nonzero()[0]
-            exact = exact[letters[1, exact] == typed[1]] if bare[1:] else exact
+            for place in range(1, len(typed)):
+                exact = exact[letters[place, exact] == typed[place]]
         if len(bare) > _INDEXED:
             exact = exact[[plain(self.keys[each]).startswith(bare) for each in exact.tolist()]]
-            near, slips = near[:0], slips[:0]
         marked = bare != pressed
         fits = np.full(len(exact), MISMARKED if marked else 1.0)
-        if bare and len(doubted := self._marked[exact].nonzero()[0]):
-            fits[doubted] = self._fits(exact[doubted], prefix, marked)
+        if bare and len(doubted := (letters[_FIRST_MARK, exact] < len(pressed)).nonzero()[0]):
+            plainly = not (marked or "I" in prefix)
+            fits[doubted] = UNMARKED if plainly else self._fits(exact[doubted], prefix, marked)
         return np.concatenate([exact, near]), np.append(fits, slips * (0.01 if marked else 1))
 
     def _fits(self, numbers: Numbers, prefix: str, marked: bool) -> list[float]:

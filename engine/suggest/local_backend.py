@@ -1,5 +1,6 @@
 """A state directory opened for suggestions in this process. The shared model is only read."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,17 +10,19 @@ from foreword.engine.storage.directory import has_starter, holds_state, read_sta
 from foreword.engine.storage.files import naming
 from foreword.engine.suggest.base_model import BaseModel
 from foreword.engine.suggest.handlers import ProfileHandlers, manage
-from foreword.engine.suggest.starter import read_starter, write_starter
+from foreword.engine.suggest.starter import write_starter
 from foreword.engine.suggest.suggester import Asking, Result
 from foreword.protocol import api
 from foreword.workers import heap
+from foreword.workers.pretrained.settings import model_name
+from foreword.workers.pretrained.weights import locate
 
 if TYPE_CHECKING:
     from foreword.engine.core.mixer import Forecast
     from foreword.engine.core.streams import Learner
 
 
-def prepare(folder: Path, english: bool) -> None:
+def prepare(folder: Path, languages: Sequence[str]) -> None:
     """Create a state directory with a starter, unless it already has a model or a starter."""
     with naming(folder, "used as a state directory"):
         folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -28,7 +31,7 @@ def prepare(folder: Path, english: bool) -> None:
 
             with FileLock(folder / "starter.lock"):
                 if not has_starter(folder):
-                    write_starter(folder, english)
+                    write_starter(folder, languages)
 
 
 def shared_model(folder: Path) -> "Learner | None":
@@ -52,12 +55,18 @@ class LocalBackend:
     """Answers a `Predictor`'s requests in this process, without a server."""
 
     def __init__(
-        self, learner: "Learner | None", folder: Path, starter: bool, profiles: Path
+        self, learner: "Learner | None", languages: Sequence[str], profiles: Path, pretrained: str | None = None
     ) -> None:
         self.learner = learner
         self.guard = Guard()
         self.profile_handlers = ProfileHandlers(profiles)
-        self.profile_handlers.share(BaseModel(learner, read_starter(folder) if starter else None))
+        base, transformer = BaseModel(learner, languages), None
+        if pretrained is not None:
+            folder = locate(model_name(pretrained), download=True)
+            from foreword.engine.suggest.pretrained_words import PretrainedWords
+
+            transformer = PretrainedWords(folder, base.lexicon)
+        self.profile_handlers.share(base, transformer)
 
     def call(self, op: str, **fields: Any) -> api.Reply:
         call = api.check({"v": api.VERSION, "op": op} | fields)

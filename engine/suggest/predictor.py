@@ -14,6 +14,8 @@ from foreword.engine.storage.files import naming, write_whole
 from foreword.engine.suggest.handlers import check_words, is_acceptable
 from foreword.engine.suggest.local_backend import LocalBackend, prepare, shared_model
 from foreword.engine.suggest.ranking import Suggestion
+from foreword.engine.suggest.starter import stored_languages
+from foreword.engine.suggest.starters.language import language_codes
 from foreword.protocol import api
 from foreword.protocol.errors import ForewordError, InputError, Refused
 
@@ -23,6 +25,7 @@ EXPORT_FORMAT = 1
 LONGEST_TEXT = 200_000
 """Characters in one call of `learn`. In any script, so many fit a request."""
 _WORDS_PER_CALL = 1000
+_LONGEST_PREFIX = 2000
 _LISTS = {"added": "add", "blocked": "block", "forgotten": "forgotten"}
 
 
@@ -69,13 +72,24 @@ class Predictor:
         profile: str | None = None,
         starter: bool = True,
         incognito: bool = False,
+        language: str | Iterable[str] | None = None,
+        pretrained: PathLike | None = None,
     ) -> Self:
-        """Open a state in this process. One that has to be created gets the English `starter`."""
+        """Open a state in this process, or create it.
+
+        The starter is of `language`, or else of the languages that the state was created with,
+        which is English by default. `pretrained` names a transformer to mix in.
+        """
         _check_profile(profile)
         if not os.fspath(directory):
             raise InputError("the state directory's name is empty")
-        prepare(folder := Path(directory), starter)
-        return cls(LocalBackend(shared_model(folder), folder, starter, folder), profile, incognito)
+        if language is not None and not starter:
+            raise InputError("language chooses the starter, so it cannot go with starter=False")
+        named = None if language is None else language_codes(language)
+        model = None if pretrained is None else os.fspath(pretrained)
+        prepare(folder := Path(directory), (named or ["en"]) if starter else [])
+        languages = (named or stored_languages(folder)) if starter else []
+        return cls(LocalBackend(shared_model(folder), languages, folder, model), profile, incognito)
 
     @classmethod
     def connect(
@@ -118,7 +132,7 @@ class Predictor:
         With `phrases`, one of them may be several words. Without `repeats`, a word that was shown
         for a shorter prefix is left out.
         """
-        tail = _valid_tail(text, 2 * api.SUGGEST_CONTEXT)
+        tail = _valid_tail(text, api.SUGGEST_CONTEXT + _LONGEST_PREFIX)
         reply = self._call("suggest", text=tail, k=k, phrases=phrases, repeats=repeats)
         cut = len(text) - len(tail)
         return [

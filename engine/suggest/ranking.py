@@ -121,7 +121,7 @@ def _two_words(personal: PersonalModel, cursor: Cursor) -> dict[str, tuple[float
     for cut in range(1, min(len(prefix), 32) - 1):
         if (first := personal.number(words.key(prefix[:cut]))) is None:
             continue
-        numbers, fits = personal.match(prefix[cut:])
+        numbers, fits = personal.match(prefix[cut:], typos=False)
         weights = personal.probs[numbers] * fits * (fits >= UNMARKED)
         for each in _heaviest(numbers, weights, 1):
             key, rest = personal.key(numbers[each]), Cursor(cursor.before, prefix[cut:])

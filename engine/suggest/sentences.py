@@ -12,6 +12,8 @@ _BREAK = rf"""(?:\A|\n|{_STOP}["'\u2019”»)\]]{{0,4}}\s)[\s"'\u2018“„«(\[
 _SENTENCE_START = regex.compile(rf"{_BREAK}\Z", regex.V1).search
 _OPENINGS = regex.compile(rf"{_BREAK}(?=[\p{{L}}\p{{N}}])", regex.V1).finditer
 _STOPPED = regex.compile(r"\b(\p{L}{1,12}+)\. +(?=(\p{Cased})|\Z)", regex.V1).findall
+ends_sentence = regex.compile(r"[\p{SB=STerm}\p{SB=ATerm}…\n]").fullmatch
+"""Whether a piece of text is a line end or the mark at a sentence's end."""
 
 
 def starts_sentence(before: str, abbreviations: Counter[str]) -> bool:

@@ -1,39 +1,99 @@
-"""English word frequencies for a state that has learnt nothing yet.
+"""A state's starter: the languages that it names, mixed by how well each fits the latest words."""
 
-They are pyspellchecker's, from film subtitles. Names get their capitals from TextBlob's lexicon.
-"""
-
-import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from foreword.engine.storage import files
 from foreword.engine.storage.directory import STARTER, has_starter
-from foreword.engine.text.pos_lexicon import likeliest_tags
-from foreword.protocol.trees import Tree
+from foreword.engine.suggest.lexicon import Lexicon
+from foreword.engine.suggest.sentences import ends_sentence
+from foreword.engine.suggest.starters import ngrams
+from foreword.engine.suggest.starters.language import Language, load
+from foreword.engine.suggest.user_text import UserText
+from foreword.engine.suggest.words import GAP
+from foreword.protocol.messages import Probs
 
-WORDS = 30_000
 _KIND = b"STAR"
-_PROFANITY = re.compile(r"fuck|shit|cunt|bitch|nigg|fagg?ot|whore|slut|asshole|dickhead|cocksuck")
-"""These are offered only once they have been typed."""
+_SWITCH = 0.03
+"""The chance that a word is not of the language of the one before."""
+_HISTORY = 24
+"""So many of the last pieces decide the language."""
+_UNLISTED = 1e-9
 
 
-def write_starter(folder: Path, english: bool) -> None:
-    words, counts = [], []
-    if english:
-        from spellchecker import SpellChecker
-
-        tags, frequencies = likeliest_tags(), SpellChecker().word_frequency.dictionary
-        for word in sorted(frequencies, key=frequencies.__getitem__, reverse=True)[:WORDS]:
-            stem = word.partition("'")[0]
-            is_name = stem not in tags and stem.capitalize() in tags and word not in tags
-            if not _PROFANITY.search(word):
-                words.append(word.capitalize() if is_name or stem == "i" else word)
-                counts.append(frequencies[word])
-    tree = {"words": words, "counts": np.array(counts, np.int64)}
-    files.write_tree(folder / STARTER, _KIND, 0, tree)
+def write_starter(folder: Path, languages: Sequence[str]) -> None:
+    files.write_tree(folder / STARTER, _KIND, 0, {"languages": list(languages)})
 
 
-def read_starter(folder: Path) -> Tree | None:
-    return files.read_tree(folder / STARTER, _KIND, 0) if has_starter(folder) else None
+def stored_languages(folder: Path) -> list[str]:
+    """Return a state's languages. Release 0.1 stored a list of English words, or an empty one."""
+    if not has_starter(folder):
+        return []
+    tree = files.read_tree(folder / STARTER, _KIND, 0)
+    return list(tree.get("languages", ["en"] if tree.get("words") else []))
+
+
+class Starter:
+    """One language or more, over an empty lexicon to which their words are added."""
+
+    def __init__(self, codes: Sequence[str], lexicon: Lexicon) -> None:
+        self._languages, self._lexicon = [*map(load, codes)], lexicon
+        self._numbers = [lexicon.add(each.keys, each.letters) for each in self._languages]
+        self._size = len(lexicon)
+        # By language and lexicon number: the language's own id, or -1, and the word's frequency.
+        self._ids = np.full((len(codes), self._size), -1, np.int32)
+        self._frequencies = np.zeros(self._ids.shape)
+        for row, language in enumerate(self._languages):
+            self._ids[row, self._numbers[row]] = np.arange(len(language.keys))
+            self._frequencies[row, self._numbers[row]] = language.frequencies
+
+    def shares(self, text: UserText) -> Probs:
+        """Return each language's probability for the next word, given the user's last words."""
+        shares = np.full(len(self._languages), 1 / len(self._languages))
+        if len(shares) > 1:
+            recent = text.last_words(_HISTORY)
+            for number in recent[(recent > 0) & (recent < self._size)]:
+                shares *= self._frequencies[:, number] + _UNLISTED
+                shares = (1 - _SWITCH) * shares / shares.sum() + _SWITCH / len(shares)
+        return shares
+
+    def share_with_context(self, shares: Probs) -> float:
+        """Return the total share of the languages that have n-grams."""
+        return float(shares[[bool(each.orders) for each in self._languages]].sum())
+
+    def frequencies(self, shares: Probs) -> Probs:
+        return np.einsum("l,lw->w", shares, self._frequencies)
+
+    def predict(self, shares: Probs, text: UserText) -> Probs:
+        """Return the next word's distribution by lexicon number."""
+        probs = np.zeros(self._size)
+        for row, language in enumerate(self._languages):
+            context = self._context(row, text.last_keys(6))
+            own = ngrams.distribution(language.unigrams, language.orders, context)
+            if len(shares) == 1 and len(own) == self._size:  # Then its ids are the numbers.
+                return own
+            probs[self._numbers[row]] += shares[row] * own
+        return probs
+
+    def _context(self, row: int, last: Sequence[str]) -> list[int]:
+        """Return a language's ids since the last word that it lacks, passing over commas."""
+        context = list[int]()
+        for key in last:
+            number = self._lexicon.numbers.get(key, self._size)
+            if ends_sentence(key):
+                context = [ngrams.BOUNDARY]
+            elif number < self._size and self._ids[row, number] > 0:
+                context.append(int(self._ids[row, number]))
+            elif any(map(str.isalnum, key)) or key == GAP:
+                context = []
+        return context
+
+    def spelling(self, number: int, shares: Probs) -> tuple[str, Language] | None:
+        """Return a word as it is written in its likeliest language, and that language."""
+        odds = shares * self._frequencies[:, number] if 0 < number < self._size else np.zeros(1)
+        if not odds.any():
+            return None
+        key, language = self._lexicon.keys[number], self._languages[odds.argmax()]
+        return language.spellings.get(key, key), language

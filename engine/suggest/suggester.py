@@ -8,16 +8,20 @@ from typing import TYPE_CHECKING, TypeVar
 
 from foreword.engine.suggest import words
 from foreword.engine.suggest.base_model import BaseModel
+from foreword.engine.suggest.columns import Columns
+from foreword.engine.suggest.document import Document
 from foreword.engine.suggest.folding import plain
 from foreword.engine.suggest.history import Memory
 from foreword.engine.suggest.passwords import is_secret
-from foreword.engine.suggest.personal_model import PersonalModel, ProfileWeights
+from foreword.engine.suggest.personal_model import PersonalModel
 from foreword.engine.suggest.ranking import Suggestion, best
+from foreword.engine.suggest.user_text import ProfileCounts, UserText
 from foreword.engine.suggest.words import APOSTROPHES, HYPHENS, Cursor
 from foreword.protocol.api import SUGGEST_CONTEXT
 
 if TYPE_CHECKING:
     from foreword.engine.core.mixer import Forecast
+    from foreword.engine.suggest.pretrained_words import PretrainedWords
 
 Result = TypeVar("Result")
 Asking = Generator[list[str], "Forecast | None", Result]
@@ -37,27 +41,43 @@ _CACHED_MODELS = 8
 class Suggester:
     """Suggests words and phrases for one profile, and caches its recent personal models."""
 
-    def __init__(self, base: BaseModel) -> None:
-        self._base = base
-        self._profile_weights: ProfileWeights | None = None
+    def __init__(self, base: BaseModel, pretrained: "PretrainedWords | None" = None) -> None:
+        self._base, self._pretrained = base, pretrained
+        self._profile_counts: ProfileCounts | None = None
         self._personal_models: OrderedDict[str, PersonalModel] = OrderedDict()
+        self._document: Document | None = None
         self._stamp: object = None
 
     def personal(self, before: str, memory: Memory) -> Asking[PersonalModel]:
         """Return the personal model after `before`, cached so that typing a word only filters."""
-        base, before = self._base, before[-SUGGEST_CONTEXT:]
-        if self._stamp != (stamp := (memory, memory.place, base.tokens)):
+        before, stamp = before[-SUGGEST_CONTEXT:], (memory, memory.place, self._base.tokens)
+        if self._stamp != stamp:
             self._personal_models.clear()
             self._stamp = stamp
         if before not in self._personal_models:
-            context = base.context(before)
-            prediction = base.prediction((yield context) if context else None)
-            self._profile_weights = ProfileWeights.of(memory, base, self._profile_weights)
-            model = PersonalModel(base, prediction, memory, self._profile_weights, before)
-            self._personal_models[before] = model
+            _, self._personal_models[before] = yield from self.mix(before, memory)
             if len(self._personal_models) > _CACHED_MODELS:
                 self._personal_models.popitem(last=False)
         return self._personal_models[before]
+
+    def mix(self, before: str, memory: Memory) -> Asking[tuple[Columns, PersonalModel]]:
+        """Work out the columns after `before`, and their mixture."""
+        base, document = self._base, self._document
+        if not (document and document.suits(memory)):
+            document = self._document = Document(memory)
+        cleaned, typed = document.read(before)
+        written = memory.latest_text + cleaned
+        context = base.context(written)
+        forecast = (yield context) if context else None
+        base.update()
+        counts = self._profile_counts = ProfileCounts.of(memory, base.lexicon, self._profile_counts)
+        text = UserText.of(counts, document, written, typed, base.lexicon)
+        prediction, sources = base.prediction(forecast, text)
+        columns = Columns(sources, text, len(base.lexicon))
+        model = PersonalModel(base, prediction, columns, document, before)
+        if self._pretrained and not Cursor.after(before).prefix:  # Not after the hyphen of a word.
+            model.add_pretrained(self._pretrained, columns)
+        return columns, model
 
     def suggest(
         self, text: str, memory: Memory, k: int, phrases: bool, repeats: bool

@@ -64,6 +64,24 @@ class Pieces:
                 return ending
         return self._longest_first(text)
 
+    def cut(self, text: str) -> Path:
+        """Return a long text's pieces, uncached. A text that the pieces cannot spell has none."""
+        return self._encode(text.encode()) or ()
+
+    def firsts(self, words: list[str], before: str) -> list[int]:
+        """Return each word's first piece after a space or a line end, quickly.
+
+        A space that is a piece of its own is returned, since that is what comes next.
+        """
+        start = "a" + before.strip(" ")
+        skipped = len(self._tokenizer.encode(start, add_special_tokens=False))
+        firsts = list[int]()
+        for at in range(0, len(words), 1 << 14):
+            texts = ["a" + before + word for word in words[at : at + (1 << 14)]]
+            encoded = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+            firsts += (each.ids[min(skipped, len(each) - 1)] for each in encoded)
+        return firsts
+
     def _ending(self, path: list[int], text: bytes) -> Path | None:
         """Return the last pieces of a path, if they spell `text`."""
         start, spelt = len(path), b""

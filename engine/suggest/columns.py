@@ -1,0 +1,175 @@
+"""The distributions that the Predictor mixes, and the signals by which its gate weighs them.
+
+The user's text is an array of word numbers, which is searched afresh for the last words. So recent
+matches can weigh more, and forgetting needs no bookkeeping.
+"""
+
+import math
+
+import numpy as np
+
+from foreword.engine.suggest.base_model import Source
+from foreword.engine.suggest.lexicon import Numbers
+from foreword.engine.suggest.user_text import UserText
+from foreword.protocol.messages import Probs
+
+NEW = "new words"
+"""The column of all the words that nothing knows."""
+LONGEST = 4
+"""Words of context in the user's own phrases."""
+PART = 0.2
+"""What a use of a joined word, such as l'école, counts for as a use of each of its parts."""
+_STEER = 0.8
+"""One of the user's words is weighted by this power of how much the context favours it."""
+_AGES = np.arange(8192)[::-1]
+_DECAYS = {"latest": 0.98 ** _AGES[-512:], "recent": 1 / (1 + _AGES / 100)}
+_SEARCHED, _RATED = 2048, (32, 256)
+"""Repeats are looked for among so many pieces, and their rate is taken over so many of the last."""
+_JUDGED = 400
+"""How well a source suits the user is judged by so many of the last pieces."""
+_TINY = 1e-12
+
+
+def scaled_log(value: float) -> float:
+    """Bring a count to about 1, as a signal should be."""
+    return math.log1p(value) / 4
+
+
+def peak(name: str, probs: Probs) -> dict[str, float]:
+    """Return signals of how sure a distribution over words is."""
+    squares = float(np.einsum("w,w->", probs, probs))
+    return {f"{name} top": float(probs.max(initial=0)), f"{name} entropy": -math.log(squares + 1e-6) / 4 - 1}
+
+
+class Columns:
+    """Each column's name is its source and its kind, as in "starter/context"."""
+
+    def __init__(self, sources: dict[str, Source], text: UserText, size: int) -> None:
+        """`size` is that of the base lexicon."""
+        self.text, self._size = text, size
+        self.base: dict[str, Probs] = {}
+        """Columns by the base lexicon's numbers. What they leave is for unknown words."""
+        self.own: dict[str, Probs] = {}
+        """Columns by the numbers of the user's text."""
+        self.signals = dict[str, float]()
+        self.followers = np.flatnonzero(text.history[:-1] == text.history[-1]) + 1
+        """The places in the history that come after the last piece."""
+        self._add_base(sources)
+        self._add_suitability(sources)
+        self._add_recent_words()
+        self._add_phrases()
+        self._add_habits()
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.base, *self.own, NEW]
+
+    def _add_base(self, sources: dict[str, Source]) -> None:
+        text = self.text
+        places = np.where(text.are_words, text.shared, 0)
+        logs, known = np.zeros(len(places)), np.zeros(len(places))
+        self._expected = np.zeros(len(places))
+        """What the base gives each of the user's words."""
+        for name, (probs, prior, signals) in sources.items():
+            self.base |= {f"{name}/context": probs, f"{name}/words": prior}
+            self.signals |= signals | peak(name, probs[1:]) | {f"{name} stop": float(probs[0])}
+            ours, usual = probs[places] * (places >= 0), prior[places] * (places >= 0)
+            logs += np.log((ours + _TINY) / (usual + _TINY))
+            known += usual > 0
+            self._expected += ours * text.are_words / len(sources)
+        self._steering = np.exp(_STEER * logs / np.maximum(known, 1))
+        if len(sources) == 2:
+            blend = np.sqrt(sources["starter"].probs * sources["model"].probs)
+            self.signals["agreement"] = agreement = float(blend.sum())
+            self.base["starter+model/blend"] = blend / agreement
+
+    def _add_suitability(self, sources: dict[str, Source]) -> None:
+        """Signal how well each source's frequencies have fitted the user's last words."""
+        recent = self.text.last_words(_JUDGED)
+        doubt, priors = len(recent) + 10, dict[str, Probs]()
+        for name, (_, prior, _) in sources.items():
+            probs = priors[name] = np.where(recent > 0, prior[recent], 0) / max(1 - prior[0], 1e-3)
+            self.signals[name] = 1
+            self.signals[f"{name} misses"] = 4 * np.count_nonzero(probs == 0) / doubt
+            self.signals[f"{name} fit"] = float((np.log(probs + 1e-8) + 8).sum()) / doubt / 2
+        if len(priors) == 2:
+            leads = (priors["model"] - priors["starter"]) / (sum(priors.values()) + _TINY)
+            self.signals["model lead"] = 4 * float(leads.sum()) / doubt
+
+    def _add(self, name: str, weights: Probs) -> None:
+        if total := weights.sum():
+            self.own[name] = weights / total
+
+    def _add_recent_words(self) -> None:
+        history, counts = self.text.history, self.text.counts
+        uses = {"all": counts.copy()}
+        for name, decay in _DECAYS.items():
+            latest = history[-len(decay) :]
+            uses[name] = np.bincount(latest, decay[-len(latest) :], len(counts))
+        wholes, parts = self.text.parts
+        for name, weights in uses.items():
+            np.add.at(weights, parts, PART * weights[wholes])
+            self._add(f"recent words/{name}", steered := weights * self._steering)
+            self.signals[f"{name} steered"] = math.log(steered.sum() / weights.sum()) / 2
+        self._add("recent words/unsteered", uses["recent"])
+        self._add("recent words/unexpected", uses["recent"] * (self.text.shared < 0) * self.text.are_words)
+
+    def _add_phrases(self) -> None:
+        history, places = self.text.history, self.followers
+        for back in range(1, LONGEST + 1):
+            places = places[places >= back]
+            places = places[history[places - back] == history[-min(back, len(history))]]
+            self._add_followers(f"{back} before", places)
+        if len(history) > 2:
+            skipping = np.flatnonzero(history[:-2] == history[-2]) + 2
+            self._add_followers("skip", skipping, steered=True)
+
+    def _add_followers(self, name: str, places: Numbers, steered: bool = False) -> None:
+        """Add a column of the pieces at these places, where the later ones weigh more."""
+        if not len(places):
+            return
+        ages = len(self.text.history) - places
+        hits = np.bincount(self.text.history[places], 1 / (1 + ages / 100) + 0.1, len(self._expected))
+        self._add(f"own phrases/{name}", hits * self._steering if steered else hits)
+        probs = self.own[f"own phrases/{name}"]
+        expected = float(np.einsum("w,w->", probs, self._expected))
+        self.signals |= {
+            f"{name} found": 1,
+            f"{name} uses": scaled_log(len(places) - 1),
+            f"{name} kinds": scaled_log(np.count_nonzero(hits) - 1),
+            f"{name} top": float(probs.max()),
+            f"{name} age": scaled_log(ages[-1]) - 1,
+            f"{name} expected": scaled_log(1000 * expected),
+        }
+
+    def _add_habits(self) -> None:
+        """Signal how much the user has written, and how often words and phrases come again."""
+        text = self.text
+        self.signals |= {
+            "bias": 1,
+            "written": scaled_log(min(len(text.history), 50_000)) - 1.5,
+            "after a word": float(text.are_words[text.history[-1]]),
+            "line start": float(text.history[-1] == 0),
+        }
+        codes = latest = text.history[-_SEARCHED:]
+        for length in 1, 2, 3:
+            if length > 1:
+                codes = codes[:-1] * len(text.counts) + latest[length - 1 :]
+            firsts = np.unique(codes, return_index=True)[1]
+            for span in _RATED:
+                rated = min(span, len(codes))
+                repeats = rated - np.count_nonzero(firsts >= len(codes) - rated)
+                self.signals[f"repeats of {length} in {span}"] = 2 * repeats / (rated + 8)
+
+    def mixed(self, weights: dict[str, float], own: Probs) -> Probs:
+        """Return the weighted sum, with `own` added to the user's words.
+
+        Its numbers are the base lexicon's, and then those of the user's words that are not there.
+        """
+        shared = self.text.shared
+        own = sum((weights[name] * probs for name, probs in self.own.items()), own)
+        probs = np.zeros(self._size + len(own))
+        for name, column in self.base.items():
+            probs[: self._size] += weights[name] * column
+        probs[np.where(shared >= 0, shared, self._size + np.arange(len(own)))] += own
+        return probs

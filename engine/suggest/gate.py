@@ -1,0 +1,43 @@
+"""The Predictor's mixer: a frozen net that weighs the columns, given their signals.
+
+It has the form of the engine's `Mixer`, less its table of previous words, and needs no numba.
+`tools/train-gate` fits it.
+"""
+
+import json
+from collections.abc import Collection, Mapping
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+
+Rows = Mapping[str, list[float]]
+
+FLOOR = 1e-3
+"""Weight that is shared out evenly, so that no column is ever ruled out."""
+
+
+class Gate:
+    """One hidden layer, with a row for each signal and for each column, by name.
+
+    The last number of a column's row is its bias.
+    """
+
+    def __init__(self, signals: Rows, columns: Rows) -> None:
+        self._signals, self._hidden = [*signals], np.array([*signals.values()])
+        self._columns = {name: np.array(row) for name, row in columns.items()}
+
+    def weights(self, columns: Collection[str], signals: Mapping[str, float]) -> dict[str, float]:
+        """Return weights that sum to 1 for the columns that are present. A missing signal is 0."""
+        hidden = np.array([signals.get(name, 0.0) for name in self._signals]) @ self._hidden
+        hidden = np.append(hidden / (1 + np.abs(hidden)), 1)
+        logits = np.array([self._columns[name] for name in columns]) @ hidden
+        odds = np.exp(logits - logits.max())
+        weights = (1 - FLOOR) * odds / odds.sum() + FLOOR / len(odds)
+        return dict(zip(columns, weights.tolist(), strict=True))
+
+
+@cache
+def shipped(name: str) -> Gate:
+    """Return the gate "words", or "pretrained", which adds a transformer to that one's mixture."""
+    return Gate(**json.loads(files(__package__).joinpath("gates.json").read_bytes())[name])

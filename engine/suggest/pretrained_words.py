@@ -1,0 +1,83 @@
+"""The Predictor's use of a pretrained transformer, which takes one pass for each word.
+
+A word gets the probability of its first piece. The words that start with one piece share it as the
+other columns rate them, so the user's own words and habits count there too.
+"""
+
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from foreword.engine.suggest.columns import Columns, peak
+from foreword.engine.suggest.document import window
+from foreword.engine.suggest.lexicon import Lexicon, Numbers
+from foreword.engine.suggest.words import GAP
+from foreword.protocol.errors import InputError
+from foreword.protocol.messages import Probs
+from foreword.workers.pretrained.transformer import Transformer
+
+WINDOW = 400, 2000
+"""The fewest and the most characters that it reads, where there are so many."""
+_CACHE_BYTES = 128 * 10**6
+_OTHER_CASE = 0.3
+"""A word with a capital claims this much of its first piece, beside a word that needs none."""
+
+
+class PretrainedWords:
+    """Turns the next piece's distribution into columns over the words of a mixture."""
+
+    def __init__(self, folder: Path, lexicon: Lexicon) -> None:
+        try:
+            self._transformer = Transformer(folder, "auto", _CACHE_BYTES)
+        except InputError as error:
+            raise InputError(f"{folder}: {error}") from error
+        self._lexicon = lexicon
+        self._base_firsts = self._firsts(lexicon.keys)
+        self._own_firsts = lru_cache(1 << 16)(lambda key: self._firsts([key]))
+
+    def _firsts(self, keys: list[str]) -> Numbers:
+        """Return words' first pieces: after a space and not, each without and with a capital."""
+        forms = [*keys, *map(str.capitalize, keys)]
+        pieces = self._transformer.pieces
+        return np.array([pieces.firsts(forms, before) for before in " \n"]).reshape(4, -1)
+
+    def next_piece(self, text: str) -> Probs:
+        """Return the distribution of the piece after a text, less its last space."""
+        transformer = self._transformer
+        read = window(text, *WINDOW).removesuffix(" ").replace(GAP, "0")
+        pieces = transformer.start, *transformer.pieces.cut(read)
+        probs: Probs = transformer.run(pieces[-transformer.longest :], [], [], [0])[0]
+        return probs
+
+    def columns(
+        self, others: Probs, columns: Columns
+    ) -> tuple[dict[str, Probs], dict[str, float]]:
+        """Return columns and signals, given the mixture of `columns`. Those have only words."""
+        user, text = columns.text, columns.text.written
+        size = len(others) - len(user.shared)
+        if new := self._lexicon.keys[self._base_firsts.shape[1] : size]:
+            self._base_firsts = np.hstack([self._base_firsts, self._firsts(new)])
+        only_own = np.flatnonzero((user.shared < 0) & user.are_words)
+        own_firsts = (self._own_firsts(user.key(each)) for each in only_own.tolist())
+        firsts = np.hstack([self._base_firsts[:, 1:], *own_firsts])
+        numbers = np.append(np.arange(1, size), size + only_own)
+
+        pieces, rated = self.next_piece(text), others[numbers]
+        rows = firsts[:2] if text.endswith(" ") else firsts
+        claims = (1.0, _OTHER_CASE) * 2
+        rivals = sum(c * np.bincount(row, rated, len(pieces)) for row, c in zip(rows, claims, strict=False))
+        odds = pieces / (rivals + 1e-30)
+        shared_out = rated * sum(c * odds[row] for row, c in zip(rows, claims, strict=False))
+
+        blend = np.sqrt(shared_out * rated)
+        totals = float(shared_out.sum()), float(rated.sum())
+        agreement = float(blend.sum()) / (np.sqrt(totals[0] * totals[1]) + 1e-30)
+        blend *= np.mean(totals) / (blend.sum() + 1e-30)
+        found = {"others/all": others}
+        for name, probs in ("pretrained/pieces", shared_out), ("others+pretrained/blend", blend):
+            found[name] = np.zeros(len(others))
+            found[name][numbers] = probs
+            found[name][0] = max(1 - probs.sum(), 0)
+        signals = peak("pretrained", shared_out) | peak("others", rated)
+        return found, signals | {"pretrained agreement": agreement, "pretrained words": totals[0]}

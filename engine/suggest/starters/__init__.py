@@ -1,0 +1,1 @@
+"""What a Predictor knows of each language before it has learnt anything."""

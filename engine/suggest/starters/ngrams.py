@@ -1,0 +1,62 @@
+"""A fixed backoff n-gram model that gives the next word's whole distribution at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.protocol.messages import Floats, Ids, Probs
+
+Keys = NDArray[np.int64]
+
+BOUNDARY = 0
+"""The id of a sentence's start in a context, and of anything but a word in a prediction."""
+ID_BITS = 20
+
+
+def context_key(ids: Sequence[int]) -> int:
+    """Pack a context into one number, with its last word in the lowest bits."""
+    return sum(each << ID_BITS * back for back, each in enumerate(reversed(ids)))
+
+
+@dataclass(frozen=True)
+class Order:
+    """The n-grams of one length, grouped by context."""
+
+    contexts: Keys
+    """Sorted. Context i has the n-grams from `starts[i]` to `starts[i + 1]`."""
+    starts: Keys
+    backoffs: Floats
+    words: Ids
+    probs: Floats
+
+    @classmethod
+    def of(cls, contexts: Keys, words: Ids, probs: Floats) -> "Order":
+        """Group n-grams, given each one's context key. The backoff weights start as 1."""
+        order = np.argsort(contexts)
+        contexts = contexts[order]
+        starts = np.flatnonzero(np.append(True, contexts[1:] != contexts[:-1]))
+        backoffs = np.ones(len(starts), np.float32)
+        ends = np.append(starts, len(order))
+        return cls(contexts[starts], ends, backoffs, words[order], probs[order])
+
+    def set_backoffs(self, contexts: Keys, weights: Floats) -> None:
+        """Set the backoff weights of those of the contexts that have n-grams."""
+        places = np.searchsorted(self.contexts, contexts).clip(max=len(self.contexts) - 1)
+        found = self.contexts[places] == contexts
+        self.backoffs[places[found]] = weights[found]
+
+
+def distribution(unigrams: Probs, orders: Sequence[Order], context: Sequence[int]) -> Probs:
+    """Return each id's probability after `context`. `orders` starts with the bigrams."""
+    probs = unigrams.copy()
+    for length, order in enumerate(orders[: len(context)], 1):
+        key = context_key(context[-length:])
+        place = int(np.searchsorted(order.contexts, key))
+        if place < len(order.contexts) and order.contexts[place] == key:
+            listed = slice(*order.starts[place : place + 2])
+            probs *= order.backoffs[place]
+            probs[order.words[listed]] = order.probs[listed]
+    probs /= probs.sum()
+    return probs

@@ -1,0 +1,73 @@
+"""All that one user has written, as word numbers: the profile's text and then the document."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.engine.suggest.document import Document
+from foreword.engine.suggest.history import Memory
+from foreword.engine.suggest.lexicon import Lexicon, Numbers
+from foreword.engine.suggest.profile_db import Place
+from foreword.protocol.messages import Probs
+
+
+def _numbers_in(keys: list[str], lexicon: Lexicon) -> Numbers:
+    return np.array([lexicon.numbers.get(key, -1) for key in keys], np.intp)
+
+
+@dataclass(frozen=True)
+class ProfileCounts:
+    """What takes long to work out of a profile. Valid until it or the base lexicon changes."""
+
+    stamp: tuple[Place, int]
+    shared: Numbers
+    counts: Probs
+
+    @classmethod
+    def of(cls, memory: Memory, base: Lexicon, last: "ProfileCounts | None") -> "ProfileCounts":
+        stamp = memory.place, len(base)
+        if last and last.stamp == stamp:
+            return last
+        counts = np.bincount(memory.history, minlength=len(memory.lexicon)).astype(float)
+        return cls(stamp, _numbers_in(memory.lexicon.keys, base), counts)
+
+
+@dataclass(frozen=True)
+class UserText:
+    """Its numbers are the profile's, followed by those of the words that only the document has."""
+
+    history: Numbers
+    written: str
+    """The end of the history as text."""
+    counts: Probs
+    shared: Numbers
+    """For each word, its number in the base lexicon, or -1."""
+    are_words: NDArray[np.bool_]
+    parts: Numbers
+    """The numbers of joined words, and of the parts that they have."""
+    lexicons: tuple[Lexicon, Lexicon]
+
+    @classmethod
+    def of(
+        cls, profile: ProfileCounts, document: Document, written: str, typed: Numbers, base: Lexicon
+    ) -> "UserText":
+        memory, fresh = document.memory, document.lexicon
+        shared = np.append(profile.shared, _numbers_in(fresh.keys, base))
+        counts = np.bincount(typed, minlength=len(shared)).astype(float)
+        counts[: len(profile.counts)] += profile.counts
+        are_words = np.append(memory.lexicon.are_words, fresh.are_words)
+        history, lexicons = np.append(memory.history, typed), (memory.lexicon, fresh)
+        return cls(history, written, counts, shared, are_words, memory.parts, lexicons)
+
+    def key(self, number: int) -> str:
+        known, fresh = self.lexicons
+        return known.keys[number] if number < len(known) else fresh.keys[number - len(known)]
+
+    def last_keys(self, count: int) -> list[str]:
+        return [*map(self.key, self.history[-count:].tolist())]
+
+    def last_words(self, count: int) -> Numbers:
+        """Return the base lexicon's numbers, or -1, for the words among the last pieces."""
+        latest = self.history[-count:]
+        return self.shared[latest[self.are_words[latest]]]
