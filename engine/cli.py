@@ -60,7 +60,7 @@ class _Notices(logging.Handler):
 
 def _parser() -> argparse.ArgumentParser:
     # Imported here, where a Ctrl-C during the slow import is caught.
-    from foreword.engine.commands import client, replay, serve, suggest, train, watch
+    from foreword.engine.commands import client, editors, replay, serve, suggest, train, watch
 
     # No abbreviations: one that works today would break when a flag is added.
     parser = _Parser(
@@ -79,7 +79,7 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(run=run)
         return command
 
-    for module in replay, train, serve, client, watch, suggest:
+    for module in replay, train, serve, client, watch, suggest, editors:
         module.add(new)
     return parser
 
@@ -89,7 +89,7 @@ def _run(args: argparse.Namespace) -> int:
     is_tty, log = os.isatty(2), logging.getLogger("foreword.flags")
     logging.getLogger("foreword.compiling").disabled = getattr(args, "json", False) and not is_tty
     held = MemoryHandler(100, target=_Notices(), flushOnClose=False)
-    log.propagate = is_tty or args.command in ("serve", "worker", "watch", "demo")
+    log.propagate = is_tty or args.command in ("serve", "worker", "watch", "demo", "lsp")
     log.handlers = [] if log.propagate else [held]
     vars(args).setdefault("given", {})
     for flag in dict.fromkeys(getattr(args, "repeated", ())):
