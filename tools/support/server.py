@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 FOREWORD = [sys.executable, "-P", "-m", "foreword"]
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent.parent)}
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parents[2])}
 
 
 class Server:
