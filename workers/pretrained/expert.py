@@ -8,6 +8,7 @@ from foreword.protocol.errors import InputError
 from foreword.protocol.expert import Expert, ExpertContext, TokenBatch
 from foreword.protocol.messages import Forget, Scores
 from foreword.protocol.trees import Tree
+from foreword.workers.pretrained.habits import PERIOD, Habits
 from foreword.workers.pretrained.known_words import KnownWords
 from foreword.workers.pretrained.lattice import Lattice, advanced, shortened
 from foreword.workers.pretrained.piece_tree import PieceTree
@@ -22,7 +23,7 @@ _SIGNALS = 3
 
 
 class PretrainedExpert(Expert):
-    """Scores words by their text, so it needs no speller. Only its streams' contexts change."""
+    """Scores words by their text, so it needs no speller. The transformer's weights never change."""
 
     def __init__(self, settings: PretrainedSettings, context: ExpertContext) -> None:
         folder = locate(settings.name)
@@ -39,6 +40,7 @@ class PretrainedExpert(Expert):
         """The most bytes in one step. It may add twice as many pieces, with those unsettled."""
         self._pretokenized = context.pretokenized
         self._known = KnownWords(self.transformer.pieces, context.words)
+        self._habits, self._adapts = Habits(len(self.transformer.pieces.bytes)), settings.adapt
         self._fresh = Lattice((self.transformer.start,))
         self._streams: dict[int, Lattice] = {}
 
@@ -47,12 +49,14 @@ class PretrainedExpert(Expert):
         signals = np.zeros((len(batch.ids), _SIGNALS), np.float32)
         for stream, part in batch.runs():
             for tree, owners in self._trees(stream, batch.text.written[part], logs[part]):
-                tree.evaluate(self.transformer)
+                tree.evaluate(self.transformer, self._habits)
                 totals, rows = zip(*map(tree.summary, range(len(tree.lattices))), strict=True)
                 for step, (token, starts_token) in enumerate(owners):
                     logs[part][token] += totals[step + 1] - totals[step]
                     if starts_token:
                         signals[part][token] = rows[step]
+                if learn and self._adapts:
+                    tree.teach(self._habits)
         if learn:
             self._known.learn(batch.ids, batch.text.words)
         return Scores(batch.spelt(logs), signals)
@@ -83,7 +87,7 @@ class PretrainedExpert(Expert):
                 owners.append((number, start == 0))
                 # Sliding before the next token is seen gives every token the same context.
                 full = lattice.length + 2 * self._stride > self._window
-                if full or len(tree) >= NODES:
+                if full or len(tree) >= NODES or len(owners) + self._habits.steps >= PERIOD:
                     yield tree, owners
                     if full:
                         lattice = self._slide(stream, lattice)
@@ -102,7 +106,7 @@ class PretrainedExpert(Expert):
         """Estimate each known word's probability by its first piece, which takes one pass."""
         lattice = self._streams.get(stream, self._fresh)
         tree = PieceTree(lattice)
-        tree.evaluate(self.transformer)
+        tree.evaluate(self.transformer, self._habits)
         probs = self._known.distribution(tree.next_pieces(), lattice.ending.kind)
         return Scores(probs[:, None], np.array([tree.summary(0)[1]], np.float32))
 
@@ -121,11 +125,13 @@ class PretrainedExpert(Expert):
 
     def forget(self, request: Forget) -> None:
         self._known.forget(request)
+        self._habits.fade(request.share)
 
     def save(self) -> Tree:
         """Save all but the weights, which are named by their digest, and the cache."""
         streams = [[number, lattice.save()] for number, lattice in self._streams.items()]
-        return {"digest": self._digest, "known": self._known.save(), "streams": streams}
+        learnt = {"known": self._known.save(), "habits": self._habits.save()}
+        return learnt | {"digest": self._digest, "streams": streams}
 
     def load(self, tree: Tree) -> None:
         if tree["digest"] != self._digest:
@@ -134,4 +140,5 @@ class PretrainedExpert(Expert):
                 "or go on without it with --drop-experts pretrained"
             )
         self._known.load(tree["known"])
+        self._habits.load(tree["habits"])
         self._streams = {number: Lattice.load(each) for number, each in tree["streams"]}

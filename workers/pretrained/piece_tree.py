@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foreword.protocol.messages import Floats, Probs
+from foreword.workers.pretrained.habits import Habits
 from foreword.workers.pretrained.lattice import Lattice
 from foreword.workers.pretrained.pieces import Path, Pieces
 from foreword.workers.pretrained.transformer import Transformer
@@ -51,14 +52,22 @@ class PieceTree:
     def _grow_branches(self, lattice: Lattice) -> list[int]:
         return [self._grow(branch.path)[-1] for branch in lattice.branches]
 
-    def evaluate(self, transformer: Transformer) -> None:
+    def evaluate(self, transformer: Transformer, habits: Habits) -> None:
         """Run the transformer. The methods below need this first."""
         parents, pieces = [key[0] for key in self._children], [key[1] for key in self._children]
         self._pieces = transformer.pieces
         self._next = transformer.run(self.lattices[0].context, pieces, parents, self._trunk)
+        habits.correct(self._next)
         self._logs = [0.0]
         for parent, piece in self._children:
             self._logs.append(self._logs[parent] + math.log(max(self._next[parent, piece], _LEAST)))
+
+    def teach(self, habits: Habits) -> None:
+        """Count the pieces that these steps have settled."""
+        settled = self.lattices[-1].context[len(self.lattices[0].context) :]
+        for node, piece in zip(self._trunk, settled, strict=False):
+            habits.count(self._next[node], piece)
+        habits.advance(len(self.lattices) - 1)
 
     def summary(self, step: int) -> tuple[float, list[float]]:
         """Return the log probability of the text up to a lattice, and the signals after it.

@@ -17,6 +17,8 @@ class PretrainedSettings:
     """The most pieces of context. When it is full, the later half is kept."""
     cache_mb: int = 512
     """The budget for the keys and values of all streams together."""
+    adapt: bool = True
+    """Whether its predictions are corrected by the text's habits, as those are learnt."""
 
     def __post_init__(self) -> None:
         if not 32 <= self.window <= 1 << 17:

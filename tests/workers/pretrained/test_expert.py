@@ -32,10 +32,10 @@ def written(text):
     return tokeniser.show(tokeniser.feed(text + "\n").words)
 
 
-def logs(expert, tokens, stream=0):
+def logs(expert, tokens, stream=0, learn=False):
     text = Text(tuple(tokens), tuple(tokens), np.zeros(len(tokens)))
     batch = TokenBatch.of(stream, np.zeros(len(tokens), np.int32), text=text)
-    return np.log(expert.score(batch, False).probs[:, 0])
+    return np.log(expert.score(batch, learn).probs[:, 0])
 
 
 def test_contract(tiny):
@@ -73,6 +73,18 @@ def test_a_text_costs_what_the_transformer_alone_charges(tiny):
     line_ends = [each.startswith(b"\n") for each in expert.transformer.pieces.bytes]
     expected = rows[range(len(ids) - 2), ids[1:-1]].sum() + rows[-2, line_ends].logsumexp(0)
     assert logs(expert, written(text)).sum() == pytest.approx(float(expected), abs=0.02)
+
+
+def test_habits_are_learnt_only_from_earlier_text_however_it_is_cut(tiny):
+    tokens = written("the zebra list is a zebra " * 100)
+    plain = logs(expert_of(tiny, window=64), tokens)
+    assert_allclose(logs(expert_of(tiny, window=64, adapt=False), tokens, learn=True), plain)
+    whole, expert = logs(expert_of(tiny, window=64), tokens, learn=True), expert_of(tiny, window=64)
+    assert_allclose(whole[:256], plain[:256], atol=1e-4)
+    assert whole[256:].mean() > plain[256:].mean() + 0.5
+    first = logs(expert, tokens[:300], learn=True)
+    (resumed := expert_of(tiny, window=64)).load(expert.save())
+    assert_allclose([*first, *logs(resumed, tokens[300:], learn=True)], whole, atol=2e-3)
 
 
 def test_the_ends_of_real_tokens_cost_next_to_nothing():

@@ -1,0 +1,50 @@
+"""Corrects a transformer, which sees only its window, by all the text that has been learnt."""
+
+import numpy as np
+
+from foreword.protocol.messages import Floats
+from foreword.protocol.trees import Tree
+
+PERIOD = 256
+"""The factors change after every so many steps, so a score does not depend on the batches."""
+_PRIOR = 5.0
+"""Added to both counts, so that a factor starts at 1."""
+
+
+class Habits:
+    """A factor for each piece: the times that it has come, over the times that it was expected."""
+
+    def __init__(self, pieces: int) -> None:
+        self._seen, self._expected = np.zeros((2, pieces))
+        self._factors = np.ones(pieces, np.float32)
+        self.steps = 0
+        """How many have been learnt since the factors last changed."""
+
+    def correct(self, rows: Floats) -> None:
+        """Apply the factors to distributions of the next piece, in place."""
+        rows *= self._factors
+        rows /= rows.sum(axis=1, keepdims=True)
+
+    def count(self, corrected: Floats, piece: int) -> None:
+        """Count the piece that came after a distribution."""
+        self._seen[piece] += 1
+        self._expected += corrected / self._factors
+
+    def advance(self, steps: int) -> None:
+        """Note that so many steps were counted, and change the factors if that is due."""
+        self.steps += steps
+        if self.steps >= PERIOD:
+            self.steps = 0
+            self._factors[:] = (self._seen + _PRIOR) / (self._expected + _PRIOR)
+
+    def fade(self, share: float) -> None:
+        self._seen *= share
+        self._expected *= share
+
+    def save(self) -> Tree:
+        arrays = {"seen": self._seen, "expected": self._expected, "factors": self._factors}
+        return {name: each.copy() for name, each in arrays.items()} | {"steps": self.steps}
+
+    def load(self, tree: Tree) -> None:
+        self._seen[:], self._expected[:] = tree["seen"], tree["expected"]
+        self._factors[:], self.steps = tree["factors"], tree["steps"]
