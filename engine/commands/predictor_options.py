@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from foreword.engine.commands.options import Arguments, Parser, path
 
@@ -30,6 +30,5 @@ def state_folder(args: Arguments) -> Path:
 def open_predictor(args: Arguments) -> "Predictor":
     from foreword.engine.suggest.predictor import Predictor
 
-    flags = {"language": args.language, "pretrained": args.pretrained}
-    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
-    return Predictor.open(state_folder(args), profile=args.profile, **given)
+    chosen = {"profile": args.profile, "language": args.language, "pretrained": args.pretrained}
+    return Predictor.open(state_folder(args), **chosen)

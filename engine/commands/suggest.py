@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from foreword.engine.commands import options
+from foreword.engine.commands import options, predictor_options
 from foreword.engine.commands.options import Arguments, NewCommand, path
 from foreword.engine.config.loader import Flags
 from foreword.engine.interrupts import Interrupts
@@ -43,15 +43,15 @@ def add(new: NewCommand) -> None:
         help="read such files of a folder too, as in --suffix .py; may be repeated",
     )
     add("--save", required=True, type=path, metavar="DIR", help="the state for Predictor.open")
-    add("--no-starter", action="store_true", help="leave out the English word frequencies")
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--language", default="en", metavar="CODES", help="of the starter (default: en)")
+    either("--no-starter", action="store_true", help="offer only the words of this text")
     options.add_encoding(parser)
     options.add_model(parser)
 
     parser = new("demo", demo, "serve a page to type in, on this machine only")
-    add = parser.add_argument
-    add("--state", type=path, metavar="DIR", help="default: a new one, which is not kept")
-    add("--profile", default="demo", metavar="NAME", help="default: %(default)s")
-    add(
+    predictor_options.add(parser, state="a new folder, which is not kept", profile="demo")
+    parser.add_argument(
         "--port",
         type=int,
         default=7380,
@@ -97,14 +97,16 @@ def build(args: Arguments) -> int:
         from foreword.engine.evaluation.report import device_lines
         from foreword.engine.storage.directory import holds_state
         from foreword.engine.suggest.starter import write_starter
+        from foreword.engine.suggest.starters.language import language_codes
 
+        languages = [] if args.no_starter else language_codes(args.language)
         if state.is_dir() and holds_state(state):
             raise InputError(f"{state}: holds a model already: save to another directory")
         run = Replay(Job([], sources, False, None, None), interrupts)
         target = partial(LocalModel, flags, args.device, None, state, Masks(), DEFAULT_STREAM)
         result = run.run(target)
         if state.is_dir():
-            write_starter(state, not args.no_starter)
+            write_starter(state, languages)
     read = "until interrupted" if result["interrupted"] else f"from {len(sources):,} files"
     print(f"{printable(args.save)}: learnt {result['tokens']:,} tokens {read}")
     for line in device_lines(result):
@@ -115,10 +117,13 @@ def build(args: Arguments) -> int:
 def demo(args: Arguments) -> None:
     if not 0 <= args.port < 1 << 16:
         raise InputError("--port must be from 0 to 65535")
-    from foreword.engine.frontends.demo import serve_demo
+    from foreword.engine.frontends.demo import Demo, serve_demo
 
     with Interrupts() as interrupts, tempfile.TemporaryDirectory() as scratch:
-        serve_demo(Path(args.state or scratch), args.profile, args.port, interrupts)
+        args.state = args.state or scratch
+        folder = predictor_options.state_folder(args)
+        opened = partial(Demo, folder, args.profile, args.language, args.pretrained)
+        serve_demo(opened, args.port, interrupts)
 
 
 def keystrokes(args: Arguments, train: Sequence[Source], files: Sequence[Source]) -> int:
@@ -151,6 +156,7 @@ def _trained_predictor(
     from foreword.engine.storage.directory import has_starter, holds_state
     from foreword.engine.suggest.local_backend import LocalBackend, shared_model
     from foreword.engine.suggest.predictor import Predictor
+    from foreword.engine.suggest.starter import stored_languages
 
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     flags = options.model_flags(args)
@@ -163,7 +169,8 @@ def _trained_predictor(
     elif args.load and not (has_starter(model) or holds_state(model)):
         raise InputError(f"{model}: holds no state to load")
     if args.connect is None:
-        backend = LocalBackend(shared_model(model), Path(args.load or model), True, scratch)
+        languages = stored_languages(Path(args.load or model))
+        backend = LocalBackend(shared_model(model), languages, scratch)
         return Predictor(backend, None, args.frozen)
     access = {"timeout": args.timeout, "key": args.key, "server_key": args.server_key}
     predictor = Predictor.connect(

@@ -236,7 +236,7 @@ class Engine:
         """Predict what would follow `words` in the stream. With no expert there, that is None.
 
         It goes ahead of a batch that is being gathered, unless that has some of the stream. Without
-        `caches`, experts that only repeat what the stream has learnt are left out, unless that is all.
+        `caches`, experts that only repeat learnt text are left out, if there are others.
         """
         if stream in self._gathered.streams:
             self.flush()

@@ -5,6 +5,7 @@ import math
 import secrets
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -39,11 +40,13 @@ class Demo:
     A state with no shared model gets a temporary one that learns each line.
     """
 
-    def __init__(self, folder: Path, profile: str) -> None:
-        prepare(folder, english=True)
+    def __init__(
+        self, folder: Path, profile: str, language: str | None, pretrained: str | None
+    ) -> None:
+        languages = prepare(folder, language)
         stored = shared_model(folder)
         self._scratch_model = None if stored else open_learner(Flags({}).settings(), None)
-        self._backend = LocalBackend(stored or self._scratch_model, folder, True, folder)
+        self._backend = LocalBackend(stored or self._scratch_model, languages, folder, pretrained)
         self._predictor = Predictor(self._backend, profile, False)
         self._profile = profile
         self._bits: dict[str, float | None] = {}
@@ -139,7 +142,7 @@ def _page_files(nonce: str) -> dict[str, tuple[str, str]]:
     return found
 
 
-def serve_demo(folder: Path, profile: str, port: int, interrupts: Interrupts) -> None:
+def serve_demo(open_demo: Callable[[], Demo], port: int, interrupts: Interrupts) -> None:
     """Serve the demo page on 127.0.0.1 until a signal comes."""
     nonce = secrets.token_hex()
     policy = f"default-src 'nonce-{nonce}'; connect-src 'self'; img-src data:"
@@ -202,7 +205,7 @@ def serve_demo(folder: Path, profile: str, port: int, interrupts: Interrupts) ->
     except OSError as error:
         raise InputError(f"--port {port}: {error.strerror}") from None
     with server:
-        demo = Demo(folder, profile)
+        demo = open_demo()
         server.timeout = 0.2
         print(f"Open http://127.0.0.1:{server.server_port}/ and type. Ctrl-C stops.", flush=True)
         while not interrupts.signal:

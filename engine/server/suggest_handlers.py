@@ -131,7 +131,9 @@ class SuggestHandlers:
         vocabulary = self._learner.engine.vocabulary
         while True:
             if self._numbering is not vocabulary.words:  # Build the lexicon only when needed.
-                self._profile_handlers.share(BaseModel(self._learner, stored_languages(self._state)))
+                self._profile_handlers.share(
+                    BaseModel(self._learner, stored_languages(self._state))
+                )
                 self._numbering = vocabulary.words
             steps, forecast = self._profile_handlers.suggest(call, memory), None
             try:

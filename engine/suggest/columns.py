@@ -38,7 +38,10 @@ def scaled_log(value: float) -> float:
 def peak(name: str, probs: Probs) -> dict[str, float]:
     """Return signals of how sure a distribution over words is."""
     squares = float(np.einsum("w,w->", probs, probs))
-    return {f"{name} top": float(probs.max(initial=0)), f"{name} entropy": -math.log(squares + 1e-6) / 4 - 1}
+    return {
+        f"{name} top": float(probs.max(initial=0)),
+        f"{name} entropy": -math.log(squares + 1e-6) / 4 - 1,
+    }
 
 
 class Columns:
@@ -100,19 +103,23 @@ class Columns:
         if total := weights.sum():
             self.own[name] = weights / total
 
+    def _summed(self, numbers: Numbers, weights: Probs) -> Probs:
+        return np.bincount(numbers, weights, len(self.text.counts)).astype(float, copy=False)
+
     def _add_recent_words(self) -> None:
-        history, counts = self.text.history, self.text.counts
-        uses = {"all": counts.copy()}
+        history, uses = self.text.history, {"all": self.text.counts.copy()}
         for name, decay in _DECAYS.items():
             latest = history[-len(decay) :]
-            uses[name] = np.bincount(latest, decay[-len(latest) :], len(counts))
+            uses[name] = self._summed(latest, decay[-len(latest) :])
         wholes, parts = self.text.parts
         for name, weights in uses.items():
             np.add.at(weights, parts, PART * weights[wholes])
             self._add(f"recent words/{name}", steered := weights * self._steering)
             self.signals[f"{name} steered"] = math.log(steered.sum() / weights.sum()) / 2
         self._add("recent words/unsteered", uses["recent"])
-        self._add("recent words/unexpected", uses["recent"] * (self.text.shared < 0) * self.text.are_words)
+        self._add(
+            "recent words/unexpected", uses["recent"] * (self.text.shared < 0) * self.text.are_words
+        )
 
     def _add_phrases(self) -> None:
         history, places = self.text.history, self.followers
@@ -129,14 +136,14 @@ class Columns:
         if not len(places):
             return
         ages = len(self.text.history) - places
-        hits = np.bincount(self.text.history[places], 1 / (1 + ages / 100) + 0.1, len(self._expected))
+        hits = self._summed(self.text.history[places], 1 / (1 + ages / 100) + 0.1)
         self._add(f"own phrases/{name}", hits * self._steering if steered else hits)
         probs = self.own[f"own phrases/{name}"]
         expected = float(np.einsum("w,w->", probs, self._expected))
         self.signals |= {
             f"{name} found": 1,
             f"{name} uses": scaled_log(len(places) - 1),
-            f"{name} kinds": scaled_log(np.count_nonzero(hits) - 1),
+            f"{name} kinds": scaled_log(int(np.count_nonzero(hits)) - 1),
             f"{name} top": float(probs.max()),
             f"{name} age": scaled_log(ages[-1]) - 1,
             f"{name} expected": scaled_log(1000 * expected),

@@ -65,6 +65,8 @@ def window(text: str, shortest: int, longest: int) -> str:
     """
     if len(text) <= longest:
         return text
-    places = (each.start() for each in _WORD_STARTS(text, len(text) - longest, len(text) - shortest))
+    places = (
+        each.start() for each in _WORD_STARTS(text, len(text) - longest, len(text) - shortest)
+    )
     ranks = {at: zlib.crc32(text[at : at + 32].encode()) for at in places}
     return text[min(ranks, key=ranks.__getitem__, default=-shortest) :]

@@ -24,12 +24,12 @@ class Gate:
     """
 
     def __init__(self, signals: Rows, columns: Rows) -> None:
-        self._signals, self._hidden = [*signals], np.array([*signals.values()])
+        self.signals, self._hidden = [*signals], np.array([*signals.values()])
         self._columns = {name: np.array(row) for name, row in columns.items()}
 
     def weights(self, columns: Collection[str], signals: Mapping[str, float]) -> dict[str, float]:
         """Return weights that sum to 1 for the columns that are present. A missing signal is 0."""
-        hidden = np.array([signals.get(name, 0.0) for name in self._signals]) @ self._hidden
+        hidden = np.array([signals.get(name, 0.0) for name in self.signals]) @ self._hidden
         hidden = np.append(hidden / (1 + np.abs(hidden)), 1)
         logits = np.array([self._columns[name] for name in columns]) @ hidden
         odds = np.exp(logits - logits.max())

@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
-from os.path import commonprefix
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,13 +36,17 @@ def letters_of(keys: Sequence[str]) -> Letters:
     for start in range(0, len(keys), _CHUNK):
         some = keys[at := slice(start, start + _CHUNK)]
         bare = [plain(each) or each if is_word(each) else "" for each in some]
-        table[:_INDEXED, at] = np.array(bare, f"U{_INDEXED}").view(np.uint32).reshape(-1, _INDEXED).T
+        table[:_INDEXED, at] = (
+            np.array(bare, f"U{_INDEXED}").view(np.uint32).reshape(-1, _INDEXED).T
+        )
         table[_FIRST_MARK, at] = [*map(_first_mark, map(strokes, some), bare)]
     return table
 
 
 def _first_mark(pressed: str, bare: str) -> int:
-    return 0xFFFF if pressed == bare else len(commonprefix([pressed, bare]))
+    if pressed == bare:
+        return 0xFFFF
+    return next((at for at, each in enumerate(bare) if pressed[at : at + 1] != each), len(bare))
 
 
 class Lexicon:

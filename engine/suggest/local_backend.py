@@ -1,6 +1,6 @@
 """A state directory opened for suggestions in this process. The shared model is only read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +10,11 @@ from foreword.engine.storage.directory import has_starter, holds_state, read_sta
 from foreword.engine.storage.files import naming
 from foreword.engine.suggest.base_model import BaseModel
 from foreword.engine.suggest.handlers import ProfileHandlers, manage
-from foreword.engine.suggest.starter import write_starter
+from foreword.engine.suggest.starter import stored_languages, write_starter
+from foreword.engine.suggest.starters.language import language_codes
 from foreword.engine.suggest.suggester import Asking, Result
 from foreword.protocol import api
+from foreword.protocol.errors import InputError
 from foreword.workers import heap
 from foreword.workers.pretrained.settings import model_name
 from foreword.workers.pretrained.weights import locate
@@ -22,8 +24,11 @@ if TYPE_CHECKING:
     from foreword.engine.core.streams import Learner
 
 
-def prepare(folder: Path, languages: Sequence[str]) -> None:
-    """Create a state directory with a starter, unless it already has a model or a starter."""
+def prepare(folder: Path, language: str | Iterable[str] | None, starter: bool = True) -> list[str]:
+    """Create a state directory unless it has a model or a starter. Return the languages to use."""
+    if language is not None and not starter:
+        raise InputError("language chooses the starter, so it cannot go with starter=False")
+    named = [] if language is None else language_codes(language)
     with naming(folder, "used as a state directory"):
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if not (has_starter(folder) or holds_state(folder)):
@@ -31,7 +36,8 @@ def prepare(folder: Path, languages: Sequence[str]) -> None:
 
             with FileLock(folder / "starter.lock"):
                 if not has_starter(folder):
-                    write_starter(folder, languages)
+                    write_starter(folder, (named or ["en"]) if starter else [])
+    return (named or stored_languages(folder)) if starter else []
 
 
 def shared_model(folder: Path) -> "Learner | None":
@@ -55,7 +61,11 @@ class LocalBackend:
     """Answers a `Predictor`'s requests in this process, without a server."""
 
     def __init__(
-        self, learner: "Learner | None", languages: Sequence[str], profiles: Path, pretrained: str | None = None
+        self,
+        learner: "Learner | None",
+        languages: Sequence[str],
+        profiles: Path,
+        pretrained: str | None = None,
     ) -> None:
         self.learner = learner
         self.guard = Guard()

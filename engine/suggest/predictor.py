@@ -14,8 +14,6 @@ from foreword.engine.storage.files import naming, write_whole
 from foreword.engine.suggest.handlers import check_words, is_acceptable
 from foreword.engine.suggest.local_backend import LocalBackend, prepare, shared_model
 from foreword.engine.suggest.ranking import Suggestion
-from foreword.engine.suggest.starter import stored_languages
-from foreword.engine.suggest.starters.language import language_codes
 from foreword.protocol import api
 from foreword.protocol.errors import ForewordError, InputError, Refused
 
@@ -83,12 +81,8 @@ class Predictor:
         _check_profile(profile)
         if not os.fspath(directory):
             raise InputError("the state directory's name is empty")
-        if language is not None and not starter:
-            raise InputError("language chooses the starter, so it cannot go with starter=False")
-        named = None if language is None else language_codes(language)
         model = None if pretrained is None else os.fspath(pretrained)
-        prepare(folder := Path(directory), (named or ["en"]) if starter else [])
-        languages = (named or stored_languages(folder)) if starter else []
+        languages = prepare(folder := Path(directory), language, starter)
         return cls(LocalBackend(shared_model(folder), languages, folder, model), profile, incognito)
 
     @classmethod

@@ -50,9 +50,7 @@ class PretrainedWords:
         probs: Probs = transformer.run(pieces[-transformer.longest :], [], [], [0])[0]
         return probs
 
-    def columns(
-        self, others: Probs, columns: Columns
-    ) -> tuple[dict[str, Probs], dict[str, float]]:
+    def columns(self, others: Probs, columns: Columns) -> tuple[dict[str, Probs], dict[str, float]]:
         """Return columns and signals, given the mixture of `columns`. Those have only words."""
         user, text = columns.text, columns.text.written
         size = len(others) - len(user.shared)
@@ -66,7 +64,9 @@ class PretrainedWords:
         pieces, rated = self.next_piece(text), others[numbers]
         rows = firsts[:2] if text.endswith(" ") else firsts
         claims = (1.0, _OTHER_CASE) * 2
-        rivals = sum(c * np.bincount(row, rated, len(pieces)) for row, c in zip(rows, claims, strict=False))
+        rivals = sum(
+            c * np.bincount(row, rated, len(pieces)) for row, c in zip(rows, claims, strict=False)
+        )
         odds = pieces / (rivals + 1e-30)
         shared_out = rated * sum(c * odds[row] for row, c in zip(rows, claims, strict=False))
 

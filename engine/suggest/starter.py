@@ -64,7 +64,8 @@ class Starter:
         return float(shares[[bool(each.orders) for each in self._languages]].sum())
 
     def frequencies(self, shares: Probs) -> Probs:
-        return np.einsum("l,lw->w", shares, self._frequencies)
+        mixed: Probs = np.einsum("l,lw->w", shares, self._frequencies)
+        return mixed
 
     def predict(self, shares: Probs, text: UserText) -> Probs:
         """Return the next word's distribution by lexicon number."""

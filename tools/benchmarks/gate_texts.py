@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-PACKAGES = "anarchism fortunes fortunes-de fortunes-es fortunes-ru git jargon-text"
 LANGUAGES = {"de": "de", "es": "es", "ru": "ru"}
 """By text, for those that are not English."""
 

@@ -38,7 +38,11 @@ def _of_words(columns: Columns, personal: PersonalModel, key: str) -> Example:
     size = len(personal.probs) - len(text.shared)
     own = None
     if number is not None:
-        own = number - size if number >= size else np.append(np.flatnonzero(text.shared == number), -1)[0]
+        own = (
+            number - size
+            if number >= size
+            else np.append(np.flatnonzero(text.shared == number), -1)[0]
+        )
     rated = {name: _rated(probs, number, probs[0]) for name, probs in columns.base.items()}
     for name, probs in columns.own.items():
         rated[name] = _rated(probs, own, probs[~text.are_words].sum())
@@ -75,13 +79,19 @@ def examples(
         handlers.profile(profile).learn(line)
 
 
-def fit(data: list[Example], hidden: int, decay: float, steps: int = 4000) -> dict[str, dict[str, list[float]]]:
+def fit(
+    data: list[Example], hidden: int, decay: float, steps: int = 4000
+) -> dict[str, dict[str, list[float]]]:
     """Return the rows of a gate that makes the words likeliest, given that they are words."""
     torch.manual_seed(0)
     signals = sorted({name for each in data for name in each.signals})
     columns = sorted({name for each in data for name in each.columns})
-    inputs = torch.tensor([[each.signals.get(name, 0.0) for name in signals] for each in data]).float()
-    pairs = torch.tensor([[each.columns.get(name, (-1.0, -1.0)) for name in columns] for each in data]).float()
+    inputs = torch.tensor(
+        [[each.signals.get(name, 0.0) for name in signals] for each in data]
+    ).float()
+    pairs = torch.tensor(
+        [[each.columns.get(name, (-1.0, -1.0)) for name in columns] for each in data]
+    ).float()
     are_words = torch.tensor([each.is_word for each in data])
     first = (torch.randn(len(signals), hidden) / len(signals) ** 0.5).requires_grad_()
     second = torch.zeros(hidden + 1, len(columns), requires_grad=True)
@@ -96,12 +106,18 @@ def fit(data: list[Example], hidden: int, decay: float, steps: int = 4000) -> di
         weights = weights + FLOOR * present / present.sum(1, keepdim=True)
         a_word = (weights * any_word).sum(1).clamp(1e-6, 1 - 1e-6)
         which = ((weights * came).sum(1) / a_word + 1e-12).log()
-        logs = torch.where(are_words[some], which + _PUNCTUATION * a_word.log(), _PUNCTUATION * (1 - a_word).log())
+        logs = torch.where(
+            are_words[some], which + _PUNCTUATION * a_word.log(), _PUNCTUATION * (1 - a_word).log()
+        )
         optimiser.zero_grad()
         (decay * (first.square().sum() + second[:-1].square().sum()) - logs.mean()).backward()
         optimiser.step()
         schedule.step()
     return {
-        "signals": dict(zip(signals, first.detach().double().numpy().round(3).tolist(), strict=True)),
-        "columns": dict(zip(columns, second.detach().T.double().numpy().round(3).tolist(), strict=True)),
+        "signals": dict(
+            zip(signals, first.detach().double().numpy().round(3).tolist(), strict=True)
+        ),
+        "columns": dict(
+            zip(columns, second.detach().T.double().numpy().round(3).tolist(), strict=True)
+        ),
     }

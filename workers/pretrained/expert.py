@@ -23,7 +23,7 @@ _SIGNALS = 3
 
 
 class PretrainedExpert(Expert):
-    """Scores words by their text, so it needs no speller. The transformer's weights never change."""
+    """Scores words by their text, so it needs no speller. Its weights never change."""
 
     def __init__(self, settings: PretrainedSettings, context: ExpertContext) -> None:
         folder = locate(settings.name)

@@ -43,7 +43,7 @@ class Habits:
 
     def save(self) -> Tree:
         arrays = {"seen": self._seen, "expected": self._expected, "factors": self._factors}
-        return {name: each.copy() for name, each in arrays.items()} | {"steps": self.steps}
+        return {name: np.copy(each) for name, each in arrays.items()} | {"steps": self.steps}
 
     def load(self, tree: Tree) -> None:
         self._seen[:], self._expected[:] = tree["seen"], tree["expected"]

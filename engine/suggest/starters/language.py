@@ -34,6 +34,8 @@ _ALIASES = {"bs": "sh", "hr": "sh", "no": "nb", "sr": "sh", "tl": "fil"}
 _UNSPACED = ("ja", "zh")
 _PUNCTUATION = 0.15
 """The share of a text's pieces that are not words."""
+_SPOKEN = 0.7
+"""The share of the trigram's own unigrams, beside wordfreq's."""
 _KIND = b"LANG"
 
 
@@ -85,39 +87,40 @@ def load(code: str) -> Language:
 
 
 def _compiled(code: str) -> Tree:
-    shares, orders = word_lists.frequencies(code), list[Order]()
+    if code == "en":
+        return _compiled_english()
+    shares = word_lists.frequencies(code)
     if code in _UNSPACED:
-        shares, bigrams = word_lists.by_character(shares, first_id=BOUNDARY + 1)
-        orders.append(bigrams)
-    elif code == "en":
-        trigram = Trigram()
-        shares = english_words(shares, trigram.words)
-    else:
-        shares = {word: share for word, share in shares.items() if words.is_word(word)}
+        characters, bigrams = word_lists.by_character(shares, first_id=BOUNDARY + 1)
+        return _word_list(characters) | {"orders": [vars(bigrams)]}
+    return _word_list({word: share for word, share in shares.items() if words.is_word(word)})
+
+
+def _word_list(shares: dict[str, float]) -> Tree:
+    """Return the fields of a `Language` without n-grams, as they are stored."""
     keys = [NOT_A_WORD, *map(words.key, shares)]
-    spellings = {key: word for key, word in zip(keys[1:], shares, strict=True) if key != word}
     frequencies = np.array([0, *shares.values()])
     frequencies *= (1 - _PUNCTUATION) / frequencies.sum()
     frequencies[BOUNDARY] = _PUNCTUATION
-    unigrams = frequencies
-    if code == "en":
-        heap.trim()
-        unigrams, orders = _english_ngrams(trigram, keys, frequencies)
     return {
         "keys": "\n".join(keys),
-        "spellings": spellings,
+        "spellings": {key: word for key, word in zip(keys[1:], shares, strict=True) if key != word},
         "letters": letters_of(keys),
         "frequencies": frequencies,
-        "unigrams": unigrams,
-        "orders": [*map(vars, orders)],
+        "unigrams": frequencies,
+        "orders": [],
     }
 
 
-def _english_ngrams(
-    trigram: Trigram, keys: list[str], frequencies: Probs
-) -> tuple[Probs, list[Order]]:
-    """Number the trigram's words as `keys` are, and let it back off to wordfreq's words too."""
-    numbers = {key: n for n, key in enumerate(keys)} | {"<s>": BOUNDARY, "</s>": BOUNDARY}
+def _compiled_english() -> Tree:
+    """Number the trigram's words as the list's are, and let it back off to wordfreq's words too."""
+    trigram = Trigram()
+    tree = _word_list(english_words(word_lists.frequencies("en"), trigram.words))
+    numbers = {key: number for number, key in enumerate(tree["keys"].split("\n"))}
+    numbers |= {"<s>": BOUNDARY, "</s>": BOUNDARY}
     ids = np.array([numbers.get(word, -1) for word in trigram.words], np.int32)
-    spoken = np.bincount(ids[ids >= 0], trigram.probs[ids >= 0], len(keys))
-    return 0.7 * spoken + 0.3 * frequencies, trigram.orders(ids)
+    del numbers
+    heap.trim()
+    spoken = np.bincount(ids[ids >= 0], trigram.probs[ids >= 0], len(tree["frequencies"]))
+    tree["unigrams"] = _SPOKEN * spoken + (1 - _SPOKEN) * tree["frequencies"]
+    return tree | {"orders": [*map(vars, trigram.orders(ids))]}

@@ -12,7 +12,7 @@ Keys = NDArray[np.int64]
 
 BOUNDARY = 0
 """The id of a sentence's start in a context, and of anything but a word in a prediction."""
-ID_BITS = 20
+ID_BITS, _PLACE_BITS = 20, 23
 
 
 def context_key(ids: Sequence[int]) -> int:
@@ -33,9 +33,15 @@ class Order:
 
     @classmethod
     def of(cls, contexts: Keys, words: Ids, probs: Floats) -> "Order":
-        """Group n-grams, given each one's context key. The backoff weights start as 1."""
-        order = np.argsort(contexts)
-        contexts = contexts[order]
+        """Group n-grams, given each one's context key. The backoff weights start as 1.
+
+        To save memory, this sorts `contexts` in place, with each one's place in its spare bits.
+        """
+        contexts <<= _PLACE_BITS
+        contexts |= np.arange(len(contexts), dtype=np.int32)
+        contexts.sort()
+        order = contexts.astype(np.int32) & (1 << _PLACE_BITS) - 1
+        contexts >>= _PLACE_BITS
         starts = np.flatnonzero(np.append(True, contexts[1:] != contexts[:-1]))
         backoffs = np.ones(len(starts), np.float32)
         ends = np.append(starts, len(order))

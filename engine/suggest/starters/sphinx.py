@@ -4,6 +4,8 @@ Its own interface gives one probability a call, and a suggestion needs them all.
 that goes from a word back through its context, in fields of packed bits.
 """
 
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -13,7 +15,9 @@ from numpy.typing import NDArray
 from foreword.engine.suggest.starters.ngrams import ID_BITS, Order
 from foreword.protocol.errors import StorageError
 from foreword.protocol.messages import Floats, Ids
+from foreword.workers import heap
 
+_Bytes = NDArray[np.uint8]
 _MAGIC = b"Trie Language Model\x03"
 _CODE_BITS = 16
 """A longer n-gram's probability and backoff weight are each an index into a table."""
@@ -26,64 +30,85 @@ def model_path() -> Path:
 
 
 def _linear(logs: Floats) -> Floats:
-    return np.exp(np.minimum(logs * np.float32(np.log(1.0001)), 80))
+    """Convert from logarithms to the base 1.0001."""
+    return np.exp(np.minimum(logs * np.log(1.0001), 80)).astype(np.float32)
 
 
 class Trigram:
     """The file's words and their probabilities. `orders` unpacks the longer n-grams."""
 
     def __init__(self) -> None:
-        self._data, self._read = np.memmap(model_path(), np.uint8, "r"), 0
+        self._path, self._read = model_path(), 0
         if self._take(len(_MAGIC)).tobytes() != _MAGIC:
-            raise StorageError(f"{model_path()}: is not a trigram that this release can read")
+            raise StorageError(f"{self._path}: is not a trigram that this release can read")
         words, pairs, triples, _ = self._take(16).view("<u4").tolist()
         tables = self._take(3 * 4 << _CODE_BITS).view("<f4").reshape(3, -1)
         self._pair_probs, self._pair_backoffs, self._triple_probs = _linear(tables)
         self._unigrams = self._take((words + 1) * _UNIGRAM.itemsize).view(_UNIGRAM)
         self._pair_fields = words.bit_length(), _CODE_BITS, _CODE_BITS, triples.bit_length()
         self._triple_fields = words.bit_length(), _CODE_BITS
-        self._pairs = self._take(((pairs + 1) * sum(self._pair_fields) + 7) // 8 + 8)
-        self._triples = self._take(((triples + 1) * sum(self._triple_fields) + 7) // 8 + 8)
-        self.words = self._data[self._read + 4 :].tobytes().decode().split("\0")[:words]
+        self._pairs = self._skip(((pairs + 1) * sum(self._pair_fields) + 7) // 8 + 8)
+        self._triples = self._skip(((triples + 1) * sum(self._triple_fields) + 7) // 8 + 8)
+        self.words = self._take(-1)[4:].tobytes().decode().split("\0")[:words]
         self.probs = _linear(self._unigrams["prob"][:words])
 
-    def _take(self, size: int) -> NDArray[np.uint8]:
+    def _skip(self, size: int) -> Callable[[], _Bytes]:
+        """Pass over a part of the file, and return a function that reads it."""
         self._read += size
-        return np.asarray(self._data[self._read - size : self._read])
+        return partial(np.fromfile, self._path, np.uint8, size, offset=self._read - size)
+
+    def _take(self, size: int) -> _Bytes:
+        return self._skip(size)()
 
     def orders(self, ids: Ids) -> list[Order]:
         """Return the bigrams and trigrams with these ids for `words`, less any with an id of -1."""
-        count = int(self._unigrams["next"][-1])
-        lasts = np.repeat(ids, np.diff(self._unigrams["next"]))
-        befores = ids[_field(self._pairs, self._pair_fields, 0, count)]
-        lengths = np.diff(_field(self._pairs, self._pair_fields, 3, count + 1))
+        trigrams = self._trigrams(ids)
+        heap.trim()
+        befores, lasts = self._pair_words(ids)
         kept = (lasts >= 0) & (befores >= 0)
-        trigrams = self._trigrams(ids, np.where(kept, befores, -1), lasts, lengths)
+        befores, lasts = befores[kept], lasts[kept]
 
-        backoffs = self._pair_backoffs[_field(self._pairs, self._pair_fields, 1, count)]
-        used = kept & (backoffs != 1)
+        backoffs = self._pair_backoffs[self._pair_field(1)][kept]
+        used = backoffs != 1
         keys = befores[used].astype(np.int64) << ID_BITS | lasts[used]
         trigrams.set_backoffs(keys, backoffs[used])
+        del backoffs, keys
 
-        probs = self._pair_probs[_field(self._pairs, self._pair_fields, 2, count)[kept]]
-        bigrams = Order.of(befores[kept].astype(np.int64), lasts[kept], probs)
+        probs = self._pair_probs[self._pair_field(2)][kept]
+        keys = befores.astype(np.int64)
+        del befores
+        heap.trim()
+        bigrams = Order.of(keys, lasts, probs)
         backoffs = _linear(self._unigrams["backoff"][:-1])
         bigrams.set_backoffs(ids[backoffs != 1].astype(np.int64), backoffs[backoffs != 1])
         return [bigrams, trigrams]
 
-    def _trigrams(self, ids: Ids, befores: Ids, lasts: Ids, lengths: Ids) -> Order:
-        """Unpack the trigrams, given the words of each bigram and how many trigrams end with it."""
-        count = int(lengths.sum())
-        keys = ids[_field(self._triples, self._triple_fields, 0, count)].astype(np.int64)
+    def _pair_field(self, field: int, more: int = 0) -> Ids:
+        return _field(
+            self._pairs(), self._pair_fields, field, int(self._unigrams["next"][-1]) + more
+        )
+
+    def _pair_words(self, ids: Ids) -> tuple[Ids, Ids]:
+        return ids[self._pair_field(0)], np.repeat(ids, np.diff(self._unigrams["next"]))
+
+    def _trigrams(self, ids: Ids) -> Order:
+        lengths = np.diff(self._pair_field(3, more=1))  # Of the trigrams that end with each bigram.
+        befores, lasts = (np.repeat(each, lengths) for each in self._pair_words(ids))
+        del lengths
+        keys = ids[_field(self._triples(), self._triple_fields, 0, len(lasts))].astype(np.int64)
         keys <<= ID_BITS
-        keys |= np.repeat(befores, lengths)
-        kept = keys >= 0
-        keys = keys[kept]
-        probs = self._triple_probs[_field(self._triples, self._triple_fields, 1, count)[kept]]
-        return Order.of(keys, np.repeat(lasts, lengths)[kept], probs)
+        keys |= befores
+        kept = (keys >= 0) & (lasts >= 0)
+        probs = self._triple_probs[_field(self._triples(), self._triple_fields, 1, len(lasts))][
+            kept
+        ]
+        keys, lasts = keys[kept], lasts[kept]
+        del befores
+        heap.trim()
+        return Order.of(keys, lasts, probs)
 
 
-def _field(data: NDArray[np.uint8], widths: tuple[int, ...], field: int, count: int) -> Ids:
+def _field(data: _Bytes, widths: tuple[int, ...], field: int, count: int) -> Ids:
     """Unpack one field of `count` records. Eight records fill a whole number of bytes."""
     values, size = np.empty(count, np.int32), sum(widths)
     for first in range(8):

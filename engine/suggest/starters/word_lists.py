@@ -76,6 +76,6 @@ def by_character(listed: dict[str, float], first_id: int) -> tuple[dict[str, flo
     ending = np.maximum(1 - np.bincount(firsts, within)[firsts], 0.02)
     anywhere = np.array([shares[b] for _, b in pairs]) / sum(shares.values())
     probs = (within + ending * anywhere).astype(np.float32)
-    bigrams = Order.of(firsts, seconds.astype(np.int32), probs)
+    bigrams = Order.of(firsts.copy(), seconds.astype(np.int32), probs)
     bigrams.set_backoffs(firsts, ending.astype(np.float32))
     return shares, bigrams
