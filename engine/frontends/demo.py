@@ -17,7 +17,12 @@ from foreword.engine.config.loader import Flags
 from foreword.engine.core.checkpoint import open_learner
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.storage.log import Record
-from foreword.engine.suggest.local_backend import LocalBackend, prepare, shared_model
+from foreword.engine.suggest.local_backend import (
+    LocalBackend,
+    implied_languages,
+    prepare,
+    shared_model,
+)
 from foreword.engine.suggest.predictor import Predictor
 from foreword.engine.suggest.words import PIECE, Cursor, is_word, key
 from foreword.protocol.errors import ForewordError, InputError
@@ -45,6 +50,7 @@ class Demo:
     ) -> None:
         languages = prepare(folder, language)
         stored = shared_model(folder)
+        languages = languages or implied_languages(folder, stored)
         self._scratch_model = None if stored else open_learner(Flags({}).settings(), None)
         self._backend = LocalBackend(stored or self._scratch_model, languages, folder, pretrained)
         self._predictor = Predictor(self._backend, profile, False)

@@ -21,6 +21,8 @@ PART = 0.2
 """What a use of a joined word, such as l'école, counts for as a use of each of its parts."""
 _STEER = 0.8
 """One of the user's words is weighted by this power of how much the context favours it."""
+_AT_ONCE = 0.05
+"""The weight of the word that has just been written, which seldom comes twice."""
 _AGES = np.arange(8192)[::-1]
 _DECAYS = {"latest": 0.98 ** _AGES[-512:], "recent": 1 / (1 + _AGES / 100)}
 _SEARCHED, _RATED = 2048, (32, 256)
@@ -112,8 +114,10 @@ class Columns:
             latest = history[-len(decay) :]
             uses[name] = self._summed(latest, decay[-len(latest) :])
         wholes, parts = self.text.parts
+        last_words = history[-3:][self.text.are_words[history[-3:]]][-1:]
         for name, weights in uses.items():
             np.add.at(weights, parts, PART * weights[wholes])
+            weights[last_words] *= _AT_ONCE
             self._add(f"recent words/{name}", steered := weights * self._steering)
             self.signals[f"{name} steered"] = math.log(steered.sum() / weights.sum()) / 2
         self._add("recent words/unsteered", uses["recent"])
@@ -176,7 +180,8 @@ class Columns:
         shared = self.text.shared
         own = sum((weights[name] * probs for name, probs in self.own.items()), own)
         probs = np.zeros(self._size + len(own))
+        term = np.empty(self._size)
         for name, column in self.base.items():
-            probs[: self._size] += weights[name] * column
+            probs[: self._size] += np.multiply(column, weights[name], out=term)
         probs[np.where(shared >= 0, shared, self._size + np.arange(len(own)))] += own
         return probs

@@ -11,7 +11,8 @@ from foreword.engine.suggest.lexicon import Lexicon, Numbers
 from foreword.engine.suggest.passwords import without_secrets
 
 _SENTENCES = re.compile(r"(?<=\n)|(?<=[.,] )|(?<=。)").split
-_WORD_STARTS = re.compile(r"(?<=[\s。])\S").finditer
+_MIXERS = np.array([zlib.crc32(bytes([each])) | 1 for each in range(32)], np.uint32)
+"""What a checksum multiplies each of its characters by."""
 _MOST_KEPT = 20_000
 """Sentences and words that are remembered, those of earlier drafts included."""
 
@@ -65,8 +66,11 @@ def window(text: str, shortest: int, longest: int) -> str:
     """
     if len(text) <= longest:
         return text
-    places = (
-        each.start() for each in _WORD_STARTS(text, len(text) - longest, len(text) - shortest)
-    )
-    ranks = {at: zlib.crc32(text[at : at + 32].encode()) for at in places}
-    return text[min(ranks, key=ranks.__getitem__, default=-shortest) :]
+    codes = np.frombuffer(text[-longest:].encode("utf-32-le"), "<u4")
+    before = codes[: longest - shortest]
+    starts = np.flatnonzero((before <= ord(" ")) | (before == ord("。"))) + 1
+    if not len(starts):
+        return text[-shortest:]
+    heads = codes.take(starts[:, None] + np.arange(len(_MIXERS)), mode="clip")
+    checksums = (heads * _MIXERS).sum(axis=1, dtype=np.uint32)
+    return text[int(starts[checksums.argmin()]) - longest :]

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from foreword.engine.core.mixer import Forecast
     from foreword.engine.core.streams import Learner
 
+_ENGLISH = "the and you that with have this what"
+_ENGLISH_SHARE, _ENOUGH_TO_TELL = 0.025, 50_000
+"""Those words make up more than this share of English, even of chat, given so many tokens."""
+
 
 def prepare(folder: Path, language: str | Iterable[str] | None, starter: bool = True) -> list[str]:
     """Create a state directory unless it has a model or a starter. Return the languages to use."""
@@ -55,6 +59,16 @@ def shared_model(folder: Path) -> "Learner | None":
     learner = open_for_predictions(stored)
     heap.trim()
     return learner
+
+
+def implied_languages(folder: Path, learner: "Learner | None") -> list[str]:
+    """Return English for a state that has made no choice of starter, if its model reads English."""
+    if has_starter(folder) or not learner or learner.totals.tokens < _ENOUGH_TO_TELL:
+        return []
+    counts = learner.engine.word_counts()
+    vocabulary = learner.engine.vocabulary
+    ids = vocabulary.ids([word for word in _ENGLISH.split() if word in vocabulary])
+    return ["en"] if counts[ids].sum() > _ENGLISH_SHARE * counts.sum() else []
 
 
 class LocalBackend:

@@ -12,7 +12,12 @@ from typing import Any, Protocol, Self
 
 from foreword.engine.storage.files import naming, write_whole
 from foreword.engine.suggest.handlers import check_words, is_acceptable
-from foreword.engine.suggest.local_backend import LocalBackend, prepare, shared_model
+from foreword.engine.suggest.local_backend import (
+    LocalBackend,
+    implied_languages,
+    prepare,
+    shared_model,
+)
 from foreword.engine.suggest.ranking import Suggestion
 from foreword.protocol import api
 from foreword.protocol.errors import ForewordError, InputError, Refused
@@ -83,7 +88,10 @@ class Predictor:
             raise InputError("the state directory's name is empty")
         model = None if pretrained is None else os.fspath(pretrained)
         languages = prepare(folder := Path(directory), language, starter)
-        return cls(LocalBackend(shared_model(folder), languages, folder, model), profile, incognito)
+        learner = shared_model(folder)
+        if starter and not languages:
+            languages = implied_languages(folder, learner)
+        return cls(LocalBackend(learner, languages, folder, model), profile, incognito)
 
     @classmethod
     def connect(

@@ -16,6 +16,7 @@ AS_TYPED = 0.01
 MISSED_SPACE = 10 * TYPO
 _UNKNOWN_LETTER = 0.1
 """The chance that an unknown word has each letter that was typed."""
+_LIKELY = 5e-4
 _SPARE = 8
 """Candidates beyond those asked for, since some may be hidden."""
 
@@ -42,6 +43,15 @@ def best(
 ) -> dict[str, Suggestion]:
     """Return by key the best `k` words not in `passed`, and starting with `stem` if it is given."""
     typed = words.key(cursor.prefix)
+
+    def allowed(key: str) -> bool:
+        return key not in passed and not personal.memory.hides(key, cursor.before)
+
+    if not (typed or stem):  # Most words need no look, unless too few are likely.
+        likely = np.flatnonzero(personal.probs > _LIKELY)
+        likely = likely[[words.is_word(personal.key(each)) for each in likely.tolist()]]
+        if len(ranked := _top(personal, cursor, likely, personal.probs[likely], k, allowed)) == k:
+            return _suggestions(ranked, 1, cursor)
     numbers, fits = personal.match(cursor.prefix)
     if not slips:
         numbers, fits = numbers[fits >= UNMARKED], fits[fits >= UNMARKED]
@@ -54,10 +64,6 @@ def best(
         weights[numbers == whole] *= AS_TYPED
     if typed:
         _put_words_before_their_typos(personal, numbers, fits, weights, k)
-
-    def allowed(key: str) -> bool:
-        return key not in passed and not personal.memory.hides(key, cursor.before)
-
     ranked = _top(personal, cursor, numbers, weights, k, allowed)
     # With no prefix, a comma or the line's end may come too, and those keep their shares.
     total = weights.sum() + personal.unknown * _UNKNOWN_LETTER ** len(typed) if typed else 1
@@ -65,6 +71,12 @@ def best(
         pairs = {key: pair for key, pair in _two_words(personal, cursor).items() if allowed(key)}
         total += sum(weight for weight, _ in pairs.values())
         ranked = dict(sorted((ranked | pairs).items(), key=lambda item: -item[1][0])[:k])
+    return _suggestions(ranked, total, cursor)
+
+
+def _suggestions(
+    ranked: dict[str, tuple[float, str]], total: float, cursor: Cursor
+) -> dict[str, Suggestion]:
     start, end = len(cursor.before), len(cursor.before) + len(cursor.prefix)
     return {
         key: Suggestion(text, float(weight / total), start, end)

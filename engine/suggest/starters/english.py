@@ -12,6 +12,8 @@ _EVERYDAY = 2e-6
 """A word that is this common is kept, even if it is in no dictionary: lol, btw."""
 _RAREST = 2e-8
 """The share of a word of the trigram that is not among wordfreq's commonest."""
+_RUN_TOGETHER = "alot aswell atleast eachother everytime incase infact noone thankyou"
+"""So many write these that the lists have them."""
 _BRITISH = {"our": "or", "is(?=[eai])": "iz", "yse": "yze", "re(?=s?$)": "er", "ll": "l"}
 _BRITISH |= {"ence": "ense", "[ao]e": "e"}
 """Patterns in British spellings, and what American ones have in their place."""
@@ -34,6 +36,8 @@ def english_words(listed: dict[str, float], spoken: list[str]) -> dict[str, floa
         if word not in shares and is_word(word) and word not in withheld:
             shares[word] = _RAREST
     del known
+    for word in _RUN_TOGETHER.split():
+        shares.pop(word, None)
     cased = likeliest_tags()
     return {_with_capitals(word, cased): share for word, share in shares.items()}
 

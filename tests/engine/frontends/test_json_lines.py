@@ -139,11 +139,11 @@ def test_the_manuals_example_runs_in_the_users_data_folder(tmp_path):
     assert (tmp_path / "foreword/profiles").is_dir()
 
 
-def test_only_the_flags_that_are_given_are_passed_on(monkeypatch, tmp_path):
+def test_the_flags_are_passed_on(monkeypatch, tmp_path):
     monkeypatch.setattr(Predictor, "open", lambda folder, **options: (folder, options))
     monkeypatch.setenv("HOME", str(tmp_path))
     args = cli._parser().parse_args(["lsp", "--state", "~/words", "--language", "de,en"])
-    options = {"profile": "default", "language": "de,en"}
+    options = {"profile": "default", "language": "de,en", "pretrained": None}
     assert predictor_options.open_predictor(args) == (tmp_path / "words", options)
 
 

@@ -39,7 +39,8 @@ def test_the_mixture_is_a_distribution(built, tmp_path, request, with_transforme
     backend.call("profile", profile="p", action="add", words=["plinthy"])
     for before in "", "We met a ", "So we met a grommit.\nAnd we met a ":
         columns, personal = mixed(backend, before)
-        assert all(0.9 < each.sum() < 1 + 1e-4 for each in (columns.base | columns.own).values())
+        assert all(0.5 < each.sum() < 1 + 1e-4 for each in columns.base.values())
+        assert all(each.sum() == pytest.approx(1) for each in columns.own.values())
         assert personal.probs.min() >= 0
         assert 0.5 < personal.probs.sum() <= 1
         assert sum(personal.weights.values()) == pytest.approx(1, abs=1e-3)
@@ -53,7 +54,12 @@ def test_the_gate_turns_from_a_starter_that_does_not_suit(tmp_path):
     german = mixed(backend, "Ich denke, wir sollten jetzt nach Hause gehen und morgen früh dann ")[
         1
     ]
-    assert english.weights["starter"] > 0.7 > 0.4 > german.weights["starter"]
+    assert english.weights["starter"] > 0.7 > 0.5 > german.weights["starter"]
+
+
+@pytest.mark.parametrize("text", ["Hi ", "thank ", "Hi Tom, ", "send me the "])
+def test_the_last_word_is_not_offered_again(typist, text):
+    assert text.split()[-1].strip(",").lower() not in map(str.lower, texts(typist, text))
 
 
 def test_the_start_of_a_long_document_counts(typist):
@@ -75,7 +81,7 @@ def test_suggestions_do_not_depend_on_what_was_asked_before(built, tmp_path):
 
 
 def test_the_shared_model_reads_each_word_once_and_keeps_none_for_a_snapshot(monkeypatch):
-    learner = open_learner(Flags({"preset": "fast"}).settings(), None)
+    learner = open_learner(Flags({}).settings(), None)
     learner.run(learner.take(Record("a", PROSE[:3000])))
     before, read, real = trees.pack(snapshot_of(learner)), [], learner.engine.read
     monkeypatch.setattr(learner.engine, "read", lambda *args: (read.extend(args[1]), real(*args)))

@@ -92,6 +92,20 @@ def test_build_takes_a_language(tmp_path):
     assert texts(Predictor.open(tmp_path / "state"), "und viellei", 1) == ["vielleicht"]
 
 
+@pytest.mark.parametrize(
+    ("line", "times", "offered"),
+    [
+        ("so you and the rest\n", 9000, True),
+        ("so you\n", 10, False),
+        ("so du und der Rest\n", 9000, False),
+    ],
+)
+def test_a_model_of_much_english_gets_the_starter_unless_refused(tmp_path, line, times, offered):
+    run("replay", "-", "--experts", "kn", "--save", tmp_path, input=line.encode() * times)
+    assert ("tomorrow" in texts(Predictor.open(tmp_path), "so tomo")) == offered
+    assert texts(Predictor.open(tmp_path, starter=False), "so tomo") == []
+
+
 def test_the_word_list_of_the_first_release_stands_for_english(tmp_path):
     shutil.copy(Path(__file__).with_name("starter-0.1"), tmp_path / "starter")
     assert texts(Predictor.open(tmp_path), "thank you very ", 1) == ["much"]

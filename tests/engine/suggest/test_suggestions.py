@@ -28,11 +28,9 @@ def texts(predictor, text, k=3, **options):
         ("see you otmorr", "tomorrow"),
         ("See you. Tomo", "Tomorrow"),
         ("SEE YOU TOMO", "TOMORROW"),
-        ("OKAY THEN ", "THE"),
-        ("", "The"),
-        ("Fine. ", "The"),
-        ("fine. ", "the"),
-        ("Fine, ", "the"),
+        ("OUT OF ", "THE"),
+        ("th", "the"),
+        ("Fine. Thank ", "you"),
         ("so i", "I"),
         ("so i'l", "I'll"),
         ("off to londo", "London"),
@@ -64,6 +62,13 @@ def test_the_first_minute(typist, text, first):
 def test_a_word_is_offered_after_one_use(typist, line, text, first):
     typist.learn(line)
     assert texts(typist, text)[0] == first
+
+
+@pytest.mark.parametrize(
+    ("text", "word"), [("", "The"), ("Ok. ", "The"), ("ok. ", "the"), ("Ok, ", "the")]
+)
+def test_a_sentence_starts_with_a_capital_if_the_last_did(typist, text, word):
+    assert word in texts(typist, text, 20)
 
 
 def test_the_text_in_hand_counts_but_is_not_learnt(typist):

@@ -83,7 +83,7 @@ def test_the_best_suggestion(typist, lines, typed, wanted):
 
 
 def test_an_ending_is_not_taken_for_a_word(typist):
-    assert set(taken(typist, "I don'", 9)) == {"I don't", "I don's"}
+    assert set(taken(typist, "I don'", 9)) == {"I don't", "I don's", "I don'ts"}
     assert taken(typist, "Zorblat's") == []
 
 
