@@ -12,9 +12,10 @@ import numpy as np
 from foreword.engine.suggest.columns import Columns, peak
 from foreword.engine.suggest.document import window
 from foreword.engine.suggest.lexicon import Lexicon, Numbers
+from foreword.engine.suggest.user_text import UserText
 from foreword.engine.suggest.words import GAP
 from foreword.protocol.errors import InputError
-from foreword.protocol.messages import Probs
+from foreword.protocol.messages import Floats, Probs
 from foreword.workers.pretrained.transformer import Transformer
 
 WINDOW = 400, 2000
@@ -33,6 +34,8 @@ class PretrainedWords:
         except InputError as error:
             raise InputError(f"{folder}: {error}") from error
         self._lexicon = lexicon
+        self._not_blank = np.array([bool(each.strip()) for each in self._transformer.pieces.bytes])
+        """A lone space mostly starts a number, and is not for the odd words that it starts."""
         self._base_firsts = self._firsts(lexicon.keys)
         self._own_firsts = lru_cache(1 << 16)(lambda key: self._firsts([key]))
 
@@ -42,34 +45,37 @@ class PretrainedWords:
         pieces = self._transformer.pieces
         return np.array([pieces.firsts(forms, before) for before in " \n"]).reshape(4, -1)
 
-    def next_piece(self, text: str) -> Probs:
+    def _next_piece(self, text: str) -> Floats:
         """Return the distribution of the piece after a text, less its last space."""
         transformer = self._transformer
         read = window(text, *WINDOW).removesuffix(" ").replace(GAP, "0")
         pieces = transformer.start, *transformer.pieces.cut(read)
-        probs: Probs = transformer.run(pieces[-transformer.longest :], [], [], [0])[0]
-        return probs
+        return transformer.after(pieces[-transformer.longest :])
 
-    def columns(self, others: Probs, columns: Columns) -> tuple[dict[str, Probs], dict[str, float]]:
-        """Return columns and signals, given the mixture of `columns`. Those have only words."""
-        user, text = columns.text, columns.text.written
-        size = len(others) - len(user.shared)
+    def _words(self, user: UserText, size: int) -> tuple[Numbers, Numbers]:
+        """Return the numbers of a mixture's words, and their first pieces."""
         if new := self._lexicon.keys[self._base_firsts.shape[1] : size]:
             self._base_firsts = np.hstack([self._base_firsts, self._firsts(new)])
         only_own = np.flatnonzero((user.shared < 0) & user.are_words)
         own_firsts = (self._own_firsts(user.key(each)) for each in only_own.tolist())
-        firsts = np.hstack([self._base_firsts[:, 1:], *own_firsts])
-        numbers = np.append(np.arange(1, size), size + only_own)
+        rows = slice(2 if user.written.endswith(" ") else 4)
+        firsts = np.hstack([each[rows] for each in (self._base_firsts[:, 1:], *own_firsts)])
+        return np.append(np.arange(1, size), size + only_own), firsts
 
-        pieces, rated = self.next_piece(text), others[numbers]
-        rows = firsts[:2] if text.endswith(" ") else firsts
-        claims = (1.0, _OTHER_CASE) * 2
-        rivals = sum(
-            c * np.bincount(row, rated, len(pieces)) for row, c in zip(rows, claims, strict=False)
-        )
-        odds = pieces / (rivals + 1e-30)
-        shared_out = rated * sum(c * odds[row] for row, c in zip(rows, claims, strict=False))
+    def _shared_out(self, text: str, firsts: Numbers, rated: Probs) -> Probs:
+        """Share each piece that may follow `text` among its words, as they are rated."""
+        pieces = self._next_piece(text) * self._not_blank
+        claims = np.resize([1.0, _OTHER_CASE], len(firsts))[:, None] * rated
+        rivals = np.bincount(firsts.ravel(), claims.ravel(), len(pieces))
+        probs: Probs = (claims * (pieces / (rivals + 1e-30))[firsts]).sum(axis=0)
+        return probs
 
+    def columns(self, others: Probs, columns: Columns) -> tuple[dict[str, Probs], dict[str, float]]:
+        """Return columns and signals, given the mixture of `columns`."""
+        user = columns.text
+        numbers, firsts = self._words(user, len(others) - len(user.shared))
+        rated = others[numbers]
+        shared_out = self._shared_out(user.written, firsts, rated)
         blend = np.sqrt(shared_out * rated)
         totals = float(shared_out.sum()), float(rated.sum())
         agreement = float(blend.sum()) / (np.sqrt(totals[0] * totals[1]) + 1e-30)

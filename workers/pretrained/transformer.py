@@ -18,6 +18,8 @@ _Layers = list[tuple[torch.Tensor, torch.Tensor]]
 """Each layer's keys and values, of the shape (1, heads, pieces, width)."""
 _EXPENDABLE = 128
 """A cached context gives way to one that shares all but this many of its pieces."""
+_AT_ONCE = 16
+"""Beyond so many new pieces, a second pass costs less than their logits would."""
 
 
 @dataclass(eq=False)
@@ -116,9 +118,19 @@ class Transformer:
             **{self._cache_keyword: cache},
         ).logits[0]
         places = self._tensor([*range(past), *(past + node for node in kept)]).long()
-        layers = [(each.keys[:, :, places], each.values[:, :, places]) for each in cache.layers]
+        layers = [(each.keys, each.values) for each in cache.layers]
+        if len(kept) < len(nodes):
+            layers = [(keys[:, :, places], values[:, :, places]) for keys, values in layers]
         self._remember(_Cached((*context[:-1], *(nodes[node] for node in kept)), layers))
         probs: Floats = logits.softmax(-1).cpu().numpy()
+        return probs
+
+    def after(self, context: Path) -> Floats:
+        """Return the next piece's distribution, in one pass unless much of the context is new."""
+        cached = max((each.shared(context) for each in self._cache), default=0)
+        start = min(max(cached + 1, len(context) - _AT_ONCE), len(context))
+        new = context[start:]
+        probs: Floats = self.run(context[:start], new, range(len(new)), range(len(new) + 1))[-1]
         return probs
 
     def _tensor(self, values: object) -> torch.Tensor:

@@ -115,9 +115,11 @@ def test_a_transformer_makes_one_pass_for_a_word_and_own_words_still_count(
     predictor, passes, real = (
         Predictor.open(tmp_path, starter=False, pretrained=tiny),
         [],
-        Transformer.run,
+        Transformer.after,
     )
-    monkeypatch.setattr(Transformer, "run", lambda *args: (passes.append(args[1]), real(*args))[1])
+    monkeypatch.setattr(
+        Transformer, "after", lambda *args: (passes.append(args[1]), real(*args))[1]
+    )
     predictor.learn("we met Zorvath")
     line = "a well-paid pilot doesn't know Zor"
     for end in range(len(line)):

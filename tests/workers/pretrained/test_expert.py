@@ -142,6 +142,13 @@ def test_a_stream_with_a_cache_reads_only_its_new_pieces(tiny):
     assert max(lengths) < 12
 
 
+def test_a_growing_or_edited_context_is_predicted_as_a_new_one_is(tiny):
+    kept, pieces = expert_of(tiny).transformer, (0, *range(40, 140))
+    for end in 1, 2, 5, 60, 61, 58, 58, 100:
+        expected = expert_of(tiny).transformer.run(pieces[:end], [], [], [0])[0]
+        assert_allclose(kept.after(pieces[:end]), expected, atol=1e-5)
+
+
 def test_other_weights_under_the_same_name_are_refused(tmp_path):
     saved = expert_of(make_model(tmp_path)).save()
     with pytest.raises(InputError, match="has other weights than when this model was saved"):
