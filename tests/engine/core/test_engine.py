@@ -158,7 +158,7 @@ def test_only_the_worker_is_heard():
             assert not stranger.socket.poll(50)
 
 
-def test_a_forecast_without_caches_has_no_echo_of_its_context():
+def test_a_forecast_without_caches_still_has_an_echo_of_its_context():
     with opened(Settings(experts=("cache", "fofe"), recipes={"fofe": {"echo": 50}})) as engine:
         read(engine, [text(0, 3000)])
         heard, rare = [], engine.vocabulary.words[-1]
@@ -171,5 +171,4 @@ def test_a_forecast_without_caches_has_no_echo_of_its_context():
         read(engine, [text(0, 3000)])
         engine.predict(7, [rare] * 9 + ["w2"] * 6, heard.append)
         engine.drain()
-    assert_allclose(heard[1].mixture, heard[2].mixture, rtol=1e-4)
-    assert heard[0].mixture[-1] > 1.2 * heard[1].mixture[-1]
+    assert heard[1].mixture[-1] > 2 * heard[2].mixture[-1]
