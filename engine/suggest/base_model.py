@@ -4,13 +4,14 @@ import math
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from foreword.engine.suggest import words
 from foreword.engine.suggest.document import window
-from foreword.engine.suggest.lexicon import UNMARKED, Lexicon
+from foreword.engine.suggest.lexicon import UNMARKED, Lexicon, Numbers
 from foreword.engine.suggest.passwords import is_secret
 from foreword.engine.suggest.starter import Starter
 from foreword.engine.suggest.starters.language import NOT_A_WORD
@@ -64,6 +65,7 @@ class BaseModel:
         self._newest, self._older = array("i"), array("i")
         self._counted, self._counts, self._prior = -1, np.zeros(0), np.zeros(0)
         self._priors_for: object = None
+        self._near = lru_cache(1024)(self._one_typo_away)
         self.update()
 
     @property
@@ -147,12 +149,15 @@ class BaseModel:
         missing = len(self.lexicon) - len(probs)
         return np.append(probs, np.zeros(missing)) if missing else probs
 
+    def _one_typo_away(self, key: str, size: int) -> Numbers:
+        numbers, fits = self.lexicon.match(key)
+        return numbers[(fits < UNMARKED) & (numbers < size)]
+
     def correction(self, key: str, prediction: BasePrediction) -> int | None:
         """Return the commonest word that differs by one typo, but not merely in its ending."""
         if len(key) < _SHORTEST_MISSPELT:
             return None
-        numbers, fits = self.lexicon.match(key)
-        near = numbers[(fits < UNMARKED) & (numbers < len(prediction.prior))]
+        near = self._near(key, len(prediction.prior))
         near = near[prediction.prior[near] > _COMMON]
         for number in near[np.argsort(-prediction.prior[near])].tolist():
             word = self.lexicon.keys[number]

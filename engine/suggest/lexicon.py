@@ -84,12 +84,12 @@ class Lexicon:
 
     def match(self, prefix: str, typos: bool = True) -> tuple[Numbers, Weights]:
         """Return the numbers of the words that a prefix may stand for, and how well each fits."""
+        if not len(self):
+            return np.empty(0, np.intp), np.empty(0)
         letters, pressed = self._letters[:, : len(self)], strokes(key(prefix))
         bare = plain(pressed) or pressed
         typed = np.array([ord(each) & 0xFFFF for each in bare[:_INDEXED]], np.uint16)
         exact, near, slips = np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
-        if not len(self):
-            return exact, slips
         if typos and SHORTEST_TYPO <= len(bare) <= _INDEXED:
             exact, near, slips = _within_one_typo(letters, typed)
         else:
@@ -121,8 +121,8 @@ class Lexicon:
 def _within_one_typo(letters: Letters, typed: Letters) -> tuple[Numbers, Numbers, Weights]:
     """Return the words that start with `typed`, those one typo away, and the latter's weights."""
     (a, b, c), (x, y, z) = letters[:3], typed[:3]
-    likely = (a == x) & ((b == y) | (b == z) | (c == y) | (c == z))
-    likely |= (c == z) & (b == y) | (b == x) & ((c == y) | (a == y)) | (a == y) & (b == z)
+    ay, by, bz, cy, cz = a == y, b == y, b == z, c == y, c == z
+    likely = (a == x) & (by | bz | cy | cz) | cz & by | (b == x) & (cy | ay) | ay & bz
     words, wanted = likely.nonzero()[0], typed[:, None]
     start = letters[: len(typed) + 1].take(words, axis=1)
     same, later, earlier = start[:-1] == wanted, start[1:] == wanted, start[:-2] == wanted[1:]

@@ -16,7 +16,8 @@ AS_TYPED = 0.01
 MISSED_SPACE = 10 * TYPO
 _UNKNOWN_LETTER = 0.1
 """The chance that an unknown word has each letter that was typed."""
-_LIKELY = 5e-4
+_LIKELY, _RAREST_FIRST = 5e-4, 2e-6
+"""Words above the one are tried first. Below the other, none is taken to lack its space."""
 _SPARE = 8
 """Candidates beyond those asked for, since some may be hidden."""
 
@@ -131,7 +132,8 @@ def _two_words(personal: PersonalModel, cursor: Cursor) -> dict[str, tuple[float
     """Return readings of the prefix as a word and the start of the next, with the space missed."""
     found, prefix = dict[str, tuple[float, str]](), cursor.prefix
     for cut in range(1, min(len(prefix), 32) - 1):
-        if (first := personal.number(words.key(prefix[:cut]))) is None:
+        first = personal.number(words.key(prefix[:cut]))
+        if first is None or personal.probs[first] < _RAREST_FIRST:
             continue
         numbers, fits = personal.match(prefix[cut:], typos=False)
         weights = personal.probs[numbers] * fits * (fits >= UNMARKED)
