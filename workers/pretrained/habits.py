@@ -42,8 +42,12 @@ class Habits:
         self._expected *= share
 
     def save(self) -> Tree:
-        arrays = {"seen": self._seen, "expected": self._expected, "factors": self._factors}
-        return {name: np.copy(each) for name, each in arrays.items()} | {"steps": self.steps}
+        return {
+            "seen": self._seen.copy(),
+            "expected": self._expected.copy(),
+            "factors": self._factors.copy(),
+            "steps": self.steps,
+        }
 
     def load(self, tree: Tree) -> None:
         self._seen[:], self._expected[:] = tree["seen"], tree["expected"]

@@ -5,7 +5,6 @@ that goes from a word back through its context, in fields of packed bits.
 """
 
 from collections.abc import Callable
-from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -31,7 +30,8 @@ def model_path() -> Path:
 
 def _linear(logs: Floats) -> Floats:
     """Convert from logarithms to the base 1.0001."""
-    return np.exp(np.minimum(logs * np.log(1.0001), 80)).astype(np.float32)
+    linear: Floats = np.exp(np.minimum(logs * np.log(1.0001), 80)).astype(np.float32)
+    return linear
 
 
 class Trigram:
@@ -54,8 +54,9 @@ class Trigram:
 
     def _skip(self, size: int) -> Callable[[], _Bytes]:
         """Pass over a part of the file, and return a function that reads it."""
+        start = self._read
         self._read += size
-        return partial(np.fromfile, self._path, np.uint8, size, offset=self._read - size)
+        return lambda: np.fromfile(self._path, np.uint8, size, offset=start)
 
     def _take(self, size: int) -> _Bytes:
         return self._skip(size)()
