@@ -23,7 +23,7 @@ _STEER = 0.8
 """One of the user's words is weighted by this power of how much the context favours it."""
 _AT_ONCE = 0.05
 """The weight of the word that has just been written, which seldom comes twice."""
-_AGES = np.arange(8192)[::-1]
+_AGES = np.arange(8192, dtype=np.float64)[::-1]
 _DECAYS: dict[str, Probs] = {"latest": 0.98 ** _AGES[-512:], "recent": 1 / (1 + _AGES / 100)}
 _SEARCHED, _RATED = 2048, (32, 256)
 """Repeats are looked for among so many pieces, and their rate is taken over so many of the last."""
