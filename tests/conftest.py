@@ -1,3 +1,4 @@
+import os
 import shutil
 from contextlib import ExitStack
 
@@ -7,6 +8,8 @@ from hypothesis import HealthCheck, settings
 from foreword.workers.devices.cpu import Cpu
 from foreword.workers.devices.cuda import Cuda
 
+# Tests run side by side, where PyTorch's threads would spin waiting for a core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile(
     "seeded",
     derandomize=True,

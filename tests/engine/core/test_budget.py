@@ -170,6 +170,7 @@ def test_the_mixture_sums_to_one_while_ids_are_recycled(slots):
         assert scores(engine, [[newest]])[0, 0] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_memory_stops_growing():
     model, lines = Model(experts=["kn", "cache"], memory="2MB"), []
     for seed in range(6):

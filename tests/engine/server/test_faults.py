@@ -29,6 +29,7 @@ from tests.wire import PROSE, connect, replayed, run, start
 FREE = "tcp://127.0.0.1:*"
 
 
+@pytest.mark.slow
 def test_a_few_rounds_of_the_fault_driver():
     command = [sys.executable, ROOT / "tools" / "faults", "--kills", "6"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=400)

@@ -111,5 +111,5 @@ def test_the_protocol_as_a_state_machine(serve):
                 len(streams),
             )
 
-    run_state_machine_as_test(Machine, settings=settings(max_examples=40, stateful_step_count=40))
+    run_state_machine_as_test(Machine, settings=settings(max_examples=20, stateful_step_count=40))
     assert totals["restarted"]

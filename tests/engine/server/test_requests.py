@@ -187,6 +187,7 @@ def fuzzed(rng):
     return bytes(frame) if rng.random() < 0.9 else rng.randbytes(rng.randrange(40))
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_fuzzed_frames_each_get_an_answer(serve):
     free = "tcp://127.0.0.1:*"
     server, _ = serve("--text", free, "--workers", free)

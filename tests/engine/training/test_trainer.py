@@ -128,6 +128,7 @@ def test_vectors_are_in_word2vec_form_and_alike_for_like_words(folder, trained):
     )
 
 
+@pytest.mark.slow
 def test_callers_tags_reach_the_net_in_replay_and_in_a_server_that_is_killed(folder, trained):
     text, state = sentences(3, 2), shutil.copytree(trained, folder / "served")
     rows = replayed(folder, tagged(text, "UH"), "--tagged", "--load", trained, "--device", "cpu")
