@@ -1,7 +1,9 @@
 """A growing list of words that can be searched by a prefix, even a mistyped one."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,8 @@ from foreword.engine.suggest.words import is_word, key
 Numbers = NDArray[np.intp]
 Letters = NDArray[np.uint16]
 Weights = NDArray[np.float64]
+Key = TypeVar("Key")
+Found = TypeVar("Found")
 
 TYPO = 2e-4
 """The weight of a word from which a letter is missing, or in which two have changed places."""
@@ -23,7 +27,7 @@ SHORTEST_TYPO = 3
 _INDEXED = 32
 """Letters of each word in the table. The rest of a longer prefix is compared as a string."""
 _FIRST_MARK = _INDEXED + 1
-_CHUNK = 2048
+_CHUNK, _REMEMBERED = 2048, 256
 
 
 def letters_of(keys: Sequence[str]) -> Letters:
@@ -56,6 +60,9 @@ class Lexicon:
         self.numbers: dict[str, int] = {}
         self.keys: list[str] = []
         self._letters = letters_of([])
+        self._matches = dict[tuple[str, bool], tuple[Numbers, Weights]]()
+        self._near_starts = dict[bytes, Numbers]()
+        """Both remember recent searches, until a word is added."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -73,6 +80,9 @@ class Lexicon:
         new = [each for each in dict.fromkeys(keys) if each not in numbers]
         numbers.update(zip(new, range(size, size + len(new)), strict=True))
         self.keys += new
+        if new:
+            self._matches.clear()
+            self._near_starts.clear()
         if len(self) > self._letters.shape[1]:
             self._letters = np.pad(self._letters, [(0, 0), (0, len(new) + size // 4)])
         given = np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
@@ -83,15 +93,25 @@ class Lexicon:
         return given
 
     def match(self, prefix: str, typos: bool = True) -> tuple[Numbers, Weights]:
-        """Return the numbers of the words that a prefix may stand for, and how well each fits."""
+        """Return the numbers of the words that a prefix may stand for, and how well each fits.
+
+        The arrays must not be changed.
+        """
         if not len(self):
             return np.empty(0, np.intp), np.empty(0)
+        if len(prefix) > SHORTEST_TYPO:
+            return self._match(prefix, typos)
+        return _remembered(self._matches, (prefix, typos), lambda: self._match(prefix, typos))
+
+    def _match(self, prefix: str, typos: bool) -> tuple[Numbers, Weights]:
         letters, pressed = self._letters[:, : len(self)], strokes(key(prefix))
         bare = plain(pressed) or pressed
         typed = np.array([ord(each) & 0xFFFF for each in bare[:_INDEXED]], np.uint16)
         exact, near, slips = np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
         if typos and SHORTEST_TYPO <= len(bare) <= _INDEXED:
-            exact, near, slips = _within_one_typo(letters, typed)
+            search = partial(_starting_within_one_typo, letters, typed)
+            words = _remembered(self._near_starts, typed[:3].tobytes(), search)
+            exact, near, slips = _within_one_typo(letters, typed, words)
         else:
             exact = (letters[0] == typed[0] if bare else letters[0] > 0).nonzero()[0]
             for place in range(1, len(typed)):
@@ -118,12 +138,27 @@ class Lexicon:
         return fits
 
 
-def _within_one_typo(letters: Letters, typed: Letters) -> tuple[Numbers, Numbers, Weights]:
-    """Return the words that start with `typed`, those one typo away, and the latter's weights."""
+def _remembered(cache: dict[Key, Found], key: Key, search: Callable[[], Found]) -> Found:
+    cache[key] = found = cache.pop(key) if key in cache else search()
+    if len(cache) > _REMEMBERED:
+        del cache[next(iter(cache))]
+    return found
+
+
+def _starting_within_one_typo(letters: Letters, typed: Letters) -> Numbers:
+    """Return the words that the first three letters leave within one typo."""
     (a, b, c), (x, y, z) = letters[:3], typed[:3]
     ay, by, bz, cy, cz = a == y, b == y, b == z, c == y, c == z
     likely = (a == x) & (by | bz | cy | cz) | cz & by | (b == x) & (cy | ay) | ay & bz
-    words, wanted = likely.nonzero()[0], typed[:, None]
+    words: Numbers = likely.nonzero()[0]
+    return words
+
+
+def _within_one_typo(
+    letters: Letters, typed: Letters, words: Numbers
+) -> tuple[Numbers, Numbers, Weights]:
+    """Return those `words` that start with `typed`, those a typo away, and the latter's weights."""
+    wanted = typed[:, None]
     start = letters[: len(typed) + 1].take(words, axis=1)
     same, later, earlier = start[:-1] == wanted, start[1:] == wanted, start[:-2] == wanted[1:]
     wrong, agreed = len(typed) - same.sum(axis=0), np.logical_and.accumulate(same)

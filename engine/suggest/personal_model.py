@@ -49,6 +49,7 @@ class PersonalModel:
         self._lexicons = [(each, len(each)) for each in (base.lexicon, *text.lexicons)]
         self._history, self._shared, self._followers = text.history, text.shared, columns.followers
         self._corrections: dict[int, int | None] = {}
+        self._spellings: dict[str, str] = {}
 
         listed, added = min(LISTS, LISTED * len(memory.added)), np.zeros(len(text.shared))
         added[memory.added] = listed / max(len(memory.added), 1)
@@ -101,6 +102,11 @@ class PersonalModel:
 
     def _spelling(self, key: str) -> str:
         """Return a word's likeliest mid-sentence spelling, given the word before it."""
+        if key not in self._spellings:
+            self._spellings[key] = self._vote_on_spelling(key)
+        return self._spellings[key]
+
+    def _vote_on_spelling(self, key: str) -> str:
         votes = self._base.spellings(key, self._prediction, self.style.starts_sentence)
         for word, vote in self.memory.spellings.get(key, {}).items():
             # One capital, as in a title, does not make a name of a common word.

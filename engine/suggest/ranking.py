@@ -54,7 +54,7 @@ def best(
         if len(ranked := _top(personal, cursor, likely, personal.probs[likely], k, allowed)) == k:
             return _suggestions(ranked, 1, cursor)
     numbers, fits = personal.match(cursor.prefix)
-    if not slips:
+    if not slips or (stem and stem == typed):
         numbers, fits = numbers[fits >= UNMARKED], fits[fits >= UNMARKED]
     if stem:
         kept = [personal.key(each).startswith(stem) for each in numbers.tolist()]

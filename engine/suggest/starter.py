@@ -93,8 +93,10 @@ class Starter:
 
     def spelling(self, number: int, shares: Probs) -> tuple[str, Language] | None:
         """Return a word as it is written in its likeliest language, and that language."""
-        odds = shares * self._frequencies[:, number] if 0 < number < self._size else np.zeros(1)
-        if not odds.any():
+        if not 0 < number < self._size:
             return None
-        key, language = self._lexicon.keys[number], self._languages[odds.argmax()]
+        row = (shares * self._frequencies[:, number]).argmax() if len(shares) > 1 else 0
+        if not self._frequencies[row, number]:
+            return None
+        key, language = self._lexicon.keys[number], self._languages[row]
         return language.spellings.get(key, key), language
