@@ -60,7 +60,16 @@ class _Notices(logging.Handler):
 
 def _parser() -> argparse.ArgumentParser:
     # Imported here, where a Ctrl-C during the slow import is caught.
-    from foreword.engine.commands import client, editors, replay, serve, suggest, train, watch
+    from foreword.engine.commands import (
+        client,
+        editors,
+        kenlm,
+        replay,
+        serve,
+        suggest,
+        train,
+        watch,
+    )
 
     # No abbreviations: one that works today would break when a flag is added.
     parser = _Parser(
@@ -79,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(run=run)
         return command
 
-    for module in replay, train, serve, client, watch, suggest, editors:
+    for module in replay, kenlm, train, serve, client, watch, suggest, editors:
         module.add(new)
     return parser
 

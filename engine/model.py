@@ -2,41 +2,40 @@
 
 import math
 import os
+import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from foreword.engine.config.budget import parse_size, parse_tokens
 from foreword.engine.config.loader import Flags, arpa_source
-from foreword.engine.config.presets import PRESETS
-from foreword.engine.config.settings import Settings
-from foreword.engine.core.checkpoint import learner_from, open_learner, save_learner, snapshot_of
-from foreword.engine.core.exports import export_arpa
-from foreword.engine.core.mixer import Forecast, Mixed
-from foreword.engine.core.streams import Learner
+from foreword.engine.config.model_options import flags_of
+from foreword.engine.config.settings import Settings, part_names
+from foreword.engine.evaluation.fixed_sentences import FixedScorer
 from foreword.engine.evaluation.perplexity import perplexity
+from foreword.engine.experts import backoff_table, mapped
+from foreword.engine.experts.arpa_reader import Arpa
 from foreword.engine.guard import Guard
+from foreword.engine.kenlm_types import STATE_BYTES, Config, FullScoreReturn, State
 from foreword.engine.storage.directory import Directory, holds_state, read_state
-from foreword.engine.text.sentences import Text, as_text, blocks, unwrapped
-from foreword.engine.text.tokenise import new_tokeniser
+from foreword.engine.text.reader import Source
+from foreword.engine.text.sentences import Text, as_text, batches, blocks
 from foreword.protocol import trees
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.errors import InputError
-from foreword.protocol.keys import PathLike
-from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Probs
-from foreword.workers.pretrained.settings import model_name
+from foreword.protocol.messages import Probs
 
-_SCRATCH, _BATCH = -1, 1 << 14
-
-
-def _names(experts: Sequence[str]) -> tuple[str, ...]:
-    return tuple(experts.split(",") if isinstance(experts, str) else experts)
+if TYPE_CHECKING:  # An ARPA file alone opens and scores without loading the engine.
+    from foreword.engine.core.streams import Learner, Listener
+    from foreword.engine.evaluation.sentences import SentenceScorer, Totals
+    from foreword.protocol.keys import PathLike
 
 
 class Model:
-    """A language model: new, or loaded from a state directory or ARPA file. Threads may share it.
+    """A language model: new, or from a state, an ARPA file or a list of them. Threads may share it.
 
     >>> model = Model(experts=["kn"], order=3)
     >>> model.learn(["the cat sat", "the dog sat"])
@@ -47,9 +46,13 @@ class Model:
     spelling: bool
     """Whether an unknown word's score includes its spelling. It may be changed at any time."""
 
+    path: bytes
+    """The absolute path that it was opened from, as in KenLM. Empty for a new or merged model."""
+
     def __init__(
         self,
-        path: PathLike | None = None,
+        path: "PathLike | bytes | Sequence[PathLike] | None" = None,
+        config: Config | None = None,
         *,
         preset: str | None = None,
         experts: Sequence[str] | None = None,
@@ -60,111 +63,270 @@ class Model:
         seed: int | None = None,
         spelling: bool | None = None,
         encoding: str = "utf-8",
-        pretrained: PathLike | None = None,
+        pretrained: "PathLike | None" = None,
         add_experts: Sequence[str] = (),
         drop_experts: Sequence[str] = (),
     ) -> None:
         if type(spelling) not in (bool, type(None)):
             raise InputError("'spelling' must be True, False or None")
-        if preset is not None and preset not in PRESETS:
-            raise InputError(f"'preset' must be one of {', '.join(PRESETS)}")
-        if {type(order), type(seed)} - {int, type(None)}:
-            raise InputError("'order' and 'seed' must be whole numbers")
-        folder = Path(os.fsdecode(path)) if path is not None and os.path.isdir(path) else None
-        arpa = None if path is None or folder else arpa_source(os.fsdecode(path), encoding)
-        if arpa:
-            experts = () if experts is None and not preset else experts
-        given: dict[str, Any] = {
-            "experts": None if experts is None else _names(experts),
-            "order": order,
-            "pretokenized": None if pretokenized is None and folder else pretokenized is not False,
-            "memory": memory and parse_size(str(memory)),
-            "half_life": half_life and parse_tokens(str(half_life)),
-            "seed": seed,
-        }
-        flags = Flags(
-            {key: value for key, value in given.items() if value is not None},
-            preset=preset,
-            arpa=arpa,
-            pretrained=None if pretrained is None else model_name(os.fsdecode(pretrained)),
-            add=_names(add_experts),
-            drop=_names(drop_experts),
+        if not isinstance(config, Config | None):
+            raise InputError("the second argument is a Config: give several models as one list")
+        sizes = {"order": order, "memory": memory, "half_life": half_life, "seed": seed}
+        flags = flags_of(
+            preset, experts, pretokenized, pretrained, add_experts, drop_experts, sizes
         )
+        self._reset()
+        if path is None:
+            settings = self._create(flags.defaulting(pretokenized=True))
+        elif not isinstance(path, str | bytes | os.PathLike):
+            settings = self._merge([Model(each, encoding=encoding) for each in path], flags)
+        else:
+            self.path = os.fsencode(os.path.abspath(path))
+            settings = self._open(os.fsdecode(path), encoding, flags)
+        alike = ("kn",), ("arpa",), tuple(sorted(part_names(len(settings.experts))))
+        self.spelling = settings.experts not in alike if spelling is None else spelling
+
+    def _reset(self) -> None:
+        self.path, self._guard, self._building = b"", Guard(self._settle), threading.Lock()
+        self._own_dirs = dict[Path, int]()
+        """For each directory that is this model's, how many records it held."""
+        self._built: SentenceScorer | None = None
+        self._file: tuple[Settings, Flags, Arpa] | None = None
+        self._fixed: FixedScorer | None = None
+        """With `_file`, set while the model is an ARPA file alone that has learnt nothing."""
+
+    def _settle(self) -> None:
+        if self._built:
+            self._built.learner.engine.drain()
+
+    def _use(self, learner: "Learner") -> Settings:
+        from foreword.engine.evaluation.sentences import SentenceScorer
+
+        learner.stream(DEFAULT_STREAM)
+        self._built = SentenceScorer(learner)
+        return learner.engine.settings
+
+    def _create(self, flags: Flags, folder: Path | None = None) -> Settings:
+        from foreword.engine.core.checkpoint import open_learner
+
         stored = read_state(folder) if folder else None
         settings = flags.settings(stored.tree["settings"] if stored else None, folder)
-        # For each directory that is this model's, how many records it held.
-        self._own_dirs = {folder.resolve(): stored.reach} if folder and stored else {}
-        like_kenlm = settings.experts in (("kn",), ("arpa",))
-        self.spelling = not like_kenlm if spelling is None else spelling
-        self._use(open_learner(settings, stored, flags=flags, quiet=True))
+        if folder and stored:
+            self._own_dirs[folder.resolve()] = stored.reach
+        return self._use(open_learner(settings, stored, flags=flags, quiet=True))
 
-    def _use(self, learner: Learner) -> None:
-        self._learner, self._engine = learner, learner.engine
-        self._guard = Guard(self._engine.drain)
-        self._stream = self._learner.stream(DEFAULT_STREAM)
-        self._ngrams = [each for each in self._engine.experts.counting if hasattr(each, "matches")]
+    def _open(self, path: str, encoding: str, flags: Flags) -> Settings:
+        if os.path.isdir(path):
+            return self._create(flags, Path(path))
+        arpa = mapped.load(source := arpa_source(path, encoding))
+        flags = flags.defaulting(pretokenized=True, experts=()).with_arpa(source, arpa.digest)
+        self._file = (settings := flags.settings()), flags, arpa
+        if settings.experts == ("arpa",):
+            self._fixed = FixedScorer(arpa)
+        else:
+            self._build()
+            self._file = None
+        return settings
 
-    def __getstate__(self) -> tuple[bytes, bool]:
-        """Serialise the model for `deepcopy` or another process. The copy owns no directory."""
-        with self._guard():
-            return b"".join(trees.pack(snapshot_of(self._learner))), self.spelling
+    def _build(self) -> None:
+        from foreword.engine.core.checkpoint import arpa_expert, learner_from
 
-    def __setstate__(self, state: tuple[bytes, bool]) -> None:
-        packed, self.spelling = state
-        tree = trees.unpack(packed)
-        self._own_dirs = {}
-        self._use(learner_from(Settings(**tree["settings"]), tree))
+        assert self._file
+        settings, flags, arpa = self._file
+        given = arpa_expert(arpa, settings) if "arpa" in settings.experts else None
+        self._use(learner_from(settings, None, flags=flags, given=given))
+
+    def _merge(self, models: list["Model"], flags: Flags) -> Settings:
+        from foreword.engine.core.parts import merged
+
+        if not models:
+            raise InputError("the list of models to merge is empty")
+        learners = [each._scorer.learner for each in models]
+        parts = dict(zip(part_names(len(models)), learners, strict=True))
+        pretokenized = learners[0].engine.settings.pretokenized
+        settings = flags.defaulting(pretokenized=pretokenized, experts=()).adding(parts).settings()
+        return self._use(merged(settings, parts))
+
+    @property
+    def _scorer(self) -> "SentenceScorer":
+        """The engine's scorer, which an ARPA file alone builds when it is first needed."""
+        with self._building:
+            if not self._built:
+                self._build()
+        assert self._built
+        return self._built
+
+    def _snapshot(self) -> trees.Tree:
+        from foreword.engine.core.checkpoint import snapshot_of
+
+        self._scorer.drop_contexts()
+        return snapshot_of(self._scorer.learner)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Serialise the model for `deepcopy` or another process. The copy owns no directory.
+
+        A mapped file is passed by its name, so that the processes share it.
+        """
+        if self._fixed and self._file:
+            settings, flags, arpa = self._file
+            assert flags.arpa
+            tree: trees.Tree = {"settings": asdict(settings), "encoding": flags.arpa.encoding}
+            if not isinstance(arpa.names, memoryview):
+                tree |= {"cells": arpa.cells.view(np.int64), "names": arpa.names}
+        else:
+            with self._guard():
+                return b"".join(trees.pack(self._snapshot())), self.spelling, self.path
+        return b"".join(trees.pack(tree)), self.spelling, self.path
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._reset()
+        packed, self.spelling = state[:2]
+        self.path = b"".join(state[2:])  # Release 0.1 kept none.
+        tree, path = trees.unpack(packed), os.fsdecode(self.path)
+        settings = Settings(**tree["settings"])
+        if "encoding" not in tree:
+            from foreword.engine.core.checkpoint import learner_from
+
+            self._use(learner_from(settings, tree))
+            return
+        if "cells" in tree:
+            arpa = Arpa(tree["cells"].view(np.uint64), tree["names"], settings.arpa or "")
+            arpa.cells.flags.writeable = False
+        elif (arpa := mapped.load(arpa_source(path, tree["encoding"]))).digest != settings.arpa:
+            raise InputError(f"{path}: has changed since the model was opened")
+        flags = Flags({}, arpa=Source(path, tree["encoding"]))
+        self._file, self._fixed = (settings, flags, arpa), FixedScorer(arpa)
 
     @property
     def order(self) -> int:
         """Return the length of the model's longest n-grams, or 1 if it has none."""
-        return max((each.order for each in self._ngrams), default=1)
+        return (self._fixed or self._scorer).order
 
     def __contains__(self, word: Text) -> bool:
         if isinstance(word, bytes):
             word = word.decode(errors="surrogateescape")
-        return word in ("<s>", "</s>") or (word != "<unk>" and self._known(word))
+        if fixed := self._fixed:
+            return isinstance(word, str) and (
+                fixed.has_word(fixed.cells, word.encode(errors="surrogatepass")) or word == "\n"
+            )
+        return word in ("<s>", "</s>") or (word != "<unk>" and self._scorer.knows(word))
 
     def learn(self, text: Text | Iterable[Text]) -> None:
         """Learn a string or an iterable of lines. Each is a sentence, with or without a newline."""
         if not isinstance(text, Iterable):
             raise InputError("'text' must be a string, or lines such as those of an open file")
-        for block in blocks([text] if isinstance(text, str | bytes | bytearray) else text):
+        self._learn([text] if isinstance(text, str | bytes | bytearray) else text, None)
+
+    def _fit(self, lines: Iterable[Text]) -> dict[str, Any]:
+        """Learn lines, and return the figures that `replay` would give for them."""
+        from foreword.engine.evaluation.metrics import ScoreTotals
+
+        totals = ScoreTotals(self._scorer.learner.engine.settings.experts)
+        self._learn(lines, lambda passage: totals.add(passage.scored, passage.tokens.size))
+        return totals.figures()
+
+    def _learn(self, lines: Iterable[Text], listener: "Listener | None") -> None:
+        for block in blocks(lines):
             with self._guard():
-                self._learner.run(self._learner.read(self._stream, block, (), True, None))
+                learner, self._fixed = self._scorer.learner, None
+                self._scorer.drop_contexts()
+                # The speller catches up with the new words when a spelling is first wanted.
+                learner.engine.charges_spelling = bool(
+                    self.spelling or learner.engine.experts.reading_text
+                )
+                stream = learner.stream(DEFAULT_STREAM)
+                learner.run(learner.read(stream, block, (), True, listener))
         with self._guard():
-            self._engine.drain()
+            self._settle()
 
     def score(self, sentence: Text, bos: bool = True, eos: bool = True) -> float:
         """Return a sentence's log10 probability. `bos` and `eos` add its start and its end."""
+        if (fixed := self._fixed) and not self.spelling:
+            try:
+                data = str.encode(sentence)  # type: ignore[arg-type]
+            except (TypeError, UnicodeError):
+                data = as_text(sentence).encode()
+            return fixed.score(fixed.cells, data, bos, eos)
         with self._guard():
-            return math.fsum(self._log_probs(*self._words(sentence, bos, eos)))
+            return math.fsum(self._log_probs(sentence, bos, eos))
+
+    def score_batch(self, sentences: Iterable[Text], bos: bool = True, eos: bool = True) -> Probs:
+        """Return an array of what `score` gives for each sentence."""
+        if isinstance(sentences, str | bytes | bytearray) or not isinstance(sentences, Iterable):
+            raise InputError("'sentences' must be a list of them, or another iterable")
+        parts = [self._totals(each, bos, eos)[0] for each in batches(sentences)]
+        return np.concatenate([np.empty(0), *parts])
+
+    def _totals(self, lines: bytes, bos: bool = True, eos: bool = True) -> "Totals":
+        """Score lines of valid UTF-8, which all have their ends."""
+        if (fixed := self._fixed) and not self.spelling:
+            return backoff_table.score_lines(fixed.cells, lines, bool(bos), bool(eos))
+        with self._guard():
+            return self._scorer.lines(lines.decode(), bos, eos, self.spelling)
 
     def full_scores(
         self, sentence: Text, bos: bool = True, eos: bool = True
     ) -> Iterator[tuple[float, int, bool]]:
         """Yield each word's log10 probability, longest n-gram length and whether it is unknown."""
+        if self._fixed and not self.spelling:
+            return iter(self._fixed.full_scores(as_text(sentence).encode(), bool(bos), bool(eos)))
         with self._guard():
-            words, bos = self._words(sentence, bos, eos)
-            logs = self._log_probs(words, bos)
-            first = np.int32(LINE_END if bos else BREAK)
-            ids = np.append(first, self._engine.vocabulary.ids(words))
-            matches = [each.matches(ids) for each in self._ngrams]
-            lengths = np.max([[1] * len(ids), *matches], axis=0)
-            unknown = [word == "<unk>" or not self._known(word) for word in words]
-            return zip(logs, lengths[1:].tolist(), unknown, strict=True)
+            scorer = self._scorer
+            words, bos = scorer.words(as_text(sentence), bos, eos, self.spelling)
+            logs = scorer.log_probs(words, bos, self.spelling).tolist()
+            unknown = [word == "<unk>" or not scorer.knows(word) for word in words]
+            return zip(logs, scorer.lengths(words, bos), unknown, strict=True)
 
     def perplexity(self, sentence: Text) -> float:
         """Return a sentence's perplexity per word, counting its end as a word."""
+        (log,), (tokens,), _ = self._totals(next(batches([sentence])))
+        return perplexity(-math.log(10) * float(log) / int(tokens))
+
+    def BeginSentenceWrite(self, state: State) -> None:
+        """Set a state to the start of a sentence."""
+        state._packed[:] = self._fixed.begin() if self._fixed else bytes(STATE_BYTES)
+        state._words = () if self._fixed else ("\n",)
+
+    def NullContextWrite(self, state: State) -> None:
+        """Set a state to having no context."""
+        state._packed[:], state._words = bytes(STATE_BYTES), ()
+
+    def BaseScore(self, in_state: State, word: Text, out_state: State) -> float:
+        """Return the log10 probability of a word after `in_state`, and write the state after it."""
+        if (fixed := self._fixed) and not self.spelling:
+            try:
+                data = str.encode(word)  # type: ignore[arg-type]
+            except (TypeError, UnicodeError):
+                data = as_text(word).encode()
+            return fixed.advance(fixed.cells, in_state._packed, data, out_state._packed)
+        return self.BaseFullScore(in_state, word, out_state).log_prob
+
+    def BaseFullScore(self, in_state: State, word: Text, out_state: State) -> FullScoreReturn:
+        """Do as `BaseScore`, and also give the n-gram's length and whether the word is unknown."""
+        word = as_text(word)
+        if fixed := self._fixed:
+            log = fixed.advance(fixed.cells, in_state._packed, word.encode(), out_state._packed)
+            length = int.from_bytes(out_state._packed[-4:], sys.byteorder, signed=True)
+            if length < 0 and self.spelling:
+                with self._guard():
+                    log += self._scorer.spelling(word)
+            return FullScoreReturn(log, abs(length), length < 0)
+        if any(in_state._packed):
+            raise InputError("this state is of another model, or from before this one first learnt")
         with self._guard():
-            logs = self._log_probs(*self._words(sentence, True, True))
-        return perplexity(-math.log(10) * math.fsum(logs) / len(logs))
+            scorer, context = self._scorer, in_state._words
+            (word,) = scorer.as_scored([word], self.spelling)
+            log, out_state._words = scorer.advance(context, word, self.spelling)
+            out_state._packed[:] = bytes(STATE_BYTES)
+            length = scorer.lengths([*context[-scorer.order :], word], bos=False)[-1]
+            return FullScoreReturn(log, length, word == "<unk>" or not scorer.knows(word))
 
     def distribution(self, context: Text = "", bos: bool = True) -> dict[str, float]:
         """Return next-word probabilities, highest first. With `</s>` and `<unk>` they sum to 1."""
         with self._guard():
-            self._log_probs(*self._words(context, bos, None))
-            probs, names = self._next_probs(), ["<unk>", "</s>", *self._engine.vocabulary.words[2:]]
+            self._log_probs(context, bos, None)
+            probs, words = self._scorer.next_probs(), self._scorer.learner.engine.vocabulary.words
+            names = ["<unk>", "</s>", *words[2:]]
         whole = dict[str, float]()
         for name, probability in zip(names, probs.tolist(), strict=True):
             whole[name] = whole.get(name, 0) + probability
@@ -181,81 +343,36 @@ class Model:
         """Draw the rest of a sentence that starts with `context`, using only known words."""
         if not 0 <= temperature < math.inf or max_words < 0 or (seed or 0) < 0:
             raise InputError("'temperature', 'max_words' and 'seed' must be finite and 0 or more")
-        rng, drawn = np.random.default_rng(seed), list[str]()
         with self._guard():
-            words, bos = self._words(context, True, None)
-            self._log_probs(words, bos)
-            while len(drawn) < max_words:
-                logs = np.log(self._next_probs()[UNKNOWN + 1 :])
-                # The largest after Gumbel noise is a draw from the softmax.
-                word = 1 + int(np.argmax(logs + temperature * rng.gumbel(size=len(logs))))
-                if word == LINE_END:
-                    break
-                drawn.append(self._engine.vocabulary.words[word])
-                self._engine.score(_SCRATCH, drawn[-1:], False, None)
-        tokeniser = self._stream.tokeniser
-        return tokeniser.separator.join(tokeniser.show(drawn)).lstrip(" ")
+            self._log_probs(context, True, None)
+            return self._scorer.sample(max_words, temperature, np.random.default_rng(seed))
 
-    def save(self, directory: PathLike) -> None:
+    def save(self, directory: "PathLike") -> None:
         """Save to a state directory, refusing one that holds another model or has changed since."""
-        folder, totals = Path(directory), self._learner.totals
-        with self._guard(), Directory(folder) as opened:
-            ours = self._own_dirs.get(folder.resolve())
+        from foreword.engine.core.checkpoint import save_learner
+
+        with self._guard(), Directory(folder := Path(directory)) as opened:
+            learner, ours = self._scorer.learner, self._own_dirs.get(folder.resolve())
             if ours is None and holds_state(folder):
                 raise InputError(f"{folder}: holds another model's state already")
             if (found := opened.recover()) and found.reach != ours:
                 raise InputError(f"{folder}: has changed since this model used it")
             del found
-            totals.records += 1  # The text is in no log.
-            save_learner(self._learner, opened)
-            self._own_dirs[folder.resolve()] = totals.records
+            learner.totals.records += 1  # The text is in no log.
+            self._scorer.drop_contexts()
+            save_learner(learner, opened)
+            self._own_dirs[folder.resolve()] = learner.totals.records
 
-    def export_arpa(self, path: PathLike) -> None:
+    def export_arpa(self, path: "PathLike") -> None:
         """Write the count table as an ARPA file."""
+        from foreword.engine.core.exports import export_arpa
+
         with self._guard():
-            export_arpa(self._engine, Path(path))
+            export_arpa(self._scorer.learner.engine, Path(path))
 
-    def _known(self, word: str) -> bool:
-        return bool(self._engine.vocabulary.ids([word])[0] != UNKNOWN)
+    def _log_probs(self, text: Text, bos: bool, eos: bool | None) -> Probs:
+        words, bos = self._scorer.words(as_text(text), bos, eos, self.spelling)
+        return self._scorer.log_probs(words, bos, self.spelling)
 
-    def _words(self, text: Text, bos: bool, eos: bool | None) -> tuple[list[str], bool]:
-        """Return the text's tokens as KenLM would take them, and whether they start a sentence.
 
-        With None for `eos` it is a context, whose last token is yet to get its space.
-        """
-        text, settings = as_text(text).rstrip("\r\n").replace("\n", " "), self._engine.settings
-        if not self._known("<s>"):  # Or else the model has learnt the markers as words.
-            text, started, ended = unwrapped(text)
-            bos, eos = bos or started, ended or eos
-        if not settings.pretokenized and eos is None:
-            return self._learner.context(text), bos
-        words = new_tokeniser(settings.pretokenized).feed(text + "\n").words[: None if eos else -1]
-        ids, stand_in = self._engine.vocabulary.ids(words), self._known("<unk>")
-        for t in np.flatnonzero(ids == UNKNOWN).tolist():
-            if words[t] == "</s>":
-                words[t] = "\n"
-            elif stand_in and not self.spelling:
-                words[t] = "<unk>"
-        return words, bos
-
-    def _log_probs(self, words: list[str], bos: bool) -> list[float]:
-        """Return log10 probabilities, advancing a scratch stream that has the latest caches."""
-        engine, results = self._engine, list[Mixed]()
-        self._learner.scratch(DEFAULT_STREAM, _SCRATCH)
-        if not (bos and engine.settings.pretokenized):
-            engine.score(_SCRATCH, ["\n"] if bos else [], True, None)
-        for start in range(0, len(words), _BATCH):
-            batch = words[start : start + _BATCH]
-            engine.score(_SCRATCH, batch, False, results.append, self.spelling)
-        engine.drain()
-        logs = np.log10(np.concatenate([[], *(each.mixture for each in results)]))
-        if self.spelling:
-            logs += engine.vocabulary.encode(words, learn=False).spelling / math.log(10)
-        return list(logs.tolist())
-
-    def _next_probs(self) -> Probs:
-        results: list[Forecast | None] = []
-        self._engine.predict(_SCRATCH, [], results.append)
-        self._engine.drain()
-        assert results[0]
-        return results[0].mixture
+LanguageModel = Model

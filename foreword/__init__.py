@@ -4,17 +4,24 @@ import logging
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from foreword.engine.kenlm_types import ARPALoadComplain, Config, FullScoreReturn, LoadMethod, State
 from foreword.protocol.errors import ForewordError, InputError, Refused, Unreachable
 
 __version__ = "0.2.0"
 __all__ = [
+    "ARPALoadComplain",
     "AsyncClient",
     "Client",
+    "Config",
     "ForewordError",
+    "FullScoreReturn",
     "InputError",
+    "LanguageModel",
+    "LoadMethod",
     "Model",
     "Predictor",
     "Refused",
+    "State",
     "Suggestion",
     "Unreachable",
 ]
@@ -22,7 +29,7 @@ __all__ = [
 logging.getLogger("foreword").addHandler(logging.NullHandler())
 
 if TYPE_CHECKING:
-    from foreword.engine.model import Model
+    from foreword.engine.model import LanguageModel, Model
     from foreword.engine.suggest.predictor import Predictor
     from foreword.engine.suggest.ranking import Suggestion
     from foreword.protocol.client import AsyncClient, Client
@@ -36,6 +43,7 @@ else:
             "Client": "protocol.client",
             "AsyncClient": "protocol.client",
             "Model": "engine.model",
+            "LanguageModel": "engine.model",
         }
         return getattr(
             import_module(f"foreword.{homes.get(name, 'engine.suggest.predictor')}"), name

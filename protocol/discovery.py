@@ -7,7 +7,7 @@ from foreword.protocol.sockets import split_endpoint
 
 
 def discover(name: str, endpoint: str, timeout: float, keys: Keys | None) -> str:
-    """Return the endpoint at which this machine reaches a server's `events` or `workers` socket."""
+    """Return the endpoint at which this machine reaches a server's socket of this name."""
     connection = Connection(endpoint, timeout, keys)
     try:
         found: str | None = connection.send("stats").result()["endpoints"].get(name)

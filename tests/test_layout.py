@@ -25,6 +25,7 @@ LAYERS = [
     "engine.evaluation",
     "engine.training",
     "engine.suggest",
+    "engine.logwatch",
     "engine.server",
     "engine.model",
     "engine.frontends",
@@ -38,6 +39,7 @@ LEAVES = {
     "workers.unigram",
     "engine.guard",
     "engine.interrupts",
+    "engine.kenlm_types",
 }
 """Anyone may import these, which import nothing but `protocol` and each other."""
 SOURCES = sorted(

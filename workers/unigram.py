@@ -18,14 +18,17 @@ class Unigram:
     """A distribution over `UNKNOWN` and the known words that have not been excluded.
 
     `UNKNOWN` gets its recent share, and the words split the rest by their counts. Words that are
-    known before they are seen start with a count of 1. Those under `first` start out excluded.
+    known before they are seen start with a count of 1. Those under `first` start out excluded,
+    and so do any that the mask `excluded` has.
     """
 
-    def __init__(self, words: int, first: int = 1) -> None:
+    def __init__(
+        self, words: int, first: int = 1, excluded: NDArray[np.bool_] | None = None
+    ) -> None:
         self._counts = np.ones(words, np.int64)
-        self._included = np.ones(words, np.bool_)
+        self._included = np.ones(words, np.bool_) if excluded is None else ~excluded
         self._included[UNKNOWN + 1 : first] = False
-        self._tally = np.array([(words, words - first, 0.0, 0.0)], _TALLY)
+        self._tally = np.array([(words, self._included[1:].sum(), 0.0, 0.0)], _TALLY)
 
     @property
     def words(self) -> int:

@@ -18,6 +18,7 @@ from foreword.protocol.sockets import split_endpoint
 from foreword.workers import ONE_THREAD
 
 METRICS = "127.0.0.1:9370"
+_BESIDE = object()
 
 
 def add(new: NewCommand) -> None:
@@ -41,6 +42,8 @@ def add(new: NewCommand) -> None:
         help="message: each frame is a line",
     )
     add("--events", metavar="ENDPOINT", help="each token's surprise (default: beside --bind)")
+    summary = "watch each stream as a log, for 'watch --alerts' (default place: beside --bind)"
+    add("--alerts", nargs="?", const=_BESIDE, metavar="ENDPOINT", help=summary)
     add("--workers", metavar="ENDPOINT", help="let 'foreword worker' join (default: none)")
     add(
         "--metrics",
@@ -100,10 +103,15 @@ def add(new: NewCommand) -> None:
     parser.add_argument("--json", action="store_true")
 
 
+def _beside(bind: str, name: str) -> str:
+    """Return an endpoint on a free port of the same host, or at a path with the name added."""
+    host = split_endpoint(bind)["host"]
+    return f"tcp://{host}:*" if host else f"{bind}.{name}"
+
+
 def serve(args: Arguments) -> None:
-    near = split_endpoint(args.bind)
-    events = f"tcp://{near['host']}:*" if near["host"] else f"{args.bind}.events"
-    events = events if args.events is None else args.events
+    events = _beside(args.bind, "events") if args.events is None else args.events
+    alerts = _beside(args.bind, "alerts") if args.alerts is _BESIDE else args.alerts
     access = Access(args.key, args.allow, args.insecure)
     flags = options.model_flags(args)
     masks = Masks(args.mask)
@@ -113,7 +121,7 @@ def serve(args: Arguments) -> None:
         options.no_effect(args, ["--encoding"], "without --vocab, --tagger or --arpa")
     if args.insecure and args.key:
         logging.getLogger("foreword").warning("--insecure has no effect with --key")
-    endpoints = args.bind, args.text, events, args.workers
+    endpoints = args.bind, args.text, events, alerts, args.workers
     access.check([each for each in endpoints if each is not None])
 
     from foreword.engine.server import serve
@@ -127,6 +135,7 @@ def serve(args: Arguments) -> None:
             state=Path(args.state),
             bind=args.bind,
             events=events,
+            alerts=alerts,
             text=args.text,
             workers=args.workers,
             metrics=args.metrics,

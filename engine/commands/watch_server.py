@@ -1,4 +1,4 @@
-"""`foreword watch`: the lines that a server is learning, coloured by surprise."""
+"""`foreword watch` with a server: its alerts, or the lines that it learns, coloured by surprise."""
 
 import json
 import logging
@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from bisect import bisect
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,33 +15,26 @@ from typing import Any
 import msgpack
 import zmq
 
-from foreword.engine.commands import options
-from foreword.engine.commands.options import Arguments, NewCommand
+from foreword.engine.commands.options import Arguments
+from foreword.engine.frontends.log_view import View
+from foreword.engine.logwatch.reports import REPORTS
 from foreword.engine.text.reader import printable
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.discovery import discover
 from foreword.protocol.errors import InputError, Unreachable
-from foreword.protocol.keys import Keys, client_keys
+from foreword.protocol.keys import client_keys
 from foreword.protocol.sockets import Link
 
 LONGEST = 2000
 """Tokens after which a line is shown without waiting for its end."""
 STREAMS = 10_000
+_RETRY = 5.0
+"""Seconds after which a socket that the server named is asked for again."""
 _EDGES = 2, 6, 10, 16
 _STYLES = "2", "0", "33", "31", "1;97;41"
 """Dim, plain, yellow, red and white on red, with `_EDGES` bits between them."""
 
 log = logging.getLogger("foreword")
-
-
-def add(new: NewCommand) -> None:
-    parser = new("watch", watch, "show lines as they are learnt, coloured by surprise")
-    add = parser.add_argument
-    add("--above", type=float, default=-1, metavar="BITS", help="only lines of more bits a token")
-    add("--stream", metavar="NAME", help="default: all")
-    add("--color", choices=("auto", "always", "never"), default="auto", help="default: auto")
-    add("--json", action="store_true", help="print one JSON object per line")
-    options.add_connection(parser)
 
 
 @dataclass
@@ -81,38 +74,60 @@ def lines(events: Iterable[dict[str, Any]]) -> Iterator[Line]:
             unfinished.popitem(last=False)
 
 
-def _events(
-    endpoint: str, stream: str | None, timeout: float, keys: Keys | None
-) -> Iterator[dict[str, Any]]:
-    """Yield a server's events. `endpoint` is its events socket, or a socket that can name it."""
-    target, deadline = endpoint, time.monotonic() + timeout
+def _messages(name: str, args: Arguments) -> Iterator[dict[str, Any]]:
+    """Yield what a server's socket of this name publishes. `--connect` is that, or can name it.
+
+    Once the server has answered, it is awaited for ever, unless `--timeout` was given.
+    """
+    keys, target = client_keys(args.key, args.server_key), args.connect
+    topic = b"" if args.stream is None else os.fsencode(args.stream) + b"\0"
+    deadline, patience = time.monotonic() + args.timeout, args.timeout
     while time.monotonic() < deadline:
         with Link(zmq.SUB, target, keys) as link:
-            link.socket.subscribe(b"" if stream is None else os.fsencode(stream) + b"\0")
+            link.socket.subscribe(topic)
             messages: list[list[bytes]] = []
-            while not (link.greeted or link.ended) and time.monotonic() < deadline:
+            retry = deadline if target == args.connect else min(time.monotonic() + _RETRY, deadline)
+            while not (link.greeted or link.ended) and time.monotonic() < retry:
                 messages += link.wait(0.1)
             if link.greeted:
                 log.info(f"watching {target}")
                 while messages or not link.ended:
                     yield from (msgpack.unpackb(message[-1]) for message in messages)
                     messages = link.wait(1)
-                target, deadline = endpoint, time.monotonic() + timeout
-            elif link.ended:
+                log.info("the server has gone; waiting for it")
+                patience = args.timeout if "--timeout" in args.given else math.inf
+                target, deadline = args.connect, time.monotonic() + patience
+            elif link.ended and target == args.connect:
                 time.sleep(0.1)  # A request socket hangs up on a subscriber: ask it instead.
-                target = discover("events", endpoint, timeout, keys)
+                try:
+                    target = discover(name, args.connect, args.timeout, keys)
+                except Unreachable:
+                    if patience < math.inf:
+                        raise
+            elif time.monotonic() < deadline:
+                target = args.connect
     raise Unreachable(
-        f"{target}: no answer for {timeout:g} seconds; is 'foreword serve' running there?"
+        f"{target}: no answer for {args.timeout:g} seconds; is 'foreword serve' running there?"
     )
 
 
-def watch(args: Arguments) -> None:
-    if math.isnan(args.above):
-        raise InputError("--above must be a number of bits")
-    terminal = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    colour = args.color == "always" or (args.color == "auto" and terminal)
-    keys = client_keys(args.key, args.server_key)
-    for line in lines(_events(args.connect, args.stream, args.timeout, keys)):
+def show_alerts(args: Arguments, view: View) -> None:
+    wanted, shown = args.only or REPORTS, deque[tuple[str, int]](maxlen=1000)
+    for event in _messages("alerts", args):
+        if "source" not in event:
+            raise InputError(f"{args.connect}: is not a server's --bind or --alerts socket")
+        del event["v"]
+        place = event["source"], event["line"]
+        if event.get("report") in wanted:
+            shown.append(place)
+        elif event["shown"] or place not in shown:
+            continue
+        view.emit(event)
+        sys.stdout.flush()
+
+
+def show_lines(args: Arguments, colour: bool) -> None:
+    for line in lines(_messages("events", args)):
         if line.mean <= args.above:
             continue
         if args.json:

@@ -4,9 +4,10 @@ import hashlib
 import json
 import logging
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from foreword.engine.config.budget import parse_size, parse_tokens
@@ -45,6 +46,19 @@ class Flags:
     pretrained: str | None = None
     add: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
+    arpa_digest: str | None = None
+    """Of the text of `arpa`, if that is known already."""
+
+    def defaulting(self, **fields: Any) -> "Flags":
+        """Return these flags with values for what is not given. A preset gives the experts."""
+        kept = {key: each for key, each in fields.items() if key != "experts" or not self.preset}
+        return replace(self, given=kept | self.given)
+
+    def with_arpa(self, source: Source, digest: str) -> "Flags":
+        return replace(self, arpa=source, arpa_digest=digest)
+
+    def adding(self, experts: Iterable[str]) -> "Flags":
+        return replace(self, add=(*self.add, *experts))
 
     @property
     def gained(self) -> tuple[str, ...]:
@@ -95,7 +109,7 @@ class Flags:
         if self.arpa:
             if asked.get("pretokenized") is False:
                 raise InputError("an ARPA file's words are split on spaces, so set 'pretokenized'")
-            asked |= {"arpa": _text_digest(self.arpa), "pretokenized": True}
+            asked |= {"arpa": self.arpa_digest or _text_digest(self.arpa), "pretokenized": True}
             if "experts" in asked:
                 asked["experts"] = (*asked["experts"], "arpa")
         return asked
@@ -171,11 +185,18 @@ def _tagged_digest(source: Source) -> str:
 
 def arpa_source(path: str, encoding: str = "utf-8") -> Source:
     """Return a checked source for an ARPA file, refusing pipes and KenLM's binary format."""
+    from foreword.engine.storage.mapped_head import is_mapped
+
     source = Source(path, encoding)
+    if source.size and is_mapped(path):
+        return source
     if source.size:
         with suppress(OSError), open(path, "rb") as file:  # `check` reports that.
             if file.read(8) == b"mmap lm ":
-                raise InputError(f"{path}: is in KenLM's binary format: give the ARPA file instead")
+                raise InputError(
+                    f"{path}: is in KenLM's binary format, which only KenLM reads: give the ARPA "
+                    "file that it was built from, or what 'foreword convert' makes of that"
+                )
     source.check()
     if source.size is None:
         raise InputError(f"{source.name}: --arpa reads its file twice, so it cannot be a pipe")
@@ -183,6 +204,11 @@ def arpa_source(path: str, encoding: str = "utf-8") -> Source:
 
 
 def _text_digest(source: Source) -> str:
+    from foreword.engine.storage.mapped_head import is_mapped, read_head
+
+    if is_mapped(source.path):
+        with open(source.path, "rb") as file:
+            return str(read_head(Path(source.path), file)["digest"])
     digest = hashlib.sha256()
     for block in source:
         digest.update(block.encode())

@@ -26,6 +26,11 @@ CHANGEABLE = ("memory", "half_life")
 _FILE_FLAGS = {"vocabulary": "--vocab", "tagger": "--tagger", "arpa": "--arpa"}
 
 
+def part_names(count: int) -> list[str]:
+    """Return the names, as experts, of so many merged models."""
+    return [f"part{number}" for number in range(1, count + 1)]
+
+
 @dataclass(frozen=True)
 class Settings:
     """A model's validated configuration, which is stored with it."""
@@ -48,7 +53,7 @@ class Settings:
     def __post_init__(self) -> None:
         known = [*COUNTING, *MODELS, *sorted({*self.experts} - {*COUNTING, *MODELS})]
         for name in self.experts or ("",):
-            if not (name in COUNTING or name in self.recipes or registry.is_kind(name)):
+            if not (self._is_local(name) or name in self.recipes or registry.is_kind(name)):
                 choices = ", ".join(dict.fromkeys([*COUNTING, *registry.kinds(), *self.recipes]))
                 raise InputError(f"unknown expert '{name}': choose from {choices}")
             if name == "mixture" or not re.fullmatch(r"[a-z][a-z0-9_-]{0,23}", name):
@@ -69,7 +74,7 @@ class Settings:
             raise InputError("the expert 'arpa' needs --arpa FILE")
         # A set of experts is one model, however it was listed.
         object.__setattr__(self, "experts", tuple(n for n in known if n in self.experts))
-        in_workers = (name for name in self.experts if name not in COUNTING)
+        in_workers = (name for name in self.experts if not self._is_local(name))
         recipes = {name: registry.complete(name, self.recipes.get(name, {})) for name in in_workers}
         object.__setattr__(self, "recipes", recipes)
         for name, recipe in recipes.items():
@@ -79,6 +84,9 @@ class Settings:
             object.__setattr__(self, "vocabulary", tuple(self.vocabulary))
         if self.tagger and not self.uses_tags:
             raise InputError("--tagger needs an expert that uses tags: set 'pos' in --config")
+
+    def _is_local(self, name: str) -> bool:
+        return name in COUNTING or (name in part_names(MAX_EXPERTS) and name not in self.recipes)
 
     @property
     def budget(self) -> Budget:

@@ -1,6 +1,6 @@
 """Gathering the words of several streams into one batch, and handing each its scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from foreword.engine.core.scored import Scored
@@ -14,7 +14,7 @@ class Batch:
     """Runs of words, one after another, that are all to be learnt or all only scored."""
 
     learn: bool = True
-    words: list[str] = field(default_factory=list)
+    words: Sequence[str] = ()
     written: list[str] = field(default_factory=list)
     """The words with the spaces before them, if an expert needs that."""
     tags: list[Ids] = field(default_factory=list)
@@ -22,11 +22,17 @@ class Batch:
     edges: list[int] = field(default_factory=lambda: [0])
     """Where each run starts in `words`, and where the last ends."""
     callbacks: list[OnScored] = field(default_factory=list)
+    _joined: list[str] = field(default_factory=list)
 
     def add(
-        self, stream: int, words: list[str], written: list[str], tags: Ids, done: OnScored
+        self, stream: int, words: Sequence[str], written: list[str], tags: Ids, done: OnScored
     ) -> None:
-        self.words += words
+        if not self.streams:
+            self.words = words  # A run alone is not copied, and so `Spans` make no strings.
+        else:
+            self._joined = self._joined or [*self.words]
+            self._joined += words
+            self.words = self._joined
         self.written += written
         self.tags.append(tags)
         self.streams.append(stream)

@@ -11,9 +11,9 @@ from foreword.engine.core.streams import Learner
 from foreword.engine.core.tagger import Tagger
 from foreword.engine.core.upgrading import upgrade
 from foreword.engine.core.vocabulary import Vocabulary
-from foreword.engine.experts import ngram_table
-from foreword.engine.experts.arpa_format import read_arpa
-from foreword.engine.experts.arpa_model import ArpaModel
+from foreword.engine.experts import mapped, ngram_table
+from foreword.engine.experts.arpa_model import ArpaModel, codes_by_id
+from foreword.engine.experts.arpa_reader import Arpa
 from foreword.engine.storage.directory import Directory, Stored
 from foreword.engine.text.tagged_corpus import read_tagged
 from foreword.protocol.stream_model import StreamExpert
@@ -26,6 +26,15 @@ if TYPE_CHECKING:
     from foreword.engine.config.loader import Flags
     from foreword.engine.core.supervisor import Supervisor
 
+Given = tuple[Sequence[str], dict[str, Tree]]
+"""The words that a new model starts with, and the states of the experts that come ready made."""
+
+
+def arpa_expert(arpa: Arpa, settings: Settings) -> Given:
+    words = arpa.words
+    known = len(Vocabulary(settings.vocabulary, words))
+    return words, {"arpa": StreamExpert(ArpaModel(arpa.cells, codes_by_id(words), known)).save()}
+
 
 def learner_from(
     settings: Settings,
@@ -33,6 +42,7 @@ def learner_from(
     supervisor: "Supervisor | None" = None,
     waiting: Callable[[], None] = lambda: None,
     flags: "Flags | None" = None,
+    given: Given | None = None,
 ) -> Learner:
     """Build a model, taking over the arrays of `tree`. A new one reads the files of `flags`."""
     if tree:
@@ -49,13 +59,9 @@ def learner_from(
     elif settings.uses_tags:
         tagged = flags and flags.tagger
         tagger = Tagger.from_text(read_tagged(tagged)) if tagged else Tagger.from_lexicon()
-    words: Sequence[str] = ()
-    prebuilt = {}
-    if flags and flags.arpa and "arpa" in settings.experts and not tree:
-        arpa = read_arpa(flags.arpa, waiting)
-        words = arpa.words
-        known = len(Vocabulary(settings.vocabulary, words))
-        prebuilt["arpa"] = StreamExpert(ArpaModel(arpa.levels, known)).save()
+    if flags and flags.arpa and "arpa" in settings.experts and not (tree or given):
+        given = arpa_expert(mapped.load(flags.arpa, waiting), settings)
+    words, prebuilt = given or ((), {})
     return Learner(Engine(settings, supervisor, tree, waiting, tagger, words, prebuilt), tree)
 
 

@@ -27,7 +27,9 @@ class Encoder:
         """How many tokens have been learnt."""
         self._last_words: dict[int, str] = dict(saved.get("last_words", ())) if saved else {}
 
-    def tags(self, stream: int, words: list[str], given: Sequence[str], peek: bool = False) -> Ids:
+    def tags(
+        self, stream: int, words: Sequence[str], given: Sequence[str], peek: bool = False
+    ) -> Ids:
         """Tag a stream's next words, where no tag is given. With `peek` the stream stays put."""
         if not (tagger := self._tagger):
             return no_tags()
@@ -35,16 +37,16 @@ class Encoder:
             tagger.trails.spare(stream) if peek else tagger.trails[stream], words, given
         )
 
-    def written(self, stream: int, words: list[str], peek: bool = False) -> list[str]:
+    def written(self, stream: int, words: Sequence[str], peek: bool = False) -> list[str]:
         """Return a stream's next words as they were written, if an expert needs that."""
         if not (self.tokeniser and words):
             return []
-        written = self.tokeniser.written(words, self._last_words.get(stream, "\n"))
+        written = self.tokeniser.written([*words], self._last_words.get(stream, "\n"))
         if not peek:
             self._last_words[stream] = words[-1]
         return written
 
-    def text(self, stream: int, words: list[str], spelt: bool, peek: bool = False) -> Text:
+    def text(self, stream: int, words: Sequence[str], spelt: bool, peek: bool = False) -> Text:
         """Return the `Text` of words that are not being learnt."""
         if not (written := self.written(stream, words, peek)):
             return Text()
@@ -64,7 +66,7 @@ class Encoder:
         start = 0
         while True:
             due = start + period - self.learnt % period
-            encoded = self.vocabulary.encode(batch.words[start:due], batch.learn)
+            encoded = self.vocabulary.encode(batch.words[start:due], batch.learn, spelt=spelt)
             stop = start + len(encoded.ids)
             if batch.learn:
                 self.learnt += stop - start

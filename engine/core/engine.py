@@ -92,8 +92,6 @@ class Engine:
 
     def _warm_up(self) -> None:
         """Score one word, which waits for every worker and loads all the kernels."""
-        if self._supervisor:  # A server must not stop to compile the speller.
-            self.vocabulary.encode(["\0 "], learn=False)
         self.score(_PROBE, ["\0"], False, None)
         self.drain()
         if self._supervisor:
@@ -134,7 +132,12 @@ class Engine:
         return self.batch - (self._encoder.learnt + len(self._gathered.words)) % self.batch
 
     def read(
-        self, stream: int, words: list[str], learn: bool, done: OnScored, tags: Sequence[str] = ()
+        self,
+        stream: int,
+        words: Sequence[str],
+        learn: bool,
+        done: OnScored,
+        tags: Sequence[str] = (),
     ) -> None:
         """Score a stream's next words and, if `learn`, learn them. Negative streams are scratch.
 
@@ -179,7 +182,7 @@ class Engine:
     def score(
         self,
         stream: int,
-        words: list[str],
+        words: Sequence[str],
         apart: bool,
         done: Callable[[Mixed], None] | None,
         spelt: bool = True,
@@ -190,18 +193,18 @@ class Engine:
         caller will charge for spelling, which matters to an expert that spells by itself.
         """
         self.flush()
-        words = [""] * apart + words
+        words = ["", *words] if apart else words
         ids, tags = self.look_up(stream, words, ())
         ids[:apart] = BREAK
         text = self._encoder.text(stream, words, spelt)
         streams, lengths = np.array([stream], np.int64), np.array([len(ids)], np.int32)
         self._submit(Read(streams, lengths, ids, False, tags, text), done)
 
-    def look_up(self, stream: int, words: list[str], tags: Sequence[str]) -> tuple[Ids, Ids]:
+    def look_up(self, stream: int, words: Sequence[str], tags: Sequence[str]) -> tuple[Ids, Ids]:
         """Return the ids and tags of a scratch stream's next words."""
         return self.vocabulary.ids(words), self._encoder.tags(stream, words, tags)
 
-    def count_only(self, stream: int, words: list[str], tags: Sequence[str]) -> tuple[Ids, Ids]:
+    def count_only(self, stream: int, words: Sequence[str], tags: Sequence[str]) -> tuple[Ids, Ids]:
         """Count words without scoring them or changing neural weights. Return their ids and tags.
 
         No word is evicted meanwhile, so the ids stay valid.
@@ -228,7 +231,7 @@ class Engine:
     def predict(
         self,
         stream: int,
-        words: list[str],
+        words: Sequence[str],
         done: Callable[[Forecast | None], None],
         tags: Sequence[str] = (),
         caches: bool = True,

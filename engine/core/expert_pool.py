@@ -11,7 +11,7 @@ from foreword.engine.core.thread_host import ThreadHost
 from foreword.engine.experts.builders import COUNTING_SPECS
 from foreword.protocol import trees
 from foreword.protocol.expert import ExpertContext
-from foreword.protocol.messages import CountOnly, Predict, Read, Request, Save, Setup, Text
+from foreword.protocol.messages import CountOnly, Ids, Predict, Read, Request, Save, Setup, Text
 from foreword.protocol.spec import Outputs
 from foreword.protocol.stream_model import StreamExpert
 from foreword.protocol.trees import Tree
@@ -30,6 +30,8 @@ def outputs_of(settings: Settings, saved: Mapping[str, Tree]) -> dict[str, Outpu
         name: registry.outputs(settings.recipes[name])
         if name in settings.recipes
         else COUNTING_SPECS[name].outputs(settings, saved.get(name))
+        if name in COUNTING_SPECS
+        else Outputs(["main"], [])  # A merged model.
         for name in settings.experts
     }
 
@@ -66,7 +68,11 @@ class ExpertPool:
     def _host_counting(
         self, name: str, settings: Settings, words: Sequence[str], saved: Tree | None
     ) -> Host:
-        spec = COUNTING_SPECS[name]
+        if not (spec := COUNTING_SPECS.get(name)):
+            from foreword.engine.core.parts import Part  # It has an engine of its own.
+
+            self.counting.insert(0, part := Part(saved))
+            return LocalHost(part, saved)
         model = spec.build(settings, len(words), saved)
         self.counting.insert(0, model)
         return (ThreadHost if spec.threaded else LocalHost)(StreamExpert(model), saved)
@@ -89,6 +95,16 @@ class ExpertPool:
     def find(self, kind: type[Kind]) -> Kind | None:
         """Return the count-based model of this class, if there is one."""
         return next((each for each in self.counting if isinstance(each, kind)), None)
+
+    @property
+    def ngrams(self) -> list[Any]:
+        """The models that have an `order`, and n-grams to match."""
+        return [each for each in self.counting if hasattr(each, "matches")]
+
+    def matches(self, ids: Ids) -> Sequence[int]:
+        """Return the length of the longest n-gram that any model has for each id, at least 1."""
+        found = (each.matches(ids) for each in self.ngrams)
+        return [max(each) for each in zip([1] * len(ids), *found, strict=True)]
 
     def submit(self, request: Request, instead: Mapping[str, Request] | None = None) -> None:
         """Send a request to every expert, but for those that are named in `instead`."""
@@ -125,7 +141,7 @@ class ExpertPool:
 
 
 def _repeats_stream(name: str) -> bool:
-    return COUNTING_SPECS[name].repeats_stream
+    return name in COUNTING_SPECS and COUNTING_SPECS[name].repeats_stream
 
 
 def _copying(save: Callable[[], Tree]) -> Callable[[], Tree]:

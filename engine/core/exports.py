@@ -7,7 +7,7 @@ import numpy as np
 from foreword.engine.core.checkpoint import snapshot_of
 from foreword.engine.core.engine import Engine
 from foreword.engine.core.streams import Learner
-from foreword.engine.experts.arpa_format import write_arpa
+from foreword.engine.experts.arpa_writer import write_arpa
 from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.engine.storage.files import replacing
 from foreword.protocol.errors import InputError

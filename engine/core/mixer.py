@@ -108,7 +108,7 @@ class Mixer:
         mixture = np.zeros(request.known)
         for each, shares in zip(scores, np.split(weights[-1], self._firsts[1:]), strict=True):
             if each:
-                mixture += np.einsum("wc,c->w", each.probs[rows:], shares)
+                _add_columns(each.probs[rows:], shares, mixture)
         return Forecast(mixture, np.add.reduceat(weights[-1], self._firsts))
 
     def renumber(self, ids: Ids) -> None:
@@ -258,3 +258,10 @@ def _gate(
             for i in range(len(x)):
                 _step(first, i, x[i], slope, size, RATE)
             _step(words, bucket, 1.0, slope, size, WORD_RATE)
+
+
+@numba.njit(cache=CACHE)
+def _add_columns(probs: Probs, weights: Probs, mixture: Probs) -> None:
+    for word in range(min(len(mixture), len(probs))):
+        for column in range(len(weights)):
+            mixture[word] += probs[word, column] * weights[column]

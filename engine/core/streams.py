@@ -10,7 +10,8 @@ from foreword.engine.core.engine import Engine
 from foreword.engine.core.mixer import Forecast
 from foreword.engine.core.scored import Scored
 from foreword.engine.storage.log import Record
-from foreword.engine.text.tokenise import Tokeniser, Tokens, new_tokeniser
+from foreword.engine.text.spans import feed_in_bulk
+from foreword.engine.text.tokenise import SplitTokeniser, Tokeniser, Tokens, new_tokeniser
 from foreword.protocol.lines import PIECE
 from foreword.protocol.messages import Ids
 from foreword.protocol.trees import Tree
@@ -60,7 +61,7 @@ class Passage:
     scored: Scored
 
     def shown(self) -> list[str]:
-        return self.stream.tokeniser.show(self.tokens.words, self.previous)
+        return self.stream.tokeniser.show([*self.tokens.words], self.previous)
 
 
 Listener = Callable[[Passage], object]
@@ -205,7 +206,7 @@ class Learner:
     def _unread(self, name: str, new_line: bool) -> tuple[Stream, list[str]]:
         """Return a stream, open or not, and the tokens at its end that the engine has not read."""
         stream = self.streams.get(name) or Stream(name, _UNUSED, self._tokeniser())
-        words = [] if stream.busy else self._settled(stream.tokeniser.held).words
+        words = [] if stream.busy else [*self._settled(stream.tokeniser.held).words]
         if new_line and [stream.last, *words][-1] != "\n":
             words = [*words, "\n"]
         return stream, words
@@ -238,7 +239,7 @@ class Learner:
 
     def context(self, text: str) -> list[str]:
         """Tokenise a context, taking its last word as complete even without a space after it."""
-        words = self._settled(text).words
+        words = [*self._settled(text).words]
         if words[-1:] == [" "]:
             words.pop()
         elif words and words[-1].strip() and words[-1] + " " in self.engine.vocabulary:
@@ -266,7 +267,10 @@ def _messages(
 ) -> Iterable[Tokens]:
     tokeniser = stream.tokeniser
     for start in range(0, len(text), piece):
-        yield tokeniser.feed(text[start : start + piece])
+        if piece == BULK and len(text) > PIECE and isinstance(tokeniser, SplitTokeniser):
+            yield from feed_in_bulk(tokeniser, text[start : start + piece])
+        else:
+            yield tokeniser.feed(text[start : start + piece])
     if tokens:
         before = _settle(tokeniser)
         tags = [""] * len(before.words) + list(tags) if tags else ()

@@ -69,7 +69,7 @@ class Tagger:
         self._fit(words, _numbered(words, tags))
         return self
 
-    def _fit(self, words: list[str], tags: Ids) -> None:
+    def _fit(self, words: Sequence[str], tags: Ids) -> None:
         described, sums = self._rows_for(words), np.zeros((ROWS, TAGS))
         for done in range(PASSES):
             training = tags, sums, 1 + done * len(words)
@@ -88,10 +88,10 @@ class Tagger:
         texts = *(lower[-n:] for n in range(1, 5)), shape, lower[0], lower
         return listed, *(zlib.crc32(each.encode()) >> 1 for each in texts)
 
-    def _rows_for(self, words: list[str]) -> Ids:
+    def _rows_for(self, words: Sequence[str]) -> Ids:
         return np.array([*map(self._described, words)], np.int32).reshape(len(words), _WORD + 1)
 
-    def tag(self, trail: Trail, words: list[str], given: Sequence[str] = ()) -> Ids:
+    def tag(self, trail: Trail, words: Sequence[str], given: Sequence[str] = ()) -> Ids:
         """Return the words' tag numbers, keeping any non-empty tags that are `given`."""
         tags, no_training = _numbered(words, given), (np.empty(0, np.int32), np.empty((0, 0)), 0)
         _tag(self._weights, self._features, self._rows_for(words), trail.last, tags, *no_training)
@@ -116,7 +116,7 @@ class Tagger:
         return self
 
 
-def _numbered(words: list[str], given: Sequence[str]) -> Ids:
+def _numbered(words: Sequence[str], given: Sequence[str]) -> Ids:
     pairs = zip(words, given or [""] * len(words), strict=True)
     return np.array([0 if word == "\n" else NUMBERS[tag] for word, tag in pairs], np.int32)
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from foreword.engine.config.settings import CHANGEABLE, Settings
 from foreword.engine.core.expert_pool import outputs_of
 from foreword.engine.core.mixer import row_names
+from foreword.engine.experts.arpa_model import upgrade_levels
 from foreword.protocol.errors import InputError
 from foreword.protocol.trees import Tree
 from foreword.workers import registry
@@ -15,6 +16,8 @@ def upgrade(tree: Tree, settings: Settings) -> bool:
 
     An expert that is gained has no state in the tree, and so starts afresh.
     """
+    if "levels" in tree["experts"].get("arpa", ()):
+        upgrade_levels(tree["experts"]["arpa"], tree["vocabulary"]["words"])
     if "columns" not in tree["mixer"]:  # In format 1, a mixer's rows go by position.
         tree["mixer"] |= row_names(outputs_of(Settings(**tree["settings"]), tree["experts"]))
     changed = set(tree["settings"]["experts"]) != set(settings.experts)

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from foreword.engine.config.budget import COOLING, KEPT, Budget
 from foreword.engine.core.spelling import Speller
+from foreword.engine.core.word_index import WordIndex
+from foreword.engine.text.spans import Spans
 from foreword.protocol.messages import LINE_END, UNKNOWN, Ids, Probs
 from foreword.protocol.trees import Tree
 
@@ -56,9 +58,8 @@ class Vocabulary:
         # No token is empty, so "" keeps UNKNOWN's place.
         self._ids = {"": UNKNOWN, "\n": LINE_END}
         self._speller = Speller() if closed is None else None
-        for word in [*given, *_unspaced(closed or ())]:
-            if word != "<unk>":
-                self._ids.setdefault(word, len(self._ids))
+        for word in [*given, *(each for each in _unspaced(closed or ()) if each != "<unk>")]:
+            self._ids.setdefault(word, len(self._ids))
         self.words = list(self._ids)
         """The words by id. The list only grows, until `evict` replaces it with another."""
         self.fixed = len(self.words)
@@ -66,6 +67,9 @@ class Vocabulary:
         self._budget, self._text_bytes, self._uses = Budget(), 0, np.zeros(0)
         self._untaught = True
         """Whether the speller has yet to learn from the given words."""
+        self._taught = self.fixed
+        """It has yet to learn the words from this id on, which came when no spelling was wanted."""
+        self._index = WordIndex()
 
     def __contains__(self, word: str) -> bool:
         return word in self._ids
@@ -85,44 +89,71 @@ class Vocabulary:
             self._uses = counts if budget.memory else np.zeros(0)
         self._text_bytes = sum(map(_size, self.words[self.fixed :])) if budget.memory else 0
 
-    def ids(self, words: list[str]) -> Ids:
+    def ids(self, words: Sequence[str]) -> Ids:
+        if isinstance(words, Spans):
+            return self._index.ids(self.words, words)
         if not self._speller:
             words = _unspaced(words)
         ids = np.empty(len(words), np.int32)  # `fromiter` would take a third longer.
         struct.pack_into(f"{len(words)}i", ids.data, 0, *map(self._ids.get, words, repeat(UNKNOWN)))
         return ids
 
-    def encode(self, words: list[str], learn: bool, whole: bool = False) -> Encoded:
-        """Encode words, adding new ones if `learn`. Unless `whole`, stop on becoming `full`."""
+    def encode(
+        self, words: Sequence[str], learn: bool, whole: bool = False, spelt: bool = True
+    ) -> Encoded:
+        """Encode words, adding new ones if `learn`. Unless `whole`, stop on becoming `full`.
+
+        Unless they are `spelt`, no word's spelling costs anything.
+        """
         ids, filled = self.ids(words), False
         unknown, spelling = ids == UNKNOWN, np.zeros(len(words))
-        if self._speller and unknown.any():
-            if self._untaught:
-                self._teach_given_words(self._speller)
-            for t in np.flatnonzero(unknown).tolist() if learn else ():
-                unknown[t] = fresh = words[t] not in self._ids
-                ids[t] = self._ids.setdefault(words[t], len(self._ids))
-                if fresh and self._budget.memory:
-                    self._text_bytes += _size(words[t])
-                    if filled := self.full and not whole:
-                        ids, unknown, spelling = ids[: t + 1], unknown[: t + 1], spelling[: t + 1]
-                        break
-            new = [words[t] for t in np.flatnonzero(unknown).tolist()]
-            spelling[unknown] = self._speller.read(new, learn)
+        if self._speller and (learn or spelt) and len(places := np.flatnonzero(unknown)):
+            if spelt:
+                self._catch_up()
+            new = (
+                [*words[places]]
+                if isinstance(words, Spans)
+                else [words[t] for t in places.tolist()]
+            )
             if learn:
-                self.words += new
+                added, new, filled = self._add(new, whole)
+                ids[places[: len(added)]] = added
+                _, firsts = np.unique(added, return_index=True)
+                unknown[:] = False
+                unknown[places[firsts]] = True
+                if filled:
+                    end = places[len(added) - 1] + 1
+                    ids, unknown, spelling = ids[:end], unknown[:end], spelling[:end]
+            if spelt:
+                spelling[unknown], self._taught = self._speller.read(new, learn), len(self.words)
         if learn and self._budget.memory:
             if len(self.words) > len(self._uses):
                 self._uses = np.pad(self._uses, (0, len(self.words)))
             np.add.at(self._uses, ids, 1.0)
         return Encoded(ids, unknown, spelling, filled)
 
-    def _teach_given_words(self, speller: Speller) -> None:
-        """Teach the speller an ARPA file's words. This is put off until a word needs spelling."""
-        self._untaught = False
-        if given := self.words[LINE_END + 1 : self.fixed]:
-            # Not in the file's order, which may be the alphabet's.
-            speller.read(sorted(given, key=_shuffle_key)[:_TAUGHT], learn=True)
+    def _add(self, unknown: list[str], whole: bool) -> tuple[list[int], list[str], bool]:
+        """Number new words. Return their ids, the distinct ones, and whether that filled it."""
+        new, filled, known = [*dict.fromkeys(unknown)], False, self._ids
+        for count, word in enumerate(new, 1):
+            known[word] = len(known)
+            if self._budget.memory:
+                self._text_bytes += _size(word)
+                if filled := self.full and not whole:
+                    new, unknown = new[:count], unknown[: unknown.index(word) + 1]
+                    break
+        self.words += new
+        return [*map(known.__getitem__, unknown)], new, filled
+
+    def _catch_up(self) -> None:
+        """Teach the speller the words that it has missed. This is put off until it is needed."""
+        assert self._speller
+        if self._untaught and (given := self.words[LINE_END + 1 : self.fixed]):
+            # Not in an ARPA file's order, which may be the alphabet's.
+            self._speller.read(sorted(given, key=_shuffle_key)[:_TAUGHT], learn=True)
+        if missed := self.words[self._taught :]:
+            self._speller.read(missed, learn=True)
+        self._untaught, self._taught = False, len(self.words)
 
     def fade(self, share: float) -> None:
         self._uses *= share
@@ -132,6 +163,7 @@ class Vocabulary:
 
         The newest words move into the gaps, so the rest keep their ids.
         """
+        self._catch_up()
         words, budget = np.array(self.words, object), self._budget
         newest_first = self._uses[self.fixed : len(words)][::-1]
         ranked = len(words) - 1 - np.argsort(-newest_first, kind="stable")
@@ -151,7 +183,7 @@ class Vocabulary:
 
     def _set_words(self, words: list[str]) -> None:
         self._ids.clear()
-        self.words = words
+        self.words, self._taught, self._index = words, len(words), WordIndex()
         self._ids.update(zip(words, range(len(words)), strict=True))
 
     def save(self) -> Tree:
@@ -159,6 +191,7 @@ class Vocabulary:
             "words": self.words.copy(),
             "speller": self._speller and self._speller.save(),
             "fixed": self.fixed,
+            "taught": self._taught,
             "uses": self._uses[: len(self.words)].copy(),
         }
 
@@ -167,6 +200,7 @@ class Vocabulary:
         self.fixed, self._uses = tree.get("fixed", self.fixed), tree.get("uses", self._uses)
         if not (self._speller and tree["speller"]):
             return
+        self._taught = tree.get("taught", self._taught)
         self._untaught = not len(tree["speller"].get("buckets", [0]))
         if "table" in tree["speller"]:  # An n-gram speller's: teach this one.
             self._speller.read(self.words[LINE_END + 1 :], learn=True)

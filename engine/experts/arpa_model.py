@@ -4,26 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from foreword.engine.experts import backoff_table
+from foreword.engine.experts.arpa_lines import gram_codes
+from foreword.engine.experts.backoff_table import NO_WORD, Builder, Cells
+from foreword.engine.text.spans import Codes, codes_of
 from foreword.protocol.expert import joined
 from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Floats, Forget, Ids, Probs, Scores
 from foreword.protocol.stream_model import Runs
 from foreword.protocol.trees import Tree, stack, unstack
 from foreword.workers.unigram import Unigram
 
-Rows = NDArray[np.int64]
 NOWHERE = -1
-
-
-@dataclass(frozen=True)
-class Level:
-    """The n-grams of one order, sorted. Unigrams are by id, and `<s>` is the last of them."""
-
-    keys: Rows
-    logs: Floats
-    weights: Floats
-    """Back-off weights. Like `logs`, they are logs to the base 10."""
 
 
 @dataclass
@@ -34,21 +26,9 @@ class Trail:
     """As many as the order, oldest first, with NOWHERE where there is no word."""
 
 
-def keys_of(contexts: Rows, words: Ids) -> Rows:
-    return contexts << 32 | words
-
-
-def find(level: Level, contexts: Rows, words: Ids) -> Rows:
-    """Return each n-gram's row or NOWHERE, given its context's row in the level below."""
-    keys = keys_of(contexts, words)
-    rows = np.searchsorted(level.keys, keys)
-    return np.where(_at(level.keys, rows, rows < len(level.keys), 2**62) == keys, rows, NOWHERE)
-
-
-def _at(values: np.ndarray, rows: Rows, there: NDArray[np.bool_], otherwise: int) -> np.ndarray:
-    found = np.full(len(rows), otherwise, values.dtype)
-    found[there] = values[rows[there]]
-    return found
+def codes_by_id(words: Sequence[str]) -> Codes:
+    """Return the codes of a file's ids, given its words, which come after LINE_END."""
+    return codes_of(["<unk>", "</s>", *words])
 
 
 class ArpaModel:
@@ -57,28 +37,19 @@ class ArpaModel:
     Its signals are the back-off weights of the contexts.
     """
 
-    def __init__(self, levels: Sequence[Level], words: int) -> None:
-        self._levels, self.order, self._start = levels, len(levels), len(levels[0].keys) - 1
-        self._tail = Unigram(words, first=self._start)
+    def __init__(self, cells: Cells, codes: Codes, words: int) -> None:
+        self.cells, self.order = cells.view(np.uint64), int(cells[backoff_table.ORDER])
+        self.cells.flags.writeable = False  # As a mapped table is, so one kernel serves both.
+        self._codes = np.append(codes.view(np.uint64), NO_WORD)  # The last is NOWHERE's.
+        self._tail = Unigram(words, first=len(codes))
 
     def start(self) -> Trail:
         return Trail(np.array([*[NOWHERE] * (self.order - 1), LINE_END], np.int32))
 
     def _file_ids(self, ids: Ids) -> Ids:
-        own = np.where(ids < self._start, ids, UNKNOWN)
+        own = np.where(ids < len(self._codes) - 1, ids, UNKNOWN)
         own[ids == BREAK] = NOWHERE
         return own
-
-    def _walk(self, words: Ids) -> list[tuple[Rows, Rows]]:
-        """Return the rows of each word's context and n-gram, for each order above the first."""
-        ended, rows = np.flatnonzero(words[:-1] == LINE_END) + 1, words.astype(np.int64)
-        steps: list[tuple[Rows, Rows]] = []
-        for level in self._levels[1:]:
-            contexts = np.append(NOWHERE, rows[:-1])
-            contexts[ended] = NOWHERE if steps else self._start
-            rows = find(level, contexts, words)
-            steps.append((contexts, rows))
-        return steps
 
     def read(self, runs: Runs[Trail], ids: Ids, learn: bool) -> Scores:
         pieces, scored = [np.empty(0, np.int32)], [np.empty(0, np.bool_)]
@@ -86,37 +57,23 @@ class ArpaModel:
             pieces.append(np.append(state.ids, self._file_ids(ids[part])))
             scored.append(np.arange(len(pieces[-1])) >= self.order)
             state.ids = pieces[-1][-self.order :].copy()
-        words, asked = np.concatenate(pieces), np.concatenate(scored)
-        logs = self._levels[0].logs[np.maximum(words[asked], UNKNOWN)].astype(np.float64)
-        signals = np.empty((len(ids), self.order - 1), np.float32)
-        for k, (contexts, rows) in enumerate(self._walk(words)):
-            contexts, rows = contexts[asked], rows[asked]
-            signals[:, k] = weights = _at(self._levels[k].weights, contexts, contexts >= 0, 0)
-            own = _at(self._levels[k + 1].logs, rows, rows >= 0, 0)
-            logs = np.where(rows >= 0, own, logs + weights)
+        words, asked = self._codes[np.concatenate(pieces)], np.concatenate(scored)
+        signals = backoff_table.context_weights(self.cells, words)[asked]
+        logs = backoff_table.score_codes(self.cells, words)[0][asked]
         probs = _probabilities(logs) * self._tail.read(ids, learn)[0]
         return Scores(probs[:, None], np.clip(signals, -4, 4))
 
     def predict(self, state: Trail, ids: Ids) -> Scores:
         context = self.read([(state, slice(None))], ids, False)
-        unknown = np.zeros(1, np.int32)
-        logs = self._levels[0].logs.astype(np.float64)
-        for k, (contexts, _) in enumerate(self._walk(np.append(state.ids, unknown))):
-            if (row := contexts[-1]) >= 0:
-                level = self._levels[k + 1]
-                followers = slice(*np.searchsorted(level.keys, [row << 32, row + 1 << 32]))
-                logs += self._levels[k].weights[row]
-                logs[level.keys[followers] & 0xFFFFFFFF] = level.logs[followers]
+        logs = backoff_table.follow(self.cells, self._codes[state.ids], self._codes[:-1])
         own = self._file_ids(np.arange(self._tail.words, dtype=np.int32))
         probs = _probabilities(logs)[own] * self._tail.predict()
-        signals = self.read([(state, slice(None))], unknown, False).signals
+        signals = self.read([(state, slice(None))], np.zeros(1, np.int32), False).signals
         return joined([context, Scores(probs[:, None], signals)])
 
     def matches(self, ids: Ids) -> list[int]:
         """Return, for each id, the length of the longest n-gram that ends in it."""
-        lengths = np.ones(len(ids), int)
-        for length, (_, rows) in enumerate(self._walk(self._file_ids(ids)), 2):
-            lengths[rows >= 0] = length
+        lengths = backoff_table.score_codes(self.cells, self._codes[self._file_ids(ids)])[1]
         return list(lengths.tolist())
 
     def forget(self, states: Sequence[Trail], request: Forget) -> None:
@@ -124,16 +81,34 @@ class ArpaModel:
 
     def save(self, states: Sequence[Trail]) -> Tree:
         return {
-            "levels": [vars(level) for level in self._levels],
+            "cells": self.cells.view(np.int64),
+            "codes": self._codes[:-1].view(np.int64),
             "tail": self._tail.save(),
             "trails": stack([state.ids for state in states]),
         }
 
     def load(self, tree: Tree) -> list[Trail]:
-        """Restore the counts and return the states. The levels must go to the constructor."""
+        """Restore the counts and return the states. The table must go to the constructor."""
         self._tail.load(tree["tail"])
         return list(map(Trail, unstack(tree["trails"])))
 
 
-def _probabilities(logs: Probs) -> Probs:
-    return 10.0 ** np.clip(logs, -200, 0)
+def _probabilities(logs: Floats) -> Probs:
+    return 10.0 ** np.clip(logs.astype(np.float64), -200, 0)
+
+
+def upgrade_levels(tree: Tree, words: Sequence[str]) -> None:
+    """Turn the sorted n-grams that release 0.1 stored into a table. `words` are the model's.
+
+    There an n-gram's key is its context's row and its word, and `<s>` is the last unigram.
+    """
+    levels, table = tree.pop("levels"), Builder()
+    by_id = codes_by_id([*words[LINE_END + 1 : len(levels[0]["keys"]) - 1], "<s>"])
+    codes, grams = by_id, by_id[:, None]
+    for order, level in enumerate(levels, 1):
+        if order > 1:
+            grams = np.column_stack([grams[level["keys"] >> 32], by_id[level["keys"] & 0xFFFFFFFF]])
+            codes, _ = gram_codes(table.cells, grams)
+        places = np.argsort(codes)
+        table.add(codes[places], np.column_stack([level["logs"], level["weights"]])[places])
+    tree |= {"cells": table.cells.view(np.int64), "codes": by_id[:-1].view(np.int64)}

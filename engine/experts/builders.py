@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from foreword.engine.config.settings import Settings
-from foreword.engine.experts.arpa_model import ArpaModel, Level
+from foreword.engine.experts.arpa_model import ArpaModel
+from foreword.engine.experts.backoff_table import ORDER
 from foreword.engine.experts.cache import Cache
 from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.protocol.spec import Outputs
@@ -38,11 +39,11 @@ def _kneser_ney_outputs(settings: Settings, _: Tree | None) -> Outputs:
 
 
 def _arpa(_: Settings, known: int, saved: Tree) -> ArpaModel:
-    return ArpaModel([Level(**level) for level in saved["levels"]], known)
+    return ArpaModel(saved["cells"], saved["codes"], known)
 
 
 def _arpa_outputs(_: Settings, saved: Tree) -> Outputs:
-    return Outputs(["main"], [f"backoff {n}" for n in range(1, len(saved["levels"]))])
+    return Outputs(["main"], [f"backoff {n}" for n in range(1, saved["cells"][ORDER])])
 
 
 _CONTEXTS = ["bigram", "trigram", "fourgram"]

@@ -47,6 +47,24 @@ class Estimates:
     unigrams: Probs
 
 
+class _Bigrams:
+    """Each word's followers, for predictions. It catches up with the table when one is made."""
+
+    def __init__(self) -> None:
+        self.latest, self.links = np.zeros(1, np.int32), np.zeros((64, 2), np.int32)
+        self._next_row, self._used = 2, 1
+
+    def update(self, rows: ngram_table.Table, words: int) -> None:
+        if words >= len(self.latest):
+            self.latest = np.pad(self.latest, (0, words + 1))
+        while self._next_row < len(rows):
+            if self._used == len(self.links):
+                self.links = np.pad(self.links, [(0, self._used // 2), (0, 0)])
+            self._next_row, self._used = ngram_table.chain_bigrams(
+                rows, self._next_row, self.latest, self.links, self._used
+            )
+
+
 class KneserNey:
     """The `kn` expert: an n-gram model that updates its counts after every token.
 
@@ -71,6 +89,7 @@ class KneserNey:
         # For each order, how many n-grams have a count of 1 to 4.
         self._spectrum = np.zeros((order, 5), np.int64)
         self._budget, self._free_words, self._headroom = Budget(), 0, 0
+        self._bigrams = _Bigrams()
         self._reindex(2)
 
     def __len__(self) -> int:
@@ -138,7 +157,10 @@ class KneserNey:
         return joined([context, Scores(probs[:, None], signals)])
 
     def _distribution(self, history: Ids) -> Probs:
-        probs, table = np.empty(self._sizes[WORDS]), (self._rows, self._index, self._unigrams)
+        probs, bigrams = np.empty(self._sizes[WORDS]), self._bigrams
+        if len(history):
+            bigrams.update(self._rows[: self._used], len(probs))
+        table = self._rows, self._index, bigrams.latest, bigrams.links, self._unigrams
         ngram_table.predict(*table, self._spectrum, history, self._uniform, probs)
         return probs
 
@@ -186,7 +208,7 @@ class KneserNey:
         return list(map(History, unstack(tree["histories"])))
 
     def _rebuild_unigrams(self) -> None:
-        rows = self._rows[2 : self._used]
+        rows, self._bigrams = self._rows[2 : self._used], _Bigrams()
         unigrams = rows[rows[:, PREFIX] == ROOT]
         self._unigrams = np.zeros(self._sizes[WORDS], np.int32)
         self._unigrams[unigrams[:, ngram_table.WORD]] = unigrams[:, ngram_table.COUNT]

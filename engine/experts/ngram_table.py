@@ -179,10 +179,31 @@ def _lowest(rows: Table, spare: float, words: int, word: int) -> float:
     return float(new if word == UNKNOWN else (1.0 - new) / (words - 1))
 
 
+@numba.njit(cache=CACHE)
+def chain_bigrams(rows: Table, start: int, latest: Ids, links: Table, used: int) -> tuple[int, int]:
+    """Chain the bigrams from row `start` on by their first word, for as long as `links` has room.
+
+    A link is a row and the link before it, and `latest` has the last link for each word, after
+    START's. Return the next row and the next link.
+    """
+    for row in range(start, len(rows)):
+        prefetch(rows, 8 * np.int64(rows[min(row + 32, len(rows) - 1), PREFIX]))
+        prefix = rows[row, PREFIX]
+        if prefix != ROOT and rows[prefix, PREFIX] == ROOT:
+            if used == len(links):
+                return row, used
+            first = rows[prefix, WORD] - START
+            links[used, 0], links[used, 1], latest[first] = row, latest[first], used
+            used += 1
+    return len(rows), used
+
+
 @numba.njit(cache=CACHE, error_model="numpy")
 def predict(
     rows: Table,
     index: Index,
+    latest: Ids,
+    links: Table,
     unigrams: Table,
     spectrum: Longs,
     history: Ids,
@@ -202,6 +223,12 @@ def predict(
         if k == 0 and not uniform:
             probs[:] = _lowest(rows, spare, words, LINE_END)
             probs[UNKNOWN] = _lowest(rows, spare, words, UNKNOWN)
+        elif k == 1:
+            link, found = latest[rows[context, WORD] - START], 0
+            while link:
+                row, link = links[link]
+                followers[found], counts[found] = rows[row, WORD], rows[row, COUNT]
+                found += 1
         elif k:
             code, candidates, found = _code(rows, context), found, 0
             kinds = rows[context, ONCE] + rows[context, TWICE] + rows[context, MORE]

@@ -13,6 +13,7 @@ from foreword.engine.core.mixer import Forecast
 from foreword.engine.core.streams import Job, Learner, Passage, Stream
 from foreword.engine.evaluation.metrics import ScoreTotals
 from foreword.engine.evaluation.report import score_columns
+from foreword.engine.server.alerts import Alerts
 from foreword.engine.server.events import Events
 from foreword.engine.server.open_lines import OpenLines
 from foreword.engine.server.persistence import Persistence
@@ -68,11 +69,16 @@ class Handlers:
     """Turns requests into jobs, which raise `Refused` only at their first step, before changes."""
 
     def __init__(
-        self, learner: Learner, persistence: Persistence, events: Events, policy: Policy
+        self,
+        learner: Learner,
+        persistence: Persistence,
+        events: Events,
+        alerts: Alerts | None,
+        policy: Policy,
     ) -> None:
         self._learner = learner
         self._persistence = persistence
-        self._events = events
+        self._events, self._alerts = events, alerts
         self._policy = policy
         self._experts = learner.engine.settings.experts
         self.totals = ScoreTotals(self._experts)
@@ -113,6 +119,8 @@ class Handlers:
         )
         self._persistence.append(record)
         self._open_lines.keep(name, None if last_piece else line)
+        if self._alerts:
+            self._alerts.take(record)
 
         collector = _Collector(stream, masked, keep=call.scores)
         stream = stream if close else learner.stream(name)

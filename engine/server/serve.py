@@ -21,6 +21,7 @@ from foreword.engine.core.checkpoint import open_learner, save_learner
 from foreword.engine.core.supervisor import Supervisor
 from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.engine.server.access import Access, AccessControl
+from foreword.engine.server.alerts import Alerts
 from foreword.engine.server.backlog import MAX_BACKLOG, Backlog
 from foreword.engine.server.events import Events
 from foreword.engine.server.handlers import Handlers, Policy
@@ -52,6 +53,7 @@ class Options:
     state: Path
     bind: str
     events: str
+    alerts: str | None
     text: str | None
     workers: str | None
     metrics: str | None
@@ -107,6 +109,10 @@ class Server:
         self._request_socket = RequestSocket(access_control, options.bind)
         self._backlog = Backlog()
         self._events = Events(access_control, options.events)
+        self._alerts = None
+        if options.alerts is not None:
+            alerts = Alerts(access_control, options.alerts, options.state)
+            self._alerts = stack.enter_context(closing(alerts))
         self._text_socket = (
             TextSocket(access_control, options.text, options.by_message, self._backlog)
             if options.text
@@ -142,10 +148,13 @@ class Server:
             snapshot = learner.totals.records
         self._backlog.restore(directory.read_spool(learner.totals.piped))
         learner.predict(DEFAULT_STREAM, "", (), lambda _: None)  # This loads its kernels.
+        learner.engine.vocabulary.encode(["\0 "], learn=False)  # And this readies the speller.
         learner.engine.drain()
         persistence = Persistence(directory, learner, snapshot, options.snapshot_every)
         self._persistence = self._stack.enter_context(closing(persistence))
-        self._handlers = Handlers(learner, persistence, self._events, options.policy)
+        if self._alerts:
+            self._alerts.warm_up()
+        self._handlers = Handlers(learner, persistence, self._events, self._alerts, options.policy)
         suggest = SuggestHandlers(learner, options.state, lambda: self._access_control.grants)
         self._suggest_handlers = self._stack.enter_context(closing(suggest))
         self._scheduler = Scheduler(
@@ -208,6 +217,8 @@ class Server:
             if engine.pump():
                 pause = 0
             self._persistence.attend()
+            if self._alerts:
+                self._alerts.attend()
             self._trim_heap_if_idle()
         return True
 

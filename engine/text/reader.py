@@ -10,7 +10,7 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,33 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def open_bytes(path: str, stack: ExitStack) -> tuple[io.BufferedReader, io.BufferedIOBase]:
+    """Open a file or standard input. Return it as stored, and unpacked if it is compressed."""
+    stdin = path == STDIN
+    stored = stack.enter_context(open(0 if stdin else path, "rb", closefd=not stdin))  # noqa: SIM115
+    start = stored.peek(10)
+    marked = (suffix for suffix, magic in _MAGIC.items() if re.match(magic, start))
+    unpack = PACKERS.get(next(marked, Path(path).suffix.lower()))
+    return stored, stack.enter_context(unpack(stored)) if unpack else stored
+
+
+@contextmanager
+def read_errors(name: str) -> Iterator[None]:
+    """Turn a failure to read or unpack a file into an `InputError` that names it."""
+    try:
+        yield
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or f"cannot be unpacked: {error}"
+        raise InputError(f"{name}: {reason}") from None
+
+
+def check_readable(path: str) -> None:
+    """Fail now if a file cannot be opened. A pipe is left alone."""
+    with read_errors(path):
+        if path != STDIN and not Path(path).is_fifo():
+            open(path, "rb").close()
+
+
 class Source:
     """A file or standard input, read as text with no BOM, LF for CRLF, and a final newline."""
 
@@ -51,7 +78,7 @@ class Source:
         """Set up the source. If `lenient`, bad bytes become U+FFFD and count in `replaced`."""
         self._errors = "foreword" if lenient else "strict"
         self.replaced = 0
-        self.path, self._encoding, self._may_be_empty = path, encoding, may_be_empty
+        self.path, self.encoding, self._may_be_empty = path, encoding, may_be_empty
         self.name = "standard input" if path == STDIN else path
         self.size = os.path.getsize(path) if path != STDIN and os.path.isfile(path) else None
         """Bytes as stored, or None for a pipe."""
@@ -88,7 +115,7 @@ class Source:
             yield held + "\n"
 
     def _decode(self) -> Iterator[str]:
-        decoder = codecs.getincrementaldecoder(self._encoding)(self._errors)
+        decoder = codecs.getincrementaldecoder(self.encoding)(self._errors)
         line, offset, self.replaced = 1, 0, 0
         for block in self._blocks():
             if not offset:
@@ -106,7 +133,7 @@ class Source:
                     line += error.object[: error.start].count(b"\n")
                     place = f"line {line}, byte {offset - len(error.object) + error.start + 1}"
                 raise InputError(
-                    f"{self.name}: {place}: not valid {self._encoding.upper()}; "
+                    f"{self.name}: {place}: not valid {self.encoding.upper()}; "
                     "name the file's encoding with --encoding, such as --encoding cp1252"
                 ) from None
             line += text.count("\n")
@@ -114,28 +141,16 @@ class Source:
                 yield text
 
     def _check_bom(self, start: bytes) -> None:
-        for name, marks in _BOMS.items() if codecs.lookup(self._encoding).name == "utf-8" else ():
+        for name, marks in _BOMS.items() if codecs.lookup(self.encoding).name == "utf-8" else ():
             if start.startswith(marks):
                 advice = f"save it as UTF-8, or give --encoding {name}"
                 raise InputError(f"{self.name}: is in {name.upper()}: {advice}")
 
     def _blocks(self) -> Iterator[bytes]:
         """Yield bytes as they arrive, without waiting for a full block, then one empty block."""
-        try:
-            with ExitStack() as stack:
-                stdin = self.path == STDIN
-                stored = stack.enter_context(
-                    open(0 if stdin else self.path, "rb", closefd=not stdin)
-                )
-                file: io.BufferedIOBase = stored
-                start = stored.peek(10)
-                marked = (suffix for suffix, magic in _MAGIC.items() if re.match(magic, start))
-                if unpack := PACKERS.get(next(marked, Path(self.path).suffix.lower())):
-                    file = stack.enter_context(unpack(stored))
-                while block := file.read1(BLOCK):
-                    self.position = stored.tell() if self.size else self.position + len(block)
-                    yield block
-        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-            reason = getattr(error, "strerror", None) or f"cannot be unpacked: {error}"
-            raise InputError(f"{self.name}: {reason}") from None
+        with read_errors(self.name), ExitStack() as stack:
+            stored, file = open_bytes(self.path, stack)
+            while block := file.read1(BLOCK):
+                self.position = stored.tell() if self.size else self.position + len(block)
+                yield block
         yield b""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from foreword.protocol.errors import InputError
 
@@ -51,6 +52,21 @@ def _cut(text: str) -> Iterator[str]:
         stop = text.find("\n", start + BULK) + 1 or len(text)
         yield text[start:stop]
         start = stop
+
+
+def batches(sentences: Iterable[Text]) -> Iterator[bytes]:
+    """Yield sentences as UTF-8, a line each, some tens of kilobytes at a time."""
+    sentences, count = iter(sentences), 64
+    while some := [*islice(sentences, count)]:
+        try:
+            data = "\n".join([*some, ""]).encode()  # type: ignore[list-item]
+        except (TypeError, UnicodeError):
+            data = b""
+        if data.count(b"\n") != len(some):
+            lines = (as_text(each).rstrip("\r\n").replace("\n", " ") for each in some)
+            data = "\n".join([*lines, ""]).encode()
+        yield data
+        count = max(len(some) * BULK // len(data), 1)
 
 
 def blocks(lines: Iterable[Text]) -> Iterator[str]:

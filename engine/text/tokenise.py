@@ -66,7 +66,7 @@ def _cut(text: str) -> list[str]:
 class Tokens:
     """A run of tokens, with their size in the source text and any part-of-speech tags."""
 
-    words: list[str]
+    words: Sequence[str]
     size: int
     """Bytes of UTF-8 text that they account for."""
     tags: Sequence[str] = ()

@@ -42,7 +42,11 @@ class Shortlist:
 
     def expand(self, probs: Probs) -> Probs:
         """Turn columns of distributions over slots into distributions over the known ids."""
-        return probs[self._slot_of[: self._tail.words]] * self._tail.predict()[:, None]
+        whole = np.empty((self._tail.words, probs.shape[1]))
+        slots, shares = self._slot_of[: len(whole)], self._tail.predict()
+        for column in range(probs.shape[1]):  # Numpy is slow along a short last axis.
+            np.multiply(probs[:, column].take(slots), shares, out=whole[:, column])
+        return whole
 
     def vacant(self) -> Ids:
         return np.flatnonzero(self._word_of[1 : self.size] == UNKNOWN).astype(np.int32) + 1

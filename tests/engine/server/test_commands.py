@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from foreword.engine.commands.watch import lines
+from foreword.engine.commands.watch_server import lines
 from tests.support import ROOT, strict_json, wait_until
 from tests.wire import PROSE, learnt, run, run_json, start
 from tools.support.server import ENVIRONMENT, FOREWORD
@@ -110,7 +110,7 @@ def test_watch_shows_the_surprising_lines_with_their_masked_text(serve, stack):
 
 
 def test_watch_says_when_it_has_missed_events(caplog, monkeypatch):
-    monkeypatch.setattr("foreword.engine.commands.watch.log", logging.getLogger("test"))
+    monkeypatch.setattr("foreword.engine.commands.watch_server.log", logging.getLogger("test"))
     events = [(0, ["a"], []), (1, ["z", "</s>", "b"], [1]), (9, ["c", "\n"], [1])]
     events = [
         {

@@ -1,0 +1,206 @@
+"""Scores sentences through the engine, by KenLM's conventions, without learning from them."""
+
+import itertools
+import math
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import numpy as np
+
+from foreword.engine.core.mixer import Forecast, Mixed
+from foreword.engine.core.scored import Scored
+from foreword.engine.core.streams import Learner
+from foreword.engine.text.sentences import unwrapped
+from foreword.engine.text.spans import Spans, codes_of
+from foreword.engine.text.tokenise import new_tokeniser
+from foreword.protocol.api import DEFAULT_STREAM
+from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Ids, Probs
+
+Totals = tuple[Probs, Ids, Ids]
+"""For each sentence: its log10 probability, its tokens, and how many of those are unknown."""
+
+SCRATCH = -1
+_BATCH, _TOGETHER = 1 << 14, 64
+"""Words in one request, and sentences of a mixture that are scored side by side."""
+_KEPT = 2000
+"""Contexts of `advance` that keep a stream. Any other is read again."""
+_FIRST_KEPT = -(1 << 20)
+
+
+class SentenceScorer:
+    """Each sentence is scored as if it came straight after the text that was learnt last."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner, self._engine = learner, learner.engine
+        self._settings = settings = learner.engine.settings
+        self._only_ngrams = settings.pretokenized and settings.experts in (("kn",), ("arpa",))
+        """If so, a line end leaves no context, and nor do more words than the order."""
+        self._kept, self._numbers = OrderedDict[tuple[str, ...], int](), itertools.count()
+
+    @property
+    def order(self) -> int:
+        return max((each.order for each in self._engine.experts.ngrams), default=1)
+
+    def knows(self, word: str) -> bool:
+        return bool(self._engine.vocabulary.ids([word])[0] != UNKNOWN)
+
+    def words(
+        self, text: str, bos: bool, eos: bool | None, spelling: bool
+    ) -> tuple[list[str], bool]:
+        """Return the text's tokens as KenLM would take them, and whether they start a sentence.
+
+        With None for `eos` it is a context, whose last token is yet to get its space.
+        """
+        text = text.rstrip("\r\n").replace("\n", " ")
+        if not self.knows("<s>"):  # Or else the model has learnt the markers as words.
+            text, started, ended = unwrapped(text)
+            bos, eos = bos or started, ended or eos
+        if not self._settings.pretokenized and eos is None:
+            return self.learner.context(text), bos
+        tokens = new_tokeniser(self._settings.pretokenized).feed(text + "\n").words
+        return self.as_scored(tokens[: None if eos else -1], spelling), bos
+
+    def as_scored(self, tokens: Sequence[str], spelling: bool) -> list[str]:
+        """Put a line end for </s>, and without `spelling`, a learnt <unk> for unknown words."""
+        words, stand_in = [*tokens], not spelling and self.knows("<unk>")
+        for t in np.flatnonzero(self._engine.vocabulary.ids(words) == UNKNOWN).tolist():
+            if words[t] == "</s>":
+                words[t] = "\n"
+            elif stand_in:
+                words[t] = "<unk>"
+        return words
+
+    def _start(self, stream: int, bos: bool) -> None:
+        """Make a scratch stream that has the latest caches, at a sentence's start or nowhere."""
+        self.learner.scratch(DEFAULT_STREAM, stream)
+        if not (bos and self._settings.pretokenized):
+            self._engine.score(stream, ["\n"] if bos else [], True, None)
+
+    def _read(self, stream: int, words: Sequence[str], spelling: bool) -> Probs:
+        results = list[Mixed]()
+        for start in range(0, len(words), _BATCH):
+            batch = words[start : start + _BATCH]
+            self._engine.score(stream, batch, False, results.append, spelling)
+        self._engine.drain()
+        logs: Probs = np.log10(np.concatenate([[], *(each.mixture for each in results)]))
+        if spelling:
+            logs += self._engine.vocabulary.encode(words, learn=False).spelling / math.log(10)
+        return logs
+
+    def log_probs(self, words: Sequence[str], bos: bool, spelling: bool) -> Probs:
+        """Return log10 probabilities, and leave the stream `SCRATCH` after the words."""
+        self._start(SCRATCH, bos)
+        return self._read(SCRATCH, words, spelling)
+
+    def next_probs(self) -> Probs:
+        """Return the distribution of the next word of `SCRATCH`."""
+        results: list[Forecast | None] = []
+        self._engine.predict(SCRATCH, [], results.append)
+        self._engine.drain()
+        assert results[0]
+        return results[0].mixture
+
+    def sample(self, most: int, temperature: float, rng: np.random.Generator) -> str:
+        """Draw known words from `SCRATCH` on, to the end of the sentence."""
+        drawn = list[str]()
+        while len(drawn) < most:
+            logs = np.log(self.next_probs()[UNKNOWN + 1 :])
+            # The largest after Gumbel noise is a draw from the softmax.
+            word = 1 + int(np.argmax(logs + temperature * rng.gumbel(size=len(logs))))
+            if word == LINE_END:
+                break
+            drawn.append(self._engine.vocabulary.words[word])
+            self._engine.score(SCRATCH, drawn[-1:], False, None)
+        tokeniser = new_tokeniser(self._settings.pretokenized)
+        return tokeniser.separator.join(tokeniser.show(drawn)).lstrip(" ")
+
+    def spelling(self, word: str) -> float:
+        """Return the log10 probability of a word's spelling, or 0 if it is known."""
+        return float(self._engine.vocabulary.encode([word], False).spelling[0]) / math.log(10)
+
+    def lengths(self, words: Sequence[str], bos: bool) -> Sequence[int]:
+        """Return the length of the longest n-gram that the model has for each word."""
+        ids = np.append(np.int32(LINE_END if bos else BREAK), self._engine.vocabulary.ids(words))
+        return self._engine.experts.matches(ids)[1:]
+
+    def lines(self, text: str, bos: bool, eos: bool, spelling: bool) -> Totals:
+        """Score each line of a text, which ends with a line end, as a sentence of its own."""
+        plain = bos and eos and "s>" not in text and "\ufeff" not in text
+        if self._only_ngrams and plain and (spans := Spans.of(text)):
+            return self._in_bulk(spans, spelling)
+        lines = (each.removeprefix("\ufeff") for each in text.split("\n")[:-1])
+        sentences = (self.words(each, bos, eos, spelling) for each in lines)
+        parts = []
+        while some := [*itertools.islice(sentences, _TOGETHER)]:
+            parts += self._side_by_side(some, spelling)
+        logs, tokens, unknown = np.array(parts).reshape(-1, 3).T
+        return logs, tokens.astype(np.int32), unknown.astype(np.int32)
+
+    def _in_bulk(self, spans: Spans, spelling: bool) -> Totals:
+        ids = self._engine.vocabulary.ids(spans)
+        (stand_in,), ends = codes_of(["<unk>"]), np.flatnonzero(ids == LINE_END) + 1
+        unknown = (ids == UNKNOWN) | (spans.codes == stand_in)
+        if not spelling:
+            spans.codes[unknown] = stand_in
+        logs, starts = self.log_probs(spans, True, spelling), np.append(0, ends[:-1])
+        tokens = (ends - starts).astype(np.int32)
+        return (
+            np.add.reduceat(logs, starts),
+            tokens,
+            np.add.reduceat(unknown, starts, dtype=np.int32),
+        )
+
+    def _side_by_side(
+        self, sentences: list[tuple[list[str], bool]], spelling: bool
+    ) -> list[tuple[float, int, int]]:
+        """Score sentences in one batch, each in a stream of its own."""
+        engine, results = self._engine, [list[Scored]() for _ in sentences]
+        streams = range(SCRATCH - len(sentences), SCRATCH)
+        for stream, (_, bos) in zip(streams, sentences, strict=True):
+            self._start(stream, bos)
+        engine.batch, engine.charges_spelling = _BATCH, spelling
+        try:
+            for stream, (words, _), scores in zip(streams, sentences, results, strict=True):
+                for start in range(0, len(words), _BATCH):
+                    engine.read(stream, words[start : start + _BATCH], False, scores.append)
+            for stream in streams:
+                engine.close(stream)
+            engine.drain()
+        finally:
+            engine.batch = None
+        totals = []
+        for (words, _), scores in zip(sentences, results, strict=True):
+            log = sum(float(each.mixture.sum()) for each in scores) / math.log(10)
+            unknown = sum(int(each.unknown.sum()) for each in scores)
+            totals.append((log, len(words), unknown + words.count("<unk>") * self.knows("<unk>")))
+        return totals
+
+    def advance(
+        self, context: tuple[str, ...], word: str, spelling: bool
+    ) -> tuple[float, tuple[str, ...]]:
+        """Return a word's log10 probability and the context after it.
+
+        A context is words, after a line end if they start a sentence.
+        """
+        stream = self._kept.get(context)
+        if stream is None:
+            bos = context[:1] == ("\n",)
+            self._start(stream := self._keep(context), bos)
+            self._read(stream, context[bos:], False)
+        self._kept.move_to_end(context)
+        after = (*context, word)
+        if self._only_ngrams:
+            after = ("\n",) if word == "\n" else after[max(len(after) - self.order + 1, 0) :]
+        target = SCRATCH if after in self._kept else self._keep(after)
+        self._engine.copy(stream, target)
+        return float(self._read(target, [word], spelling)[0]), after
+
+    def _keep(self, context: tuple[str, ...]) -> int:
+        if len(self._kept) >= _KEPT:
+            self._engine.close(self._kept.popitem(last=False)[1])
+        return self._kept.setdefault(context, _FIRST_KEPT - next(self._numbers))
+
+    def drop_contexts(self) -> None:
+        """Close the streams of `advance`. Learning makes them stale, and they are not saved."""
+        while self._kept:
+            self._engine.close(self._kept.popitem()[1])

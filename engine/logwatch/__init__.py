@@ -1,0 +1,1 @@
+"""Watching logs: records, automatic masks, and reports of what is new."""

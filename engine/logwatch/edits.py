@@ -1,0 +1,111 @@
+"""How a line's words differ from a known kind's, and which places are learnt to vary."""
+
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import pairwise
+from typing import NamedTuple
+
+from foreword.engine.logwatch.layout import FRAME, VALUE
+from foreword.engine.logwatch.syntax import is_alarming
+
+SAME = 0.5
+"""Edits that all weigh less than this leave a line of the same kind."""
+_OF_VALUES, _OF_FIELD, _OF_HEADER = 0.2, 0.3, 0.4
+_WORDS, _PHRASES, _CONSTANTS = 4, 6, 12
+"""A place varies once it has held so many: plain words; phrases or first words; or capitals."""
+_LONGEST_PHRASE = 4
+_MOST_PLACES = 20_000
+
+
+class Edit(NamedTuple):
+    """A line has `new`, from its word `start` on, where a kind has `old`."""
+
+    start: int
+    old: Sequence[str]
+    new: Sequence[str]
+    place: str
+    """The words on either side."""
+
+    @property
+    def size(self) -> int:
+        return max(plain_words(self.old), plain_words(self.new))
+
+
+def plain_words(words: Sequence[str]) -> int:
+    return len(words) - words.count(VALUE)
+
+
+def edits_between(old: tuple[str, ...], new: tuple[str, ...]) -> list[Edit]:
+    return [Edit(c, old[a:b], new[c:d], _place(new, c, d)) for a, b, c, d in _differences(old, new)]
+
+
+def _place(words: tuple[str, ...], start: int, end: int) -> str:
+    """Name a place by the nearest plain word on each side, and any values between."""
+    first = start - 1 - (words[start - 1 : start] == (VALUE,))
+    last = end + 1 + (words[end : end + 1] == (VALUE,))
+    return "\n".join([*words[max(first, 0) : start], "", *words[end:last]])
+
+
+def _differences(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, int, int, int]]:
+    shorter = min(len(old), len(new))
+    head = next((i for i in range(shorter) if old[i] != new[i]), shorter)
+    tail = next((i for i in range(shorter - head) if old[~i] != new[~i]), shorter - head)
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    if {*old} & {*new} <= {VALUE}:
+        yield head, head + len(old), head, head + len(new)
+        return
+    if len(old) == len(new):
+        swapped = [i for i in range(len(old)) if old[i] != new[i]]
+        if all(b - a > 1 for a, b in pairwise(swapped)):  # Lone words need no search.
+            yield from ((at, at + 1, at, at + 1) for at in (head + i for i in swapped))
+            return
+    for tag, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if tag != "equal":
+            yield head + a, head + b, head + c, head + d
+
+
+class Places:
+    """What has stood between two words, in lines that were otherwise alike."""
+
+    def __init__(self, held: dict[str, list[str]] | None = None) -> None:
+        self.held = held or {}
+
+    def with_edit(self, edit: Edit) -> list[str]:
+        """Return what an edit's place has held, the edit's two sides included."""
+        sides = (_filler(each) for each in (edit.old, edit.new))
+        return [*dict.fromkeys([*self.held.get(edit.place, ()), *sides])]
+
+    def learn(self, edit: Edit) -> None:
+        if 0 < edit.size <= _LONGEST_PHRASE:
+            held = self.with_edit(edit)[:_CONSTANTS]
+            self.held.pop(edit.place, None)
+            self.held[edit.place] = held
+            if len(self.held) > _MOST_PLACES:
+                del self.held[next(iter(self.held))]
+
+    def weight(self, edit: Edit, header: int, shared: int) -> float:
+        """Return from 0 to 1 how surely an edit makes another kind of line.
+
+        The line's message starts at word `header`, and has `shared` words in common with the kind.
+        """
+        if not edit.size:
+            return _OF_VALUES
+        if edit.start + max(len(edit.new), 1) <= header and shared > 1:
+            return _OF_HEADER
+        words = *edit.old, *edit.new
+        if edit.size > _LONGEST_PHRASE or any(each.startswith(FRAME) for each in words):
+            return 1.0
+        if any(map(is_alarming, edit.new)) and not any(map(is_alarming, edit.old)):
+            return 1.0
+        held, is_phrase = self.with_edit(edit), edit.size > 1 or edit.start <= header
+        is_swap = all(each == [VALUE] or plain_words(each) == 1 for each in map(list, edit[1:3]))
+        if is_swap and not is_phrase and VALUE in held:
+            return _OF_FIELD
+        needed = _PHRASES if is_phrase or not is_swap else _WORDS
+        if _filler(edit.new).isupper():
+            needed = _CONSTANTS
+        return _OF_FIELD if len(held) >= needed else 1 - 0.05 * len(held)
+
+
+def _filler(words: Sequence[str]) -> str:
+    return " ".join(words)[:100]

@@ -1,0 +1,76 @@
+"""What one place in one kind of line has held, and how odd a new value is there."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from foreword.engine.logwatch.syntax import is_alarming
+
+MOST_VALUES = 16
+"""A field that has had more distinct values than this varies freely."""
+LONGEST = 100
+"""So does one with a longer value."""
+FAR = 20
+"""A quantity is odd if it is so many times the highest before it."""
+ALARMING = 10.0
+"""The least score of a word such as "failed", where there never was one."""
+
+_is_time = re.compile(r".*?(?<![\d.])\d\d?:\d\d(?!\d)|\d{2,4}([-./])\d\d?\1\d\d?(?![\d.])").match
+_quantity = re.compile(r"(\d{1,15}(?:\.\d+)?)([A-Za-z]{0,5})[.:]?").fullmatch
+
+
+@dataclass(slots=True)
+class Field:
+    """The values of one place."""
+
+    count: int = 0
+    seen: set[str] = field(default_factory=set)
+    varies: bool = False
+    """If so, `seen` is empty."""
+    highest: float = 0.0
+    """Of its numbers, or infinity once it has held anything else."""
+    unit: str | None = None
+    codes: set[int] = field(default_factory=set)
+    """Those of the values in `seen` that have come in this run."""
+
+    @property
+    def ignored(self) -> bool:
+        """Whether no value could be odd here."""
+        return self.varies and self.highest == math.inf
+
+    def take(self, value: str) -> tuple[float, list[str]] | None:
+        """Learn a value that is not in `seen`. Return its score and what was expected, if any."""
+        highest = self.highest
+        if not (found := _quantity(value)):
+            self.highest = math.inf
+        elif self.unit in (None, found[2]):
+            self.highest, self.unit = max(highest, float(found[1])), found[2]
+        if self.varies:
+            if FAR * highest < self.highest < math.inf:
+                return math.log2(self.count), [f"at most {highest:.15g}{self.unit}"]
+            return None
+        expected = sorted(self.seen)
+        self.seen.add(value)
+        if len(self.seen) > MOST_VALUES or len(value) > LONGEST or _is_time(value):
+            self.varies = True
+            self.seen.clear()
+            self.codes.clear()
+            return None
+        if not expected or _is_next_to(value, expected):
+            return None
+        # Witten and Bell's estimate of the chance of any new value, in bits.
+        score = math.log2(self.count / len(expected))
+        if is_alarming(value) and not any(map(is_alarming, expected)):
+            score = max(score, ALARMING)
+        return score, expected
+
+
+def _is_next_to(value: str, others: Iterable[str]) -> bool:
+    """Say whether a number goes on from the others, as a counter or the tail of a spread does."""
+    if not (found := _quantity(value)):
+        return False
+    number = float(found[1])
+    numbers = [float(each[1]) for each in map(_quantity, others) if each]
+    reach = number / 1000 if number > 50_000 else 2 * (len(numbers) > 2)
+    return any(abs(number - each) <= reach for each in numbers)

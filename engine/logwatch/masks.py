@@ -1,0 +1,122 @@
+"""Masks that need no writing: a run of text with a digit, a slash or an @ in it is a value.
+
+A record with `HOLE` for each of its values is its shape. This is the one loop over every byte.
+"""
+
+import string
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from foreword.engine.logwatch.syntax import HOLE, Span
+from foreword.engine.text.spans import ODD, Codes, Places, mixed, next_word
+from foreword.protocol.messages import Probs
+from foreword.workers.compiling import CACHE
+
+
+def _among(characters: str) -> NDArray[np.bool_]:
+    return np.isin(np.arange(256), [*characters.encode()])
+
+
+_LETTER = _among(string.ascii_letters + "_")
+_TRIGGER = _among(string.digits + "/\\@\0")
+_IN_VALUE = _among(string.ascii_letters + string.digits + "_.:@+-")
+_IN_PATH = ~_among(string.whitespace + "\"',;|()[]{}<>\0")
+_DASH, _POINT, _COLON, _SLASH, _BACKSLASH, _QUOTE, _ZERO = b'-.:/\\"0'
+
+
+class Masked:
+    """Records cut into shapes and values. The values of all are numbered together."""
+
+    def __init__(self, records: Sequence[str]) -> None:
+        self._data = HOLE.join([*records, ""]).encode()
+        shapes, self._ends, firsts, self._spans, codes, numbers = _cut(self._data, len(records))
+        self.shapes: list[int] = shapes.tolist()
+        """A code for each record's shape."""
+        self.firsts: list[int] = firsts.tolist()
+        """The number of each record's first value, and of the one after the last."""
+        self.codes: list[int] = codes.tolist()
+        self.numbers: list[float] = numbers.tolist()
+        """Each value as a number, whatever its unit, or else infinity."""
+
+    def value(self, number: int) -> str:
+        start, end = self._spans[number].tolist()
+        return self._data[start:end].decode()
+
+    def values(self, record: int) -> list[str]:
+        return [*map(self.value, range(self.firsts[record], self.firsts[record + 1]))]
+
+    def shape(self, record: int) -> str:
+        inner = self._spans[self.firsts[record] : self.firsts[record + 1]].ravel().tolist()
+        edges = [self._ends[record - 1] + 1 if record else 0, *inner, self._ends[record]]
+        fixed = zip(edges[::2], edges[1::2], strict=True)
+        return b"\0".join(self._data[start:end] for start, end in fixed).decode()
+
+    def in_record(self, record: int, spans: Iterable[Span]) -> list[Span]:
+        """Return where parts of a record's shape are in the record itself."""
+        shape = self.shape(record)
+        added = [0, *accumulate(len(each) - 1 for each in self.values(record))]
+        return [
+            (start + added[shape.count(HOLE, 0, start)], end + added[shape.count(HOLE, 0, end)])
+            for start, end in spans
+        ]
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _value_end(data: bytes, at: int) -> int:
+    while _IN_VALUE[data[at]]:
+        at += 1
+    if data[at] in (_SLASH, _BACKSLASH):
+        while _IN_PATH[data[at]]:
+            at += 1 + (data[at] == _BACKSLASH and data[at + 1] in (_QUOTE, _BACKSLASH))
+    return at
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _number(data: bytes, start: int, end: int) -> float:
+    """Read a value such as 12, 0.5 or 30ms."""
+    at, number, scale = start, 0.0, 0.0
+    while _ZERO <= data[at] <= _ZERO + 9 or (data[at] == _POINT and not scale):
+        if data[at] == _POINT:
+            scale = 1.0
+        else:
+            number, scale = 10 * number + (data[at] - _ZERO), 10 * scale
+        at += 1
+    digits = at - start
+    while _LETTER[data[at]]:
+        at += 1
+    whole = at + (data[at] in (_POINT, _COLON)) >= end
+    return number / max(scale, 1.0) if 0 < digits <= 30 and whole else np.inf
+
+
+@numba.njit(cache=CACHE, nogil=True)
+def _cut(data: bytes, records: int) -> tuple[Codes, Places, Places, Places, Codes, Probs]:
+    """Cut records that each end in a NUL."""
+    shapes, ends = np.empty(records, np.uint64), np.empty(records, np.int64)
+    firsts, spans = np.zeros(records + 1, np.int64), np.empty((len(data), 2), np.int64)
+    codes, numbers = np.empty(len(spans), np.uint64), np.empty(len(spans))
+    at = count = 0
+    for record in range(records):
+        shape = ODD
+        while True:
+            fixed = at
+            while not _TRIGGER[data[at]]:
+                at += 1
+            if not data[at]:
+                break
+            while at > fixed and (
+                _LETTER[data[at - 1]]
+                or data[at - 1] == _DASH
+                or (data[at - 1] == _POINT and at > fixed + 1 and _LETTER[data[at - 2]])
+            ):
+                at -= 1
+            shape, end = mixed(shape, next_word(data, fixed, at, True)[0]), _value_end(data, at)
+            spans[count, 0], spans[count, 1] = at, end
+            codes[count], numbers[count] = next_word(data, at, end, True)[0], _number(data, at, end)
+            at, count = end, count + 1
+        shapes[record], ends[record] = mixed(shape, next_word(data, fixed, at, True)[0]), at
+        at, firsts[record + 1] = at + 1, count
+    return shapes, ends, firsts, spans[:count], codes[:count], numbers[:count]

@@ -1,0 +1,106 @@
+"""Joins a log's lines into records: a line each, but a stack trace with the line that it is of."""
+
+import re
+
+from foreword.engine.logwatch.syntax import HOLE, SEVERE
+
+LONGEST_LINE = 1 << 14
+"""Characters of a line that are read. The rest is passed over."""
+MOST_LINES, LONGEST_RECORD = 1100, 1 << 17
+"""A longer trace goes on as another record."""
+
+_COLOUR = re.compile(r"\x1b\[[0-9;:]{0,40}[mK]")
+_PREFIX = (
+    r"(?:(?:[A-Z][a-z]{2} [ \d]\d [\d:.]{8,}+|\d{4}-\d\d-\d\dT\S++) (?P<from>\S++ \S++(?<=:)) "
+    r"|\d{4}-\d\d-\d\dT[\d:.]++Z )?+"
+)
+"""What the journal or a container's runtime puts before every line, even within a trace."""
+_FRAME = r"\s++(?:at |File \"|from \S+:\d|\d+: \S+::|\.\.\. \d+ )|#\d+ |Caused by:|goroutine \d+ \["
+_OPENING = r"Traceback \(most|[\w.$]*+(?<=Error|ption)(?::|$)|[Ss]tack (?:back)?trace:"
+_starts_trace = re.compile(rf"{_PREFIX}(?:(?P<opening>{_OPENING})|{_FRAME})").match
+_parts = re.compile(rf"{_PREFIX}(?P<rest>.*)", re.DOTALL).match
+_is_frame = re.compile(_FRAME).match
+_is_severe = re.compile(rf"(?i)\b(?:{SEVERE})\b|exception|fail").search
+_CHAINED = "During handling of the above", "The above exception was"
+_is_go_call = re.compile(r"created by \S|[\w./-]+\.[\w.()*\[\]]+\(.*\)$|panic\(.*\)$").match
+
+
+def lines_of(text: str) -> list[str]:
+    """Split text, less its last line end, into lines with no colour codes and of bounded length."""
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").removesuffix("\r")
+    lines = text.replace(HOLE, "\ufffd").split("\n")
+    if len(text) > LONGEST_LINE < max(map(len, lines)):
+        lines = [each[:LONGEST_LINE] + "…" * (len(each) > LONGEST_LINE) for each in lines]
+    return lines
+
+
+class Records:
+    """Holds the last record back, since the next line may belong to it."""
+
+    def __init__(self) -> None:
+        self._head: str | None = None
+        self._trace: list[str] = []
+        self._size, self._last = 0, ""
+        """Of the trace: its characters, and its last line that is not blank, without prefix."""
+
+    def feed(self, lines: list[str]) -> list[str]:
+        """Return the records that are now complete. Their lines are joined by line ends."""
+        records, head, trace = list[str](), self._head, self._trace
+        if not trace and len(lines) > 1 and all(lines) and not any(map(_starts_trace, lines)):
+            self._head = lines[-1]
+            return lines[:-1] if head is None else [head, *lines[:-1]]
+        for line in lines:
+            if head is not None:
+                if (trace or _starts_trace(line) or not line) and self._joins(head, line):
+                    continue
+                records.append(self._close(head) if trace else head)
+            head = line
+        self._head = head
+        return records
+
+    def flush(self) -> list[str]:
+        head, self._head = self._head, None
+        return [] if head is None else [self._close(head)]
+
+    def _close(self, head: str) -> str:
+        record = "\n".join([head, *self._trace])
+        self._trace.clear()
+        self._size = 0
+        return record
+
+    def _joins(self, head: str, line: str) -> bool:
+        """Add a line to the trace if it belongs there, and say whether it does."""
+        first, this = _parts(head), _parts(line)
+        assert first
+        assert this
+        if not self._trace:
+            self._last = first["rest"]
+        full = len(self._trace) >= MOST_LINES or self._size >= LONGEST_RECORD
+        if full or this["from"] not in (None, first["from"]):
+            return False
+        if not self._continues(first["rest"], this["rest"]):
+            return False
+        self._trace.append(line)
+        self._size += len(line)
+        self._last = this["rest"] if this["rest"].strip() else self._last
+        return True
+
+    def _continues(self, head: str, rest: str) -> bool:
+        is_go = head.startswith(("panic:", "fatal error:"))
+        if _is_frame(rest):
+            return True
+        if not self._trace:
+            # An uncaught exception has nothing to do with the last thing that was logged.
+            return bool(_is_severe(head)) if rest else is_go
+        if is_go:
+            return not rest or rest[0].isspace() or bool(_is_go_call(rest))
+        if not rest.strip() or rest[0].isspace() or rest.startswith(_CHAINED):
+            return True
+        if rest.startswith("Traceback (most"):
+            return self._last.startswith(_CHAINED)
+        # Python names the exception last, after a frame's source line.
+        is_python = any("Traceback (most" in each for each in (head, self._trace[0]))
+        return is_python and self._last[:1].isspace() and bool(re.match(r"[\w.]+(?:: |$)", rest))

@@ -1,0 +1,80 @@
+"""A detector as a stored file, with how far each log was read."""
+
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+from foreword.engine.logwatch.detector import Detector, Trail
+from foreword.engine.logwatch.edits import Places
+from foreword.engine.logwatch.fields import Field
+from foreword.engine.logwatch.kinds import Kind, Kinds
+from foreword.engine.logwatch.log_file import Position
+from foreword.engine.logwatch.reports import Settings
+from foreword.engine.logwatch.rhythm import Burst, Rhythm
+from foreword.engine.logwatch.thresholds import Threshold
+from foreword.engine.logwatch.token_model import TokenModel
+from foreword.engine.logwatch.wording import Wording
+from foreword.engine.storage import files
+
+_KIND = b"WTCH"
+_MOST_FILES = 10_000
+"""Positions that are kept: those of the files read last."""
+
+Positions = dict[bytes, Position]
+"""By a file's real path."""
+
+
+def save(path: Path, detector: Detector, positions: Positions) -> None:
+    wording, trails = detector.wording, detector.trails.items()
+    tree = {
+        "now": detector.now,
+        "warm_up": detector.warm_up,
+        "made": wording.kinds.made,
+        "kinds": [*map(_pack_kind, wording.kinds.by_number.values())],
+        "places": wording.kinds.places.held,
+        "changes": wording.changes,
+        "words": wording.model.save(),
+        "sequence": detector.sequence.save(),
+        "trails": [
+            [name, t.stream, t.last.number if t.last else 0, t.settled] for name, t in trails
+        ],
+        "thresholds": {name: [*each.recent] for name, each in detector.thresholds.items()},
+        "positions": [*positions.items()][-_MOST_FILES:],
+    }
+    files.write_tree(path, _KIND, 0, tree)
+
+
+def load(path: Path, settings: Settings) -> tuple[Detector, Positions]:
+    """Return what is stored at `path`, or a new detector if nothing is."""
+    if not path.exists():
+        return Detector(settings), {}
+    tree = files.read_tree(path, _KIND, 0)
+    kinds = Kinds(map(_unpack_kind, tree["kinds"]), Places(tree["places"]), tree["made"])
+    wording = Wording(kinds, TokenModel(tree["words"]), tree["changes"])
+    detector = Detector(settings, wording, TokenModel(tree["sequence"]))
+    detector.now, detector.warm_up = tree["now"], tree["warm_up"]
+    for name, stream, last, settled in tree["trails"]:
+        detector.trails[name] = Trail(stream, kinds.by_number.get(last), settled)
+    for name, recent in tree["thresholds"].items():
+        detector.thresholds[name] = Threshold(name, settings.sensitivity, recent)
+    return detector, {file: Position(*position) for file, position in tree["positions"]}
+
+
+def _pack_kind(kind: Kind) -> list[Any]:
+    rhythm = kind.rhythm
+    history = [astuple(rhythm.burst), rhythm.count, rhythm.usual, rhythm.peak]
+    fields = {
+        label: [each.count, sorted(each.seen), each.varies, each.highest, each.unit]
+        for label, each in kind.fields.items()
+    }
+    followers = [*rhythm.followers.items()]
+    return [kind.number, kind.words, kind.header, kind.seen, history, followers, fields]
+
+
+def _unpack_kind(packed: list[Any]) -> Kind:
+    number, words, header, seen, (burst, count, usual, peak), followers, fields = packed
+    rhythm = Rhythm(Burst(*burst), count, usual, peak, dict(followers))
+    kind = Kind(number, tuple(words), header, rhythm, seen)
+    for label, (count, values, varies, highest, unit) in fields.items():
+        kind.fields[label] = Field(count, set(values), varies, highest, unit)
+    return kind

@@ -1,0 +1,60 @@
+"""The conventions that most logs share, as patterns over a shape, where \\0 is a value."""
+
+import re
+
+Span = tuple[int, int]
+
+HOLE = "\0"
+"""Marks a value's place in a shape. No record has this character."""
+
+_MONTH = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
+_TIME_WORD = rf"(?:{_MONTH}|Mon|Tue|Wed|Thu|Fri|Sat|Sun|[AP]M|UTC|GMT|[A-Z]{{1,2}}[SD]T(?= \0))\b"
+SEVERE = "warn|warning|err|error|severe|crit|critical|alert|emerg|fatal|panic"
+_LEVEL = f"{SEVERE}|trace|debug|dbg|info|inf|wrn|notice|verbose|fine"
+_BRACKETS = r"\[(?:[^\[\]]|\[[^\[\]]*+\])*+\]"
+_UNIT = "[KMGTk]i?[Bb]|B|bytes?|[mµun]?s|sec|seconds?|min|minutes?|hours?|days?"
+_HOST = rf"(?:{_MONTH}) +\0 \0 (?!\S*:)(\S+)(?= )|^\0 ([\w.-]+)(?= [^\s\[]+\[\0\]:)"
+
+TOKEN = re.compile(r"\0|[^\W\d]\w*(?:[.'$-][^\W\d]\w*)*")
+is_time_word = re.compile(_TIME_WORD).fullmatch
+is_alarming = re.compile(
+    rf"{SEVERE}|fail(?:ed|ure)?|denied|refused|rejected|timeout|aborted|killed|crashed|unhealthy",
+    re.IGNORECASE,
+).fullmatch
+"""Whether a word is one that should not pass as just another value."""
+
+HEADER = re.compile(
+    rf"""(?: {_HOST.replace(" ", "[ ]")} | {_BRACKETS} | [^\w"'] | {_TIME_WORD.replace(" ", "[ ]")}
+          | (?:[A-Z_]++[ ]){{0,3}} (?:{_LEVEL.upper()})\b | [A-Z](?=[ \0/])
+          | (?i:{_LEVEL})(?=[ ]{{2}}|[:|\]]) | [\w.]++(?=\|)
+          | \w++(?:\.\w++){{2,}}+(?=[ ]) )*+
+        (?: [\w.$()\[\]\0-]++: (?=[ ]) )?""",
+    re.VERBOSE,
+)
+"""What comes before a message: times, a host, a level, a thread, and the name of a program."""
+IN_HEADER = re.compile(rf"{_BRACKETS}|\b(?:[A-Z]|(?i:{_LEVEL}))\b|(?<=\w)\(\w+\)")
+"""Words of a header that are values."""
+HOST = re.compile(_HOST)
+
+VALUES = re.compile(
+    rf"""(?<=[^\s=!<>]=) [\w.$-]+ | (?<=\s=\s) [\w.$-]++ (?!\s?=)
+       | \b (?: (?i:true|false|null|nil|none|nan) | [a-f]{{6,}} | [A-F]{{6,}} ) \b
+       | \b (?: {_TIME_WORD.replace(" ", "[ ]")} | (?:{_LEVEL.upper()})\b | https?(?=:\0) )
+       | (?:(?<=\0)|(?<=\0[ ])) (?:{_UNIT}) \b
+       | (?<=\w) \( [^()\s]* \) | \( [^()\s]* \) | \[ [^\[\]\s]* \] | < [^<>\s]* >""",
+    re.VERBOSE,
+)
+"""Words that are values: after an equals sign, constants, units, and lone words in brackets."""
+QUOTED = re.compile(r""""[^"]*"|(?<!\w)'[^']*'(?!\w)""")
+is_prose = re.compile(r"""["'][^\W\d]+(?:[,:]? [^\W\d]+){3}""").match
+is_name = re.compile(r"(?!.*(?:Exception|Error)$)[\w$-]+(?:\.[\w$-]+)+").fullmatch
+"""Whether a word is a dotted name, as of a host, a file or a class. An exception's is not one."""
+
+is_json = re.compile(r"""[^{"]*\{\s*"[^"]+"\s*:""").match
+JSON_FIELD = re.compile(r""""([^"]*)"\s*:\s*("[^"]*"|\[[^\[\]{]*\]|[^\s,{}\[\]]*)""")
+LOGFMT_FIELD = re.compile(r"""(?<!\S)([\w.-]+)=("[^"]*"|\S*)""")
+is_message_key = re.compile("@?(?:msg|message|event|log|text)", re.IGNORECASE).fullmatch
+is_error_key = re.compile("err|error|exception|exc_info|stack|stacktrace", re.IGNORECASE).fullmatch
+
+FRAME = re.compile(r"""\sat\s+([^\s(]+)(?=\s?\(|$)|\sFile "[^"]*", line \0(?:, in (\S+))?""")
+"""A frame of a stack trace, with its function's name."""
