@@ -171,9 +171,10 @@ class Engine:
 
     def _collect(self, batch: Batch, parts: list[Scored], encoded: Encoded, mixed: Mixed) -> None:
         """Add the spelling to one part of a batch's scores, and deliver them after the last."""
-        spelling = encoded.spelling if self.charges_spelling else np.zeros(1)
-        mixture = np.log(mixed.mixture) + spelling
-        experts = np.log(mixed.probs) + spelling[:, None]
+        mixture = np.log(mixed.mixture) + encoded.spelling
+        experts = mixture[:, None]
+        if mixed.probs.shape[1] > 1:
+            experts = np.log(mixed.probs) + encoded.spelling[:, None]
         parts.append(Scored(encoded.unknown, mixture, experts, mixed.weights))
         if sum(len(each.mixture) for each in parts) == len(batch.words):
             self.in_flight -= 1

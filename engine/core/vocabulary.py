@@ -1,10 +1,10 @@
 """Maps words to ids, and scores the spelling of words that have none."""
 
+import itertools
 import struct
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,7 +95,9 @@ class Vocabulary:
         if not self._speller:
             words = _unspaced(words)
         ids = np.empty(len(words), np.int32)  # `fromiter` would take a third longer.
-        struct.pack_into(f"{len(words)}i", ids.data, 0, *map(self._ids.get, words, repeat(UNKNOWN)))
+        struct.pack_into(
+            f"{len(words)}i", ids.data, 0, *map(self._ids.get, words, itertools.repeat(UNKNOWN))
+        )
         return ids
 
     def encode(
@@ -135,13 +137,13 @@ class Vocabulary:
     def _add(self, unknown: list[str], whole: bool) -> tuple[list[int], list[str], bool]:
         """Number new words. Return their ids, the distinct ones, and whether that filled it."""
         new, filled, known = [*dict.fromkeys(unknown)], False, self._ids
-        for count, word in enumerate(new, 1):
+        for count, word in enumerate(new if self._budget.memory else (), 1):
             known[word] = len(known)
-            if self._budget.memory:
-                self._text_bytes += _size(word)
-                if filled := self.full and not whole:
-                    new, unknown = new[:count], unknown[: unknown.index(word) + 1]
-                    break
+            self._text_bytes += _size(word)
+            if filled := self.full and not whole:
+                new, unknown = new[:count], unknown[: unknown.index(word) + 1]
+                break
+        known.update(zip(new, itertools.count(len(self.words))))
         self.words += new
         return [*map(known.__getitem__, unknown)], new, filled
 

@@ -25,6 +25,7 @@ LIMIT = 2**31 - 1
 """Most rows in a table. When a context has been counted this often, all counts are halved."""
 SPARSEST, PLANNED, FULLEST = 0.55, 0.7, 0.8
 """Loads of the index: when it has just grown, at a budget's last row, and when it has to grow."""
+_OWN_PAGES = 33 << 20
 _NO_IDS = np.empty(0, np.int32)
 
 
@@ -258,6 +259,9 @@ class KneserNey:
     def _reindex(self, rows: int) -> None:
         """Rebuild the index, with room for at least `rows` rows if the budget allows."""
         places = min(rows / SPARSEST + 256, max(self._capacity, self._used) / PLANNED)
+        if 4 * places > _OWN_PAGES:  # Numpy asks for huge pages, which a resize would split.
+            del self._index
+            self._index = np.empty(int(places), np.uint32)
         _resize(self._index, int(places))
         ngram_table.reindex(self._rows[: self._used], self._index)
 
@@ -268,7 +272,7 @@ def _mapped(array: NDArray[Any]) -> NDArray[Any]:
     glibc gives a block of over 32 MB pages of its own, and keeps it so when it shrinks.
     """
     row = array.itemsize * int(np.prod(array.shape[1:]))
-    mapped = np.empty((max(len(array), (33 << 20) // row), *array.shape[1:]), array.dtype)
+    mapped = np.empty((max(len(array), _OWN_PAGES // row), *array.shape[1:]), array.dtype)
     _resize(mapped, len(array))
     mapped[:] = array
     return mapped

@@ -112,10 +112,16 @@ class Detector:
         misses = before.rhythm.first_followed_by(kind.number, kind.rhythm, now)
         if misses < 1 or now < trail.settled:
             return None
-        expected = [_message(usual)] if usual else []
-        why = f'never came after "{_message(before)}"'
+        expected = [self._message(usual)] if usual else []
+        why = f'never came after "{self._message(before)}"'
         why += "".join(f'; expected "{each}"' for each in expected)
         return Finding(ORDER, min(bits, _BITS_PER_MISS * misses), why, [Mark((0, 0), expected)])
+
+    def _message(self, kind: Kind) -> str:
+        words = self.wording.kinds.places.template(kind.words)[kind.header :] or [*kind.words]
+        if len(words) > _SHOWN_WORDS:  # Its end may be all that tells it from another.
+            words[_SHOWN_WORDS - 4 : -3] = "…"
+        return " ".join(words)
 
     def _judge(self, found: list[Finding], trail: Trail, index: int, verdicts: Verdicts) -> None:
         """Score a record by its findings, and show the first that passes its threshold."""
@@ -137,10 +143,3 @@ def _flood(rhythm: Rhythm) -> Finding | None:
         return None
     why = f"usually 1 line in {rhythm.burst.first / rhythm.usual:,.0f}"
     return Finding(FLOOD, score, why, burst=rhythm.burst)
-
-
-def _message(kind: Kind) -> str:
-    words = kind.words[kind.header :] or kind.words
-    if len(words) > _SHOWN_WORDS:  # Its end may be all that tells it from another.
-        words = *words[: _SHOWN_WORDS - 4], "…", *words[-3:]
-    return " ".join(words)

@@ -1,6 +1,6 @@
 """How a line's words differ from a known kind's, and which places are learnt to vary."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import pairwise
 from typing import NamedTuple
@@ -67,21 +67,30 @@ def _differences(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, 
 class Places:
     """What has stood between two words, in lines that were otherwise alike."""
 
-    def __init__(self, held: dict[str, list[str]] | None = None) -> None:
-        self.held = held or {}
+    def __init__(self, held: dict[str, list[str]] | None = None, values: Iterable[str] = ()):
+        self.held, self.values = held or {}, dict.fromkeys(values)
+        """`values` has the latest words from places that vary, such as users' names."""
 
     def with_edit(self, edit: Edit) -> list[str]:
         """Return what an edit's place has held, the edit's two sides included."""
         sides = (_filler(each) for each in (edit.old, edit.new))
         return [*dict.fromkeys([*self.held.get(edit.place, ()), *sides])]
 
-    def learn(self, edit: Edit) -> None:
+    def template(self, words: tuple[str, ...]) -> list[str]:
+        """Return a kind's words, with `VALUE` for those in places that have been found to vary."""
+        held = (self.held.get(_place(words, at, at + 1), ()) for at in range(len(words)))
+        return [VALUE if len(each) >= _WORDS else w for w, each in zip(words, held, strict=True)]
+
+    def learn(self, edit: Edit, header: int) -> None:
         if 0 < edit.size <= _LONGEST_PHRASE:
             held = self.with_edit(edit)[:_CONSTANTS]
             self.held.pop(edit.place, None)
             self.held[edit.place] = held
-            if len(self.held) > _MOST_PLACES:
-                del self.held[next(iter(self.held))]
+            if len(held) >= _WORDS and edit.size == 1 and edit.start > header:
+                self.values |= dict.fromkeys([*held, _filler(edit.new)])
+            for each in self.held, self.values:
+                while len(each) > _MOST_PLACES:
+                    del each[next(iter(each))]
 
     def weight(self, edit: Edit, header: int, shared: int) -> float:
         """Return from 0 to 1 how surely an edit makes another kind of line.
@@ -98,8 +107,10 @@ class Places:
         if any(map(is_alarming, edit.new)) and not any(map(is_alarming, edit.old)):
             return 1.0
         held, is_phrase = self.with_edit(edit), edit.size > 1 or edit.start <= header
-        is_swap = all(each == [VALUE] or plain_words(each) == 1 for each in map(list, edit[1:3]))
-        if is_swap and not is_phrase and VALUE in held:
+        is_swap = VALUE not in words or max(len(edit.old), len(edit.new)) == 1
+        sides = _filler(edit.old), _filler(edit.new)
+        are_values = all(each in self.values and each.islower() for each in sides)
+        if is_swap and not is_phrase and (VALUE in held or are_values):
             return _OF_FIELD
         needed = _PHRASES if is_phrase or not is_swap else _WORDS
         if _filler(edit.new).isupper():

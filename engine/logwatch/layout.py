@@ -98,6 +98,8 @@ class _Reader:
     def _message(self, start: int, end: int) -> None:
         header = syntax.HEADER.match(self._shape, start, end)
         middle = header.end() if header else start
+        if middle == end and (last := syntax.LAST_PHRASE.search(self._shape, start, end)):
+            middle = last.start()
         values = _covered(syntax.IN_HEADER, self._shape, start, middle)
         values |= _covered(syntax.HOST, self._shape, start, end)
         for token in syntax.TOKEN.finditer(self._shape, start, middle):
@@ -108,7 +110,8 @@ class _Reader:
     def _text(self, start: int, end: int, watched: bool = True) -> None:
         values = _covered(syntax.VALUES, self._shape, start, end)
         for quoted in syntax.QUOTED.finditer(self._shape, start, end):
-            if not syntax.is_prose(quoted[0]):
+            is_message = not self._shape[start : quoted.start()].strip() and HOLE not in quoted[0]
+            if not (is_message or syntax.is_prose(quoted[0])):
                 values.update(range(*quoted.span()))
         for place, token in enumerate(syntax.TOKEN.finditer(self._shape, start, end)):
             is_name = place > 0 and syntax.is_name(token[0])

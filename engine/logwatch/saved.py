@@ -32,6 +32,7 @@ def save(path: Path, detector: Detector, positions: Positions) -> None:
         "made": wording.kinds.made,
         "kinds": [*map(_pack_kind, wording.kinds.by_number.values())],
         "places": wording.kinds.places.held,
+        "values": [*wording.kinds.places.values],
         "changes": wording.changes,
         "words": wording.model.save(),
         "sequence": detector.sequence.save(),
@@ -49,7 +50,8 @@ def load(path: Path, settings: Settings) -> tuple[Detector, Positions]:
     if not path.exists():
         return Detector(settings), {}
     tree = files.read_tree(path, _KIND, 0)
-    kinds = Kinds(map(_unpack_kind, tree["kinds"]), Places(tree["places"]), tree["made"])
+    places = Places(tree["places"], tree["values"])
+    kinds = Kinds(map(_unpack_kind, tree["kinds"]), places, tree["made"])
     wording = Wording(kinds, TokenModel(tree["words"]), tree["changes"])
     detector = Detector(settings, wording, TokenModel(tree["sequence"]))
     detector.now, detector.warm_up = tree["now"], tree["warm_up"]

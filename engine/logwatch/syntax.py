@@ -26,7 +26,7 @@ is_alarming = re.compile(
 HEADER = re.compile(
     rf"""(?: {_HOST.replace(" ", "[ ]")} | {_BRACKETS} | [^\w"'] | {_TIME_WORD.replace(" ", "[ ]")}
           | (?:[A-Z_]++[ ]){{0,3}} (?:{_LEVEL.upper()})\b | [A-Z](?=[ \0/])
-          | (?i:{_LEVEL})(?=[ ]{{2}}|[:|\]]) | [\w.]++(?=\|)
+          | (?i:{_LEVEL})(?=[ ]{{2}}|[:|\]]) | [\w.]++(?=\||:\0\])
           | \w++(?:\.\w++){{2,}}+(?=[ ]) )*+
         (?: [\w.$()\[\]\0-]++: (?=[ ]) )?""",
     re.VERBOSE,
@@ -35,16 +35,19 @@ HEADER = re.compile(
 IN_HEADER = re.compile(rf"{_BRACKETS}|\b(?:[A-Z]|(?i:{_LEVEL}))\b|(?<=\w)\(\w+\)")
 """Words of a header that are values."""
 HOST = re.compile(_HOST)
+LAST_PHRASE = re.compile(r"\[[^\[\] ]*+ [^\[\]]*+\]\s*$")
+"""If nothing follows the header, this is the message."""
 
 VALUES = re.compile(
     rf"""(?<=[^\s=!<>]=) [\w.$-]+ | (?<=\s=\s) [\w.$-]++ (?!\s?=)
        | \b (?: (?i:true|false|null|nil|none|nan) | [a-f]{{6,}} | [A-F]{{6,}} ) \b
        | \b (?: {_TIME_WORD.replace(" ", "[ ]")} | (?:{_LEVEL.upper()})\b | https?(?=:\0) )
+       | (?<=[ ]) [a-z][\w.-]*+ : [a-z]++ (?<!:true|:null) (?<!:false) (?=[ ]\0|$)
        | (?:(?<=\0)|(?<=\0[ ])) (?:{_UNIT}) \b
        | (?<=\w) \( [^()\s]* \) | \( [^()\s]* \) | \[ [^\[\]\s]* \] | < [^<>\s]* >""",
     re.VERBOSE,
 )
-"""Words that are values: after an equals sign, constants, units, and lone words in brackets."""
+"""Words that are values: after an equals sign, constants, pairs, units, lone bracketed words."""
 QUOTED = re.compile(r""""[^"]*"|(?<!\w)'[^']*'(?!\w)""")
 is_prose = re.compile(r"""["'][^\W\d]+(?:[,:]? [^\W\d]+){3}""").match
 is_name = re.compile(r"(?!.*(?:Exception|Error)$)[\w$-]+(?:\.[\w$-]+)+").fullmatch

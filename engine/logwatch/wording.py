@@ -125,7 +125,7 @@ class Wording:
         nearest = matches[0] if matches else None
         marks = [self._mark(layout, each) for each in nearest.edits] if nearest else []
         for edit in nearest.edits if nearest else ():
-            self.kinds.places.learn(edit)
+            self.kinds.places.learn(edit, layout.header)
         if nearest and nearest.weight < SAME:
             kind, score = self._merged(matches), _VARIANT * nearest.weight
         else:
@@ -172,7 +172,8 @@ class Wording:
         """Mark the words that cost the model most, and ask what it expected for the first."""
         plain = [at for at, word in enumerate(layout.words) if word != ANY_VALUE]
         least = min(_SURPRISING, max((bits[at] for at in plain), default=0))
-        marked = [at for at in plain if bits[at] >= least][:_MOST_MARKS]
+        costly = sorted((at for at in plain if bits[at] >= least), key=lambda at: -bits[at])
+        marked = sorted({min(costly), *costly[:_MOST_MARKS]}) if costly else []
         marks = [Mark(layout.spans[at], ()) for at in marked]
         for at in marked[:1]:
             expected = self.model.likeliest(layout.words[:at], but=layout.words[at])

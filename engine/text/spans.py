@@ -76,6 +76,18 @@ def _split(data: bytes) -> tuple[Places, Places, Codes]:
     return starts[:count], ends[:count], codes[:count]
 
 
+@numba.njit(cache=CACHE)
+def _joined(data: bytes, starts: Places, ends: Places) -> NDArray[np.uint8]:
+    """Return the tokens, each with a space after it."""
+    out, at = np.full((ends - starts).sum() + len(starts), 32, np.uint8), 0
+    for i in range(len(starts)):
+        for place in range(starts[i], ends[i]):
+            out[at] = data[place]
+            at += 1
+        at += 1
+    return out
+
+
 @dataclass(frozen=True)
 class Spans(Sequence[str]):
     """Tokens that become strings only if they are asked for."""
@@ -107,8 +119,7 @@ class Spans(Sequence[str]):
         return Spans(self.data, self.starts[at], self.ends[at], self.codes[at])
 
     def __iter__(self) -> Iterator[str]:
-        pairs = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
-        return (self.data[start:end].decode() for start, end in pairs)
+        return iter(_joined(self.data, self.starts, self.ends).tobytes().decode().split(" ")[:-1])
 
 
 def feed_in_bulk(tokeniser: SplitTokeniser, text: str) -> Iterator[Tokens]:

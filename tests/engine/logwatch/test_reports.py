@@ -133,6 +133,18 @@ def test_a_word_that_varies_is_learnt_to_but_a_failure_there_is_still_shown():
     assert summary("\n".join(lines)) == [("new", 1001, 1)]
 
 
+@pytest.mark.parametrize("form", ['I0102 10:00:0{} 1 main.go:7] "{}" pod="web"', "[10:0{}] [{}]"])
+def test_a_message_in_quotes_or_brackets_is_read(form):
+    messages = ["Pod updated"] * 300 + ["Node lost"]
+    text = "\n".join(form.format(n % 10, each) for n, each in enumerate(messages))
+    assert summary(text) == [("new", 301, 1)]
+
+
+def test_a_name_from_one_field_is_no_news_in_another():
+    names = [f"greeted {each} warmly" for each in logs.USERS] * 20
+    assert summary("\n".join(["mailed alice a bill", *names, "mailed peggy a bill"])) == []
+
+
 def test_the_order_of_keys_does_not_count():
     rng = random.Random(0)
     records = [[*json.loads(each).items()] for each in logs.written(usual(), "json")]
