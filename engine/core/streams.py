@@ -267,8 +267,8 @@ def _messages(
 ) -> Iterable[Tokens]:
     tokeniser = stream.tokeniser
     for start in range(0, len(text), piece):
-        if piece == BULK and len(text) > PIECE and isinstance(tokeniser, SplitTokeniser):
-            yield from feed_in_bulk(tokeniser, text[start : start + piece])
+        if len(text) > PIECE // 2 and isinstance(tokeniser, SplitTokeniser):
+            yield feed_in_bulk(tokeniser, text[start : start + piece])
         else:
             yield tokeniser.feed(text[start : start + piece])
     if tokens:

@@ -20,9 +20,12 @@ LONGEST = 3
 CACHES = 2 + LONGEST
 """A fast and a slow word cache, and one for each length of context."""
 
-_AGES = np.arange(WINDOW - LONGEST)[::-1]
-_FAST = (0.99 ** np.minimum(_AGES, 2000)).astype(np.float32)
-_SLOW = (1 / (1 + _AGES / 70)).astype(np.float32)
+_REACH, _CHAINS = WINDOW - LONGEST, 1 << 13
+_FAST_BY_AGE = (0.99 ** np.minimum(np.arange(_REACH), 2000)).astype(np.float32)
+_SLOW_BY_AGE = (1 / (1 + np.arange(_REACH) / 70)).astype(np.float32)
+_FAST, _SLOW = _FAST_BY_AGE[::-1], _SLOW_BY_AGE[::-1]
+_SUMS = np.pad(np.cumsum([_FAST_BY_AGE, _SLOW_BY_AGE], axis=1, dtype=float), [(0, 0), (1, 0)])
+"""The summed weights of so many of the latest ids."""
 _PRIORS = np.array([10.0, 20.0, 0.01, 0.01, 0.01])
 """How many decayed counts' worth of trust each cache gives to the one it backs off to."""
 _NOTHING = -1
@@ -62,12 +65,11 @@ class Cache:
         hits, totals = np.empty((2, len(ids), CACHES), np.float32)
         for state, at in runs:
             contexts = np.concatenate([state.context, ids[at]])
-            window = np.concatenate([_padded(state.window), ids[at] if learn else ids[:0]])
-            _count(window, int(learn), contexts, targets[at], _FAST, _SLOW, hits[at], totals[at])
+            window = np.concatenate([state.window, ids[at]]) if learn else state.window
+            _count(window, len(state.window), learn, contexts, targets[at], hits[at], totals[at])
             state.context[:] = contexts[-LONGEST:]
             if learn:
-                oldest = max(WINDOW - len(state.window), len(window) - WINDOW)
-                state.window = window[oldest:].copy()
+                state.window = window[-WINDOW:].copy()
         return _smoothed(base, hits, totals)
 
     def predict(self, state: Memory, ids: Ids) -> Scores:
@@ -79,8 +81,17 @@ class Cache:
             matches &= window[LONGEST - back : -back] == state.context[-back]
             weights.append(_SLOW * matches)
         words = np.maximum(window[LONGEST:], UNKNOWN)
-        hits = np.array([np.bincount(words, each, len(base)) for each in weights]).T
-        return joined([context, _smoothed(base, hits, hits.sum(axis=0, keepdims=True))])
+        hits = np.array(
+            [np.bincount(words, each, len(base)) for each in weights], np.float32
+        ).T.copy()
+        return joined(
+            [
+                context,
+                _smoothed(
+                    base, hits, hits.sum(axis=0, keepdims=True, dtype=float).astype(np.float32)
+                ),
+            ]
+        )
 
     def forget(self, states: Sequence[Memory], request: Forget) -> None:
         self._unigram.forget(request)
@@ -104,44 +115,69 @@ def _padded(window: Ids) -> Ids:
     return np.concatenate([_EMPTY[len(window) :], window])
 
 
-def _smoothed(base: Probs, hits: np.ndarray, totals: np.ndarray) -> Scores:
-    probs = np.empty_like(hits, np.float64)
-    for k in range(CACHES):
-        shorter = base if k < 2 else probs[:, k - 1]
-        probs[:, k] = (hits[:, k] + _PRIORS[k] * shorter) / (totals[:, k] + _PRIORS[k])
-    return Scores(probs, (np.log1p(totals[:, 2:] / _PRIORS[2:]) / 4).astype(np.float32))
+def _smoothed(base: Probs, hits: Floats, totals: Floats) -> Scores:
+    """Smooth each word's counts. One row of `totals` may serve for all."""
+    signals = np.log1p(totals[:, 2:] / _PRIORS[2:].astype(np.float32)) / np.float32(4)
+    return Scores(_backed_off(base, hits, totals), signals)
 
 
-@numba.njit(cache=CACHE, fastmath={"reassoc"})
+@numba.njit(cache=CACHE, error_model="numpy")
+def _backed_off(base: Probs, hits: Floats, totals: Floats) -> Probs:
+    probs = np.empty(hits.shape)
+    for t in range(len(hits)):
+        for k in range(CACHES):
+            shorter, total = (
+                base[t] if k < 2 else probs[t, k - 1],
+                totals[min(t, len(totals) - 1), k],
+            )
+            probs[t, k] = (hits[t, k] + _PRIORS[k] * shorter) / (total + _PRIORS[k])
+    return probs
+
+
+@numba.njit(cache=CACHE)
 def _count(
-    window: Ids,
-    slide: int,
-    contexts: Ids,
-    targets: Ids,
-    fast: Floats,
-    slow: Floats,
-    hits: Floats,
-    totals: Floats,
+    window: Ids, old: int, learn: bool, contexts: Ids, targets: Ids, hits: Floats, totals: Floats
 ) -> None:
     """Sum the decayed counts of each token's contexts, followed by that token and by any word.
 
-    Every token's sums run over the same number of places, and so are rounded the same way.
+    The first `old` ids of the window came before the tokens. Places are chained by their word, so
+    only matches are visited, always from the latest, and sums round the same way in any batch.
     """
-    zero = np.float32(0)
+    words = np.full(LONGEST + len(window), _NOTHING, np.int32)
+    latest, links = np.zeros(_CHAINS, np.int32), np.zeros(len(words), np.int32)
+    for place in range(LONGEST, len(words)):
+        words[place] = window[place - LONGEST]
+    chained, zero = LONGEST, np.float32(0)
     for t in range(len(targets)):
-        past, target = window[t * slide :], targets[t]
+        now = LONGEST + old + (t if learn else 0)
+        while chained < now:
+            links[chained], latest[words[chained] % _CHAINS] = (
+                latest[words[chained] % _CHAINS],
+                chained,
+            )
+            chained += 1
+        oldest, target = max(now - _REACH, LONGEST), targets[t]
         third, second, first = contexts[t], contexts[t + 1], contexts[t + 2]
-        h0 = h1 = h2 = h3 = h4 = n0 = n1 = n2 = n3 = n4 = zero
-        for i in range(len(slow)):
-            word, w0, w1 = past[i + 3], fast[i], slow[i]
-            if word == _NOTHING:
-                w0 = w1 = zero
-            w2 = w1 if past[i + 2] == first else zero
-            w3 = w2 if past[i + 1] == second else zero
-            w4 = w3 if past[i] == third else zero
-            hit = np.float32(word == target)
-            n0, n1, n2, n3, n4 = n0 + w0, n1 + w1, n2 + w2, n3 + w3, n4 + w4
-            h0, h1, h2 = h0 + hit * w0, h1 + hit * w1, h2 + hit * w2
-            h3, h4 = h3 + hit * w3, h4 + hit * w4
+        h0 = h1 = h2 = h3 = h4 = n2 = n3 = n4 = zero
+        place, before = latest[target % _CHAINS], latest[first % _CHAINS]
+        if before == now - 1:  # Nothing has followed it yet.
+            before = links[before]
+        while place >= oldest:
+            if words[place] == target:
+                weight = _SLOW_BY_AGE[now - 1 - place]
+                h0, h1 = h0 + _FAST_BY_AGE[now - 1 - place], h1 + weight
+                if words[place - 1] == first:
+                    h2 += weight
+                    if words[place - 2] == second:
+                        h3, h4 = h3 + weight, h4 + weight * np.float32(words[place - 3] == third)
+            place = links[place]
+        while before >= oldest - 1 and before:
+            if words[before] == first:
+                weight = _SLOW_BY_AGE[now - 2 - before]
+                n2 += weight
+                if words[before - 1] == second:
+                    n3, n4 = n3 + weight, n4 + weight * np.float32(words[before - 2] == third)
+            before = links[before]
         hits[t, 0], hits[t, 1], hits[t, 2], hits[t, 3], hits[t, 4] = h0, h1, h2, h3, h4
-        totals[t, 0], totals[t, 1], totals[t, 2], totals[t, 3], totals[t, 4] = n0, n1, n2, n3, n4
+        totals[t, 0], totals[t, 1] = _SUMS[0, now - oldest], _SUMS[1, now - oldest]
+        totals[t, 2], totals[t, 3], totals[t, 4] = n2, n3, n4

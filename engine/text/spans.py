@@ -3,6 +3,7 @@
 Stored n-gram tables hold these codes, so `next_word` must never give a word another.
 """
 
+import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -99,7 +100,7 @@ class Spans(Sequence[str]):
 
     @classmethod
     def of(cls, text: str) -> "Spans | None":
-        """Split whole lines as `SplitTokeniser` does, or return None if it would cut a word."""
+        """Split text with no unfinished word, or return None if a word is too long."""
         data = text.encode()
         spans = cls(data, *_split(data))
         return spans if (spans.ends - spans.starts).max(initial=0) <= LONGEST_FIELD else None
@@ -122,11 +123,11 @@ class Spans(Sequence[str]):
         return iter(_joined(self.data, self.starts, self.ends).tobytes().decode().split(" ")[:-1])
 
 
-def feed_in_bulk(tokeniser: SplitTokeniser, text: str) -> Iterator[Tokens]:
-    """Yield the tokens of `tokeniser.feed(text)`, those of whole lines as `Spans`."""
-    lines, end, rest = text.rpartition("\n")
-    if end and (spans := Spans.of(tokeniser.held + lines + end)):
-        tokeniser.held, text = "", rest
-        yield Tokens(spans, len(spans.data))
-    if text:
-        yield tokeniser.feed(text)
+def feed_in_bulk(tokeniser: SplitTokeniser, text: str) -> Tokens:
+    """Do as `tokeniser.feed(text)`, but with `Spans` for the tokens."""
+    whole = tokeniser.held + text
+    end = max(map(whole.rfind, string.whitespace)) + 1
+    if len(whole) - end > LONGEST_FIELD or not (spans := Spans.of(whole[:end])):
+        return tokeniser.feed(text)
+    tokeniser.held = whole[end:]
+    return Tokens(spans, len(spans.data))

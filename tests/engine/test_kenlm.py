@@ -178,9 +178,12 @@ def test_merged_models_beat_each_of_them_and_stay_as_they_were(tmp_path, capfd, 
 def test_text_in_bulk_has_the_same_tokens(pieces):
     plain, bulk = SplitTokeniser(), SplitTokeniser()
     for piece in pieces:
-        expected, found = plain.feed(piece), [*feed_in_bulk(bulk, piece)]
-        assert [word for each in found for word in each.words] == expected.words
-        assert (sum(each.size for each in found), bulk.held) == (expected.size, plain.held)
+        expected, found = plain.feed(piece), feed_in_bulk(bulk, piece)
+        assert ([*found.words], found.size, bulk.held) == (
+            expected.words,
+            expected.size,
+            plain.held,
+        )
 
 
 @pytest.mark.parametrize("memory", [None, "1MB"])

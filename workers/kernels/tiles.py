@@ -156,6 +156,23 @@ def div(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def summed(_: Any, value: Any) -> Any:
+    """Return the sum of the lanes, taken by halves."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes, half = args[0], WIDTH // 2
+        while half:
+            moved = _INTS([(lane + half) % WIDTH for lane in range(WIDTH)])
+            lanes, half = (
+                builder.fadd(lanes, builder.shuffle_vector(lanes, lanes, moved)),
+                half // 2,
+            )
+        return builder.extract_element(lanes, ir.IntType(32)(0))
+
+    return types.float32(value), emit
+
+
+@intrinsic
 def rescale(_: Any, value: Any, exponent: Any) -> Any:
     """Scale positive `value` into [1, 2), and add the power of 2 taken out to `exponent`."""
     pair = types.UniTuple(_lanes, 2)
@@ -182,7 +199,7 @@ def _log(mantissa: Any, exponent: Any) -> Any:
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _exp(x: Any) -> Any:
+def exp(x: Any) -> Any:
     """Return exp(x) to a relative 4e-6, for x up to 0. Stops at exp(-60) to avoid denormals."""
     x, rounding = larger(full(-60.0), x), full(1.5 * 2**23)
     rounded = fma(x, full(1.4426950408889634), rounding)
@@ -310,7 +327,7 @@ def softmax_summary(logits: Floats, bias: Floats, targets: Ids, out: Floats) -> 
             for w in stretch:
                 prefetch(logits, (w + STRETCH) * stride + t)
                 x = sub(add(load(logits, w * stride + t), repeat(bias, w)), top)
-                term = _exp(x)
+                term = exp(x)
                 terms, moments = add(terms, term), fma(term, x, moments)
             store(parts, t, terms)
             store(parts, stride + t, moments)

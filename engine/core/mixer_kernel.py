@@ -1,0 +1,178 @@
+"""The mixer's compiled loop. Its hidden layer is two vectors, which stay in registers.
+
+The last column of each matrix is its row's Adagrad accumulator.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+from foreword.protocol.messages import Floats, Ids, Probs
+from foreword.workers.compiling import CACHE
+from foreword.workers.kernels.tiles import (
+    WIDTH,
+    add,
+    div,
+    exp,
+    fma,
+    full,
+    larger,
+    load,
+    mul,
+    repeat,
+    store,
+    sub,
+    summed,
+)
+
+HIDDEN = 2 * WIDTH
+BUCKETS = 1 << 14
+"""The previous word biases the hidden layer, through a table that its id is folded into."""
+MEMORIES = np.array([0.7, 0.97], np.float32)
+"""Decays of the running averages of how much each column has been beating its weight."""
+_GAINS = 2 * np.sqrt(1 - MEMORIES)  # These keep the averages near the size of the other inputs.
+RATE, WORD_RATE, DECAY = np.float32(0.05), np.float32(0.1), np.float32(0.9999)
+FLOOR = 1e-4
+"""Weight that is shared out evenly, so that no expert is ever ruled out."""
+_ROW = HIDDEN + 1
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _size(lanes: Any) -> Any:
+    return larger(lanes, sub(full(0.0), lanes))
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _mean_square(low: Any, high: Any) -> Any:
+    return summed(fma(low, low, mul(high, high))) * np.float32(1 / HIDDEN)
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _weighted_rows(matrix: Floats, weights: Floats, low: Any, high: Any) -> Any:
+    for i in range(len(matrix)):
+        weight = repeat(weights, i)
+        low = fma(weight, load(matrix, i * _ROW), low)
+        high = fma(weight, load(matrix, i * _ROW + WIDTH), high)
+    return low, high
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _move(matrix: Floats, row: int, step: Any, low: Any, high: Any) -> None:
+    store(matrix, row * _ROW, fma(step, low, load(matrix, row * _ROW)))
+    store(matrix, row * _ROW + WIDTH, fma(step, high, load(matrix, row * _ROW + WIDTH)))
+
+
+@numba.njit(cache=CACHE, error_model="numpy", forceinline=True)
+def _learn(
+    matrix: Floats, energy: Floats, scales: Floats, steps: Floats, low: Any, high: Any
+) -> None:
+    """Move each row along its scale times one slope."""
+    size = _mean_square(low, high)
+    for i in range(len(energy)):
+        energy[i] = DECAY * energy[i] + scales[i] * scales[i] * size
+        steps[i] = RATE * scales[i] / np.sqrt(energy[i] + np.float32(1e-3))
+    for i in range(len(matrix)):
+        _move(matrix, i, repeat(steps, i), low, high)
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _energies(matrix: Floats) -> Floats:
+    """Return a copy of the accumulators, padded to whole vectors."""
+    energy = np.zeros(len(matrix) + -len(matrix) % WIDTH, np.float32)
+    for i in range(len(matrix)):
+        energy[i] = matrix[i, HIDDEN]
+    return energy
+
+
+@numba.njit(cache=CACHE, error_model="numpy")
+def weigh(
+    first: Floats,
+    words: Floats,
+    second: Floats,
+    bias: Probs,
+    previous: Ids,
+    credit: Floats,
+    ids: Ids,
+    probs: Probs,
+    signals: Floats,
+    learn: bool,
+    weights: Probs,
+) -> None:
+    """Fill in each token's weights, which depend only on what came before it.
+
+    A column whose bias is minus infinity gets none.
+    """
+    columns, given, present = len(second), 1 + signals.shape[1], np.zeros(len(second))
+    for c in range(columns):
+        present[c] = bias[c] > -np.inf
+    floor, first_energy, second_energy = FLOOR / present.sum(), _energies(first), _energies(second)
+    x, steps = np.zeros_like(first_energy), np.zeros_like(first_energy)
+    gate, errors = np.zeros_like(second_energy), np.zeros_like(second_energy)
+    x[0], one, zero = 1, full(1.0), full(0.0)
+    for t in range(len(ids)):
+        bucket = previous[0] % BUCKETS
+        for i in range(given - 1):
+            x[1 + i] = signals[t, i]
+        for m in range(len(MEMORIES)):
+            for c in range(columns):
+                x[given + m * columns + c] = credit[m, c]
+        row = bucket * _ROW
+        low, high = _weighted_rows(first, x, load(words, row), load(words, row + WIDTH))
+        low, high = div(low, add(one, _size(low))), div(high, add(one, _size(high)))
+        top, total, mixture = np.float32(-np.inf), 0.0, 0.0
+        for c in range(columns):
+            terms = fma(low, load(second, c * _ROW), mul(high, load(second, c * _ROW + WIDTH)))
+            gate[c] = summed(terms) + np.float32(bias[c])
+            top = max(top, gate[c])
+        for c in range(0, columns, WIDTH):
+            store(gate, c, exp(sub(load(gate, c), full(top))))
+        for c in range(columns):
+            total += present[c] * gate[c]
+        each = (1 - FLOOR) / total
+        for c in range(columns):
+            weights[t, c] = present[c] * (each * gate[c] + floor)
+            mixture += weights[t, c] * probs[t, c]
+
+        # From here on the token is known.
+        previous[0], each = ids[t], 1 / mixture
+        for c in range(columns):
+            # The posterior less the prior: the slope of the log likelihood in the logit.
+            errors[c] = weights[t, c] * (probs[t, c] * each - 1)
+            for m in range(len(MEMORIES)):
+                credit[m, c] = MEMORIES[m] * credit[m, c] + errors[c] * _GAINS[m]
+        if learn:
+            low_slope, high_slope = _weighted_rows(second, errors, zero, zero)
+            _learn(second, second_energy, errors, steps, low, high)
+            low, high = sub(one, _size(low)), sub(one, _size(high))
+            low, high = mul(low_slope, mul(low, low)), mul(high_slope, mul(high, high))
+            _learn(first, first_energy, x, steps, low, high)
+            words[bucket, HIDDEN] = DECAY * words[bucket, HIDDEN] + _mean_square(low, high)
+            step = WORD_RATE / np.sqrt(words[bucket, HIDDEN] + np.float32(1e-3))
+            _move(words, bucket, full(step), low, high)
+    for i in range(len(first)):
+        first[i, HIDDEN] = first_energy[i]
+    for c in range(columns):
+        second[c, HIDDEN] = second_energy[c]
+
+
+@numba.njit(cache=CACHE, error_model="numpy")
+def by_expert(probs: Probs, weights: Probs, owners: Ids) -> tuple[Probs, Probs, Probs]:
+    """Return the mixture, and each expert's probability and weight, given each column's expert."""
+    mixture = np.zeros(len(probs))
+    own, shares = np.zeros((len(probs), owners[-1] + 1)), np.zeros((len(probs), owners[-1] + 1))
+    for t in range(len(probs)):
+        for c in range(len(owners)):
+            own[t, owners[c]] += weights[t, c] * probs[t, c]
+            shares[t, owners[c]] += weights[t, c]
+        for expert in range(own.shape[1]):
+            mixture[t] += own[t, expert]
+            own[t, expert] /= shares[t, expert]
+    return mixture, own, shares
+
+
+@numba.njit(cache=CACHE)
+def add_columns(probs: Probs, weights: Probs, mixture: Probs) -> None:
+    for word in range(min(len(mixture), len(probs))):
+        for column in range(len(weights)):
+            mixture[word] += probs[word, column] * weights[column]
