@@ -1,4 +1,4 @@
-"""The count table beside KenLM: building, scoring, size, and ARPA files both ways."""
+"""The count table beside KenLM: building from raw text, size, and ARPA files both ways."""
 
 import multiprocessing
 import re
@@ -15,9 +15,6 @@ from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.engine.text.reader import Source
 from foreword.engine.text.tokenise import RawTokeniser
 from foreword.protocol.messages import Ids
-
-SCORED = 8_000_000
-"""Tokens, made by repeating the test text."""
 
 
 def _lmplz(inputs: Inputs, text: Path) -> Run:
@@ -51,25 +48,6 @@ def table(inputs: Inputs) -> None:
             size = tokens_in(text)
             a, b = ([size / run.seconds for run in runs] for runs in zip(*pairs, strict=True))
             rows.append([f"Learning {name} as raw text", spread(a), spread(b), ratios(a, b)])
-
-    _learn(inputs, "--pretokenized", inputs.train)
-    binary, long, short = (inputs.folder / name for name in ("kenlm.bin", "scored", "line"))
-    measure([inputs.kenlm / "build_binary", inputs.folder / "kenlm.arpa", binary])
-    long.write_bytes(inputs.test.read_bytes() * (SCORED // tokens_in(inputs.test) + 1))
-    short.write_bytes(inputs.test.read_bytes().splitlines(keepends=True)[0])
-    size = tokens_in(long)
-    whole, net = ((list[float](), list[float]()) for _ in range(2))
-    for _ in turns:
-        ours = [
-            replay("--frozen --load", inputs.folder / "state", t).seconds for t in (long, short)
-        ]
-        query = [inputs.kenlm / "query", "-v", "summary", binary]
-        theirs = [measure(query, text).seconds for text in (long, short)]
-        for side, (seconds, start_up) in enumerate([ours, theirs]):
-            whole[side].append(size / seconds)
-            net[side].append(size / (seconds - start_up))
-    for name, pair in ("Scoring, less start-up", net), ("Scoring, whole command", whole):
-        rows.append([name, *map(spread, pair), ratios(*pair)])
 
     vocabulary, tokeniser = Vocabulary(), RawTokeniser()
     blocks = Source(str(inputs.raw or inputs.train))
