@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from foreword.engine.logwatch.layout import FRAME, VALUE
-from foreword.engine.logwatch.syntax import is_alarming
+from foreword.engine.logwatch.syntax import is_alarming, is_name
 
 SAME = 0.5
 """Edits that all weigh less than this leave a line of the same kind."""
@@ -110,6 +110,8 @@ class Places:
         is_swap = VALUE not in words or max(len(edit.old), len(edit.new)) == 1
         sides = _filler(edit.old), _filler(edit.new)
         are_values = all(each in self.values and each.islower() for each in sides)
+        if shared > 2 and all(map(is_name, sides)):  # As of the program that a line starts with.
+            return _OF_FIELD
         if is_swap and not is_phrase and (VALUE in held or are_values):
             return _OF_FIELD
         needed = _PHRASES if is_phrase or not is_swap else _WORDS

@@ -98,6 +98,8 @@ class _Reading:
     def finish(self) -> Chunk:
         """Return the last line, if it has no end."""
         held, self._held = self._held, b""
+        if not self._lines and b"\r" in held.rstrip():
+            log.warning(f"{self._path}: is read as one line: a CR alone does not end one")
         lines = self._split(held) if held else []
         return Chunk(lines, Position(self._offset, self._lines, self._proof, bool(held)))
 

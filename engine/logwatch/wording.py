@@ -121,6 +121,8 @@ class Wording:
         """Return a layout's kind, which is made if none fits, and how new the layout is."""
         if kind := self.kinds.by_words.get(tuple(layout.words)):
             return kind, None
+        if not layout.words:  # A blank line or a rule says nothing.
+            return self.kinds.add(layout, now), None
         matches = self.kinds.near(layout)
         nearest = matches[0] if matches else None
         marks = [self._mark(layout, each) for each in nearest.edits] if nearest else []

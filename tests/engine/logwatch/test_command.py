@@ -69,6 +69,12 @@ def test_bad_bytes_escapes_and_a_huge_line_stay_text(watch):
     assert f"{LINES + 3}  {FAULT}" in plain
 
 
+def test_blank_lines_are_no_news_and_lone_returns_get_a_notice(watch):
+    assert watch("log", log=GOOD + "\n  \n-----\n") == ""
+    watch("log", log=GOOD.replace("\n", "\r"))
+    assert "a CR alone does not end one" in watch.notices
+
+
 def test_every_line_of_a_trace_gets_an_object(watch):
     trace = logs.JAVA_TRACE.format(function="take") + "\n"
     events = watch("log", "--all", "--json", log=GOOD + FAULT + trace + GOOD)
