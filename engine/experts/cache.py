@@ -118,7 +118,7 @@ def _padded(window: Ids) -> Ids:
 def _smoothed(base: Probs, hits: Floats, totals: Floats) -> Scores:
     """Smooth each word's counts. One row of `totals` may serve for all."""
     signals = np.log1p(totals[:, 2:] / _PRIORS[2:].astype(np.float32)) / np.float32(4)
-    return Scores(_backed_off(base, hits, totals), signals)
+    return Scores(_backed_off(base, hits, totals), signals.astype(np.float32, copy=False))
 
 
 @numba.njit(cache=CACHE, error_model="numpy")

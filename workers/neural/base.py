@@ -66,6 +66,9 @@ class Weights:
     def step_rows(self, gradient: Array, rows: Array, pace: float = 1) -> None:
         self._device.adagrad(self.values, self._energy, rows, gradient, self._rate * pace, DECAY)
 
+    def move_rows(self, sources: Array, targets: Array) -> None:
+        self.values[targets], self._energy[targets] = self.values[sources], self._energy[sources]
+
     def save(self) -> Tree:
         arrays = [self.values, self._energy, *self._gradients]
         values, energy, *saved = (self._device.download(each).copy() for each in arrays)
@@ -87,6 +90,7 @@ class Model(Protocol):
     """How many words of context it needs."""
     reach: int
     """How many words of context `recall` needs."""
+    query_width: int
     exact: bool
     """Whether it learns from every slot, once each, in place of noise words."""
     tags: TagFeatures | None
@@ -104,8 +108,11 @@ class Model(Protocol):
     def recall(self, context: Array) -> Array:
         """Approximate the inputs that `advance` would give now, from the context words alone."""
 
-    def logits(self, inputs: Array, size: int) -> Array:
-        """Return the scores (T, size) of the first `size` slots, without their biases."""
+    def query(self, inputs: Array) -> Array:
+        """Return all that the slots' scores depend on: (T, `query_width`)."""
+
+    def logits_of(self, query: Array, rows: Array | slice) -> Array:
+        """Return the scores (T, rows) of some slots, without their biases."""
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
         """Return the batch's summed gradient for each layer and each table's touched rows."""

@@ -25,9 +25,9 @@ def smoothed(hits: np.ndarray, total: np.ndarray, own: Probs) -> Probs:
     return np.asarray((hits + PRIOR * own) / (total + PRIOR))
 
 
-def distribution(recent: Ids, own: Probs, prior: Floats) -> Probs:
-    """Return the echo's distribution over all slots, from the net's `own` and the log unigram."""
+def distribution(recent: Ids, own: Probs, lifts: Probs) -> Probs:
+    """Return the echo over all slots, from the net's `own` and its log ratios to the unigram."""
     held = recent != NOTHING
     counts = np.bincount(recent[held], fading(len(recent))[::-1][held], len(own))
-    hits = counts * np.exp(POWER * (np.log(own) - prior))
+    hits = counts * np.exp(POWER * lifts)
     return smoothed(hits, hits.sum(), own)

@@ -16,10 +16,13 @@ from foreword.workers.neural.base import Model
 from foreword.workers.neural.rehearsal import NOWHERE, RehearsalBuffer
 from foreword.workers.neural.settings import Schedule
 from foreword.workers.neural.shortlist import ESCAPE, Shortlist
+from foreword.workers.neural.split_softmax import Split, SplitSoftmax
 from foreword.workers.neural.train_step import TrainStep
 
 _MAX_PENDING_DECAY = 0.01
 """Weight decay builds up to this before it is applied, which takes a pass over all the weights."""
+_GATE_PERIOD = 8
+"""Steps of a training pass for each one of a split softmax's gate."""
 
 
 @dataclass
@@ -55,6 +58,7 @@ class NeuralExpert:
         if schedule.rehearsals:
             self._rehearsal = RehearsalBuffer(schedule.memory, bool(model.tags))
         self._fading = self._device.upload(context_cache.fading(schedule.echo))
+        self._split = SplitSoftmax(model, schedule.head) if schedule.head else None
         self._refresh()
 
     def start(self) -> NeuralState:
@@ -77,17 +81,19 @@ class NeuralExpert:
             parts = _clip_runs(runs, at)
             self._remember(parts, ids[at], tags[at], learn)
             inputs, grams, targets = self._advance(parts, slots, tags[at])
-            logits = self.model.logits(inputs, self._shortlist.size)
-            summaries.append(self._summary(logits, targets, parts, slots))
+            summary, split = self._summary(self.model.query(inputs), targets, parts, slots)
+            summaries.append(summary)
             shares.append(share)
             if (start := at.stop) >= len(ids):  # The last training step runs during the copy.
-                summary = self._device.fetch(self._joined(summaries))
+                fetched = self._device.fetch(self._joined(summaries))
             if learn:
                 self._pending.append((inputs, grams))
+                if self._split and split:
+                    self._split.remember(split, slots)
                 self._tokens_until_update -= len(slots)
                 if not self._tokens_until_update:
                     self._learn()
-        return _scores(summary(), np.concatenate(shares))
+        return _scores(fetched(), np.concatenate(shares))
 
     def _joined(self, parts: Sequence[Array]) -> Array:
         return parts[0] if len(parts) == 1 else self._device.xp.concatenate(parts)
@@ -98,34 +104,67 @@ class NeuralExpert:
         runs = [(state, slice(0, len(slots)))]
         echo = np.append(state.echo, slots[:-1])[len(ids) :]
         inputs, _, targets = self._advance(runs, slots, _padded_tags(tags, slots))
-        logits = self.model.logits(inputs, self._shortlist.size)
-        summary = self._device.download(self._summary(logits, targets, runs, slots))
-        columns = [_probabilities(self._device.download(logits[-1] + self._bias) - summary[-1, 3])]
+        query, download = self.model.query(inputs), self._device.download
+        summary, split = self._summary(query, targets, runs, slots)
+        last = self.model.logits_of(query[-1:], slice(0, self._shortlist.size))[0]
+        summary = download(summary)
+        logs = own = download(last + self._bias) - summary[-1, 3]
+        if self._split and split:
+            own = self._split.distribution(logs, download(split.log_tail)[-1])
+        columns = [_probabilities(own)]
         if self._schedule.echo:
-            columns.append(context_cache.distribution(echo, columns[0], self._prior))
+            lifts = np.maximum(logs, -200).astype(np.float64) - self._prior
+            columns.append(context_cache.distribution(echo, columns[0], lifts))
         context, whole = _scores(summary, shares), self._shortlist.expand(np.column_stack(columns))
         return Scores(np.vstack([context.probs[:-1], whole]), context.signals)
 
-    def _summary(self, logits: Array, targets: Array, runs: Runs[NeuralState], slots: Ids) -> Array:
+    @property
+    def _active_split(self) -> SplitSoftmax | None:
+        """The split softmax, once there are slots beyond its head."""
+        return self._split if self._split and self._shortlist.size > self._split.head else None
+
+    def _summary(
+        self, query: Array, targets: Array, runs: Runs[NeuralState], slots: Ids
+    ) -> tuple[Array, Split | None]:
         """Return `softmax_summary`'s columns, then any of `echoes`. Advances the echoes."""
+        device, logits, split = self._device, None, None
+        if softmax := self._active_split:
+            summary = (split := softmax.score(query, slots)).summary
+        else:
+            logits = self.model.logits_of(query, slice(0, self._shortlist.size))
+            summary = device.softmax_summary(logits, self._bias, targets)
+        if self._schedule.echo:
+            echoes = self._echoes(query, logits, summary[:, 3], runs, slots)
+            summary = device.xp.concatenate([summary, echoes], axis=1)
+        return summary, split
+
+    def _echoes(
+        self, query: Array, logits: Array, log_totals: Array, runs: Runs[NeuralState], slots: Ids
+    ) -> Array:
+        """Sum the echoes' weights. Without `logits` for all slots, their words' are worked out."""
         device, size = self._device, self._schedule.echo
-        summary = device.softmax_summary(logits, self._bias, targets)
-        if not size:
-            return summary
         histories, places = [], np.arange(len(slots), dtype=np.int32)
         for number, (state, part) in enumerate(runs, 1):
             histories.append(np.concatenate([state.echo, slots[part]]))
             state.echo[:] = histories[-1][-size:]
             places[part] += number * size
-        placed = device.upload(np.concatenate([places, *histories]))
-        scores = logits, self.model.tables["bias"].values[: len(self._prior), 0], summary[:, 3]
+        history, bias = np.concatenate(histories), self.model.tables["bias"].values[:, 0]
+        rows: Array = slice(0, len(self._prior))
+        if logits is None:
+            numbers = np.zeros(len(self._prior) + 1, np.int32)  # The last is NOTHING's.
+            numbers[history] = 1
+            heard = np.flatnonzero(numbers[:-1]).astype(np.int32)
+            numbers[heard], numbers[-1] = np.arange(len(heard)), context_cache.NOTHING
+            history, rows = numbers[history], device.upload(heard)
+            logits = self.model.logits_of(query, rows)
+        placed = device.upload(np.concatenate([places, history]))
         recent = placed[len(slots) :], placed[: len(slots)], self._fading, context_cache.POWER
-        return device.xp.concatenate([summary, device.echoes(*scores, *recent)], axis=1)
+        return device.echoes(logits, bias[rows], log_totals, *recent)
 
     def count_only(self, state: NeuralState, ids: Ids, tags: Ids) -> None:
         self._shortlist.read(ids, learn=True)
         self._remember([(state, slice(None))], ids, _padded_tags(tags, ids), learn=True)
-        self._shortlist.promote()
+        self._promote()
         self._refresh()
 
     def train_batch(self, request: TrainBatch) -> None:
@@ -134,6 +173,8 @@ class NeuralExpert:
         trainer, batch = self._train_step(), self._schedule.batch
         for start in range(0, len(ids) if self._shortlist.size > 1 else 0, batch):
             at = slice(start, start + batch)
+            if self._split and not start % (_GATE_PERIOD * batch):
+                self._train_gate(ids[at], tags[at], request.rate)
             self._relearn(trainer, ids[at], tags[at], request.rate, request.dropout)
         self._rate_scale = self._schedule.trained_rate
         self._pending_decay += request.decay
@@ -174,6 +215,7 @@ class NeuralExpert:
             "tags": stack([state.tags for state in states]),
             "echoes": stack([state.echo for state in states]),
             "past": self._rehearsal and self._rehearsal.save(),
+            "split": self._split and self._split.save(),
         }
 
     def load(self, tree: Tree) -> list[NeuralState]:
@@ -194,6 +236,8 @@ class NeuralExpert:
         tags, echoes = (unstack(tree[key]) if key in tree else none for key in ("tags", "echoes"))
         if self._rehearsal:
             self._rehearsal.load(tree["past"])
+        if self._split:
+            self._split.load(tree["split"])
         return list(map(NeuralState, running, recent, places, tags, echoes))
 
     def _remember(self, runs: Runs[NeuralState], ids: Ids, tags: Ids, learn: bool) -> None:
@@ -237,8 +281,29 @@ class NeuralExpert:
                 touched.append(self._relearn(trainer, *old, self._rate_scale, schedule.dropout))
         self._pending.clear()
         self._tokens_until_update = schedule.batch
-        self._shortlist.promote()
+        if self._split:
+            self._split.learn(self._rate_scale)
+        touched += self._promote()
         self._refresh(touched[-1] if len(touched) < 3 else np.unique(np.concatenate(touched)))
+
+    def _promote(self) -> list[Ids]:
+        """Give words the slots that they have earned. Return any rows whose weights were moved."""
+        self._shortlist.promote()
+        if not (split := self._active_split):
+            return []
+        sources, targets = self._shortlist.reorder(split.head)
+        for table in self.model.tables.values() if len(sources) else ():
+            table.move_rows(self._device.upload(sources), self._device.upload(targets))
+        return [targets] if len(targets) else []
+
+    def _train_gate(self, ids: Ids, tags: Ids, rate: float) -> None:
+        """Keep the split's gate up with the model in a training pass, where nothing is scored."""
+        self._refresh()
+        if split := self._active_split:
+            slots = self._shortlist.slots(ids[:, : 1 + self.model.reach])
+            inputs = self.model.recall(self._device.upload(self._with_tags(slots, tags)[:, 1:]))
+            split.remember(split.score(self.model.query(inputs), slots[:, 0], False), slots[:, 0])
+            split.learn(rate)
 
     def _relearn(self, trainer: TrainStep, ids: Ids, tags: Ids, rate: float, dropout: float) -> Ids:
         """Learn earlier tokens, each given with its context. Return the rows that changed."""
@@ -253,6 +318,8 @@ class NeuralExpert:
             prior = np.log(counts / counts.sum()).astype(np.float32)
         self._prior: Floats = prior
         self._bias = self.model.tables["bias"].values[: len(prior), 0] + self._device.upload(prior)
+        if self._split:
+            self._split.refresh(prior, self._bias)
         self.model.refresh(len(prior), None if touched is None else self._device.upload(touched))
 
 

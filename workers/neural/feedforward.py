@@ -78,9 +78,9 @@ class FeedForward:
             self.layers["output"] = layer(rng.normal(0, inputs**-0.5, (inputs, width)))
         else:
             self.tables["words"] = table(rng.normal(0, 0.01, (rows, inputs)))
+        self.query_width = width if shape.tied else inputs
         if shape.direct:
-            query_width = width if shape.tied else inputs
-            self.layers["direct"] = layer(np.zeros((len(shares) * width, query_width)))
+            self.layers["direct"] = layer(np.zeros((len(shares) * width, self.query_width)))
         if settings.objective == "nce-context":
             self.layers["normaliser"] = layer(np.zeros((1, inputs)))
 
@@ -108,9 +108,12 @@ class FeedForward:
             query = query + product(inputs, layers["direct"].values)
         return _ForwardPass(levels, steps, query)
 
-    def logits(self, inputs: Array, size: int) -> Array:
+    def query(self, inputs: Array) -> Array:
         self._last_pass = self._forward(inputs)
-        return self.device.dot_logits(self._last_pass.query, self.tables[self._words].values[:size])
+        return self._last_pass.query
+
+    def logits_of(self, query: Array, rows: Array | slice) -> Array:
+        return self.device.dot_logits(query, self.tables[self._words].values[rows])
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
         """Backpropagate. A batch scored in one piece reuses that bit-identical forward pass."""

@@ -64,6 +64,7 @@ class Rbm:
             self.layers["direct"] = layer(np.zeros((inputs, width)), rate=settings.layer_rate / 6)
         self._gain = device.xp.zeros((slots, hidden), np.float32)  # exp(B) - 1
         self._valid_rows = self._version = 0
+        self.query_width = hidden + width * settings.direct
 
     def start(self) -> Array:
         return self.device.xp.full(self._gain.shape[1], self._centre, np.float32)
@@ -112,13 +113,18 @@ class Rbm:
             before = sigmoid(xp, self._context_input(inputs) + came) - self._centre
         return xp.concatenate([self._features(context[:, : self.window]), before], axis=1)
 
-    def logits(self, inputs: Array, size: int) -> Array:
-        device = self.device
-        on = sigmoid(device.xp, self._context_input(inputs))
-        logits = device.rbm_logits(on, self._gain[:size])
+    def query(self, inputs: Array) -> Array:
+        """Return the hidden units' means given the context, and then any direct term's vector."""
+        on = sigmoid(self.device.xp, self._context_input(inputs))
+        if not (direct := self.layers.get("direct")):
+            return on
+        return self.device.xp.concatenate([on, self.device.product(inputs, direct.values)], axis=1)
+
+    def logits_of(self, query: Array, rows: Array | slice) -> Array:
+        device, hidden = self.device, self.settings.hidden
+        logits = device.rbm_logits(query[:, :hidden], self._gain[rows])
         if "direct" in self.layers:
-            query = device.product(inputs, self.layers["direct"].values)
-            logits += device.dot_logits(query, self.tables["features"].values[:size])
+            logits += device.dot_logits(query[:, hidden:], self.tables["features"].values[rows])
         return logits
 
     def gradients(self, batch: Batch) -> dict[str, Array]:

@@ -37,6 +37,8 @@ class Schedule:
     """Scales the rates once the expert has been trained in passes."""
     echo: int = 0
     """The size of the echo, a cache of each stream's recent words that the model reweights."""
+    head: int = 0
+    """The commonest slots, which get a softmax apart from the rest. 0 is one softmax for all."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "slots": (2, 1 << 18),
     "trained_rate": (0, 10),
     "echo": (0, 4096),
+    "head": (0, 1 << 18),
     "alphas": (0, 0.999),
     "pos_alpha": (0, 0.999),
     "order": (1, 2),

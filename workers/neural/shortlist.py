@@ -12,6 +12,8 @@ ESCAPE = 0
 MIN_COUNT = 2
 MARGIN = 2
 """A word takes another's slot when it is this many times as frequent, so that slots settle."""
+_RISE = 1.5
+"""The same for a place in the head."""
 _VACANT = 1e-30
 """The count of a slot whose word has left the vocabulary."""
 
@@ -87,6 +89,21 @@ class Shortlist:
                 self._tail.include(self._word_of[slot], True)
             self._slot_of[word], self._word_of[slot], held[slot] = slot, word, counts[word]
             self._tail.include(word, False)
+
+    def reorder(self, head: int) -> tuple[Ids, Ids]:
+        """Swap words so that the commonest have the first `head` slots. Return the moves' ends."""
+        counts = self.counts()
+        rising = head + np.flatnonzero(counts[head:] > _RISE * counts[1:head].min(initial=np.inf))
+        rising = rising[np.argsort(-counts[rising], kind="stable")][: head - 1]
+        falling = (
+            1 + np.argsort(counts[1:head], kind="stable")[: len(rising)] if len(rising) else rising
+        )
+        swapped = counts[rising] > _RISE * counts[falling]
+        sources = np.append(rising[swapped], falling[swapped]).astype(np.int32)
+        targets = np.roll(sources, len(sources) // 2)
+        self._word_of[targets] = words = self._word_of[sources]
+        self._slot_of[words], self._slot_of[UNKNOWN] = targets, ESCAPE
+        return sources, targets
 
     def forget(self, request: Forget) -> None:
         self._tail.forget(request)

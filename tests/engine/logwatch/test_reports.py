@@ -164,6 +164,7 @@ def test_an_access_log_shows_its_first_server_error():
     assert (alert["report"], marks(alert)) == ("value", [("500", ["200", "304"])])
 
 
+@pytest.mark.slow
 def test_the_threshold_rises_in_a_log_where_all_is_new_and_one_flag_moves_it():
     rng = random.Random(0)
     words = ["".join(rng.choices("aeioubdfgklmnprst", k=5)) for _ in range(500)]

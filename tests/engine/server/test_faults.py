@@ -38,6 +38,7 @@ def test_a_few_rounds_of_the_fault_driver():
     assert "worker killed" in done.stdout
 
 
+@pytest.mark.slow
 def test_sigterm_learns_what_has_arrived_and_snapshots(serve, stack):
     server, client = serve("--text", FREE, "--experts", "kn,fofe")
     workers = psutil.Process(server.process.pid).children()
@@ -52,6 +53,7 @@ def test_sigterm_learns_what_has_arrived_and_snapshots(serve, stack):
     assert (stats["tokens"], stats["snapshot"]) == (2 + 8000 + 3, stats["records"])
 
 
+@pytest.mark.slow
 def test_text_that_a_stopping_server_had_no_time_for_is_learnt_once_by_the_next(serve, stack):
     server, client = serve("--text", FREE)
     lines = 100_000
@@ -149,6 +151,7 @@ def test_a_server_whose_state_was_replaced_stops_and_leaves_the_new_one_alone(se
     assert {path: path.read_bytes() for path in old.state.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_a_worker_joins_takes_over_and_leaves(serve, stack, tmp_path):
     server, client = serve("--experts", "kn,fofe", "--workers", FREE)
 

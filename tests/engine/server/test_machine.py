@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+import pytest
 import zmq
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -21,6 +22,7 @@ def count(text):
     return len(RawTokeniser().feed(text + "\n").words) - 1
 
 
+@pytest.mark.slow
 def test_the_protocol_as_a_state_machine(serve):
     server, _ = serve("--max-streams", MAX_STREAMS, "--snapshot-every", 300)
     # The server outlives each example, so the picture of it does too.
@@ -111,5 +113,5 @@ def test_the_protocol_as_a_state_machine(serve):
                 len(streams),
             )
 
-    run_state_machine_as_test(Machine, settings=settings(max_examples=20, stateful_step_count=40))
+    run_state_machine_as_test(Machine, settings=settings(max_examples=40, stateful_step_count=40))
     assert totals["restarted"]

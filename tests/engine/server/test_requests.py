@@ -136,6 +136,7 @@ def test_a_req_socket_that_numbers_its_requests_is_answered(shared, stack):
     assert ask(socket, "ping") == {"v": 1, "id": None, "ok": True}
 
 
+@pytest.mark.slow
 def test_a_client_that_reads_late_gets_every_reply_and_holds_up_nobody(serve, stack, tmp_path):
     server, client = serve("--experts", "kn", "--bind", f"ipc://{tmp_path}/s")
     socket, count = connect(stack, zmq.DEALER, server.endpoints["bind"]), 15_000

@@ -74,6 +74,7 @@ def test_bad_frames_are_reported_and_the_rest_is_learnt(shared):
     assert "not UTF-8" in shared.notices()
 
 
+@pytest.mark.slow
 def test_a_sender_that_is_held_back_and_then_exits_loses_nothing(serve, text):
     server, client = serve("--text", text, "--experts", "kn", "--pretokenized")
     count = 3 * MAX_BACKLOG // 100

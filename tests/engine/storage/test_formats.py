@@ -59,6 +59,7 @@ def test_format_1_with_a_budget_opens_whole(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_format_1_can_gain_and_lose_experts_and_keeps_the_others(tmp_path):
     unpack("format-1", tmp_path)
     flags = "--add-experts", "lbl", "--drop-experts", "cache"

@@ -81,7 +81,9 @@ def test_running_state_and_scores_equal_those_from_scratch(name, changes, slots,
         running, inputs_from_scratch(model.settings, weights["embedding"], slots), atol=1e-5
     )
     assert_allclose(
-        model.logits(running, 9) + weights["bias"].T, forward(weights, running)[1], atol=1e-4
+        model.logits_of(model.query(running), slice(0, 9)) + weights["bias"].T,
+        forward(weights, running)[1],
+        atol=1e-4,
     )
     # Recalling leaves out the words that have all but faded.
     assert_allclose(model.recall(context)[model.window :], running[model.window :], atol=0.3)

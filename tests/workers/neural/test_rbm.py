@@ -65,7 +65,7 @@ def test_running_state_and_scores_equal_those_from_scratch(name, direct, slots, 
     # With three steps behind it, recalling starts from the true first state.
     assert_allclose(model.recall(contexts(slots, model.reach))[3:4], inputs[3:4], atol=1e-5)
 
-    probs = np.exp(model.logits(inputs, 9) + weights["bias"].T)
+    probs = np.exp(model.logits_of(model.query(inputs), slice(0, 9)) + weights["bias"].T)
     exact = [joint(weights, *past).sum(axis=1) for past in zip(context, states, strict=False)]
     assert_allclose(probs / probs.sum(axis=1, keepdims=True), exact, rtol=1e-4)
 
