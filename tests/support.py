@@ -91,8 +91,8 @@ VARIANTS = {
     "tfrbm rehearsing": ("tfrbm", {"direct": True} | REHEARSING),
     "fofe of best": ("fofe", GATED | {"objective": "sampled", "echo": 20}),
     "fofe with tags": ("fofe", {"pos": "fofe-tie"} | REHEARSING),
-    "fofe split": ("fofe", GATED | {"objective": "sampled", "echo": 20, "head": 3}),
-    "tfrbm split": ("tfrbm", {"direct": True, "head": 2} | REHEARSING),
+    "fofe split": ("fofe", GATED | {"objective": "sampled", "echo": 20, "head": 3, "whiten": True}),
+    "tfrbm split": ("tfrbm", {"direct": True, "head": 2, "whiten": True} | REHEARSING),
     "frbm": ("frbm", {"gibbs": True}),
     "lbl": ("lbl", {"window": 3}),
 }

@@ -6,11 +6,13 @@ from itertools import accumulate, product
 import pytest
 
 from foreword.engine.config.presets import PRESETS
+from tests.support import ROOT
 from tests.wire import run_json
 
 PINNED = {
     "fast": {"kn": 36.907, "cache": 53.196, "fofe": 81.489, "mixture": 36.466},
-    "balanced": {
+    "balanced": {"kn": 36.907, "cache": 58.549, "fofe": 82.06, "tfrbm": 131.085, "mixture": 36.368},
+    "balanced --config flat.toml": {
         "kn": 36.907,
         "cache": 56.604,
         "fofe": 93.356,
@@ -37,10 +39,10 @@ def seeded_text():
     return text
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", {**PRESETS, **PINNED})
 def test_a_preset_keeps_its_perplexity(preset):
-    flags = "--preset", preset, "--device", "cpu"
-    result = run_json("replay", "-", *flags, input=seeded_text().encode())
+    flags = "--preset", *preset.split(), "--device", "cpu"
+    result = run_json("replay", "-", *flags, input=seeded_text().encode(), cwd=ROOT / "configs")
     found = {name: each["perplexity"] for name, each in result["experts"].items()}
     # Other processors round differently, which moves the neural experts a little.
     assert found | {"mixture": result["perplexity"]} == pytest.approx(PINNED[preset], rel=5e-4)

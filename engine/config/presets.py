@@ -15,9 +15,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "balanced": {
         "experts": ["kn", "cache", "fofe", "tfrbm"],
-        "fofe": _LONG | {"hidden": 128, "table_rate": 0.15, "layer_rate": 0.008},
-        "tfrbm": {"slots": 4096, "width": 96, "hidden": 64, "direct": True}
-        | {"window": 3, "topic": 32, "table_rate": 0.25},
+        "fofe": _LONG
+        | {"hidden": 128, "head": 1024, "whiten": True}
+        | {"table_rate": 0.1, "layer_rate": 0.013},
+        "tfrbm": {"slots": 4096, "width": 96, "hidden": 32, "direct": True}
+        | {"window": 3, "topic": 32, "head": 512, "whiten": True}
+        | {"noise": 128, "table_rate": 0.3},
     },
     "best": {
         "experts": ["kn", "cache", "fofe", "tfrbm"],

@@ -201,7 +201,7 @@ def test_learning_in_bulk_and_spelling_later_give_the_same_model(memory):
 
 def example(name, *arguments, **more):
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    command = [sys.executable] * name.endswith(".py") + [ROOT / "examples" / "kenlm" / name]
+    command = [sys.executable] * name.endswith(".py") + [ROOT / "examples" / "scoring" / name]
     environment = ENVIRONMENT | {"PATH": path} | more
     return subprocess.check_output([*command, *arguments], env=environment, text=True).splitlines()
 

@@ -13,6 +13,7 @@ from foreword.protocol.stream_model import Runs
 from foreword.protocol.trees import Tree
 from foreword.workers.devices.base import Array, Device
 from foreword.workers.neural.pos_features import TagFeatures
+from foreword.workers.neural.whitening import Whitener
 
 DECAY = 0.999
 """The decay per step of Adagrad's accumulators, without which learning would come to a stop."""
@@ -98,6 +99,7 @@ class Model(Protocol):
     """The weights with a row per slot, `bias` among them."""
     layers: dict[str, Weights]
     """The other weights."""
+    whiteners: dict[str, Whitener]
 
     def start(self) -> Array:
         """Return the running state of a stream that has read nothing."""

@@ -203,6 +203,7 @@ class NeuralExpert:
             "settings": asdict(model.settings),
             "schedule": asdict(self._schedule),
             "weights": {name: each.save() for name, each in (model.tables | model.layers).items()},
+            "whiteners": {name: each.save() for name, each in model.whiteners.items()},
             "pace": self._rate_scale,
             "decay": self._pending_decay,
             "shortlist": self._shortlist.save(),
@@ -222,6 +223,8 @@ class NeuralExpert:
         upload = self._device.upload
         for name, each in (self.model.tables | self.model.layers).items():
             each.load(tree["weights"][name])
+        for name, whitener in self.model.whiteners.items():
+            whitener.load(tree["whiteners"][name])
         self._rate_scale = tree.get("pace", 1.0)
         self._pending_decay = tree.get("decay", 0.0)
         self._shortlist.load(tree["shortlist"])

@@ -16,6 +16,7 @@ from foreword.workers.devices.base import Array, Device
 from foreword.workers.neural.base import Batch, Weights, gather_sum, times
 from foreword.workers.neural.pos_features import TagFeatures
 from foreword.workers.neural.settings import FofeSettings, LblSettings
+from foreword.workers.neural.whitening import Whitener
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class FeedForward:
             "bias": table(rng.normal(0, 0, (rows, 1))),
         }
         self.layers: dict[str, Weights] = {}
+        self.whiteners = {"inputs": Whitener(device, width)} if settings.whiten else {}
         self._last_pass: _ForwardPass | None = None
         self._hidden = ["hidden" + str(i or "") for i in range(len(shape.hidden))]
         inputs = len(shares) * width
@@ -124,6 +126,7 @@ class FeedForward:
         if not forward or forward.levels[0] is not inputs:
             forward = self._forward(inputs, batch.mask)
         levels, query, objective = forward.levels, forward.query, self.settings.objective
+        white = self.whiteners["inputs"](inputs) if self.whiteners else inputs
         top, slots = levels[-1], batch.touched[batch.candidates]
         words = self.tables[self._words].values[slots]
         data, noise = words[:tokens], words[tokens:]
@@ -145,7 +148,8 @@ class FeedForward:
         grads[self._words] = gather_sum(device, size, batch.candidates, d_words)
         d_level = d_query = d_data * data + d_noise @ noise
         if "output" in layers:
-            grads["output"], d_level = top.T @ d_query, d_query @ layers["output"].values.T
+            grads["output"] = (white if top is inputs else top).T @ d_query
+            d_level = d_query @ layers["output"].values.T
         if "normaliser" in layers:
             d_total = -(d_data + d_noise.sum(axis=1, keepdims=True))
             grads["normaliser"] = d_total.T @ top
@@ -156,12 +160,12 @@ class FeedForward:
             if gate is not None:
                 by_name[f"{top_name}_gate"] = d_level * units
             for name, d_sums in by_name.items():
-                grads[name] = below.T @ d_sums
+                grads[name] = (white if below is inputs else below).T @ d_sums
                 grads[f"{name}_bias"] = d_sums.sum(axis=0, keepdims=True)
                 d_below.append(d_sums @ layers[name].values.T)
             d_level = sum(d_below[1:], d_below[0])
         if "direct" in layers:
-            grads["direct"] = levels[0].T @ d_query
+            grads["direct"] = white.T @ d_query
             d_level = d_level + d_query @ layers["direct"].values.T
         if "embedding" not in grads:
             grads["embedding"] = xp.zeros((size, self.settings.width), np.float32)

@@ -20,6 +20,7 @@ from foreword.workers.devices.base import Array, Device
 from foreword.workers.neural.base import Batch, Weights, gather_sum, sigmoid, times
 from foreword.workers.neural.pos_features import TagFeatures
 from foreword.workers.neural.settings import RECALL, RbmSettings
+from foreword.workers.neural.whitening import Whitener
 
 LIMIT = 5.0
 """B is clipped to this, which the scoring kernel relies on."""
@@ -64,6 +65,8 @@ class Rbm:
             self.layers["direct"] = layer(np.zeros((inputs, width)), rate=settings.layer_rate / 6)
         self._gain = device.xp.zeros((slots, hidden), np.float32)  # exp(B) - 1
         self._valid_rows = self._version = 0
+        sizes = {"inputs": width, "state": hidden} if settings.whiten else {}
+        self.whiteners = {name: Whitener(device, size) for name, size in sizes.items()}
         self.query_width = hidden + width * settings.direct
 
     def start(self) -> Array:
@@ -167,6 +170,10 @@ class Rbm:
         d_word = xp.concatenate([by_data, by_word]) * (xp.abs(word_input) < LIMIT)
         d_bias = xp.concatenate([d_data, d_noise.sum(axis=0)[:, None]])
         size, (context, before), layers = len(batch.touched), self._split(inputs), self.layers
+        if self.whiteners:
+            context = self.whiteners["inputs"](context)
+            before = self.whiteners["state"](before) if self._temporal else before
+            inputs = xp.concatenate([context, before], axis=1)
         grads = {
             "bias": gather_sum(device, size, batch.candidates, d_bias),
             "context": context.T @ d_hidden,

@@ -63,6 +63,8 @@ class FofeSettings:
     """How far back the embedding gradient reaches. The codes themselves are never cut off."""
     table_rate: float = 0.1
     layer_rate: float = 0.005
+    whiten: bool = False
+    """Whether the first layers learn as if their inputs were uncorrelated."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class LblSettings:
     """Words of context."""
     table_rate: float = 0.1
     layer_rate: float = 0.01
+    whiten: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,7 @@ class RbmSettings:
     """Where hidden biases start. The last state is centred on its sigmoid."""
     table_rate: float = 0.15
     layer_rate: float = 0.03
+    whiten: bool = False
     period: int = 8
     """Batches between changes to `word`, each of which means computing B anew for every word."""
 

@@ -21,7 +21,8 @@ def heard(text: str, unclear: str) -> np.ndarray:
     for place, letters in enumerate(zip(text, unclear, strict=True)):
         for letter, chance in zip(letters, (0.55, 0.45), strict=True):
             frames[2 * place, LABELS.index(letter)] += chance
-    return np.log(frames)
+    logs: np.ndarray = np.log(frames)
+    return logs
 
 
 if __name__ == "__main__":

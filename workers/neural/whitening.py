@@ -1,0 +1,57 @@
+"""Preconditioning: a layer learns as if its inputs were uncorrelated and of one size.
+
+Without it, most of each step goes along the few directions in which the inputs vary most.
+"""
+
+import numpy as np
+
+from foreword.protocol.trees import Tree
+from foreword.workers.devices.base import Array, Device
+
+SAMPLED, PERIOD = 4, 32
+"""Steps between samples of the inputs, and between changes to the matrix."""
+MEMORY = 0.95
+"""What is kept of the covariance at each sample."""
+DAMPING = 0.3
+"""Added to each variance, as a share of their mean."""
+
+
+class Whitener:
+    """Multiplies vectors by the damped inverse of their running covariance."""
+
+    def __init__(self, device: Device, width: int) -> None:
+        self._device, self._width, self._steps = device, width, 0
+        self._covariance = device.xp.zeros((width, width), np.float32)
+        self._matrix = device.upload(np.eye(width, dtype=np.float32))
+
+    def __call__(self, inputs: Array) -> Array:
+        """Learn from one step's rows, each one vector or several, and return them whitened."""
+        vectors = inputs.reshape(-1, self._width)
+        if not self._steps % SAMPLED:
+            self._covariance = MEMORY * self._covariance + vectors.T @ vectors
+        self._steps += 1
+        if not self._steps % PERIOD:
+            self._invert()
+        return (vectors @ self._matrix).reshape(inputs.shape)
+
+    def _invert(self) -> None:
+        covariance = self._device.download(self._covariance).astype(np.float64)
+        if not 0 < (mean := np.trace(covariance) / self._width) < np.inf:
+            self._covariance = self._device.xp.zeros(covariance.shape, np.float32)
+            return
+        values, vectors = np.linalg.eigh(covariance / mean)
+        gains = 1 / (values + DAMPING)
+        gains /= np.sqrt((values * gains**2).mean())  # So the result has a variance of 1.
+        self._matrix = self._device.upload(((vectors * gains) @ vectors.T).astype(np.float32))
+
+    def save(self) -> Tree:
+        covariance, matrix = (
+            self._device.download(e).copy() for e in (self._covariance, self._matrix)
+        )
+        return {"covariance": covariance, "matrix": matrix, "steps": self._steps}
+
+    def load(self, tree: Tree) -> None:
+        self._covariance, self._matrix = map(
+            self._device.upload, (tree["covariance"], tree["matrix"])
+        )
+        self._steps = tree["steps"]
