@@ -21,6 +21,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "page" in item.fixturenames and item.path.name == "test_demo.py":
+            item.add_marker(pytest.mark.slow)  # It drives a real browser.
+
+
 @pytest.fixture
 def stack():
     with ExitStack() as stack:

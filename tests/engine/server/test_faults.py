@@ -106,6 +106,7 @@ def test_a_full_disk_refuses_writes_and_damages_nothing(serve, stack, tmp_path):
     ],
     ids=["shape", "NaN"],
 )
+@pytest.mark.slow
 def test_a_worker_that_answers_nonsense_is_dropped(serve, stack, reply):
     server, client = serve("--experts", "kn,fofe", "--workers", FREE)
     impostor = connect(stack, zmq.DEALER, server.endpoints["workers"])
