@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from foreword.engine.config.budget import parse_size, parse_tokens
-from foreword.engine.config.presets import DEFAULT, PRESETS
+from foreword.engine.config.presets import DEFAULT, FORMER_PRESETS, PRESETS, Presets
 from foreword.engine.config.settings import CHANGEABLE, COUNTING, Settings
 from foreword.engine.text.reader import Source
 from foreword.engine.text.tagged_corpus import read_tagged
@@ -67,7 +67,13 @@ class Flags:
 
     def settings(self, stored: dict[str, Any] | None = None, owner: object = None) -> Settings:
         """Combine the flags with a `stored` model's settings, which they must agree with."""
-        asked = self._asked(stored)
+        if stored and self.preset:  # It may have been made when the preset stood for another model.
+            with suppress(InputError):
+                return self._settings(stored, owner, FORMER_PRESETS)
+        return self._settings(stored, owner, PRESETS)
+
+    def _settings(self, stored: dict[str, Any] | None, owner: object, presets: Presets) -> Settings:
+        asked = self._asked(stored, presets)
         settings = Settings(**self._with_changes(stored or asked, asked, is_stored=bool(stored)))
         settings = replace(settings, **{key: asked[key] for key in CHANGEABLE if key in asked})
         if "experts" not in self.config | self.given:
@@ -85,9 +91,9 @@ class Flags:
         settings.insist(asked, owner)
         return settings
 
-    def _asked(self, stored: dict[str, Any] | None) -> dict[str, Any]:
+    def _asked(self, stored: dict[str, Any] | None, presets: Presets) -> dict[str, Any]:
         """Layer the preset, the config and the flags into fields of `Settings`."""
-        preset = PRESETS[self.preset or DEFAULT] if self.preset or not stored else {}
+        preset = presets[self.preset or DEFAULT] if self.preset or not stored else {}
         if self.config and not self.preset:
             preset = {key: value for key, value in preset.items() if key in _KEYS}
         asked: dict[str, Any] = {}
@@ -115,7 +121,8 @@ class Flags:
         return asked
 
     def _changed_experts(self, experts: Sequence[str]) -> tuple[str, ...]:
-        return tuple(name for name in (*experts, *self.gained) if name not in self.drop)
+        dropped = (*self.drop, "counts") if "kn" in self.drop else self.drop
+        return tuple(name for name in (*experts, *self.gained) if name not in dropped)
 
     def _with_changes(
         self, fields: dict[str, Any], asked: dict[str, Any], is_stored: bool
@@ -156,7 +163,7 @@ def read_config(source: Source) -> dict[str, Any]:
     try:
         config = tomllib.loads(text)
         for key, value in config.items():
-            if isinstance(value, dict) and key not in (*_KEYS, *COUNTING):
+            if isinstance(value, dict) and (key == "counts" or key not in (*_KEYS, *COUNTING)):
                 complete(key, value)
             elif key not in _KEYS:
                 raise InputError(

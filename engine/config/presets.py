@@ -2,10 +2,13 @@
 
 from typing import Any
 
+Presets = dict[str, dict[str, Any]]
+
 DEFAULT = "balanced"
 _FOFE = {"separate": True, "direct": True, "objective": "sampled"}
 _LONG = _FOFE | {"alphas": [0, 0.6, 0.95], "window": 50, "gated": True, "echo": 512}
-PRESETS: dict[str, dict[str, Any]] = {
+
+FORMER_PRESETS: Presets = {
     "fast": {
         "experts": ["kn", "cache", "fofe"],
         "fofe": _FOFE
@@ -15,17 +18,37 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "balanced": {
         "experts": ["kn", "cache", "fofe", "tfrbm"],
-        "fofe": _LONG
-        | {"hidden": 128, "head": 1024, "whiten": True}
-        | {"table_rate": 0.1, "layer_rate": 0.013},
-        "tfrbm": {"slots": 4096, "width": 96, "hidden": 32, "direct": True}
-        | {"window": 3, "topic": 32, "head": 512, "whiten": True}
-        | {"noise": 128, "table_rate": 0.3},
+        "fofe": _LONG | {"hidden": 128, "table_rate": 0.15, "layer_rate": 0.008},
+        "tfrbm": {"slots": 4096, "width": 96, "hidden": 64, "direct": True}
+        | {"window": 3, "topic": 32, "table_rate": 0.25},
     },
     "best": {
         "experts": ["kn", "cache", "fofe", "tfrbm"],
         "fofe": _LONG | {"width": 192, "hidden": 256, "rehearsals": 2, "dropout": 0.1},
         "tfrbm": {"width": 128, "hidden": 96, "direct": True}
         | {"window": 4, "topic": 48, "table_rate": 0.25},
+    },
+}
+"""Those of release 0.1. A model that it stored still opens under the same `--preset`."""
+
+_WHITE = _LONG | {"whiten": True, "context_rate": 0.1, "layer_rate": 0.016, "table_rate": 0.12}
+_GATED = {"window": 1, "hidden": 16, "direct": True, "whiten": True, "period": 32}
+_GATED |= {"table_rate": 0.12, "context_rate": 0.4, "layer_rate": 0.01, "cell_rate": 0.02}
+
+PRESETS: Presets = {
+    "fast": {
+        "experts": ["kn", "counts", "cache", "fofe"],
+        "fofe": FORMER_PRESETS["fast"]["fofe"] | {"slots": 1024, "echo": 128, "batch": 512},
+    },
+    "balanced": {
+        "experts": ["kn", "counts", "cache", "fofe", "tfrbm"],
+        "fofe": _WHITE | {"width": 80, "hidden": 80, "head": 512, "middle": 2560, "noise": 192},
+        "tfrbm": _GATED | {"width": 80, "cells": 80, "head": 384, "middle": 2304, "noise": 160},
+    },
+    "best": {
+        "experts": ["kn", "counts", "cache", "fofe", "tfrbm"],
+        "fofe": _WHITE | {"width": 192, "hidden": 256, "head": 1024, "noise": 512},
+        "tfrbm": _GATED
+        | {"width": 192, "cells": 192, "head": 1024, "rehearsals": 2, "dropout": 0.15},
     },
 }

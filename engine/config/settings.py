@@ -17,7 +17,7 @@ from foreword.workers import registry
 from foreword.workers.neural.settings import MODELS
 from foreword.workers.pretrained.settings import KIND as PRETRAINED
 
-COUNTING = ("kn", "cache", "arpa")
+COUNTING = ("kn", "counts", "cache", "arpa")
 DEVICES = ("auto", "cpu", "cuda")
 MAX_ORDER = MAX_EXPERTS = 16
 MAX_SEED = 2**63 - 1
@@ -51,7 +51,8 @@ class Settings:
     half_life: int = 0
 
     def __post_init__(self) -> None:
-        known = [*COUNTING, *MODELS, *sorted({*self.experts} - {*COUNTING, *MODELS})]
+        built_in = [*filter(self._is_local, COUNTING), *MODELS]
+        known = [*built_in, *sorted({*self.experts} - {*built_in})]
         for name in self.experts or ("",):
             if not (self._is_local(name) or name in self.recipes or registry.is_kind(name)):
                 choices = ", ".join(dict.fromkeys([*COUNTING, *registry.kinds(), *self.recipes]))
@@ -70,8 +71,12 @@ class Settings:
             raise InputError("--memory must be from 1MB to 1000TB")
         if self.half_life and not LEAST_HALF_LIFE <= self.half_life <= MOST_HALF_LIFE:
             raise InputError(f"--half-life must be from {LEAST_HALF_LIFE} to 1000T tokens")
+        if self.unsmoothed and "kn" not in self.experts:
+            raise InputError("the expert 'counts' needs 'kn', whose table it reads")
         if "arpa" in self.experts and not self.arpa:
             raise InputError("the expert 'arpa' needs --arpa FILE")
+        if self.unsmoothed and self.order == 1:  # There is no context for it to offer.
+            known.remove("counts")
         # A set of experts is one model, however it was listed.
         object.__setattr__(self, "experts", tuple(n for n in known if n in self.experts))
         in_workers = (name for name in self.experts if not self._is_local(name))
@@ -86,7 +91,14 @@ class Settings:
             raise InputError("--tagger needs an expert that uses tags: set 'pos' in --config")
 
     def _is_local(self, name: str) -> bool:
-        return name in COUNTING or (name in part_names(MAX_EXPERTS) and name not in self.recipes)
+        if name == "counts" or name in part_names(MAX_EXPERTS):  # A config may take these names.
+            return name not in self.recipes
+        return name in COUNTING
+
+    @property
+    def unsmoothed(self) -> bool:
+        """Whether the count table also gives the columns of the `counts` expert."""
+        return "counts" in self.experts and self._is_local("counts")
 
     @property
     def budget(self) -> Budget:

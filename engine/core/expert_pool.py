@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from foreword.engine.config.settings import Settings
+from foreword.engine.core.counts_host import CountsHost, SharingHost
 from foreword.engine.core.thread_host import ThreadHost
 from foreword.engine.experts.builders import COUNTING_SPECS
 from foreword.protocol import trees
@@ -26,14 +27,17 @@ Kind = TypeVar("Kind")
 
 def outputs_of(settings: Settings, saved: Mapping[str, Tree]) -> dict[str, Outputs]:
     """Name the columns and signals of each expert, in the mixer's order."""
-    return {
-        name: registry.outputs(settings.recipes[name])
-        if name in settings.recipes
-        else COUNTING_SPECS[name].outputs(settings, saved.get(name))
-        if name in COUNTING_SPECS
-        else Outputs(["main"], [])  # A merged model.
-        for name in settings.experts
-    }
+
+    def outputs(name: str) -> Outputs:
+        if name in settings.recipes:
+            return registry.outputs(settings.recipes[name])
+        if name == "counts":
+            return Outputs([f"order {n}" for n in range(2, settings.order + 1)])
+        if name in COUNTING_SPECS:
+            return COUNTING_SPECS[name].outputs(settings, saved.get(name))
+        return Outputs(["main"])  # A merged model.
+
+    return {name: outputs(name) for name in settings.experts}
 
 
 class ExpertPool:
@@ -55,6 +59,7 @@ class ExpertPool:
         """The experts that are no use without a stream."""
         self.counting: list[Any] = []
         """The count-based models, in order."""
+        self._counts = CountsHost() if settings.unsmoothed else None
         # Workers are listed last, and must hear first to work beside the local experts.
         self._by_urgency = {
             name: (self._host_recipe if name in specs else self._host_counting)(
@@ -68,6 +73,8 @@ class ExpertPool:
     def _host_counting(
         self, name: str, settings: Settings, words: Sequence[str], saved: Tree | None
     ) -> Host:
+        if name == "counts" and self._counts:
+            return self._counts
         if not (spec := COUNTING_SPECS.get(name)):
             from foreword.engine.core.parts import Part  # It has an engine of its own.
 
@@ -75,6 +82,8 @@ class ExpertPool:
             return LocalHost(part, saved)
         model = spec.build(settings, len(words), saved)
         self.counting.insert(0, model)
+        if name == "kn" and self._counts:
+            return SharingHost(StreamExpert(model), saved, self._counts)
         return (ThreadHost if spec.threaded else LocalHost)(StreamExpert(model), saved)
 
     def _host_recipe(

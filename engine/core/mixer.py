@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foreword.engine.core.mixer_kernel import (
     BUCKETS,
@@ -11,6 +13,7 @@ from foreword.engine.core.mixer_kernel import (
     MEMORIES,
     add_columns,
     by_expert,
+    copy_columns,
     weigh,
 )
 from foreword.protocol.expert import renumbered
@@ -59,6 +62,15 @@ def _matching(ours: list[str], stored: list[str]) -> tuple[list[int], list[int]]
     """Return the places in both lists of the names that they share."""
     shared = [name for name in ours if name in stored]
     return [ours.index(name) for name in shared], [stored.index(name) for name in shared]
+
+
+def _side_by_side(arrays: Sequence[NDArray[Any]], dtype: type) -> NDArray[Any]:
+    """Do as `np.hstack`, which is slow for narrow arrays."""
+    out, first = np.empty((len(arrays[0]), sum(each.shape[1] for each in arrays)), dtype), 0
+    for each in arrays:
+        copy_columns(each, out, first)
+        first += each.shape[1]
+    return out
 
 
 class Mixer:
@@ -149,8 +161,8 @@ class Mixer:
                 filled.append(each or Scores(np.zeros(blank[0]), np.zeros(blank[1], np.float32)))
             present = np.repeat([each is not None for each in scores], [c for c, _ in self._shapes])
             bias = np.where(present, bias, -np.inf)
-        probs = np.hstack([each.probs for each in filled])
-        return probs, np.hstack([each.signals for each in filled]), bias
+        probs = _side_by_side([each.probs for each in filled], np.float64)
+        return probs, _side_by_side([each.signals for each in filled], np.float32), bias
 
     def _weigh(
         self,

@@ -171,8 +171,23 @@ def by_expert(probs: Probs, weights: Probs, owners: Ids) -> tuple[Probs, Probs, 
     return mixture, own, shares
 
 
+def _copying(kind: Any) -> Any:
+    return numba.void(numba.types.Array(kind, 2, "A", readonly=True), kind[:, ::1], numba.intp)
+
+
+@numba.njit([_copying(numba.float32), _copying(numba.float64)], cache=CACHE)
+def copy_columns(source: Floats, out: Floats, first: int) -> None:
+    """Copy `source` into `out`, from column `first` on. One compiled form serves any layout."""
+    assert len(source) == len(out)
+    for column in range(source.shape[1]):
+        for row in range(len(source)):
+            out[row, first + column] = source[row, column]
+
+
 @numba.njit(cache=CACHE)
 def add_columns(probs: Probs, weights: Probs, mixture: Probs) -> None:
-    for word in range(min(len(mixture), len(probs))):
+    """Add the weighted columns to `mixture`. They must have a row for each of its words."""
+    assert len(probs) >= len(mixture)
+    for word in range(len(mixture)):
         for column in range(len(weights)):
             mixture[word] += probs[word, column] * weights[column]

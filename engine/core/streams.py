@@ -24,6 +24,8 @@ IN_FLIGHT = 4
 """Messages that the workers may have in hand, so that none waits for the coordinator."""
 BULK = 1 << 16
 """Characters in a message where that delays nobody: without neural experts, outside a server."""
+WORKERS_PIECE = 1 << 14
+"""The same with neural experts, which take about a tenth of a second over it."""
 _UNUSED = 0
 
 Job = Iterator[None]
@@ -162,7 +164,11 @@ class Learner:
         end_line: bool = False,
         tags: Sequence[str] = (),
     ) -> Job:
-        piece = PIECE if self.engine.settings.recipes or self.engine.batch else BULK
+        engine, piece = self.engine, BULK
+        if engine.batch or engine.experts.reading_text:
+            piece = PIECE
+        elif engine.settings.recipes:
+            piece = WORKERS_PIECE
         for message in _messages(stream, text, piece, tokens, tags, end_line):
             if learn:
                 held = stream.tokeniser.held

@@ -30,7 +30,8 @@ class CountingSpec:
 def _kneser_ney(settings: Settings, known: int, _: Tree | None) -> KneserNey:
     uniform = settings.pretokenized or settings.vocabulary is not None
     alone = len(settings.experts) == 1
-    return KneserNey(settings.order, known, settings.pretokenized, uniform, alone)
+    restart = settings.pretokenized
+    return KneserNey(settings.order, known, restart, uniform, alone, settings.unsmoothed)
 
 
 def _kneser_ney_outputs(settings: Settings, _: Tree | None) -> Outputs:

@@ -117,8 +117,8 @@ def _padded(window: Ids) -> Ids:
 
 def _smoothed(base: Probs, hits: Floats, totals: Floats) -> Scores:
     """Smooth each word's counts. One row of `totals` may serve for all."""
-    signals = np.log1p(totals[:, 2:] / _PRIORS[2:].astype(np.float32)) / np.float32(4)
-    return Scores(_backed_off(base, hits, totals), signals.astype(np.float32, copy=False))
+    signals = np.log1p(totals / np.float32(_PRIORS[2])) / np.float32(4)
+    return Scores(_backed_off(base, hits, totals), signals[:, 2:])
 
 
 @numba.njit(cache=CACHE, error_model="numpy")
@@ -160,7 +160,9 @@ def _count(
         third, second, first = contexts[t], contexts[t + 1], contexts[t + 2]
         h0 = h1 = h2 = h3 = h4 = n2 = n3 = n4 = zero
         place, before = latest[target % _CHAINS], latest[first % _CHAINS]
-        if before == now - 1:  # Nothing has followed it yet.
+        if learn and t and targets[t - 1] == first:  # The last token's hits are these contexts.
+            n2, n3, n4, before = hits[t - 1, 1], hits[t - 1, 2], hits[t - 1, 3], 0
+        elif before == now - 1:  # Nothing has followed it yet.
             before = links[before]
         while place >= oldest:
             if words[place] == target:

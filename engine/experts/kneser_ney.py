@@ -74,14 +74,21 @@ class KneserNey:
     is far closer where new words keep coming.
 
     Its signals are each context's log count and the weight that it leaves to the shorter one. If it
-    is `alone`, no mixer reads them, and they are left at 0.
+    is `alone`, no mixer reads them, and they are left at 0. With `unsmoothed`, its scores have one
+    more column for each length of context, and those are the `counts` expert's.
     """
 
     def __init__(
-        self, order: int, words: int, restart: bool, uniform: bool, alone: bool = False
+        self,
+        order: int,
+        words: int,
+        restart: bool,
+        uniform: bool,
+        alone: bool = False,
+        unsmoothed: bool = False,
     ) -> None:
         self.order, self._restart, self._uniform = order, restart, uniform
-        self._alone = alone
+        self._alone, self._columns = alone, order if unsmoothed else 1
         self._rows = _mapped(np.array([[0] * 8, [ROOT, START, *[0] * 6]], np.int32))
         self._heat = _mapped(np.empty(0, np.uint16))  # How much each row has been used lately.
         self._index = _mapped(np.empty(0, np.uint32))
@@ -125,7 +132,7 @@ class KneserNey:
         return History(np.array([START][: self.order - 1], np.int32))
 
     def read(self, runs: Runs[History], ids: Ids, learn: bool) -> Scores:
-        probs, shape = np.empty(len(ids)), (len(ids), 2 * self.order)
+        probs, shape = np.empty((len(ids), self._columns)), (len(ids), 2 * self.order)
         signals = np.zeros((0 if self._alone else len(ids), self.order, 2), np.float32)
         for state, part in runs:
             start, end, _ = part.indices(len(ids))
@@ -134,10 +141,10 @@ class KneserNey:
                 self._read(state, ids[at], learn, probs[at], signals[at])
                 start = at.stop
         if self._alone:
-            return Scores(probs[:, None], np.broadcast_to(np.float32(0), shape))
+            return Scores(probs, np.broadcast_to(np.float32(0), shape))
         totals = signals.reshape(-1)[::2]
         totals[:] = np.log1p(totals.copy()) / 4
-        return Scores(probs[:, None], signals.reshape(shape))
+        return Scores(probs, signals.reshape(shape))
 
     def _read(self, state: History, ids: Ids, learn: bool, probs: Probs, signals: Floats) -> None:
         table = self._rows, self._index, self._heat, self._unigrams, self._sizes, self._spectrum
@@ -153,14 +160,14 @@ class KneserNey:
 
     def predict(self, state: History, ids: Ids) -> Scores:
         context = self.read([(state, slice(None))], ids, learn=False)
-        probs = self._distribution(state.ids)
+        probs = self._distributions(state.ids, self._columns).T
         signals = self.read([(state, slice(None))], np.array([UNKNOWN], np.int32), False).signals
-        return joined([context, Scores(probs[:, None], signals)])
+        return joined([context, Scores(probs, signals)])
 
-    def _distribution(self, history: Ids) -> Probs:
-        probs, bigrams = np.empty(self._sizes[WORDS]), self._bigrams
+    def _distributions(self, history: Ids, columns: int) -> Probs:
+        probs, bigrams = np.zeros((columns, self._sizes[WORDS])), self._bigrams
         if len(history):
-            bigrams.update(self._rows[: self._used], len(probs))
+            bigrams.update(self._rows[: self._used], probs.shape[1])
         table = self._rows, self._index, bigrams.latest, bigrams.links, self._unigrams
         ngram_table.predict(*table, self._spectrum, history, self._uniform, probs)
         return probs
@@ -176,7 +183,7 @@ class KneserNey:
         return lengths
 
     def estimates(self) -> Estimates:
-        rows, unigrams = self._rows[: self._used], self._distribution(_NO_IDS)
+        rows, unigrams = self._rows[: self._used], self._distributions(_NO_IDS, 1)[0]
         by_row = ngram_table.interpolate(rows, self._index, self._spectrum, unigrams)
         return Estimates(rows, *by_row, unigrams)
 

@@ -43,6 +43,8 @@ _TOP, _GONE = 255, 0
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _EMPTY = np.uint64(0)
+_SLACK = 0.01
+"""The count that an unsmoothed estimate leaves to the smoothed one, so that it has no zero."""
 _FAR, _NEAR = 8, 4
 """Tokens ahead at which the index is fetched, and then the rows that it names."""
 
@@ -208,9 +210,13 @@ def predict(
     spectrum: Longs,
     history: Ids,
     uniform: bool,
-    probs: Probs,
+    columns: Probs,
 ) -> None:
-    """Fill `probs` for the next word. Each order looks up only the shorter one's followers."""
+    """Fill `columns`, as `read` does, for every word. They are (columns, words) here.
+
+    Each order looks up only the shorter one's followers.
+    """
+    probs, rests = columns[0], np.ones(len(columns))
     discounts, words, mask = _discounts(spectrum), len(probs), _row_bits(index)
     contexts, depth = find_suffixes(rows, index, history, len(spectrum))
     followers, counts, found = np.arange(words), unigrams[:words].copy(), words
@@ -245,6 +251,13 @@ def predict(
             probs[word] *= spare / total
         for i in range(found):
             probs[followers[i]] += (counts[i] - discounts[k, min(counts[i], 3)]) / total
+        if 0 < k < len(columns):
+            rests[k] = (rows[context, LOST] + _SLACK) / (total + _SLACK)
+            for i in range(found):
+                columns[k, followers[i]] = counts[i] / (total + _SLACK)
+    for k in range(1, len(columns)):
+        for word in range(words):
+            columns[k, word] += rests[k] * probs[word]
 
 
 @numba.njit(cache=CACHE)
@@ -280,7 +293,11 @@ def read(
     probs: Probs,
     signals: Floats,
 ) -> None:
-    """Score `ids` one after another. To `learn`, there must be room for a row per order and id."""
+    """Score `ids` one after another. To `learn`, there must be room for a row per order and id.
+
+    Column 0 of `probs` is the smoothed estimate. Any column k after it is the plain share among
+    the followers of the last k words or, if they have none, the same as column 0.
+    """
     order, discounts, mask = len(spectrum), _discounts(spectrum), _row_bits(index)
     contexts, depth = find_suffixes(rows, index, history, order)
     # grams[k] is the row of contexts[k] plus the token, and guesses are what the tags say it is.
@@ -329,7 +346,12 @@ def read(
             p = (count - discounts[k, min(count, 3)] + spare * p) * each
             if len(signals):
                 signals[t, k, 0], signals[t, k, 1] = total, spare * each
-        probs[t] = p
+        for k in range(probs.shape[1]):
+            probs[t, k] = p
+            if 0 < k < depth:
+                count = rows[grams[k], COUNT] if k < found else 0
+                rest = (rows[contexts[k], LOST] + _SLACK) * p
+                probs[t, k] = (count + rest) / (rows[contexts[k], TOTAL] + _SLACK)
 
         if word != target:
             found = 0

@@ -33,7 +33,7 @@ from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import UNKNOWN, Ids, TrainBatch
 from foreword.protocol.trees import Tree
-from foreword.workers.neural.settings import reach
+from foreword.workers.neural.settings import reach, span
 
 ROWS, SKIMMED = 4096, 16384
 """Tokens in a training batch, and in a message that is only counted."""
@@ -157,25 +157,23 @@ class Trainer:
         began = time.monotonic()
         hp, progress, engine = self._hp, self._progress, learner.engine
         done, tokens, experts = len(progress.passes), len(self._grams), self._active_experts()
-        order = np.random.default_rng([self._settings.seed, done]).permutation(tokens)
+        spans = {name: span(self._settings.neural[name]) for name in experts}
+        orders = {n: _shuffled(tokens, n, [self._settings.seed, done]) for n in {*spans.values()}}
         halved = {name: 0.5 ** sum(progress.setbacks(name)) for name in experts}
         title = f"pass {done + 1} of {hp.passes}"
         with tqdm(None, title, tokens, False, unit=" tokens", unit_scale=True, disable=None) as bar:
             for start in range(0, tokens, ROWS):
-                rows = order[start : start + ROWS]
-                grams = self._grams[rows].ravel()
-                tags = (self._tags[rows] if len(self._tags) else self._tags).ravel()
+                count, batches = min(ROWS, tokens - start), dict[str, TrainBatch]()
                 share = _rate_share(done * tokens + start, hp.passes * tokens)
-                decay = share * hp.decay * len(rows) / tokens
-                batches = {
-                    name: TrainBatch(
-                        len(rows), grams, tags, k * share * hp.rate, hp.dropout, k * decay
-                    )
-                    for name, k in halved.items()
-                }
+                decay = share * hp.decay * count / tokens
+                for name, k in halved.items():
+                    rows = orders[spans[name]][start : start + ROWS]
+                    tags = (self._tags[rows] if len(self._tags) else self._tags).ravel()
+                    rates = k * share * hp.rate, hp.dropout, k * decay
+                    batches[name] = TrainBatch(count, self._grams[rows].ravel(), tags, *rates)
                 engine.train_batch(batches)
                 engine.wait(IN_FLIGHT)
-                bar.update(len(rows))
+                bar.update(count)
             engine.drain()
             seconds = time.monotonic() - began
             tree = snapshot_of(learner)
@@ -214,6 +212,14 @@ class Trainer:
         self._tree = tree | {"training": asdict(self._progress)}
         self._directory.start_log(number)
         self._directory.write_snapshot(number, self._tree)
+
+
+def _shuffled(tokens: int, span: int, seed: list[int]) -> Ids:
+    """Return the tokens' numbers in random order, but in runs of `span` that follow on."""
+    rng = np.random.default_rng(seed)
+    starts, runs = span * rng.permutation(tokens // span), tokens - tokens % span
+    order = np.append(starts[:, None] + np.arange(span), np.arange(runs, tokens))
+    return (order + rng.integers(span)) % max(tokens, 1)  # Each pass cuts in other places.
 
 
 def _rate_share(done: int, total: int) -> float:

@@ -13,6 +13,8 @@ KERNELS = (
     "rbm_logits",
     "rbm_moments",
     "rbm_filter",
+    "cell_scan",
+    "cell_slopes",
     "fofe_scan",
     "softmax_summary",
     "echoes",
@@ -48,12 +50,17 @@ def _arguments(kernel: str, tokens: int, words: int, width: int) -> list[Any]:
         return [(states[i], slice(a, b)) for i, a, b in zip(again, edges, edges[1:], strict=False)]
 
     places = (width + np.arange(tokens) + width * (np.arange(tokens) > 6)).astype(np.int32)
+    link, trace = floats(width, 3 * width) / width**0.5, floats(tokens, 7 * width, low=0)
+    trace[1:, 3 * width : 4 * width] = trace[:-1, width : 2 * width]
+    trace[2::11, 4 * width - 1] = 0  # These do not follow on from the row above.
     cases: dict[str, list[Any]] = {
         "product": [floats(tokens, width), floats(width, words)],
         "dot_logits": [floats(tokens, width), floats(words, width)],
         "rbm_logits": [on, gain],
         "rbm_moments": [on, gain, floats(tokens, words)],
         "rbm_filter": [4 * floats(tokens, width), floats(width, width) / width**0.5, runs(width)],
+        "cell_scan": [4 * floats(tokens, 3 * width), link, runs(2 * width)],
+        "cell_slopes": [trace, link, floats(tokens, width), 7],
         "fofe_scan": [floats(tokens, width), np.array([0.7, 0, 0.95], "f"), runs(4, width)],
         "softmax_summary": [100 + 8 * floats(tokens, words), floats(words), ids(tokens)],
         "echoes": [

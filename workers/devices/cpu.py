@@ -12,21 +12,21 @@ from foreword.workers.kernels import loops, tiles
 _flat = np.ascontiguousarray
 
 
-def _tiled(kernel: Callable[[Floats, Floats, Floats], None], a: Floats, b: Floats) -> Floats:
-    panels = tiles.panels(b)
-    columns = len(panels) * tiles.WIDTH
-    out = tiles.aligned(len(a) * columns).reshape(len(a), columns)
-    kernel(_flat(a), panels, out)
-    return out[:, : b.shape[1]]
+def _tiled(
+    kernel: Callable[[Floats, Floats, Floats], None], a: Floats, b: Floats, transposed: bool
+) -> Floats:
+    columns = len(b) if transposed else b.shape[1]
+    out = tiles.result(len(a), columns)
+    kernel(_flat(a), tiles.panels(_flat(b), transposed), out)
+    return out[:, :columns]
 
 
 def _by_word(logits: Floats) -> Floats:
     """Return the logits as (V, T), padded to whole lanes. `_tiled`'s output needs no copy."""
     (tokens, words), whole = logits.shape, logits.base
     shape = words, tokens + -tokens % tiles.WIDTH
-    if isinstance(whole, np.ndarray) and whole.shape == (words * shape[1],):
-        whole = whole.reshape(shape)
-        if logits.T.strides == whole.strides and logits.ctypes.data == whole.ctypes.data:
+    if isinstance(whole, np.ndarray) and (whole.shape, whole.strides) == (shape, logits.T.strides):
+        if logits.__array_interface__["data"] == whole.__array_interface__["data"]:
             return whole
     if tokens == shape[1]:
         return _flat(logits.T)
@@ -53,17 +53,17 @@ class Cpu:
 
     def product(self, a: Floats, b: Floats) -> Floats:
         if len(a) > tiles.BLOCK or b.shape[1] % tiles.WIDTH:
-            return _tiled(tiles.sums, a, b)
+            return _tiled(tiles.sums, a, b, False)
         # For so few rows, laying `b` out in panels would take longer than the product.
         out = np.empty((len(a), b.shape[1]), np.float32)
         tiles.sums(_flat(a), _flat(b)[None], out)
         return out
 
     def dot_logits(self, hidden: Floats, table: Floats) -> Floats:
-        return _tiled(tiles.sums, table, hidden.T).T
+        return _tiled(tiles.sums, table, hidden, True).T
 
     def rbm_logits(self, on: Floats, gain: Floats) -> Floats:
-        return _tiled(tiles.log_products, gain, on.T).T
+        return _tiled(tiles.log_products, gain, on, True).T
 
     def rbm_moments(self, on: Floats, gain: Floats, weights: Floats) -> tuple[Floats, Floats]:
         by_token, by_word = np.zeros(on.shape, np.float32), np.zeros(gain.shape, np.float32)
@@ -74,6 +74,17 @@ class Cpu:
         out = np.empty(drive.shape, np.float32)
         for state, part in runs:
             loops.rbm_filter(_flat(drive[part]), _flat(link), state, out[part])
+        return out
+
+    def cell_scan(self, drive: Floats, link: Floats, runs: Running) -> Floats:
+        out = np.empty((len(drive), 7 * len(link)), np.float32)
+        for state, part in runs:
+            loops.cell_scan(_flat(drive[part]), _flat(link), state, out[part])
+        return out
+
+    def cell_slopes(self, trace: Floats, link: Floats, d_outputs: Floats, steps: int) -> Floats:
+        out = np.empty((len(trace), 3 * len(link)), np.float32)
+        loops.cell_slopes(_flat(trace), _flat(link.T), _flat(d_outputs), steps, out)
         return out
 
     def fofe_scan(self, x: Floats, alphas: Floats, runs: Running) -> Floats:

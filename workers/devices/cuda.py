@@ -113,6 +113,17 @@ class Cuda:
         self._launch("rbm_filter", (streams,), drive, link, plan, out, streams, len(link))
         return out
 
+    def cell_scan(self, drive: Array, link: Array, runs: Running) -> Array:
+        out, (plan, streams) = self._empty(len(drive), 7 * len(link)), self._plan(runs, len(drive))
+        self._launch("cell_scan", (streams,), drive, link, plan, out, streams, len(link))
+        return out
+
+    def cell_slopes(self, trace: Array, link: Array, d_outputs: Array, steps: int) -> Array:
+        blocks, out = _blocks(len(trace), steps), self._empty(len(trace), 3 * len(link))
+        arrays = trace, link.T, d_outputs, self._empty(blocks, len(link)), out
+        self._launch("cell_slopes", (blocks,), *arrays, len(trace), len(link), steps)
+        return out
+
     def fofe_scan(self, x: Array, alphas: Array, runs: Running) -> Array:
         (tokens, width), (plan, streams) = x.shape, self._plan(runs, len(x))
         out, grid = self._empty(tokens, len(alphas) + 1, width), (streams, _blocks(width, BLOCK))

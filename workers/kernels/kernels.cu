@@ -112,6 +112,57 @@ extern "C" __global__ void rbm_filter(const float* drive, const float* link, con
     }
 }
 
+// One block per stream, since each step needs the last; a thread per gate, and then per cell.
+extern "C" __global__ void cell_scan(const float* drive, const float* link, const int* plan,
+                                     float* out, int streams, int n) {
+    const Plan mine(plan, streams, blockIdx.x);
+    float* state = mine.state;
+    for (const int* token = mine.first; token < mine.end; token++) {
+        const Offset t = *token;
+        float *after = out + t * 7 * n, *before = after + 2 * n, *gates = after + 4 * n;
+        for (int j = threadIdx.x; j < 3 * n; j += BLOCK) {
+            float total = drive[t * 3 * n + j];
+            for (Offset i = 0; i < n; i++) total += state[i] * link[i * 3 * n + j];
+            gates[j] = 1.0f / (1.0f + expf(-total));
+        }
+        __syncthreads();
+        for (int j = threadIdx.x; j < n; j += BLOCK) {
+            before[j] = state[j], before[n + j] = state[n + j];
+            const float value = 4.0f * gates[n + j] - 2.0f;
+            const float cell = gates[j] * state[n + j] + (1.0f - gates[j]) * value;
+            after[j] = state[j] = cell * gates[2 * n + j], after[n + j] = state[n + j] = cell;
+        }
+        __syncthreads();
+    }
+}
+
+// One block per `steps` rows, from the last to the first; a thread per cell. `back` is the link,
+// transposed, and `carried` has a row for each block to work in.
+extern "C" __global__ void cell_slopes(const float* trace, const float* back,
+                                       const float* d_outputs, float* carried, float* out,
+                                       int tokens, int n, int steps) {
+    const Offset first = (Offset)blockIdx.x * steps;
+    float* d_cells = carried + (Offset)blockIdx.x * n;
+    bool followed = false;
+    for (Offset t = (first + steps < tokens ? first + steps : tokens) - 1; t >= first; t--) {
+        const float *cells = trace + (t * 7 + 1) * n, *before = cells + 2 * n, *gates = before + n;
+        float *slopes = out + t * 3 * n, differs = 0.0f;
+        for (int j = threadIdx.x; j < n; j += BLOCK) {
+            float d_output = d_outputs[t * n + j];
+            for (Offset i = 0; followed && i < 3 * n; i++)
+                d_output += slopes[3 * n + i] * back[i * n + j];
+            const float keep = gates[j], value = gates[n + j], show = gates[2 * n + j];
+            const float d_cell = (followed ? d_cells[j] : 0.0f) + d_output * show;
+            slopes[j] = d_cell * (before[j] - 4.0f * value + 2.0f) * keep * (1.0f - keep);
+            slopes[n + j] = d_cell * 4.0f * (1.0f - keep) * value * (1.0f - value);
+            slopes[2 * n + j] = d_output * cells[j] * show * (1.0f - show);
+            d_cells[j] = d_cell * keep;
+            if (t > first && before[j] != cells[j - 7 * n]) differs = 1.0f;
+        }
+        followed = across_block<true>(differs) == 0.0f;
+    }
+}
+
 // A thread per stream (grid x) and embedding dimension. Each code stays in a register.
 extern "C" __global__ void fofe_scan(const float* x, const float* alphas, const int* plan,
                                      float* out, int streams, int factors, int width) {

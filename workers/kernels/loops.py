@@ -127,6 +127,72 @@ def rbm_filter(drive: Floats, link: Floats, state: Floats, out: Floats) -> None:
             state[j] = _ONE / (_ONE + _exp(min(-total[j], np.float32(60))))
 
 
+@numba.njit(cache=CACHE, fastmath={"contract"})
+def _add_rows(weights: Floats, matrix: Floats, total: Floats) -> None:
+    """Add `weights @ matrix` to `total`, four rows at a time to spare its loads and stores."""
+    whole = len(matrix) - len(matrix) % 4
+    for i in range(0, whole, 4):
+        a, b, c, d = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+        w, x, y, z = matrix[i], matrix[i + 1], matrix[i + 2], matrix[i + 3]
+        for j in range(len(total)):
+            total[j] = total[j] + a * w[j] + b * x[j] + c * y[j] + d * z[j]
+    for i in range(whole, len(matrix)):
+        for j in range(len(total)):
+            total[j] += weights[i] * matrix[i, j]
+
+
+@numba.njit(cache=CACHE, error_model="numpy")
+def cell_scan(drive: Floats, link: Floats, state: Floats, out: Floats) -> None:
+    n = len(link)
+    outputs, cells = state[:n], state[n:]
+    for t in range(len(drive)):
+        after, before, gates = out[t, : 2 * n], out[t, 2 * n : 4 * n], out[t, 4 * n :]
+        for j in range(2 * n):
+            before[j] = state[j]
+        for j in range(3 * n):
+            gates[j] = drive[t, j]
+        _add_rows(outputs, link, gates)
+        for j in range(3 * n):
+            gates[j] = _ONE / (_ONE + _exp(min(-gates[j], np.float32(30))))
+        keep, new, show = gates[:n], gates[n : 2 * n], gates[2 * n :]
+        for j in range(n):
+            value = np.float32(4) * new[j] - np.float32(2)
+            cells[j] = keep[j] * cells[j] + (_ONE - keep[j]) * value
+        for j in range(n):
+            outputs[j] = cells[j] * show[j]
+        for j in range(2 * n):
+            after[j] = state[j]
+
+
+@numba.njit(cache=CACHE, fastmath={"contract"})
+def cell_slopes(trace: Floats, back: Floats, d_outputs: Floats, steps: int, out: Floats) -> None:
+    """`back` is the link, transposed."""
+    n = d_outputs.shape[1]
+    d_output, d_cell = np.zeros(n, np.float32), np.zeros(n, np.float32)
+    for t in range(len(trace) - 1, -1, -1):
+        cells, before, gates = trace[t, n : 2 * n], trace[t, 3 * n : 4 * n], trace[t, 4 * n :]
+        keep, new, show, slopes = gates[:n], gates[n : 2 * n], gates[2 * n :], out[t]
+        d_keep, d_new, d_show = slopes[:n], slopes[n : 2 * n], slopes[2 * n :]
+        for j in range(n):
+            d_output[j] += d_outputs[t, j]
+            d_cell[j] += d_output[j] * show[j]
+        for j in range(n):
+            d_show[j] = d_output[j] * cells[j]
+        for j in range(n):
+            d_keep[j] = d_cell[j] * (before[j] - np.float32(4) * new[j] + np.float32(2))
+        for j in range(n):
+            d_new[j] = d_cell[j] * np.float32(4) * (_ONE - keep[j])
+        for j in range(3 * n):
+            slopes[j] *= gates[j] * (_ONE - gates[j])
+        follows, earlier = t % steps != 0, trace[max(t - 1, 0), n : 2 * n]
+        for j in range(n):
+            follows &= before[j] == earlier[j]
+        for j in range(n):
+            d_output[j], d_cell[j] = 0, d_cell[j] * keep[j] if follows else np.float32(0)
+        if follows:
+            _add_rows(slopes, back, d_output)
+
+
 @numba.njit(cache=CACHE, error_model="numpy", fastmath={"contract"})
 def rbm_moments(
     on: Floats, gain: Floats, weights: Floats, by_token: Floats, by_word: Floats

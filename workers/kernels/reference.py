@@ -59,6 +59,42 @@ def _filter(drive: Array, link: Array, state: Array) -> Array:
     return np.array(states)[:-1]
 
 
+def cell_scan(drive: Array, link: Array, runs: Running) -> Array:
+    """Advance gated cells: (T, 3H), (H, 3H), states of (2H,) -> each token's trace (T, 7H).
+
+    A state is the outputs and the cells. A trace is the state after the token, the state before it,
+    and the gates that say what to keep, what comes in, and what to show.
+    """
+    rows = []
+    for state, part in runs:
+        for row in drive[part]:
+            outputs, cells = np.split(before := state.astype(float), 2)
+            keep, new, show = np.split(gates := 1 / (1 + np.exp(-row - outputs @ link)), 3)
+            cells = keep * cells + (1 - keep) * (4 * new - 2)
+            state[:] = np.append(cells * show, cells)
+            rows.append(np.concatenate([state, before, gates]))
+    return np.array(rows).reshape(len(drive), 7 * len(link))
+
+
+def cell_slopes(trace: Array, link: Array, d_outputs: Array, steps: int) -> Array:
+    """Turn the gradient of `cell_scan`'s outputs (T, H) into that of its `drive` (T, 3H).
+
+    It flows back to the row above if a row began with that one's cells, but not from a row whose
+    number is a multiple of `steps`.
+    """
+    _, cells, _, before, keep, new, show = np.split(trace.astype(float), 7, axis=1)
+    gates = np.hstack([keep, new, show])
+    slopes, (d_output, d_cell) = gates * (1 - gates), np.zeros((2, len(link)))
+    for t in reversed(range(len(trace))):
+        d_output = d_output + d_outputs[t]
+        d_cell = d_cell + d_output * show[t]
+        by_gate = d_cell * (before[t] - 4 * new[t] + 2), 4 * d_cell * (1 - keep[t])
+        slopes[t] *= np.concatenate([*by_gate, d_output * cells[t]])
+        follows = t % steps and np.array_equal(before[t], cells[t - 1])
+        d_output, d_cell = bool(follows) * (link @ slopes[t]), bool(follows) * d_cell * keep[t]
+    return np.asarray(slopes)
+
+
 def fofe_scan(x: Array, alphas: Array, runs: Running) -> Array:
     """Return the FOFE codes before each token, applying `_scan` to each run in turn."""
     return np.concatenate([_scan(x[part], alphas, state) for state, part in runs])

@@ -30,7 +30,6 @@ RUN = 16
 STRETCH = 64
 """Words that are summed in float32 before they join a float64 total."""
 
-_LINE = np.dtype((np.void, 4 * WIDTH))
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTS = ir.VectorType(ir.IntType(32), WIDTH)
 
@@ -209,22 +208,40 @@ def exp(x: Any) -> Any:
     return shift(fma(high, square, add(r, full(1.0))), rounded)
 
 
-def aligned(size: int) -> Floats:
-    """Allocate floats so that no `Lanes` straddle cache lines. It is the `base` of its views."""
+@numba.njit(cache=CACHE)
+def _aligned(size: int) -> Floats:
+    """Allocate floats so that no `Lanes` straddle cache lines."""
     spare = np.empty(size + WIDTH, np.float32)
-    return np.frombuffer(spare.data, np.float32, size, -spare.ctypes.data % _LINE.itemsize)
+    start = -(spare.ctypes.data // 4) & (WIDTH - 1)
+    return spare[start : start + size]
 
 
-def panels(b: Floats) -> Floats:
-    """Lay out a kernel's right operand, padded with zeros: (K, N) -> (N / WIDTH, K, WIDTH)."""
-    depth, columns = b.shape
-    if columns % WIDTH:
-        padded = np.zeros((depth, columns + -columns % WIDTH), np.float32)
-        padded[:, :columns] = b
-        b = padded
-    lines, out = np.ascontiguousarray(b).view(_LINE).T, aligned(b.size)
-    out.view(_LINE).reshape(lines.shape)[:] = lines
-    return out.reshape(len(lines), depth, WIDTH)
+@numba.njit(cache=CACHE)
+def result(rows: int, columns: int) -> Floats:
+    """Allocate a kernel's output, with its rows padded to whole `Lanes`."""
+    columns += -columns % WIDTH
+    return _aligned(rows * columns).reshape(rows, columns)
+
+
+@numba.njit(cache=CACHE)
+def panels(b: Floats, transposed: bool) -> Floats:
+    """Lay out a kernel's right operand, padded with zeros: (K, N) -> (N / WIDTH, K, WIDTH).
+
+    If `transposed`, it is given as (N, K).
+    """
+    depth, columns = (b.shape[1], b.shape[0]) if transposed else (b.shape[0], b.shape[1])
+    count = -(-columns // WIDTH)
+    out = _aligned(count * depth * WIDTH).reshape(count, depth, WIDTH)
+    for panel in range(count):
+        first = panel * WIDTH
+        for k in range(depth):
+            if not transposed and first + WIDTH <= columns:
+                store(out, (panel * depth + k) * WIDTH, load(b, k * columns + first))
+                continue
+            store(out, (panel * depth + k) * WIDTH, full(0.0))
+            for n in range(first, min(first + WIDTH, columns)):
+                out[panel, k, n - first] = b[n, k] if transposed else b[k, n]
+    return out
 
 
 @numba.njit(cache=CACHE)

@@ -20,6 +20,9 @@ DECAY = 0.999
 FIRST_ENERGY = 1e-3
 """The accumulators' first value. From 0, a mere rounding error would get a full step."""
 
+Mask = Callable[[Array], Array]
+"""Draws a dropout mask for an array. Its mean is 1."""
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -38,8 +41,7 @@ class Batch:
     """(T + N,): the tokens, then the noise words."""
     offsets: Array
     """(T + N,): each candidate's log prior, less the log of its expected count in the noise."""
-    mask: Callable[[Array], Array] | None = None
-    """With dropout, a new mask for an array. Its mean is 1."""
+    mask: Mask | None = None
     uniform: Callable[[Array], Array] = lambda _: np.float32(0.5)
     """A new draw from 0 to 1 for each element of an array."""
 
@@ -91,6 +93,8 @@ class Model(Protocol):
     """How many words of context it needs."""
     reach: int
     """How many words of context `recall` needs."""
+    span: int
+    """How many rows at a time must follow on from each other in what `recall` is given."""
     query_width: int
     exact: bool
     """Whether it learns from every slot, once each, in place of noise words."""
@@ -107,8 +111,11 @@ class Model(Protocol):
     def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
         """Advance the states over `slots`. Return each token's inputs, which do not see it."""
 
-    def recall(self, context: Array) -> Array:
-        """Approximate the inputs that `advance` would give now, from the context words alone."""
+    def recall(self, context: Array, mask: Mask | None = None) -> Array:
+        """Approximate the inputs that `advance` would give now, from the context words alone.
+
+        The mask is for any dropout that would be too late in `gradients`.
+        """
 
     def query(self, inputs: Array) -> Array:
         """Return all that the slots' scores depend on: (T, `query_width`)."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from foreword.protocol.trees import Tree, stack, unstack
 from foreword.workers.devices.base import Array
 from foreword.workers.neural import context_cache
 from foreword.workers.neural.base import Model
+from foreword.workers.neural.prior import Prior
 from foreword.workers.neural.rehearsal import NOWHERE, RehearsalBuffer
 from foreword.workers.neural.settings import Schedule
 from foreword.workers.neural.shortlist import ESCAPE, Shortlist
@@ -49,6 +51,8 @@ class NeuralExpert:
         self.model = model
         self._device, self._rng, self._schedule = model.device, rng, schedule
         self._shortlist = Shortlist(model.settings.slots, words)
+        self._prior = Prior(model.settings.slots, schedule.noise_power)
+        self._trainer = TrainStep(model, rng, schedule, self._prior)
         self._pending: list[tuple[Array, Ids]] = []
         self._tokens_until_update = schedule.batch
         self._rate_scale = 1.0
@@ -58,7 +62,8 @@ class NeuralExpert:
         if schedule.rehearsals:
             self._rehearsal = RehearsalBuffer(schedule.memory, bool(model.tags))
         self._fading = self._device.upload(context_cache.fading(schedule.echo))
-        self._split = SplitSoftmax(model, schedule.head) if schedule.head else None
+        edges = [each for each in (schedule.head, schedule.middle) if each]
+        self._split = SplitSoftmax(model, edges) if schedule.head else None
         self._refresh()
 
     def start(self) -> NeuralState:
@@ -89,7 +94,7 @@ class NeuralExpert:
             if learn:
                 self._pending.append((inputs, grams))
                 if self._split and split:
-                    self._split.remember(split, slots)
+                    self._split.remember(split)
                 self._tokens_until_update -= len(slots)
                 if not self._tokens_until_update:
                     self._learn()
@@ -110,10 +115,10 @@ class NeuralExpert:
         summary = download(summary)
         logs = own = download(last + self._bias) - summary[-1, 3]
         if self._split and split:
-            own = self._split.distribution(logs, download(split.log_tail)[-1])
+            own = self._split.distribution(query[-1:], logs)
         columns = [_probabilities(own)]
         if self._schedule.echo:
-            lifts = np.maximum(logs, -200).astype(np.float64) - self._prior
+            lifts = np.maximum(logs, -200).astype(np.float64) - self._prior.logs
             columns.append(context_cache.distribution(echo, columns[0], lifts))
         context, whole = _scores(summary, shares), self._shortlist.expand(np.column_stack(columns))
         return Scores(np.vstack([context.probs[:-1], whole]), context.signals)
@@ -121,7 +126,7 @@ class NeuralExpert:
     @property
     def _active_split(self) -> SplitSoftmax | None:
         """The split softmax, once there are slots beyond its head."""
-        return self._split if self._split and self._shortlist.size > self._split.head else None
+        return self._split if self._split and self._split.edges else None
 
     def _summary(
         self, query: Array, targets: Array, runs: Runs[NeuralState], slots: Ids
@@ -149,9 +154,9 @@ class NeuralExpert:
             state.echo[:] = histories[-1][-size:]
             places[part] += number * size
         history, bias = np.concatenate(histories), self.model.tables["bias"].values[:, 0]
-        rows: Array = slice(0, len(self._prior))
+        rows: Array = slice(0, len(self._bias))
         if logits is None:
-            numbers = np.zeros(len(self._prior) + 1, np.int32)  # The last is NOTHING's.
+            numbers = np.zeros(len(self._bias) + 1, np.int32)  # The last is NOTHING's.
             numbers[history] = 1
             heard = np.flatnonzero(numbers[:-1]).astype(np.int32)
             numbers[heard], numbers[-1] = np.arange(len(heard)), context_cache.NOTHING
@@ -170,12 +175,12 @@ class NeuralExpert:
     def train_batch(self, request: TrainBatch) -> None:
         ids = request.grams.reshape(request.rows, -1)
         tags = _padded_tags(request.tags, request.grams).reshape(ids.shape)
-        trainer, batch = self._train_step(), self._schedule.batch
+        batch = self._schedule.batch
         for start in range(0, len(ids) if self._shortlist.size > 1 else 0, batch):
             at = slice(start, start + batch)
             if self._split and not start % (_GATE_PERIOD * batch):
                 self._train_gate(ids[at], tags[at], request.rate)
-            self._relearn(trainer, ids[at], tags[at], request.rate, request.dropout)
+            self._relearn(ids[at], tags[at], request.rate, request.dropout)
         self._rate_scale = self._schedule.trained_rate
         self._pending_decay += request.decay
         if self._pending_decay > _MAX_PENDING_DECAY:
@@ -207,7 +212,7 @@ class NeuralExpert:
             "pace": self._rate_scale,
             "decay": self._pending_decay,
             "shortlist": self._shortlist.save(),
-            "prior": self._prior,
+            "prior_counts": self._prior.counts,
             "pending": [[download(inputs), grams] for inputs, grams in self._pending],
             "generator": json.dumps(self._rng.bit_generator.state),  # It has 128-bit numbers.
             "running": stack([download(state.running) for state in states]),
@@ -232,7 +237,8 @@ class NeuralExpert:
         waiting = sum(len(grams) for _, grams in self._pending)
         self._tokens_until_update = self._schedule.batch - waiting
         self._rng.bit_generator.state = json.loads(tree["generator"])
-        self._refresh(prior=tree["prior"])
+        older = "prior" in tree  # Release 0.1 kept the logs.
+        self._refresh(counts=np.exp(tree["prior"], dtype=float) if older else tree["prior_counts"])
         running, recent = map(upload, unstack(tree["running"])), unstack(tree["recent"])
         places = np.array(tree.get("places", [NOWHERE] * len(recent)), np.int64)[:, None]
         none = np.empty((len(recent), 0), np.int32)
@@ -267,21 +273,17 @@ class NeuralExpert:
         """Append the earlier tags' rows to `grams`. A token's own tag would give it away."""
         return np.hstack([grams, self.model.tags.encode(tags[:, 1:])]) if self.model.tags else grams
 
-    def _train_step(self) -> TrainStep:
-        return TrainStep(self.model, self._rng, self._schedule, self._prior)
-
     def _learn(self) -> None:
         schedule, touched = self._schedule, [np.empty(0, np.int32)]
         if self._shortlist.size > 1:  # With one slot to choose from, a gradient is only rounding.
-            trainer = self._train_step()
             inputs, pieces = zip(*self._pending, strict=True)
             new = np.concatenate(pieces), self._joined(inputs)
-            touched.append(trainer.step(*new, self._rate_scale, schedule.dropout))
+            touched.append(self._trainer.step(*new, self._rate_scale, schedule.dropout))
             for _ in range(schedule.rehearsals):
                 assert self._rehearsal
                 reach = max(self.model.reach, self._tag_reach)
-                old = self._rehearsal.sample(self._rng, schedule.batch, reach)
-                touched.append(self._relearn(trainer, *old, self._rate_scale, schedule.dropout))
+                old = self._rehearsal.sample(self._rng, schedule.batch, reach, self.model.span)
+                touched.append(self._relearn(*old, self._rate_scale, schedule.dropout))
         self._pending.clear()
         self._tokens_until_update = schedule.batch
         if self._split:
@@ -292,37 +294,40 @@ class NeuralExpert:
     def _promote(self) -> list[Ids]:
         """Give words the slots that they have earned. Return any rows whose weights were moved."""
         self._shortlist.promote()
-        if not (split := self._active_split):
-            return []
-        sources, targets = self._shortlist.reorder(split.head)
-        for table in self.model.tables.values() if len(sources) else ():
-            table.move_rows(self._device.upload(sources), self._device.upload(targets))
-        return [targets] if len(targets) else []
+        moved = []
+        for edge in self._split.edges if self._split else ():
+            sources, targets = self._shortlist.reorder(edge)
+            if len(sources):
+                moved.append(targets)
+                for table in self.model.tables.values():
+                    table.move_rows(self._device.upload(sources), self._device.upload(targets))
+        return moved
 
     def _train_gate(self, ids: Ids, tags: Ids, rate: float) -> None:
         """Keep the split's gate up with the model in a training pass, where nothing is scored."""
         self._refresh()
         if split := self._active_split:
-            slots = self._shortlist.slots(ids[:, : 1 + self.model.reach])
-            inputs = self.model.recall(self._device.upload(self._with_tags(slots, tags)[:, 1:]))
-            split.remember(split.score(self.model.query(inputs), slots[:, 0], False), slots[:, 0])
+            grams, inputs = self._recall(ids, tags, 0)
+            split.remember(split.score(self.model.query(inputs), grams[:, 0], False))
             split.learn(rate)
 
-    def _relearn(self, trainer: TrainStep, ids: Ids, tags: Ids, rate: float, dropout: float) -> Ids:
-        """Learn earlier tokens, each given with its context. Return the rows that changed."""
+    def _recall(self, ids: Ids, tags: Ids, dropout: float) -> tuple[Ids, Array]:
+        """Return the slots and inputs of earlier tokens, each given with its context."""
         model, slots = self.model, self._shortlist.slots(ids[:, : 1 + self.model.reach])
-        inputs = model.recall(self._device.upload(self._with_tags(slots, tags)[:, 1:]))
-        grams = self._with_tags(slots[:, : 1 + model.window], tags)
-        return trainer.step(grams, inputs, rate, dropout)
+        context = self._device.upload(self._with_tags(slots, tags)[:, 1:])
+        inputs = model.recall(context, partial(self._trainer.mask, dropout) if dropout else None)
+        return self._with_tags(slots[:, : 1 + model.window], tags), inputs
 
-    def _refresh(self, touched: Ids | None = None, prior: Floats | None = None) -> None:
-        if prior is None:
-            counts = self._shortlist.counts()
-            prior = np.log(counts / counts.sum()).astype(np.float32)
-        self._prior: Floats = prior
+    def _relearn(self, ids: Ids, tags: Ids, rate: float, dropout: float) -> Ids:
+        """Learn earlier tokens. Return the rows that changed."""
+        return self._trainer.step(*self._recall(ids, tags, dropout), rate, dropout)
+
+    def _refresh(self, touched: Ids | None = None, counts: Probs | None = None) -> None:
+        self._prior.update(self._shortlist.counts() if counts is None else counts)
+        prior = self._prior.logs
         self._bias = self.model.tables["bias"].values[: len(prior), 0] + self._device.upload(prior)
         if self._split:
-            self._split.refresh(prior, self._bias)
+            self._split.refresh(self._prior, self._bias)
         self.model.refresh(len(prior), None if touched is None else self._device.upload(touched))
 
 

@@ -17,13 +17,19 @@ from foreword.workers.kernels import loops
 from foreword.workers.neural.base import Model
 from foreword.workers.neural.expert import NeuralExpert
 from foreword.workers.neural.fofe import Fofe
+from foreword.workers.neural.gated_rbm import GatedRbm
 from foreword.workers.neural.lbl import Lbl
 from foreword.workers.neural.rbm import Rbm
-from foreword.workers.neural.settings import Schedule, split
+from foreword.workers.neural.settings import RbmSettings, Schedule, split
+
+
+def _tfrbm(device: Device, rng: np.random.Generator, settings: RbmSettings) -> Model:
+    return GatedRbm(device, rng, settings) if settings.cells else Rbm(device, rng, settings, True)
+
 
 MODELS: dict[str, Callable[[Device, np.random.Generator, Any], Model]] = {
     "fofe": Fofe,
-    "tfrbm": partial(Rbm, temporal=True),
+    "tfrbm": _tfrbm,
     "frbm": partial(Rbm, temporal=False),
     "lbl": Lbl,
 }

@@ -4,7 +4,6 @@ Inputs are weighted sums of the context words' embeddings. ReLU layers, if any, 
 query, and a word's logit is the query's product with that word's vector.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foreword.workers.devices.base import Array, Device
-from foreword.workers.neural.base import Batch, Weights, gather_sum, times
+from foreword.workers.neural.base import Batch, Mask, Weights, gather_sum, times
+from foreword.workers.neural.context_words import ContextWords
 from foreword.workers.neural.pos_features import TagFeatures
 from foreword.workers.neural.settings import FofeSettings, LblSettings
 from foreword.workers.neural.whitening import Whitener
@@ -45,6 +45,8 @@ class _ForwardPass:
 class FeedForward:
     """The base of the models that turn sums of context embeddings into a query for a word."""
 
+    span = 1
+
     def __init__(
         self,
         device: Device,
@@ -65,6 +67,7 @@ class FeedForward:
             "embedding": table(rng.normal(0, 0.01, (rows, width))),
             "bias": table(rng.normal(0, 0, (rows, 1))),
         }
+        self._context = ContextWords(device, self.tables, "embedding", settings.context_rate)
         self.layers: dict[str, Weights] = {}
         self.whiteners = {"inputs": Whitener(device, width)} if settings.whiten else {}
         self._last_pass: _ForwardPass | None = None
@@ -86,11 +89,11 @@ class FeedForward:
         if settings.objective == "nce-context":
             self.layers["normaliser"] = layer(np.zeros((1, inputs)))
 
-    def recall(self, context: Array) -> Array:
-        parts = self.device.collect(self.tables["embedding"].values, context, self._shares)
+    def recall(self, context: Array, mask: Mask | None = None) -> Array:
+        parts = self._context.collect(context, self._shares)
         return parts.reshape(len(context), len(self._shares) * self.settings.width)
 
-    def _forward(self, inputs: Array, mask: Callable[[Array], Array] | None = None) -> _ForwardPass:
+    def _forward(self, inputs: Array, mask: Mask | None = None) -> _ForwardPass:
         layers, product, levels, steps = self.layers, self.device.product, [inputs], []
 
         def sums(name: str) -> Array:
@@ -167,10 +170,7 @@ class FeedForward:
         if "direct" in layers:
             grads["direct"] = white.T @ d_query
             d_level = d_level + d_query @ layers["direct"].values.T
-        if "embedding" not in grads:
-            grads["embedding"] = xp.zeros((size, self.settings.width), np.float32)
-        d_inputs = times(d_level, mask).reshape(tokens, len(self._shares), -1)
-        device.spread(grads["embedding"], batch.context, self._shares, d_inputs)
+        self._context.add_gradients(grads, batch, self._shares, times(d_level, mask))
         return grads
 
     def refresh(self, size: int, touched: Array | None) -> None:

@@ -49,13 +49,13 @@ class Fofe(FeedForward):
         return self.device.xp.zeros(self._shape, np.float32)
 
     def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
-        device, xp, table = self.device, self.device.xp, self.tables["embedding"].values
-        words, (rows, width) = table[slots], self._shape
+        device, xp = self.device, self.device.xp
+        words, (rows, width) = self._context.rows(slots), self._shape
         codes = device.fofe_scan(words, self._alphas, runs)
         index = xp.arange(len(slots) * rows, dtype=np.int32).reshape(len(slots), rows)
         parts = device.collect(codes.reshape(-1, width), index, self._blend)
         if self.tags:
-            tags = device.collect(table, context[:, self.window :], self._tag_shares)
+            tags = self._context.collect(context[:, self.window :], self._tag_shares)
             parts = xp.concatenate([parts, tags], axis=1)
         return parts.reshape(len(slots), len(self._shares) * width)
 

@@ -17,7 +17,8 @@ import numpy as np
 
 from foreword.protocol.stream_model import Runs
 from foreword.workers.devices.base import Array, Device
-from foreword.workers.neural.base import Batch, Weights, gather_sum, sigmoid, times
+from foreword.workers.neural.base import Batch, Mask, Weights, gather_sum, sigmoid, times
+from foreword.workers.neural.context_words import ContextWords
 from foreword.workers.neural.pos_features import TagFeatures
 from foreword.workers.neural.settings import RECALL, RbmSettings
 from foreword.workers.neural.whitening import Whitener
@@ -30,6 +31,7 @@ class Rbm:
     """The `frbm` model or, if `temporal`, the `tfrbm`, which also reads its last hidden state."""
 
     tags: TagFeatures | None = None
+    span = 1
 
     def __init__(
         self, device: Device, rng: np.random.Generator, settings: RbmSettings, temporal: bool
@@ -46,6 +48,7 @@ class Rbm:
             shares = np.vstack([shares, topic])
         self._shares = device.upload(shares.astype(np.float32))
         self._context_width = len(shares) * width
+        self._state_width = settings.cells or hidden * temporal
 
         table = partial(Weights, device, rate=settings.table_rate)
         layer = partial(Weights, device, rate=settings.layer_rate)
@@ -53,19 +56,22 @@ class Rbm:
             "features": table(rng.normal(0, 0.1, (slots, width))),
             "bias": table(rng.normal(0, 0, (slots, 1))),
         }
+        self._context = ContextWords(device, self.tables, "features", settings.context_rate)
         self.layers = {
             "context": layer(rng.normal(0, width**-0.5, (self._context_width, hidden))),
             "word": layer(rng.normal(0, width**-0.5, (width, hidden)), period=settings.period),
             "hidden_bias": layer(rng.normal(settings.rest, 0, (1, hidden))),
         }
         if temporal:
-            self.layers["link"] = layer(np.zeros((hidden, hidden)))
+            self.layers["link"] = layer(np.zeros((self._state_width, hidden)))
         if settings.direct:
-            inputs = self._context_width + hidden * temporal
+            inputs = self._context_width + self._state_width
             self.layers["direct"] = layer(np.zeros((inputs, width)), rate=settings.layer_rate / 6)
         self._gain = device.xp.zeros((slots, hidden), np.float32)  # exp(B) - 1
         self._valid_rows = self._version = 0
-        sizes = {"inputs": width, "state": hidden} if settings.whiten else {}
+        self._last_query: tuple[Array, Array] | None = None
+        """The last inputs that were scored, and their query, which learning need not repeat."""
+        sizes = {"inputs": width, "state": settings.cells or hidden} if settings.whiten else {}
         self.whiteners = {name: Whitener(device, size) for name, size in sizes.items()}
         self.query_width = hidden + width * settings.direct
 
@@ -92,7 +98,7 @@ class Rbm:
         return self._drive(context) + self.device.product(before, self.layers["link"].values)
 
     def _features(self, context: Array) -> Array:
-        features = self.device.collect(self.tables["features"].values, context, self._shares)
+        features = self._context.collect(context, self._shares)
         return features.reshape(len(context), self._context_width)
 
     def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
@@ -104,7 +110,7 @@ class Rbm:
         before = self.device.rbm_filter(drive - self._centre * link.sum(axis=0), link, runs)
         return self.device.xp.concatenate([context, before - self._centre], axis=1)
 
-    def recall(self, context: Array) -> Array:
+    def recall(self, context: Array, mask: Mask | None = None) -> Array:
         if not self._temporal:
             return self._features(context)
         xp, features = self.device.xp, self.tables["features"].values
@@ -117,6 +123,10 @@ class Rbm:
         return xp.concatenate([self._features(context[:, : self.window]), before], axis=1)
 
     def query(self, inputs: Array) -> Array:
+        self._last_query = inputs, self._query(inputs)
+        return self._last_query[1]
+
+    def _query(self, inputs: Array) -> Array:
         """Return the hidden units' means given the context, and then any direct term's vector."""
         on = sigmoid(self.device.xp, self._context_input(inputs))
         if not (direct := self.layers.get("direct")):
@@ -131,7 +141,16 @@ class Rbm:
         return logits
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
-        """Return the reconstruction's statistics less the data's, with the past held fixed.
+        mask = batch.mask(batch.inputs) if batch.mask else None
+        grads, _, d_inputs = self._contrast(batch, times(batch.inputs, mask))
+        d_context = self._split(times(d_inputs, mask))[0]
+        self._context.add_gradients(grads, batch, self._shares, d_context)
+        return grads
+
+    def _contrast(self, batch: Batch, inputs: Array) -> tuple[dict[str, Array], Array, Array]:
+        """Return the reconstruction's statistics less the data's, with the `inputs` held fixed.
+
+        With them come the context's features as the layers learn from them, and the inputs' slopes.
 
         The chain starts at the token that came and takes one importance-resampling step: the token
         and the noise words are weighted by their probability under the model over that under the
@@ -145,10 +164,10 @@ class Rbm:
         offsets = self.tables["bias"].values[slots] + batch.offsets[:, None]
         word_input = self._word_input(features)
         gain = xp.exp(word_input) - 1
-        mask = batch.mask(batch.inputs) if batch.mask else None
         direct = self.layers.get("direct")
-        inputs = times(batch.inputs, mask)
-        on = sigmoid(xp, self._context_input(inputs))
+        scored, self._last_query = self._last_query, None
+        whole = scored[1] if scored and scored[0] is inputs else self._query(inputs)
+        on, query = whole[:, : self.settings.hidden], whole[:, self.settings.hidden :]
 
         lift = on * gain[:tokens]
         posterior = (on + lift) / (1 + lift)
@@ -159,7 +178,6 @@ class Rbm:
             data, noise = xp.log(1 + lift), device.rbm_logits(on, gain[tokens:])
         data = data.sum(axis=1, keepdims=True)
         if direct:
-            query = inputs @ direct.values
             data = data + (query * features[:tokens]).sum(axis=1, keepdims=True)
             noise = noise + query @ features[tokens:].T
         d_data, d_noise = device.contrast(data, noise, offsets, True)
@@ -173,7 +191,6 @@ class Rbm:
         if self.whiteners:
             context = self.whiteners["inputs"](context)
             before = self.whiteners["state"](before) if self._temporal else before
-            inputs = xp.concatenate([context, before], axis=1)
         grads = {
             "bias": gather_sum(device, size, batch.candidates, d_bias),
             "context": context.T @ d_hidden,
@@ -184,16 +201,14 @@ class Rbm:
         d_inputs = d_hidden @ layers["context"].values.T
         if self._temporal:
             grads["link"] = before.T @ d_hidden
-            d_inputs = xp.concatenate([d_inputs, xp.zeros(before.shape, np.float32)], axis=1)
+            d_inputs = xp.concatenate([d_inputs, d_hidden @ layers["link"].values.T], axis=1)
         if direct:
             d_query = d_data * features[:tokens] + d_noise @ features[tokens:]
-            grads["direct"] = inputs.T @ d_query
+            grads["direct"] = xp.concatenate([context.T @ d_query, before.T @ d_query])
             d_features = d_features + xp.concatenate([d_data * query, d_noise.T @ query])
             d_inputs = d_inputs + d_query @ direct.values.T
-        d_context = self._split(times(d_inputs, mask))[0].reshape(tokens, len(self._shares), -1)
         grads["features"] = gather_sum(device, size, batch.candidates, d_features)
-        device.spread(grads["features"], batch.context, self._shares, d_context)
-        return grads
+        return grads, context, d_inputs
 
     def refresh(self, size: int, touched: Array | None) -> None:
         features, version = self.tables["features"].values, self.layers["word"].version
@@ -202,4 +217,4 @@ class Rbm:
         stale = [slice(i, min(i + step, size)) for i in range(valid, size, step)]
         for rows in [touched, *stale] if valid else stale:
             self._gain[rows] = self.device.xp.exp(self._word_input(features[rows])) - 1
-        self._valid_rows, self._version = size, version
+        self._valid_rows, self._version, self._last_query = size, version, None

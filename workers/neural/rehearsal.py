@@ -2,6 +2,7 @@
 
 import numba
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from foreword.protocol.messages import UNKNOWN, Ids
@@ -29,11 +30,18 @@ class RehearsalBuffer:
         self._count += len(ids)
         return self._count - 1
 
-    def sample(self, rng: np.random.Generator, tokens: int, window: int) -> tuple[Ids, Ids]:
-        """Sample tokens uniformly. Return ids and tags (tokens, 1 + window), latest first."""
-        oldest = max(self._count - len(self._ring), 0)
-        grams, tags = np.full((2, tokens, 1 + window), UNKNOWN, np.int32)
-        _trace(self._ring, oldest, rng.integers(oldest, self._count, tokens), grams, tags)
+    def sample(
+        self, rng: np.random.Generator, tokens: int, window: int, span: int = 1
+    ) -> tuple[Ids, Ids]:
+        """Sample tokens uniformly, in runs of `span` that follow on.
+
+        Return their ids and tags (tokens, 1 + window), each row latest first.
+        """
+        oldest, runs = max(self._count - len(self._ring), 0), -(-tokens // span)
+        traced = np.full((2, runs, span + window), UNKNOWN, np.int32)
+        _trace(self._ring, oldest, rng.integers(oldest, self._count, runs), *traced)
+        rows = sliding_window_view(traced, 1 + window, axis=2)[:, :, ::-1]
+        grams, tags = rows.reshape(2, -1, 1 + window)[:, :tokens]
         return grams, tags
 
     def renumber(self, ids: Ids) -> None:

@@ -15,6 +15,8 @@ OBJECTIVES = ("nce", "nce-context", "softmax", "sampled")
 POS = ("none", "mono", "fofe-mono", "fofe-tie")
 RECALL = 3
 """Steps over which the TFRBM's state is worked out again, starting from rest."""
+WARM_UP, SPAN = 8, 32
+"""The same for its gated state, and how many tokens that follow on are then learnt again."""
 TAG_WINDOW = 12
 """Tags in a FOFE code."""
 MAX_WEIGHTS = 100_000_000
@@ -39,6 +41,8 @@ class Schedule:
     """The size of the echo, a cache of each stream's recent words that the model reweights."""
     head: int = 0
     """The commonest slots, which get a softmax apart from the rest. 0 is one softmax for all."""
+    middle: int = 0
+    """If not 0, the rest are split again at this slot."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,8 @@ class FofeSettings:
     layer_rate: float = 0.005
     whiten: bool = False
     """Whether the first layers learn as if their inputs were uncorrelated."""
+    context_rate: float = 0.0
+    """If not 0, each word has a second vector, which is added to its own where it is context."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,7 @@ class LblSettings:
     table_rate: float = 0.1
     layer_rate: float = 0.01
     whiten: bool = False
+    context_rate: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -99,8 +106,14 @@ class RbmSettings:
     table_rate: float = 0.15
     layer_rate: float = 0.03
     whiten: bool = False
+    context_rate: float = 0.0
     period: int = 8
     """Batches between changes to `word`, each of which means computing B anew for every word."""
+    cells: int = 0
+    """Gated cells that are the TFRBM's state, in place of its last hidden units."""
+    unroll: int = 64
+    """The most tokens that the cells' gradient goes back through."""
+    cell_rate: float = 0.013
 
 
 MODELS: dict[str, type[Any]] = {
@@ -132,6 +145,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "trained_rate": (0, 10),
     "echo": (0, 4096),
     "head": (0, 1 << 18),
+    "middle": (0, 1 << 18),
     "alphas": (0, 0.999),
     "pos_alpha": (0, 0.999),
     "order": (1, 2),
@@ -143,7 +157,11 @@ _RANGES: dict[str, tuple[float, float]] = {
     "rest": (-5, 5),
     "table_rate": (0, 1),
     "layer_rate": (0, 1),
+    "context_rate": (0, 1),
     "period": (1, 64),
+    "cells": (0, 2048),
+    "unroll": (1, 4096),
+    "cell_rate": (0, 1),
 }
 
 
@@ -158,6 +176,10 @@ def complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
             recipe[key] = _checked(f"{label}: '{key}'", key, value, recipe[key])
     if "alphas" in recipe:
         recipe["alphas"] = list(recipe["alphas"])
+    if recipe["middle"] and not 0 < recipe["head"] < recipe["middle"]:
+        raise InputError(f"{label}: 'middle' needs a 'head' that is smaller")
+    if model == "frbm" and recipe["cells"]:
+        raise InputError(f"{label}: the frbm has no state, so 'cells' needs the tfrbm")
     if recipe["slots"] * (recipe["width"] + recipe.get("hidden", 0)) > MAX_WEIGHTS:
         raise InputError(f"{label}: slots × (width + hidden) must be at most {MAX_WEIGHTS:,}")
     return recipe
@@ -182,7 +204,13 @@ def _checked(label: str, key: str, value: Any, default: Any) -> Any:
 
 def reach(recipe: Mapping[str, Any]) -> int:
     """Return how many tokens of context are enough for the expert to learn a token again."""
-    return max(int(recipe["window"] + recipe.get("topic", 0)) + RECALL, TAG_WINDOW + 2)
+    steps = WARM_UP if recipe.get("cells") else RECALL
+    return max(int(recipe["window"] + recipe.get("topic", 0)) + steps, TAG_WINDOW + 2)
+
+
+def span(recipe: Mapping[str, Any]) -> int:
+    """Return how many tokens at a time must follow on for the expert to learn them again."""
+    return SPAN if recipe.get("cells") else 1
 
 
 def split(recipe: Mapping[str, Any]) -> tuple[Any, Schedule]:

@@ -1,10 +1,15 @@
 """The bounded vocabulary of a neural model."""
 
+from typing import Any
+
+import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from foreword.protocol.expert import renumbered
 from foreword.protocol.messages import UNKNOWN, Forget, Ids, Probs
 from foreword.protocol.trees import Tree
+from foreword.workers.compiling import CACHE
 from foreword.workers.unigram import Unigram
 
 ESCAPE = 0
@@ -16,6 +21,7 @@ _RISE = 1.5
 """The same for a place in the head."""
 _VACANT = 1e-30
 """The count of a slot whose word has left the vocabulary."""
+_NO_SLOTS = np.empty(0, np.int32)
 
 
 class Shortlist:
@@ -55,10 +61,7 @@ class Shortlist:
 
     def counts(self) -> Probs:
         """Return how often each slot's words have occurred. Every count is positive."""
-        counts = self._tail.counts[self._word_of[: self.size]].astype(np.float64)
-        counts[ESCAPE] += self._tail.mass
-        counts[self.vacant()] = _VACANT
-        return counts
+        return _counts(self._tail.counts, self._word_of[: self.size], self._tail.mass)
 
     def promote(self) -> None:
         """Give slots to the words that have earned one since the last call.
@@ -66,38 +69,23 @@ class Shortlist:
         When all are taken, the rarest word gives up its slot. Its weights, which have had the
         fewest updates, stay as the newcomer's starting point.
         """
-        counts = self._tail.counts
-        words = [word for word in dict.fromkeys(self._candidates) if counts[word] >= MIN_COUNT]
+        words = np.array([*dict.fromkeys(self._candidates)], np.int32)
         self._candidates.clear()
-        if not words:
-            return
-        held, vacant = counts[self._word_of], self.vacant().tolist()
-        held[ESCAPE] = np.iinfo(held.dtype).max
-        if self.size == len(held) and not vacant:  # Most have no chance, so spare them the loop.
-            words = np.compress(counts[words] // MARGIN >= held.min(), words).tolist()
-        for word in words:
-            if vacant:
-                slot = vacant.pop()
-            elif self.size < len(self._word_of):
-                slot = self.size
-                self.size += 1
-            else:
-                slot = int(held.argmin())
-                if counts[word] // MARGIN < held[slot]:
-                    continue
-                self._slot_of[self._word_of[slot]] = ESCAPE
-                self._tail.include(self._word_of[slot], True)
-            self._slot_of[word], self._word_of[slot], held[slot] = slot, word, counts[word]
+        moves = _promote(self._tail.counts, words, self._word_of, self._slot_of, self.size)
+        for word, slot, loser in moves:
+            self.size = max(self.size, slot + 1)
             self._tail.include(word, False)
+            if loser != UNKNOWN:
+                self._tail.include(loser, True)
 
     def reorder(self, head: int) -> tuple[Ids, Ids]:
         """Swap words so that the commonest have the first `head` slots. Return the moves' ends."""
+        if not _any_rising(self._tail.counts, self._word_of[: self.size], head):
+            return _NO_SLOTS, _NO_SLOTS
         counts = self.counts()
         rising = head + np.flatnonzero(counts[head:] > _RISE * counts[1:head].min(initial=np.inf))
         rising = rising[np.argsort(-counts[rising], kind="stable")][: head - 1]
-        falling = (
-            1 + np.argsort(counts[1:head], kind="stable")[: len(rising)] if len(rising) else rising
-        )
+        falling = 1 + np.argsort(counts[1:head], kind="stable")[: len(rising)]
         swapped = counts[rising] > _RISE * counts[falling]
         sources = np.append(rising[swapped], falling[swapped]).astype(np.int32)
         targets = np.roll(sources, len(sources) // 2)
@@ -126,3 +114,48 @@ class Shortlist:
         self._slot_of = np.full(self._tail.words, ESCAPE, np.int32)
         self._slot_of[self._word_of[: self.size]] = np.arange(self.size)
         self._slot_of[UNKNOWN] = ESCAPE
+
+
+@numba.njit(cache=CACHE)
+def _counts(by_word: NDArray[np.int64], word_of: Ids, escaped: int) -> Probs:
+    counts = np.empty(len(word_of))
+    for slot, word in enumerate(word_of):
+        counts[slot] = _VACANT if word == UNKNOWN else by_word[word]
+    counts[ESCAPE] = by_word[UNKNOWN] + escaped
+    return counts
+
+
+@numba.njit(cache=CACHE)
+def _promote(
+    counts: NDArray[np.int64], words: Ids, word_of: Ids, slot_of: Ids, size: int
+) -> list[Any]:
+    """Give slots to those of `words` that earn one. List each with its slot and the last holder."""
+    moves, weakest = [], ESCAPE
+    for word in words:
+        if counts[word] < MIN_COUNT:
+            continue
+        if weakest == ESCAPE:  # The last vacant slot, or a new one, or the first of the rarest.
+            least = np.iinfo(np.int64).max
+            for slot in range(1, size):
+                if word_of[slot] == UNKNOWN:
+                    weakest, least = slot, -1
+                elif counts[word_of[slot]] < least:
+                    weakest, least = slot, counts[word_of[slot]]
+            if least >= 0 and size < len(word_of):
+                weakest, size = size, size + 1
+        loser = word_of[weakest]
+        if loser == UNKNOWN or counts[word] // MARGIN >= counts[loser]:
+            slot_of[loser], slot_of[word], word_of[weakest] = ESCAPE, weakest, word
+            moves.append((np.int64(word), weakest, np.int64(loser)))
+            weakest = ESCAPE
+    return moves
+
+
+@numba.njit(cache=CACHE)
+def _any_rising(counts: NDArray[np.int64], word_of: Ids, head: int) -> bool:
+    least, most = np.iinfo(np.int64).max, 0
+    for word in word_of[1:head]:
+        least = min(least, counts[np.uint32(word)] * (word != UNKNOWN))
+    for word in word_of[head:]:
+        most = max(most, counts[np.uint32(word)] * (word != UNKNOWN))
+    return bool(most > _RISE * least)

@@ -1,9 +1,11 @@
 """A cheaper exact normaliser: one softmax over the commonest slots, and another over the rest.
 
 A small gate says how likely the tail is beside the head. So every token needs the head's logits,
-and only a token of the tail needs the others. The model still learns as if its softmax were one.
+and only a token of the tail needs the others. The tail may be split again in the same way. The model
+still learns as if its softmax were one.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from foreword.protocol.messages import Floats, Ids, Probs
 from foreword.protocol.trees import Tree
 from foreword.workers.devices.base import Array
 from foreword.workers.neural.base import Model, Weights
+from foreword.workers.neural.prior import Prior
 
 RATE = 0.02
 _LEAST = -60.0
@@ -26,31 +29,46 @@ class Split(NamedTuple):
     """The log probability of the whole tail."""
     features: Array
     """What the gate read."""
+    in_tail: Array
+    """1 for each token that fell there."""
+    inner: "Split | None"
+    """The result for those tokens, if the tail is split too."""
 
 
 class SplitSoftmax:
-    """The head is the first `head` slots. `refresh` must come first, and after any change."""
+    """A softmax over the slots from `first` on, whose parts end at `edges`.
 
-    def __init__(self, model: Model, head: int) -> None:
-        self._model, self._device, self.head = model, model.device, head
+    `refresh` must come first, and after any change.
+    """
+
+    def __init__(self, model: Model, edges: Sequence[int], first: int = 0) -> None:
+        self._model, self._device, self._first, self.head = model, model.device, first, edges[0]
         self._gate = Weights(self._device, np.zeros((model.query_width + 3, 1)), RATE)
         self._pending: list[tuple[Array, Array]] = []
+        self._inner = SplitSoftmax(model, edges[1:], self.head) if edges[1:] else None
 
-    def refresh(self, prior: Floats, bias: Array) -> None:
+    @property
+    def edges(self) -> list[int]:
+        """Those that have slots beyond them so far."""
+        if len(self._bias) <= self.head:
+            return []
+        return [self.head, *(self._inner.edges if self._inner else ())]
+
+    def refresh(self, prior: Prior, bias: Array) -> None:
         self._bias = bias
-        shares = np.exp(prior[self.head :].astype(np.float64))
-        if total := shares.sum():
-            self._log_share = np.float32(np.log(total))
-            self._entropy = np.float32(np.log(total) - shares @ prior[self.head :] / total)
+        if len(bias) > self.head:
+            self._log_share, self._entropy = map(np.float32, prior.tail(self.head))
+        if self._inner:
+            self._inner.refresh(prior, bias)
 
     def _summary(self, query: Array, rows: slice, targets: Ids) -> Array:
-        logits, placed = self._model.logits_of(query, rows), self._device.upload(targets)
+        logits, placed = self._model.logits_of(query, rows), self._device.upload(targets - rows.start)
         return self._device.softmax_summary(logits, self._bias[rows], placed)
 
     def score(self, query: Array, slots: Ids, of_tail: bool = True) -> Split:
         """Score tokens. Without `of_tail`, only as far as the gate needs in order to learn."""
         device, xp, head = self._device, self._device.xp, self.head
-        summary = self._summary(query, slice(0, head), np.minimum(slots, head - 1))
+        summary = self._summary(query, slice(self._first, head), np.minimum(slots, head - 1))
         ones = xp.ones((len(slots), 1), np.float32)
         features = xp.concatenate([query, summary[:, 3:], summary[:, 2:3] / 2 - 2, ones], axis=1)
         odds = device.product(features, self._gate.values)[:, 0] + self._log_share - summary[:, 3]
@@ -58,41 +76,61 @@ class SplitSoftmax:
         log_head = -xp.log(1 + xp.exp(odds))
         log_tail = odds + log_head
         logs = summary[:, 0] + log_head
-        if of_tail and len(far := np.flatnonzero(slots >= head).astype(np.int32)):
-            placed = device.upload(far)
-            tail = self._summary(query[placed], slice(head, len(self._bias)), slots[far] - head)
+        far, inner = np.flatnonzero(slots >= head).astype(np.int32), None
+        placed = device.upload(far)
+        if len(far) and self._inner and self._inner.edges:
+            inner = self._inner.score(query[placed], slots[far], of_tail)
+            logs[placed] = inner.summary[:, 0] + log_tail[placed]
+        elif len(far) and of_tail:
+            tail = self._summary(query[placed], slice(head, len(self._bias)), slots[far])
             logs[placed] = tail[:, 0] + log_tail[placed]
         entropy = xp.exp(log_head) * (summary[:, 2] - log_head)
         entropy += xp.exp(log_tail) * (self._entropy - log_tail)
         columns = logs, summary[:, 1] + log_head, entropy, summary[:, 3] - log_head
-        return Split(
-            xp.concatenate([each[:, None] for each in columns], axis=1), log_tail, features
-        )
+        summary = xp.concatenate([each[:, None] for each in columns], axis=1)
+        in_tail = device.upload((slots >= head).astype(np.float32))
+        return Split(summary, log_tail, features, in_tail, inner)
 
-    def distribution(self, logs: Floats, log_tail: float) -> Probs:
-        """Turn all slots' logits, less the summary's log total, into log probabilities."""
-        whole = logs.astype(np.float64)
-        tail = whole[self.head :]
-        tail -= tail.max()
-        tail += log_tail - np.log(np.exp(tail).sum())
-        return whole
+    def distribution(self, query: Array, logits: Floats) -> Probs:
+        """Return the log probabilities of its slots for one query, given all slots' logits."""
+        split = self.score(query, np.full(1, self._first, np.int32))
+        log_tail, head = float(self._device.download(split.log_tail)[0]), self.head
+        log_first = float(self._device.download(split.summary)[0, 0])
+        if self._inner and self._inner.edges:
+            tail = self._inner.distribution(query, logits)
+        else:
+            tail = _normalised(logits[head:])
+        own = logits[self._first : head].astype(np.float64)
+        return np.append(own - own[0] + log_first, tail + log_tail)
 
-    def remember(self, split: Split, slots: Ids) -> None:
+    def remember(self, split: Split) -> None:
         """Keep scored tokens for the next `learn`."""
-        came = self._device.upload((slots >= self.head).astype(np.float32))
-        self._pending.append((split.features, self._device.xp.exp(split.log_tail) - came))
+        errors = self._device.xp.exp(split.log_tail) - split.in_tail
+        self._pending.append((split.features, errors))
+        if self._inner and split.inner:
+            self._inner.remember(split.inner)
 
     def learn(self, pace: float) -> None:
         if self._pending:
             features, errors = map(self._device.xp.concatenate, zip(*self._pending, strict=True))
             self._gate.step(features.T @ errors[:, None], pace)
             self._pending.clear()
+        if self._inner:
+            self._inner.learn(pace)
 
     def save(self) -> Tree:
         pending = [[*map(self._device.download, each)] for each in self._pending]
-        return {"gate": self._gate.save(), "pending": pending}
+        inner = self._inner and self._inner.save()
+        return {"gate": self._gate.save(), "pending": pending, "inner": inner}
 
     def load(self, tree: Tree) -> None:
         self._gate.load(tree["gate"])
         upload = self._device.upload
         self._pending = [(upload(features), upload(errors)) for features, errors in tree["pending"]]
+        if self._inner:
+            self._inner.load(tree["inner"])
+
+
+def _normalised(logits: Floats) -> Probs:
+    logs = logits.astype(np.float64) - logits.max()
+    return np.asarray(logs - np.log(np.exp(logs).sum()))

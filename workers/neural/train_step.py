@@ -5,22 +5,21 @@ from functools import partial
 
 import numpy as np
 
-from foreword.protocol.messages import Floats, Ids, Probs
+from foreword.protocol.messages import Ids, Probs
 from foreword.workers.devices.base import Array
 from foreword.workers.neural.base import Batch, Model
+from foreword.workers.neural.prior import Prior
 from foreword.workers.neural.settings import Schedule
 
 
 class TrainStep:
-    """Takes training steps for a model. It is valid until the slots' log `prior` changes."""
+    """Takes training steps for a model."""
 
     def __init__(
-        self, model: Model, rng: np.random.Generator, schedule: Schedule, prior: Floats
+        self, model: Model, rng: np.random.Generator, schedule: Schedule, prior: Prior
     ) -> None:
         self._model, self._device, self._rng = model, model.device, rng
         self._schedule, self._prior = schedule, prior
-        # The running totals of the slots' weights in the noise.
-        self._noise_totals = np.cumsum(np.exp(schedule.noise_power * prior.astype(np.float64)))
 
     def step(self, grams: Ids, inputs: Array, pace: float, dropout: float) -> Ids:
         """Learn the first slot of each row from its context. Return the table rows changed."""
@@ -37,7 +36,7 @@ class TrainStep:
             context=placed[len(candidates) : len(rows)].reshape(len(grams), -1),
             candidates=placed[: len(candidates)],
             offsets=self._device.upload(offsets.astype(np.float32)),
-            mask=partial(self._mask, dropout) if dropout else None,
+            mask=partial(self.mask, dropout) if dropout else None,
             uniform=lambda like: self._device.upload(self._rng.random(like.shape, np.float32)),
         )
         gradients = self._model.gradients(batch)
@@ -49,18 +48,15 @@ class TrainStep:
 
     def _candidates(self, tokens: Ids) -> tuple[Ids, Probs]:
         """Return the targets and noise words, and their logit corrections."""
-        edges, draws, power = self._noise_totals, self._schedule.noise, self._schedule.noise_power
+        prior, draws = self._prior, self._schedule.noise
         if self._model.exact:
-            candidates: Ids = np.concatenate([tokens, np.arange(len(edges), dtype=np.int32)])
-            return candidates, self._prior[candidates].astype(np.float64)
-        # Evenly spaced draws from one random start have the same mean and less variance.
-        noise = np.searchsorted(edges, (np.arange(draws) + self._rng.random()) * edges[-1] / draws)
-        candidates = np.concatenate([tokens, np.minimum(noise, len(edges) - 1)])
-        prior = self._prior[candidates]
-        expected = draws * np.exp(power * prior.astype(np.float64)) / edges[-1]
-        return candidates, prior - np.log(expected)
+            candidates: Ids = np.concatenate([tokens, np.arange(len(prior.logs), dtype=np.int32)])
+            return candidates, prior.logs[candidates].astype(np.float64)
+        candidates = np.concatenate([tokens, prior.noise(draws, self._rng.random())])
+        return candidates, prior.offsets(candidates, draws)
 
-    def _mask(self, dropout: float, like: Array) -> Array:
+    def mask(self, dropout: float, like: Array) -> Array:
+        """Draw a dropout mask, whose mean is 1."""
         size, threshold = math.prod(like.shape), round(256 * dropout)
         kept = np.frombuffer(self._rng.bytes(size), np.uint8).reshape(like.shape) >= threshold
         return self._device.upload(kept) * np.float32(256 / (256 - threshold))

@@ -1,0 +1,52 @@
+"""The slots' running unigram, which is the fixed part of the bias, and the noise that it gives."""
+
+import numba
+import numpy as np
+
+from foreword.protocol.messages import Floats, Ids, Probs
+from foreword.workers.compiling import CACHE
+
+
+class Prior:
+    """Follows the slots' counts. Few change in a step, so it keeps what the others gave."""
+
+    def __init__(self, capacity: int, noise_power: float) -> None:
+        self._power = noise_power
+        self._known = np.zeros((3, capacity))  # Each slot's count, its log, and its power.
+        self.counts: Probs = np.empty(0)
+        self.logs: Floats = np.empty(0, np.float32)
+        """Each slot's log probability."""
+
+    def update(self, counts: Probs) -> None:
+        self.counts, self._total = counts, counts.sum()
+        self.logs, self._edges = np.empty(len(counts), np.float32), np.empty(len(counts))
+        _update(counts, np.log(self._total), self._power, self._known, self.logs, self._edges)
+
+    def tail(self, first: int) -> tuple[float, float]:
+        """Return the log probability of all the slots from `first` on, and their entropy."""
+        counts = self.counts[first:]
+        total = counts.sum()
+        moment = (counts * self._known[1, first : len(self.counts)]).sum()
+        return np.log(total / self._total), np.log(total) - moment / total
+
+    def noise(self, draws: int, start: float) -> Ids:
+        """Draw evenly spaced slots, which have the mean of independent ones and less variance."""
+        places = np.searchsorted(self._edges, (np.arange(draws) + start) * self._edges[-1] / draws)
+        return np.minimum(places, len(self._edges) - 1).astype(np.int32)
+
+    def offsets(self, slots: Ids, draws: int) -> Probs:
+        """Return each slot's log probability, less the log of its expected count in the noise."""
+        return np.asarray(self.logs[slots] - np.log(self._known[2, slots] * draws / self._edges[-1]))
+
+
+@numba.njit(cache=CACHE)
+def _update(
+    counts: Probs, log_total: float, power: float, known: Probs, logs: Floats, edges: Probs
+) -> None:
+    running = 0.0
+    for slot in range(len(counts)):
+        if counts[slot] != known[0, slot]:
+            known[0, slot], known[1, slot] = counts[slot], np.log(counts[slot])
+            known[2, slot] = np.exp(power * known[1, slot])
+        running += known[2, slot]
+        logs[slot], edges[slot] = known[1, slot] - log_total, running
