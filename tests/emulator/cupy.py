@@ -1,9 +1,11 @@
 """A stand-in for CuPy that runs CUDA source on the CPU, and is at least as strict as the real one.
 
 Its arrays refuse to mix with host arrays, to become float64, or to be read without a wait, and
-waits are counted. With this folder on the path, `--device cuda` runs without a GPU.
+waits and launches are counted. Capturing a graph runs nothing, and refuses waits, uploads and
+cuBLAS. With this folder on the path, `--device cuda` runs without a GPU.
 """
 
+import contextlib
 import ctypes
 import functools
 import re
@@ -18,24 +20,37 @@ FUNCTIONS = [
     *("abs", "arange", "ascontiguousarray", "clip", "concatenate", "empty", "exp", "full"),
     *("log", "maximum", "ones", "tanh", "zeros"),
 ]
-METHODS = ["copy", "max", "reshape", "sum"]
+METHODS = ["copy", "max", "reshape", "sum", "view"]
 OPERATORS = (
     "add radd iadd sub rsub isub mul rmul imul truediv itruediv matmul neg lt gt getitem setitem"
 )
 GUARD = 64
 """NaNs on either side of every array that a kernel gets, to show reads and writes out of bounds."""
 
-waits = 0
+waits = launches = 0
+_captured = None
+"""While a graph is captured, the calls that it is to repeat."""
 cuda = SimpleNamespace(
     runtime=SimpleNamespace(
         getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": b"an emulated GPU"}
     ),
     Stream=lambda non_blocking: _Stream(),
     get_current_stream=lambda: _Stream(),
+    MemoryPool=lambda: SimpleNamespace(malloc=None),
+    using_allocator=lambda _: contextlib.nullcontext(),
     alloc_pinned_memory=bytearray,
     Device=lambda: SimpleNamespace(id=0),
 )
 __version__ = "emulated"
+
+
+def _queue(call):
+    """Run one launch, or add it to the graph that is being captured."""
+    global launches
+    if _captured is not None:
+        return _captured.append(call)
+    launches += 1
+    call()
 
 
 class _Stream:
@@ -43,6 +58,21 @@ class _Stream:
 
     def __init__(self):
         self.copies, self.ordered = [], False
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        global _captured
+        _captured = None
+
+    def begin_capture(self):
+        global _captured
+        _captured = []
+
+    def end_capture(self):
+        calls = _captured
+        return SimpleNamespace(launch=lambda: _queue(lambda: [each() for each in calls]))
 
     def record(self):
         return "an event"
@@ -65,6 +95,7 @@ class ndarray:
         self._data = data
 
     shape = property(lambda self: self._data.shape)
+    flags = property(lambda self: self._data.flags)
     size = property(lambda self: self._data.size)
     T = property(lambda self: ndarray(self._data.T))
 
@@ -97,9 +128,26 @@ def _unwrapped(value):
 
 
 def _wrapped(function):
-    def call(*args, **options):
-        result = function(*_unwrapped(args), **{k: _unwrapped(v) for k, v in options.items()})
-        return None if result is None else ndarray(np.asarray(result))
+    name = function.__name__
+    in_place = name.startswith("__i") or name == "__setitem__"
+
+    def call(*given, **named):
+        assert name != "__matmul__" or _captured is None, "cuBLAS was called under capture"
+        args, options = _unwrapped(given), {k: _unwrapped(v) for k, v in named.items()}
+        run = functools.partial(function, *args, **options)
+        if in_place or "out" in options:
+            _queue(run)
+            return None if name == "__setitem__" else named.get("out", given[0])
+        with np.errstate(all="ignore" if _captured is not None else None):
+            result = np.asarray(run())  # Under capture, this is only for its shape.
+        is_view = isinstance(args[0], np.ndarray) and np.may_share_memory(result, args[0])
+        if not (is_view or name == "empty"):
+            _queue(lambda: np.copyto(result, run()))
+            if _captured is not None:
+                result[...] = 0
+        elif name == "empty":
+            result[...] = np.nan
+        return ndarray(result)
 
     return call
 
@@ -110,11 +158,14 @@ for _name in METHODS + [f"__{name}__" for name in OPERATORS.split()]:
 
 
 def asarray(array):
+    assert _captured is None, "an upload would not be repeated"
+    _queue(lambda: None)
     return ndarray(array.copy())
 
 
 def asnumpy(array):
     global waits
+    assert _captured is None, "a wait under capture"
     waits += 1
     return array._data.copy()
 
@@ -140,7 +191,8 @@ class RawModule:
     def get_function(self, name):
         entry = self._library[f"run_{name}"]
         entry.restype = ctypes.c_bool
-        return functools.partial(_launch, entry, self._kernels[name].split(","))
+        parameters = self._kernels[name].split(",")
+        return lambda *args: _queue(lambda: _launch(entry, parameters, *args))
 
 
 def _launch(entry, parameters, grid, block, args):

@@ -1,12 +1,17 @@
 """The interface to the CPU or GPU that holds a model's arrays and runs its kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 Array = Any
 """A float32 or int32 array of the device's namespace: numpy or CuPy."""
 Running = Sequence[tuple[Array, slice]]
 """Streams' running states, each with its tokens of a batch. A stream may come more than once."""
+Recorder = Callable[[Callable[..., Array], Hashable, Running, int, Sequence[Any]], Array]
+"""Calls a step with `Running` states of at most so many streams, and with the host's arrays.
+
+Its arguments are the step, its form as in `graph.Graphs.run`, the runs, that number and the arrays.
+"""
 
 
 @runtime_checkable
@@ -28,6 +33,12 @@ class Device(Protocol):
 
     def download(self, array: Array) -> Any:
         """Copy an array to the host. Only this and `fetch`'s result wait for the device."""
+
+    def recorder(self) -> Recorder | None:
+        """Return a way to repeat one expert's step as a single launch, if launches are costly."""
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """Return `a @ b` for learning."""
 
     def product(self, a: Array, b: Array) -> Array:
         """Return `a @ b` for scoring. On the CPU, no row's result depends on the other rows."""

@@ -8,6 +8,7 @@ from foreword.workers.devices.base import Device
 from foreword.workers.kernels import reference
 
 KERNELS = (
+    "matmul",
     "product",
     "dot_logits",
     "rbm_logits",
@@ -42,6 +43,7 @@ def _arguments(kernel: str, tokens: int, words: int, width: int) -> list[Any]:
     rows = rng.permutation(words)[:tokens].astype(np.int32)
     gradient = floats(len(rows), width)
     gradient[1:2, -1], gradient[2:3, 0] = np.nan, np.inf
+    gradient[3:4] = 0
     # The first stream comes again after an empty run, and goes on from where it was.
     edges, again = [0, tokens // 3, tokens // 2, tokens // 2, tokens], (0, 1, 2, 0)
 
@@ -54,6 +56,7 @@ def _arguments(kernel: str, tokens: int, words: int, width: int) -> list[Any]:
     trace[1:, 3 * width : 4 * width] = trace[:-1, width : 2 * width]
     trace[2::11, 4 * width - 1] = 0  # These do not follow on from the row above.
     cases: dict[str, list[Any]] = {
+        "matmul": [floats(tokens, width), floats(width, words)],
         "product": [floats(tokens, width), floats(width, words)],
         "dot_logits": [floats(tokens, width), floats(words, width)],
         "rbm_logits": [on, gain],
@@ -78,6 +81,15 @@ def _arguments(kernel: str, tokens: int, words: int, width: int) -> list[Any]:
     return cases[kernel]
 
 
+def _call(device: Device, kernel: str, args: list[Any], case: int) -> Any:
+    """Call a kernel. `matmul` is taken as in a recorded step, with operands stored both ways."""
+    if kernel != "matmul":
+        return getattr(device, kernel)(*args)
+    turned = [each.T.copy().T if case >> i & 1 else each for i, each in enumerate(args)]
+    record = device.recorder() or (lambda step, *_: step())
+    return record(lambda *_: device.matmul(*turned), kernel, [], 1, [])
+
+
 def kernel_error(device: Device, kernel: str, tokens: int, words: int, width: int) -> float:
     """Return the worst error in a kernel's results and arguments, over 1 + |the true value|."""
     args = _arguments(kernel, tokens, words, width)
@@ -98,7 +110,7 @@ def kernel_error(device: Device, kernel: str, tokens: int, words: int, width: in
         return [each for each in (*results, *given, *states) if hasattr(each, "shape")]
 
     worst = 0.0
-    got = arrays(getattr(device, kernel)(*placed), placed)
+    got = arrays(_call(device, kernel, placed, words), placed)
     for array, true in zip(got, arrays(getattr(reference, kernel)(*args), args), strict=True):
         array, finite = device.download(array), np.isfinite(true)
         if not np.array_equal(np.isfinite(array), finite):

@@ -25,8 +25,9 @@ def _by_word(logits: Floats) -> Floats:
     """Return the logits as (V, T), padded to whole lanes. `_tiled`'s output needs no copy."""
     (tokens, words), whole = logits.shape, logits.base
     shape = words, tokens + -tokens % tiles.WIDTH
-    if isinstance(whole, np.ndarray) and (whole.shape, whole.strides) == (shape, logits.T.strides):
-        if logits.__array_interface__["data"] == whole.__array_interface__["data"]:
+    if isinstance(whole, np.ndarray) and whole.shape == shape:
+        start = whole[:, :tokens].T
+        if start.__array_interface__ == logits.__array_interface__:
             return whole
     if tokens == shape[1]:
         return _flat(logits.T)
@@ -50,6 +51,12 @@ class Cpu:
 
     def download(self, array: Any) -> Any:
         return array
+
+    def recorder(self) -> None:
+        return None
+
+    def matmul(self, a: Floats, b: Floats) -> Floats:
+        return a @ b
 
     def product(self, a: Floats, b: Floats) -> Floats:
         if len(a) > tiles.BLOCK or b.shape[1] % tiles.WIDTH:

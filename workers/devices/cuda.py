@@ -1,21 +1,42 @@
 """The GPU device: CuPy arrays, cuBLAS for plain products, and the kernels of `kernels.cu`."""
 
-from collections.abc import Callable
-from functools import cache, cached_property
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, cached_property, partial
 from importlib.resources import files
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from foreword.protocol.errors import DeviceError
-from foreword.workers.devices.base import Array, Running
+from foreword.workers.devices.base import Array, Recorder, Running
+from foreword.workers.devices.graph import Graphs
 
 SOURCE = files("foreword.workers.kernels").joinpath("kernels.cu").read_text(encoding="utf-8")
-BLOCK, TOKENS = 128, 8  # As in kernels.cu.
+BLOCK, TOKENS, ROWS, COLUMNS = 128, 8, 32, 64  # As in kernels.cu.
 
 
 def _blocks(items: int, each: int) -> int:
     return -(-items // each)
+
+
+class _Placed(NamedTuple):
+    """The array behind a `Plan` of kernels.cu, and its number of streams."""
+
+    plan: Array
+    streams: int
+
+
+def _plan(runs: Running, streams: int) -> Any:
+    """Make a `Plan` of kernels.cu, with so many streams. Those that are to spare have no tokens."""
+    numbers: dict[int, int] = {}
+    owners = np.empty(runs[-1][1].stop if runs else 0, np.int32)
+    for state, part in runs:
+        owners[part] = numbers.setdefault(state.data.ptr, len(numbers))
+    order = np.argsort(owners, kind="stable")
+    starts = np.searchsorted(owners[order], np.arange(streams + 1))
+    addresses = np.zeros(streams, np.uint64)
+    addresses[: len(numbers)] = list(numbers)
+    return np.concatenate([addresses.view(np.int32), starts, order], dtype=np.int32)
 
 
 class Cuda:
@@ -27,6 +48,8 @@ class Cuda:
     def __init__(self, cupy: Any) -> None:
         self.xp = cupy
         self._kernel = cache(cupy.RawModule(code=SOURCE).get_function)
+        self.without_cublas = False
+        """Set within a step that is recorded, where CuPy refuses to call cuBLAS."""
 
     @cached_property
     def _copy_stream(self) -> Any:
@@ -57,16 +80,31 @@ class Cuda:
     def _empty(self, *shape: int) -> Array:
         return self.xp.empty(shape, np.float32)
 
-    def _plan(self, runs: Running, tokens: int) -> tuple[Array, int]:
-        """Return the array behind a `Plan` of kernels.cu, and its number of streams."""
-        numbers: dict[int, int] = {}
-        owners = np.empty(tokens, np.int32)
-        for state, part in runs:
-            owners[part] = numbers.setdefault(state.data.ptr, len(numbers))
-        order = np.argsort(owners, kind="stable")
-        starts = np.searchsorted(owners[order], np.arange(len(numbers) + 1))
-        addresses = np.array(list(numbers), np.uint64).view(np.int32)
-        return self.upload(np.concatenate([addresses, starts, order], dtype=np.int32)), len(numbers)
+    def _placed(self, runs: Running | _Placed) -> _Placed:
+        if isinstance(runs, _Placed):
+            return runs
+        return _Placed(self.upload(_plan(runs, len(runs))), len(runs))
+
+    def recorder(self) -> Recorder:
+        return partial(self._record, Graphs(self.xp))
+
+    def _record(
+        self,
+        graphs: Graphs,
+        step: Callable[..., Array],
+        form: Hashable,
+        runs: Running,
+        streams: int,
+        arrays: Sequence[Any],
+    ) -> Array:
+        def planned(plan: Array, *placed: Array) -> Array:
+            return step(_Placed(plan, streams), *placed)
+
+        self.without_cublas = True
+        try:  # The plan comes first, since its addresses must be aligned.
+            return graphs.run(planned, form, [_plan(runs, streams), *arrays])
+        finally:
+            self.without_cublas = False
 
     def upload(self, array: Any) -> Array:
         """Queue a copy to the GPU without waiting. CuPy stages it in pinned memory."""
@@ -90,11 +128,21 @@ class Cuda:
     def download(self, array: Array) -> Any:
         return self.xp.asnumpy(array)
 
+    def matmul(self, a: Array, b: Array) -> Array:
+        if not self.without_cublas:
+            return a @ b
+        (rows, depth), columns = a.shape, b.shape[1]
+        out, turned = self._empty(rows, columns), [int(e.flags.f_contiguous) for e in (a, b)]
+        stored = a.T if turned[0] else a, b.T if turned[1] else b
+        grid = _blocks(rows, ROWS), _blocks(columns, COLUMNS)
+        self._launch("matmul", grid, *stored, out, rows, columns, depth, *turned)
+        return out
+
     def product(self, a: Array, b: Array) -> Array:
-        return a @ b
+        return self.matmul(a, b)
 
     def dot_logits(self, hidden: Array, table: Array) -> Array:
-        return hidden @ table.T
+        return self.matmul(hidden, table.T)
 
     def rbm_logits(self, on: Array, gain: Array) -> Array:
         out = self._empty(len(on), len(gain))
@@ -109,12 +157,12 @@ class Cuda:
         return sums
 
     def rbm_filter(self, drive: Array, link: Array, runs: Running) -> Array:
-        out, (plan, streams) = self._empty(*drive.shape), self._plan(runs, len(drive))
+        out, (plan, streams) = self._empty(*drive.shape), self._placed(runs)
         self._launch("rbm_filter", (streams,), drive, link, plan, out, streams, len(link))
         return out
 
     def cell_scan(self, drive: Array, link: Array, runs: Running) -> Array:
-        out, (plan, streams) = self._empty(len(drive), 7 * len(link)), self._plan(runs, len(drive))
+        out, (plan, streams) = self._empty(len(drive), 7 * len(link)), self._placed(runs)
         self._launch("cell_scan", (streams,), drive, link, plan, out, streams, len(link))
         return out
 
@@ -125,7 +173,7 @@ class Cuda:
         return out
 
     def fofe_scan(self, x: Array, alphas: Array, runs: Running) -> Array:
-        (tokens, width), (plan, streams) = x.shape, self._plan(runs, len(x))
+        (tokens, width), (plan, streams) = x.shape, self._placed(runs)
         out, grid = self._empty(tokens, len(alphas) + 1, width), (streams, _blocks(width, BLOCK))
         self._launch("fofe_scan", grid, x, alphas, plan, out, streams, len(alphas), width)
         return out

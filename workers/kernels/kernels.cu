@@ -4,6 +4,9 @@
 #define BLOCK 128  // Threads per block in every kernel. A power of 2.
 #define TOKENS 8   // Tokens per thread in rbm_logits.
 #define RUN 16     // Factors per logarithm. Within e ** +-5 each, they stay within float32.
+#define ROWS 32    // The tile of matmul's result that a block takes, and its depth at a time.
+#define COLUMNS 64
+#define DEPTH 16
 
 typedef long long Offset;
 
@@ -23,6 +26,43 @@ __device__ float across_block(float value) {
     value = values[0];
     __syncthreads();
     return value;
+}
+
+// Copies DEPTH by SIZE of a matrix into shared memory, with zeros past its edges. Neighbouring
+// threads read neighbouring floats, whether it is stored `by_depth` or the other way round.
+template <int SIZE>
+__device__ void load_tile(float (*tile)[SIZE + 1], const float* matrix, int first, int size,
+                          int start, int depth, bool by_depth) {
+    for (int i = threadIdx.x; i < DEPTH * SIZE; i += BLOCK) {
+        const int k = by_depth ? i / SIZE : i % DEPTH, j = by_depth ? i % SIZE : i / DEPTH;
+        const Offset d = start + k, n = first + j;
+        tile[k][j] = d < depth && n < size ? matrix[by_depth ? d * size + n : n * depth + d] : 0.0f;
+    }
+}
+
+// A block takes ROWS (grid x) by COLUMNS (grid y) of the result, and a thread 4 by 4 of those. An
+// operand that is `turned` is stored transposed.
+extern "C" __global__ void matmul(const float* a, const float* b, float* out, int rows, int columns,
+                                  int depth, int a_turned, int b_turned) {
+    __shared__ float left[DEPTH][ROWS + 1], right[DEPTH][COLUMNS + 1];
+    const int first_row = blockIdx.x * ROWS, first_column = blockIdx.y * COLUMNS;
+    const int row = threadIdx.x / 16 * 4, column = threadIdx.x % 16;
+    float total[4][4] = {};
+    for (int start = 0; start < depth; start += DEPTH) {
+        load_tile<ROWS>(left, a, first_row, rows, start, depth, a_turned);
+        load_tile<COLUMNS>(right, b, first_column, columns, start, depth, !b_turned);
+        __syncthreads();
+        for (int k = 0; k < DEPTH; k++)
+#pragma unroll
+            for (int i = 0; i < 16; i++)
+                total[i / 4][i % 4] += left[k][row + i / 4] * right[k][column + i % 4 * 16];
+        __syncthreads();
+    }
+#pragma unroll
+    for (int i = 0; i < 16; i++) {
+        const Offset r = first_row + row + i / 4, c = first_column + column + i % 4 * 16;
+        if (r < rows && c < columns) out[r * columns + c] = total[i / 4][i % 4];
+    }
 }
 
 // A block takes BLOCK words (grid x) by TOKENS tokens (grid y); a thread takes one of the words.
@@ -84,6 +124,7 @@ extern "C" __global__ void rbm_moments(const float* on, const float* gain, const
 
 // One stream's part of a batch. `plan` has the address of each stream's state, where each stream's
 // entries start and the last one's end, and then those entries: its tokens' numbers, in order.
+// A stream with no entries may have no state.
 struct Plan {
     float* state;
     const int *first, *end;
@@ -169,6 +210,7 @@ extern "C" __global__ void fofe_scan(const float* x, const float* alphas, const 
     const int d = blockIdx.y * BLOCK + threadIdx.x;
     if (d >= width) return;
     const Plan mine(plan, streams, blockIdx.x);
+    if (mine.first == mine.end) return;
     for (int k = 0; k < factors; k++) {
         float code = mine.state[k * width + d], earlier = mine.state[factors * width + d];
         for (const int* token = mine.first; token < mine.end; token++) {
@@ -283,7 +325,7 @@ extern "C" __global__ void adagrad(float* table, float* energy, const int* index
     float square = 0.0f;
     for (int d = threadIdx.x; d < width; d += BLOCK) square += slope[d] * slope[d];
     square = across_block<false>(square);
-    if (!(square < 3.4e38f)) return;
+    if (!(square > 0.0f && square < 3.4e38f)) return;
     const float after = decay * before + square / width, step = rate / sqrtf(after + 1e-8f);
     if (threadIdx.x == 0) energy[row] = after;
     for (int d = threadIdx.x; d < width; d += BLOCK) table[row * width + d] -= step * slope[d];

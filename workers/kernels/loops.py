@@ -238,7 +238,7 @@ def adagrad(
         square, row = np.float32(0), index[i]
         for d in range(width):
             square += gradient[i, d] * gradient[i, d]
-        if square < np.inf:
+        if 0 < square < np.inf:
             energy[row] = decay * energy[row] + square / width
             step = np.float32(rate / np.sqrt(energy[row] + 1e-8))
             for d in range(width):

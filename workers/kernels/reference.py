@@ -18,6 +18,9 @@ def product(a: Array, b: Array) -> Array:
     return np.asarray(a @ b.astype(float))
 
 
+matmul = product
+
+
 def dot_logits(hidden: Array, table: Array) -> Array:
     """Return each token's dot product with each word's vector: (T, D), (V, D) -> (T, V)."""
     return product(hidden, table.T)
@@ -182,9 +185,9 @@ def adagrad(
 ) -> None:
     """Step the distinct rows `index` of `table` downhill, with one accumulator per row.
 
-    A row whose gradient is not finite stays as it is.
+    A row whose gradient is zero or not finite stays as it is.
     """
-    good = np.isfinite(gradient).all(axis=1)
+    good = np.isfinite(gradient).all(axis=1) & gradient.any(axis=1)
     index, gradient = index[good], gradient[good].astype(float)
     energy[index] = decay * energy[index] + (gradient**2).mean(axis=1)
     table[index] -= rate * gradient / np.sqrt(energy[index] + 1e-8)[:, None]

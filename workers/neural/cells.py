@@ -41,9 +41,10 @@ class Cells:
     ) -> tuple[dict[str, Array], Array]:
         """Return the gradients of the layers and of `inputs`, back through up to `steps` rows."""
         d_drive = self._device.cell_slopes(trace, self._link.values, d_outputs, steps)
+        matmul, before = self._device.matmul, trace[:, 2 * self._count : 3 * self._count]
         grads = {
-            "cell_input": inputs.T @ d_drive,
-            "cell_link": trace[:, 2 * self._count : 3 * self._count].T @ d_drive,
+            "cell_input": matmul(inputs.T, d_drive),
+            "cell_link": matmul(before.T, d_drive),
             "cell_bias": d_drive.sum(axis=0, keepdims=True),
         }
-        return grads, d_drive @ self._input.values.T
+        return grads, matmul(d_drive, self._input.values.T)

@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import asdict
+from functools import cached_property, partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from foreword.protocol.messages import UNKNOWN, Floats, Forget, Ids, Probs, Scores, TrainBatch
 from foreword.protocol.stream_model import Runs
@@ -19,27 +18,14 @@ from foreword.workers.neural.rehearsal import NOWHERE, RehearsalBuffer
 from foreword.workers.neural.settings import Schedule
 from foreword.workers.neural.shortlist import ESCAPE, Shortlist
 from foreword.workers.neural.split_softmax import Split, SplitSoftmax
+from foreword.workers.neural.stream_state import NeuralState, clip_runs, hear, running_states, slide
 from foreword.workers.neural.train_step import TrainStep
+from foreword.workers.neural.whole_step import WholeStep, is_whole
 
 _MAX_PENDING_DECAY = 0.01
 """Weight decay builds up to this before it is applied, which takes a pass over all the weights."""
 _GATE_PERIOD = 8
 """Steps of a training pass for each one of a split softmax's gate."""
-
-
-@dataclass
-class NeuralState:
-    """What a neural expert remembers of one stream."""
-
-    running: Array
-    recent: Ids
-    """The last `window` slots, oldest first."""
-    place: NDArray[np.int64]
-    """Its last token's number in the `RehearsalBuffer`."""
-    tags: Ids
-    """The last tags, as many as the model needs."""
-    echo: Ids
-    """The slots in the echo, the cache of the stream's recent words."""
 
 
 class NeuralExpert:
@@ -64,6 +50,9 @@ class NeuralExpert:
         self._fading = self._device.upload(context_cache.fading(schedule.echo))
         edges = [each for each in (schedule.head, schedule.middle) if each]
         self._split = SplitSoftmax(model, edges) if schedule.head else None
+        self._whole: WholeStep | None = None
+        if is_whole(model, schedule) and (record := self._device.recorder()):
+            self._whole = WholeStep(model, record, self._trainer, self._prior, self._fading)
         self._refresh()
 
     def start(self) -> NeuralState:
@@ -83,22 +72,31 @@ class NeuralExpert:
             size = self._tokens_until_update if learn else self._schedule.batch
             at = slice(start, start + size)
             slots, share = self._shortlist.read(ids[at], learn)
-            parts = _clip_runs(runs, at)
+            parts = clip_runs(runs, at)
             self._remember(parts, ids[at], tags[at], learn)
-            inputs, grams, targets = self._advance(parts, slots, tags[at])
-            summary, split = self._summary(self.model.query(inputs), targets, parts, slots)
-            summaries.append(summary)
+            summaries.append(self._score(parts, slots, tags[at], learn))
             shares.append(share)
             if (start := at.stop) >= len(ids):  # The last training step runs during the copy.
                 fetched = self._device.fetch(self._joined(summaries))
             if learn:
-                self._pending.append((inputs, grams))
-                if self._split and split:
-                    self._split.remember(split)
                 self._tokens_until_update -= len(slots)
                 if not self._tokens_until_update:
                     self._learn()
         return _scores(fetched(), np.concatenate(shares))
+
+    def _score(self, runs: Runs[NeuralState], slots: Ids, tags: Ids, learn: bool) -> Array:
+        """Return some tokens' summary. To `learn`, keep them for the next step, or take it now."""
+        grams = self._grams(runs, slots, tags)
+        if self._whole and learn and len(slots) == self._schedule.batch and self._prior.has_choice:
+            echoes = hear(runs, slots)
+            return self._whole.run(running_states(runs), grams, *echoes, self._rate_scale)
+        inputs, targets = self._advance(runs, grams)
+        summary, split = self._summary(self.model.query(inputs), targets, runs, slots)
+        if learn:
+            self._pending.append((inputs, grams))
+            if self._split and split:
+                self._split.remember(split)
+        return summary
 
     def _joined(self, parts: Sequence[Array]) -> Array:
         return parts[0] if len(parts) == 1 else self._device.xp.concatenate(parts)
@@ -108,7 +106,7 @@ class NeuralExpert:
         slots, shares = self._shortlist.read(np.append(ids, np.int32(UNKNOWN)), learn=False)
         runs = [(state, slice(0, len(slots)))]
         echo = np.append(state.echo, slots[:-1])[len(ids) :]
-        inputs, _, targets = self._advance(runs, slots, _padded_tags(tags, slots))
+        inputs, targets = self._advance(runs, self._grams(runs, slots, _padded_tags(tags, slots)))
         query, download = self.model.query(inputs), self._device.download
         summary, split = self._summary(query, targets, runs, slots)
         last = self.model.logits_of(query[-1:], slice(0, self._shortlist.size))[0]
@@ -147,16 +145,11 @@ class NeuralExpert:
         self, query: Array, logits: Array, log_totals: Array, runs: Runs[NeuralState], slots: Ids
     ) -> Array:
         """Sum the echoes' weights. Without `logits` for all slots, their words' are worked out."""
-        device, size = self._device, self._schedule.echo
-        histories, places = [], np.arange(len(slots), dtype=np.int32)
-        for number, (state, part) in enumerate(runs, 1):
-            histories.append(np.concatenate([state.echo, slots[part]]))
-            state.echo[:] = histories[-1][-size:]
-            places[part] += number * size
-        history, bias = np.concatenate(histories), self.model.tables["bias"].values[:, 0]
-        rows: Array = slice(0, len(self._bias))
+        device, bias = self._device, self.model.tables["bias"].values[:, 0]
+        places, history = hear(runs, slots)
+        rows: Array = slice(0, len(self._prior.logs))
         if logits is None:
-            numbers = np.zeros(len(self._bias) + 1, np.int32)  # The last is NOTHING's.
+            numbers = np.zeros(len(self._prior.logs) + 1, np.int32)  # The last is NOTHING's.
             numbers[history] = 1
             heard = np.flatnonzero(numbers[:-1]).astype(np.int32)
             numbers[heard], numbers[-1] = np.arange(len(heard)), context_cache.NOTHING
@@ -176,7 +169,7 @@ class NeuralExpert:
         ids = request.grams.reshape(request.rows, -1)
         tags = _padded_tags(request.tags, request.grams).reshape(ids.shape)
         batch = self._schedule.batch
-        for start in range(0, len(ids) if self._shortlist.size > 1 else 0, batch):
+        for start in range(0, len(ids) if self._prior.has_choice else 0, batch):
             at = slice(start, start + batch)
             if self._split and not start % (_GATE_PERIOD * batch):
                 self._train_gate(ids[at], tags[at], request.rate)
@@ -257,17 +250,20 @@ class NeuralExpert:
             elif len(ids[part]):
                 state.place[0] = NOWHERE
 
-    def _advance(self, runs: Runs[NeuralState], slots: Ids, tags: Ids) -> tuple[Array, Ids, Array]:
-        """Advance the states. Return the inputs, each slot with its context, and the targets."""
+    def _grams(self, runs: Runs[NeuralState], slots: Ids, tags: Ids) -> Ids:
+        """Return each slot with its context, and advance the streams' recent words and tags."""
         grams = np.empty((len(slots), 1 + self.model.window), np.int32)
         tag_grams = np.empty((len(slots), 1 + self._tag_reach), np.int32)
         for state, part in runs:
-            grams[part] = _slide(state.recent, slots[part])
+            grams[part] = slide(state.recent, slots[part])
             if self.model.tags:
-                tag_grams[part] = _slide(state.tags, tags[part])
-        grams = self._with_tags(grams, tag_grams)
-        placed, running = self._device.upload(grams), [(each.running, part) for each, part in runs]
-        return self.model.advance(running, placed[:, 1:], placed[:, 0]), grams, placed[:, 0]
+                tag_grams[part] = slide(state.tags, tags[part])
+        return self._with_tags(grams, tag_grams)
+
+    def _advance(self, runs: Runs[NeuralState], grams: Ids) -> tuple[Array, Array]:
+        """Advance the running states. Return the tokens' inputs and their slots."""
+        placed = self._device.upload(grams)
+        return self.model.advance(running_states(runs), placed[:, 1:], placed[:, 0]), placed[:, 0]
 
     def _with_tags(self, grams: Ids, tags: Ids) -> Ids:
         """Append the earlier tags' rows to `grams`. A token's own tag would give it away."""
@@ -275,7 +271,11 @@ class NeuralExpert:
 
     def _learn(self) -> None:
         schedule, touched = self._schedule, [np.empty(0, np.int32)]
-        if self._shortlist.size > 1:  # With one slot to choose from, a gradient is only rounding.
+        if self._whole and not self._pending:  # That step has been taken, and left all fresh.
+            self._tokens_until_update = schedule.batch
+            self._promote()
+            return self._update_prior()
+        if self._prior.has_choice:
             inputs, pieces = zip(*self._pending, strict=True)
             new = np.concatenate(pieces), self._joined(inputs)
             touched.append(self._trainer.step(*new, self._rate_scale, schedule.dropout))
@@ -323,12 +323,21 @@ class NeuralExpert:
         return self._trainer.step(*self._recall(ids, tags, dropout), rate, dropout)
 
     def _refresh(self, touched: Ids | None = None, counts: Probs | None = None) -> None:
+        self._update_prior(counts)
+        placed = None if touched is None else self._device.upload(touched)
+        self.model.refresh(self._shortlist.size, placed)
+
+    def _update_prior(self, counts: Probs | None = None) -> None:
         self._prior.update(self._shortlist.counts() if counts is None else counts)
-        prior = self._prior.logs
-        self._bias = self.model.tables["bias"].values[: len(prior), 0] + self._device.upload(prior)
+        vars(self).pop("_bias", None)
         if self._split:
             self._split.refresh(self._prior, self._bias)
-        self.model.refresh(len(prior), None if touched is None else self._device.upload(touched))
+
+    @cached_property
+    def _bias(self) -> Array:
+        """Each slot's learnt bias plus its log prior. A `WholeStep` has no need of it."""
+        prior = self._prior.logs
+        return self.model.tables["bias"].values[: len(prior), 0] + self._device.upload(prior)
 
 
 def _padded_tags(tags: Ids | None, ids: Ids) -> Ids:
@@ -337,23 +346,6 @@ def _padded_tags(tags: Ids | None, ids: Ids) -> Ids:
     if tags is not None:
         filled[: len(tags)] = tags
     return filled
-
-
-def _slide(recent: Ids, new: Ids) -> Ids:
-    """Return each of `new` followed by the ids before it, latest first. Advances `recent`."""
-    history, window = np.concatenate([recent, new]), len(recent)
-    recent[:] = history[len(new) :]
-    grams: Ids = history[np.arange(window, len(history))[:, None] - np.arange(window + 1)]
-    return grams
-
-
-def _clip_runs(runs: Runs[NeuralState], at: slice) -> Runs[NeuralState]:
-    """Clip the runs to the slice `at`, counting their positions from its start."""
-    return [
-        (state, slice(max(part.start, at.start) - at.start, min(part.stop, at.stop) - at.start))
-        for state, part in runs
-        if part.start < at.stop and part.stop > at.start
-    ]
 
 
 def _scores(summary: Floats, shares: Probs) -> Scores:

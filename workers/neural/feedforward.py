@@ -123,6 +123,7 @@ class FeedForward:
     def gradients(self, batch: Batch) -> dict[str, Array]:
         """Backpropagate. A batch scored in one piece reuses that bit-identical forward pass."""
         device, xp, tokens, layers = self.device, self.device.xp, len(batch.inputs), self.layers
+        matmul = device.matmul
         mask = batch.mask(batch.inputs) if batch.mask else None
         inputs = times(batch.inputs, mask)
         forward, self._last_pass = self._last_pass, None
@@ -134,9 +135,9 @@ class FeedForward:
         words = self.tables[self._words].values[slots]
         data, noise = words[:tokens], words[tokens:]
         offsets = self.tables["bias"].values[slots] + batch.offsets[:, None]
-        of_data, of_noise = (query * data).sum(axis=1, keepdims=True), query @ noise.T
+        of_data, of_noise = (query * data).sum(axis=1, keepdims=True), matmul(query, noise.T)
         if "normaliser" in layers:
-            log_total = top @ layers["normaliser"].values.T
+            log_total = matmul(top, layers["normaliser"].values.T)
             of_data, of_noise = of_data - log_total, of_noise - log_total
         if self.exact:
             d_data = xp.full(of_data.shape, -1, np.float32)
@@ -147,15 +148,15 @@ class FeedForward:
         size, grads = len(batch.touched), {}
         d_bias = xp.concatenate([d_data, d_noise.sum(axis=0)[:, None]])
         grads["bias"] = gather_sum(device, size, batch.candidates, d_bias)
-        d_words = xp.concatenate([d_data * query, d_noise.T @ query])
+        d_words = xp.concatenate([d_data * query, matmul(d_noise.T, query)])
         grads[self._words] = gather_sum(device, size, batch.candidates, d_words)
-        d_level = d_query = d_data * data + d_noise @ noise
+        d_level = d_query = d_data * data + matmul(d_noise, noise)
         if "output" in layers:
-            grads["output"] = (white if top is inputs else top).T @ d_query
-            d_level = d_query @ layers["output"].values.T
+            grads["output"] = matmul((white if top is inputs else top).T, d_query)
+            d_level = matmul(d_query, layers["output"].values.T)
         if "normaliser" in layers:
             d_total = -(d_data + d_noise.sum(axis=1, keepdims=True))
-            grads["normaliser"] = d_total.T @ top
+            grads["normaliser"] = matmul(d_total.T, top)
             d_level = d_level + d_total * layers["normaliser"].values
         hidden_layers = list(zip(self._hidden, levels, forward.layers, strict=False))
         for top_name, below, (units, gate, kept) in reversed(hidden_layers):
@@ -163,13 +164,13 @@ class FeedForward:
             if gate is not None:
                 by_name[f"{top_name}_gate"] = d_level * units
             for name, d_sums in by_name.items():
-                grads[name] = (white if below is inputs else below).T @ d_sums
+                grads[name] = matmul((white if below is inputs else below).T, d_sums)
                 grads[f"{name}_bias"] = d_sums.sum(axis=0, keepdims=True)
-                d_below.append(d_sums @ layers[name].values.T)
+                d_below.append(matmul(d_sums, layers[name].values.T))
             d_level = sum(d_below[1:], d_below[0])
         if "direct" in layers:
-            grads["direct"] = white.T @ d_query
-            d_level = d_level + d_query @ layers["direct"].values.T
+            grads["direct"] = matmul(white.T, d_query)
+            d_level = d_level + matmul(d_query, layers["direct"].values.T)
         self._context.add_gradients(grads, batch, self._shares, times(d_level, mask))
         return grads
 

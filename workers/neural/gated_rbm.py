@@ -17,7 +17,7 @@ from foreword.workers.neural.settings import SPAN, WARM_UP, RbmSettings
 
 
 class GatedRbm(Rbm):
-    """The `tfrbm` with `cells`. A token's inputs are its context's features and the cells' trace."""
+    """The `tfrbm` with `cells`. A token's inputs are its context's features and a trace."""
 
     span = SPAN
 
@@ -46,9 +46,10 @@ class GatedRbm(Rbm):
         earlier = [firsts[:, back : back + self.window] for back in range(WARM_UP, 0, -1)]
         warming = self.device.xp.concatenate(earlier, axis=1).reshape(-1, self.window)
         states = [self.start() for _ in range(len(firsts))]
-        self._cells.scan(self._features(warming), _in_turn(states, WARM_UP))
+        self._cells.scan(self._features(warming), _in_turn(states, WARM_UP, len(warming)))
         features = self._features(context[:, : self.window])
-        return self._inputs(times(features, mask and mask(features)), _in_turn(states, SPAN))
+        runs = _in_turn(states, SPAN, len(context))
+        return self._inputs(times(features, mask and mask(features)), runs)
 
     def _query(self, inputs: Array) -> Array:
         return super()._query(inputs[:, : self._read_width])
@@ -74,5 +75,6 @@ class GatedRbm(Rbm):
         return grads | of_cells
 
 
-def _in_turn(states: list[Array], length: int) -> Runs[Array]:
-    return [(each, slice(i * length, (i + 1) * length)) for i, each in enumerate(states)]
+def _in_turn(states: list[Array], length: int, rows: int) -> Runs[Array]:
+    parts = (slice(start, min(start + length, rows)) for start in range(0, rows, length))
+    return list(zip(states, parts, strict=True))

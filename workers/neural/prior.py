@@ -17,6 +17,11 @@ class Prior:
         self.logs: Floats = np.empty(0, np.float32)
         """Each slot's log probability."""
 
+    @property
+    def has_choice(self) -> bool:
+        """Whether there is more than one slot. With only one, a gradient is mere rounding."""
+        return len(self.logs) > 1
+
     def update(self, counts: Probs) -> None:
         self.counts, self._total = counts, counts.sum()
         self.logs, self._edges = np.empty(len(counts), np.float32), np.empty(len(counts))
@@ -36,7 +41,9 @@ class Prior:
 
     def offsets(self, slots: Ids, draws: int) -> Probs:
         """Return each slot's log probability, less the log of its expected count in the noise."""
-        return np.asarray(self.logs[slots] - np.log(self._known[2, slots] * draws / self._edges[-1]))
+        return np.asarray(
+            self.logs[slots] - np.log(self._known[2, slots] * draws / self._edges[-1])
+        )
 
 
 @numba.njit(cache=CACHE)

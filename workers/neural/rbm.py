@@ -159,6 +159,7 @@ class Rbm:
         The paper's Gibbs step draws the hidden units first, and weights the words given those.
         """
         device, xp, tokens = self.device, self.device.xp, len(batch.inputs)
+        matmul = device.matmul
         slots = batch.touched[batch.candidates]
         features = self.tables["features"].values[slots]
         offsets = self.tables["bias"].values[slots] + batch.offsets[:, None]
@@ -173,13 +174,13 @@ class Rbm:
         posterior = (on + lift) / (1 + lift)
         if self.settings.gibbs:
             drawn = (batch.uniform(posterior) < posterior) * np.float32(1)
-            data, noise = drawn * word_input[:tokens], drawn @ word_input[tokens:].T
+            data, noise = drawn * word_input[:tokens], matmul(drawn, word_input[tokens:].T)
         else:
             data, noise = xp.log(1 + lift), device.rbm_logits(on, gain[tokens:])
         data = data.sum(axis=1, keepdims=True)
         if direct:
             data = data + (query * features[:tokens]).sum(axis=1, keepdims=True)
-            noise = noise + query @ features[tokens:].T
+            noise = noise + matmul(query, features[tokens:].T)
         d_data, d_noise = device.contrast(data, noise, offsets, True)
 
         by_token, by_word = device.rbm_moments(on, gain[tokens:], d_noise)
@@ -193,20 +194,22 @@ class Rbm:
             before = self.whiteners["state"](before) if self._temporal else before
         grads = {
             "bias": gather_sum(device, size, batch.candidates, d_bias),
-            "context": context.T @ d_hidden,
-            "word": features.T @ d_word,
+            "context": matmul(context.T, d_hidden),
+            "word": matmul(features.T, d_word),
             "hidden_bias": d_hidden.sum(axis=0, keepdims=True),
         }
-        d_features = d_word @ layers["word"].values.T
-        d_inputs = d_hidden @ layers["context"].values.T
+        d_features = matmul(d_word, layers["word"].values.T)
+        d_inputs = matmul(d_hidden, layers["context"].values.T)
         if self._temporal:
-            grads["link"] = before.T @ d_hidden
-            d_inputs = xp.concatenate([d_inputs, d_hidden @ layers["link"].values.T], axis=1)
+            grads["link"] = matmul(before.T, d_hidden)
+            d_inputs = xp.concatenate([d_inputs, matmul(d_hidden, layers["link"].values.T)], axis=1)
         if direct:
-            d_query = d_data * features[:tokens] + d_noise @ features[tokens:]
-            grads["direct"] = xp.concatenate([context.T @ d_query, before.T @ d_query])
-            d_features = d_features + xp.concatenate([d_data * query, d_noise.T @ query])
-            d_inputs = d_inputs + d_query @ direct.values.T
+            d_query = d_data * features[:tokens] + matmul(d_noise, features[tokens:])
+            grads["direct"] = xp.concatenate(
+                [matmul(context.T, d_query), matmul(before.T, d_query)]
+            )
+            d_features = d_features + xp.concatenate([d_data * query, matmul(d_noise.T, query)])
+            d_inputs = d_inputs + matmul(d_query, direct.values.T)
         grads["features"] = gather_sum(device, size, batch.candidates, d_features)
         return grads, context, d_inputs
 

@@ -1,8 +1,8 @@
 """A cheaper exact normaliser: one softmax over the commonest slots, and another over the rest.
 
 A small gate says how likely the tail is beside the head. So every token needs the head's logits,
-and only a token of the tail needs the others. The tail may be split again in the same way. The model
-still learns as if its softmax were one.
+and only a token of the tail needs the others. The tail may be split again in the same way. The
+model still learns as if its softmax were one.
 """
 
 from collections.abc import Sequence
@@ -62,7 +62,10 @@ class SplitSoftmax:
             self._inner.refresh(prior, bias)
 
     def _summary(self, query: Array, rows: slice, targets: Ids) -> Array:
-        logits, placed = self._model.logits_of(query, rows), self._device.upload(targets - rows.start)
+        logits, placed = (
+            self._model.logits_of(query, rows),
+            self._device.upload(targets - rows.start),
+        )
         return self._device.softmax_summary(logits, self._bias[rows], placed)
 
     def score(self, query: Array, slots: Ids, of_tail: bool = True) -> Split:

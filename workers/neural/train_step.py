@@ -23,7 +23,7 @@ class TrainStep:
 
     def step(self, grams: Ids, inputs: Array, pace: float, dropout: float) -> Ids:
         """Learn the first slot of each row from its context. Return the table rows changed."""
-        candidates, offsets = self._candidates(grams[:, 0])
+        candidates, offsets = self.candidates(grams[:, 0])
         rows = np.append(candidates, grams[:, 1:])
         seen = np.zeros(rows.max() + 1, np.bool_)
         seen[rows] = True
@@ -39,14 +39,24 @@ class TrainStep:
             mask=partial(self.mask, dropout) if dropout else None,
             uniform=lambda like: self._device.upload(self._rng.random(like.shape, np.float32)),
         )
+        self.descend(batch, pace)
+        self.finish()
+        return touched
+
+    def descend(self, batch: Batch, pace: float) -> None:
+        """Do the device's part of a step."""
         gradients = self._model.gradients(batch)
         for name, layer in self._model.layers.items():
             layer.step(gradients[name], pace)
         for name, table in self._model.tables.items():
             table.step_rows(gradients[name], batch.touched, pace)
-        return touched
 
-    def _candidates(self, tokens: Ids) -> tuple[Ids, Probs]:
+    def finish(self) -> None:
+        """Do the host's part of a step."""
+        for whitener in self._model.whiteners.values():
+            whitener.finish_step()
+
+    def candidates(self, tokens: Ids) -> tuple[Ids, Probs]:
         """Return the targets and noise words, and their logit corrections."""
         prior, draws = self._prior, self._schedule.noise
         if self._model.exact:

@@ -24,25 +24,34 @@ class Whitener:
         self._covariance = device.xp.zeros((width, width), np.float32)
         self._matrix = device.upload(np.eye(width, dtype=np.float32))
 
+    @property
+    def sampling(self) -> bool:
+        """Whether this step's inputs join the covariance."""
+        return not self._steps % SAMPLED
+
     def __call__(self, inputs: Array) -> Array:
         """Learn from one step's rows, each one vector or several, and return them whitened."""
-        vectors = inputs.reshape(-1, self._width)
-        if not self._steps % SAMPLED:
-            self._covariance = MEMORY * self._covariance + vectors.T @ vectors
+        vectors, matmul = inputs.reshape(-1, self._width), self._device.matmul
+        if self.sampling:
+            self._covariance *= MEMORY
+            self._covariance += matmul(vectors.T, vectors)
+        return matmul(vectors, self._matrix).reshape(inputs.shape)
+
+    def finish_step(self) -> None:
+        """Count a step. Now and then this waits for the device, and inverts on the host."""
         self._steps += 1
         if not self._steps % PERIOD:
             self._invert()
-        return (vectors @ self._matrix).reshape(inputs.shape)
 
     def _invert(self) -> None:
         covariance = self._device.download(self._covariance).astype(np.float64)
         if not 0 < (mean := np.trace(covariance) / self._width) < np.inf:
-            self._covariance = self._device.xp.zeros(covariance.shape, np.float32)
+            self._covariance[...] = 0
             return
         values, vectors = np.linalg.eigh(covariance / mean)
         gains = 1 / (values + DAMPING)
         gains /= np.sqrt((values * gains**2).mean())  # So the result has a variance of 1.
-        self._matrix = self._device.upload(((vectors * gains) @ vectors.T).astype(np.float32))
+        self._matrix[...] = self._device.upload(((vectors * gains) @ vectors.T).astype(np.float32))
 
     def save(self) -> Tree:
         covariance, matrix = (

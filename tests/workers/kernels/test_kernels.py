@@ -1,6 +1,7 @@
 import re
 import sys
 from importlib.util import find_spec
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -33,7 +34,7 @@ def test_kernel_equals_reference(device, kernel, tokens, words, width):
 def test_every_kernel_is_checked():
     assert set(KERNELS) == {name for name in vars(Cpu) if name[0] != "_"} - {
         "rows_at_once",
-        *("name", "xp", "upload", "fetch", "download"),
+        *("name", "xp", "upload", "fetch", "download", "recorder"),
     }
     assert set(re.findall(r"__global__ void (\w+)", cuda.SOURCE)) <= set(KERNELS)
 
@@ -98,6 +99,7 @@ def test_a_state_saved_on_one_device_goes_on_on_the_other(emulated, name, change
 
 
 def test_many_streams_cost_no_more_launches_than_one(emulated, monkeypatch):
+    monkeypatch.setattr(emulated, "recorder", lambda: None)
     launched, launch = [], emulated._launch
     monkeypatch.setattr(
         emulated, "_launch", lambda *args: launched.append(args[0]) or launch(*args)
@@ -114,6 +116,20 @@ def test_many_streams_cost_no_more_launches_than_one(emulated, monkeypatch):
             assert_allclose(a.probs, b.probs, 1e-3)
             counts.append(len(launched))
         assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("variant", ["fofe of best", "tfrbm gated"])
+def test_a_whole_step_is_one_graph_for_any_streams_and_learns_as_the_cpu_does(emulated, variant):
+    name, changes = VARIANTS[variant]
+    gpu, cpu = (tiny_expert(name, device=each, **changes) for each in (emulated, None))
+    states, costs = {each: [each.start() for _ in range(4)] for each in (gpu, cpu)}, {}
+    for step, ids in enumerate(np.split(zipf(0, 8 * 36), 36)):
+        edges = [[0, 8], [0, 3, 4, 8], [0, 1, 2, 7, 8]][step % 3]
+        parts, before = [slice(*each) for each in pairwise(edges)], stand_in.launches
+        a, b = (e.read([*zip(states[e], parts, strict=False)], ids, True) for e in (gpu, cpu))
+        assert_allclose(a.probs, b.probs, 5e-3)
+        costs[len(parts)] = stand_in.launches - before
+    assert max(costs.values()) <= 5, "an upload, the graph, and three copies"
 
 
 def test_a_gpu_without_its_libraries_is_passed_over_or_named(emulated, monkeypatch):
@@ -135,6 +151,9 @@ def test_the_stand_in_offers_nothing_that_cupy_lacks():
     assert [name for name in stand_in.FUNCTIONS if not hasattr(cupy, name)] == []
     assert [name for name in stand_in.METHODS if not hasattr(cupy.ndarray, name)] == []
     assert [name for name in vars(stand_in.cuda) if not hasattr(cupy.cuda, name)] == []
+    assert [
+        name for name in ("begin_capture", "end_capture") if not hasattr(cupy.cuda.Stream, name)
+    ] == []
     assert "blocking" in cupy.ndarray.get.__doc__
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from foreword.workers.neural.base import Batch
-from foreword.workers.neural.settings import RbmSettings
+from foreword.workers.neural.settings import SPAN, WARM_UP, RbmSettings
 from tests.support import (
     advance_one,
     contexts,
@@ -132,3 +132,47 @@ def test_gibbs_cd_is_one_step_of_the_chain_on_average():
             lambda: step @ np.log(joint(weights, words, None).sum(axis=1)), weights[name]
         )
         assert_allclose(gradient / copies, exact, atol=0.05 * np.abs(exact).max(), err_msg=name)
+
+
+def gated_loss(weights, context, slots):
+    """The exact cost of a text under the TFRBM with cells, from their definition."""
+    features, outputs, cells, nats = weights["features"], np.zeros(4), np.zeros(4), 0
+    for words, slot in zip(context, slots, strict=True):
+        read = (features + weights["as_context"])[words].ravel()
+        sums = read @ weights["cell_input"] + outputs @ weights["cell_link"] + weights["cell_bias"]
+        keep, new, show = np.split(sums[0], 3)
+        cells = (cells + np.exp(-keep) * 2 * np.tanh(new / 2)) / (1 + np.exp(-keep))
+        outputs = cells / (1 + np.exp(-show))
+        field = read @ weights["context"] + outputs @ weights["link"] + weights["hidden_bias"]
+        direct = features @ (np.append(read, outputs) @ weights["direct"])
+        energy = (field + features @ weights["word"]) @ HIDDEN.T
+        totals = np.exp(energy + weights["bias"] + direct[:, None]).sum(axis=1)
+        nats -= np.log(totals[slot] / totals.sum())
+    return nats
+
+
+def test_cells_learn_through_time_within_each_stream_however_it_is_cut():
+    model = tiny_model("tfrbm", cells=4, direct=True, context_rate=0.1)
+    weights, texts = randomise(model), [np.int32([3, 1, 4, 1, 5]), np.int32([2, 6, 5])]
+    rows, inputs = [contexts(each, model.window) for each in texts], []
+    for context, slots in zip(rows, texts, strict=True):
+        state = model.start()
+        inputs += [advance_one(model, state, context[at], slots[at]) for at in np.s_[:2, 2:]]
+    candidates = np.int32([*np.concatenate(texts), *[*range(9)] * 2000])
+    offsets, every = np.zeros(len(candidates), np.float32), np.arange(9, dtype=np.int32)
+    found = model.gradients(Batch(np.vstack(inputs), every, np.vstack(rows), candidates, offsets))
+
+    def loss():
+        return sum(gated_loss(weights, *each) for each in zip(rows, texts, strict=True))
+
+    assert found.keys() == weights.keys()
+    for name, values in weights.items():
+        assert_allclose(found[name], numeric_gradient(loss, values), atol=0.02, err_msg=name)
+
+
+def test_recalled_cells_are_the_running_ones_where_the_text_starts_with_their_warm_up():
+    model, slots = tiny_model("tfrbm", cells=4), zipf(0, WARM_UP + SPAN, 8)
+    randomise(model)
+    running = advance_one(model, model.start(), contexts(slots, model.window), slots)
+    recalled = model.recall(contexts(slots, model.reach)[WARM_UP:])
+    assert_allclose(recalled, running[WARM_UP:], atol=1e-6)

@@ -17,3 +17,12 @@ def test_each_token_comes_back_with_what_the_ring_holds_of_its_own_stream(runs):
     grams, tags = past.sample(np.random.default_rng(0), 999, 3)
     assert set(map(tuple, grams.tolist())) == expected
     assert (tags == 2 * grams).all()
+
+
+def test_a_span_is_tokens_that_follow_on():
+    past, ids = RehearsalBuffer(99), np.arange(1, 100, dtype=np.int32)
+    past.add(ids, ids, NOWHERE)
+    grams, _ = past.sample(np.random.default_rng(0), 10, 2, span=4)
+    assert grams.shape == (10, 3)
+    for run in np.split(grams, [4, 8]):
+        assert run[1:, 1:].tolist() == run[:-1, :-1].tolist()

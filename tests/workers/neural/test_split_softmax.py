@@ -49,7 +49,9 @@ def test_whitening_evens_out_what_each_direction_adds_to_a_step():
     rng, whiten = np.random.default_rng(0), Whitener(Cpu(), 2)
     for _ in range(PERIOD):
         inputs = (rng.normal(size=(500, 2)) @ [[3, 3], [1, -1]]).astype(np.float32)
-        white = whiten(inputs)
+        whiten(inputs)
+        whiten.finish_step()
+    white = whiten(inputs)
     before, after = (np.linalg.eigvalsh(each.T @ inputs) for each in (inputs, white))
     assert before[1] / before[0] > 7
     assert after[1] / after[0] < 2.5
