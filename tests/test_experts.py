@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from foreword.engine.config.settings import Settings
+from foreword.engine.core.expert_pool import outputs_of
 from foreword.engine.experts.builders import COUNTING_SPECS
 from foreword.engine.experts.cache import WINDOW
+from foreword.protocol.spec import Outputs
 from foreword.protocol.stream_model import StreamExpert
 from foreword.workers import registry
 from foreword.workers.contract import CHECKS, Subject
@@ -17,10 +19,20 @@ from foreword.workers.neural.settings import SPEC
 from tests.support import VARIANTS, texts, tiny_expert, zipf
 
 
-def counting(name, **options):
-    spec, chosen = COUNTING_SPECS[name], Settings(experts=("kn", "cache"), **options)
-    outputs = spec.outputs(chosen, None)
-    return Subject(lambda c: StreamExpert(spec.build(chosen, c.known, None)), SPEC, outputs)
+class Words(list):
+    def widths(self):
+        return np.int32([-7, 1, -3, 2, -9])
+
+
+def counting(name, experts=("kn", "cache"), **options):
+    spec, chosen = COUNTING_SPECS[name], Settings(experts=experts, **options)
+    outputs = outputs_of(chosen, {})
+    columns = [*outputs[name].columns, *(outputs["counts"].columns if chosen.unsmoothed else ())]
+
+    def build(context):
+        return StreamExpert(spec.build(chosen, Words(range(context.known)), None))
+
+    return Subject(build, SPEC, Outputs(columns, outputs[name].signals))
 
 
 def neural(name, changes):
@@ -32,7 +44,9 @@ SUBJECTS = {
     "kn": counting("kn", order=4),
     "kn as KenLM": counting("kn", pretokenized=True),
     "kn of order 1": counting("kn", order=1),
-    "cache": counting("cache"),
+    "kn with counts": counting("kn", ("kn", "counts"), order=3),
+    "cache": counting("cache", pretokenized=True),
+    "cache with line ends": counting("cache"),
 } | {label: neural(*variant) for label, variant in VARIANTS.items()}
 pytestmark = pytest.mark.parametrize("subject", SUBJECTS.values(), ids=SUBJECTS)
 
@@ -51,6 +65,7 @@ def test_cutting_a_text_longer_than_any_window(subject):
 
 
 def test_it_learns_a_pattern(subject):
-    probs = subject.score(subject.build(), np.tile(np.int32([2, 3, 2, 4, 1]), 600)).probs[-50:, -1]
+    probs = subject.score(subject.build(), np.tile(np.int32([2, 3, 2, 4, 1]), 600)).probs[-50:]
+    probs = probs[:, -2 if subject is SUBJECTS["cache with line ends"] else -1]
     unigram = subject is SUBJECTS["kn of order 1"]
     assert_allclose(np.exp(np.log(probs).mean()), 0.264 if unigram else 1, rtol=0.1)

@@ -75,7 +75,7 @@ class Engine:
         if saved:
             self.vocabulary.load(saved["vocabulary"])
         states = saved["experts"] if saved else prebuilt or {}
-        self.experts = ExpertPool(settings, supervisor, self.vocabulary.words, states)
+        self.experts = ExpertPool(settings, supervisor, self.vocabulary, states)
         self._supervisor, self._waiting = supervisor, waiting
         self._gathered = Batch()
         self._encoder = Encoder(self.vocabulary, tagger, saved)

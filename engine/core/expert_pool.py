@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from foreword.engine.config.settings import Settings
 from foreword.engine.core.counts_host import CountsHost, SharingHost
 from foreword.engine.core.thread_host import ThreadHost
+from foreword.engine.core.vocabulary import Vocabulary
 from foreword.engine.experts.builders import COUNTING_SPECS
 from foreword.protocol import trees
 from foreword.protocol.expert import ExpertContext
@@ -47,7 +48,7 @@ class ExpertPool:
         self,
         settings: Settings,
         supervisor: "Supervisor | None",
-        words: Sequence[str],
+        words: Vocabulary,
         saved: Mapping[str, Tree],
     ) -> None:
         self.supervisor, self.outputs = supervisor, outputs_of(settings, saved)
@@ -71,7 +72,7 @@ class ExpertPool:
         self._threaded = [each for each in self.hosts.values() if isinstance(each, ThreadHost)]
 
     def _host_counting(
-        self, name: str, settings: Settings, words: Sequence[str], saved: Tree | None
+        self, name: str, settings: Settings, words: Vocabulary, saved: Tree | None
     ) -> Host:
         if name == "counts" and self._counts:
             return self._counts
@@ -80,16 +81,17 @@ class ExpertPool:
 
             self.counting.insert(0, part := Part(saved))
             return LocalHost(part, saved)
-        model = spec.build(settings, len(words), saved)
+        model = spec.build(settings, words, saved)
         self.counting.insert(0, model)
         if name == "kn" and self._counts:
             return SharingHost(StreamExpert(model), saved, self._counts)
         return (ThreadHost if spec.threaded else LocalHost)(StreamExpert(model), saved)
 
     def _host_recipe(
-        self, name: str, settings: Settings, words: Sequence[str], saved: Tree | None
+        self, name: str, settings: Settings, words: Vocabulary, saved: Tree | None
     ) -> Host:
-        recipe, text = settings.recipes[name], tuple(words) if name in self.reading_text else ()
+        recipe = settings.recipes[name]
+        text = tuple(words.words) if name in self.reading_text else ()
         if not self.supervisor:
             context = ExpertContext(
                 name, len(words), text, settings.seed, "cpu", settings.pretokenized

@@ -3,6 +3,7 @@
 import itertools
 import struct
 import zlib
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -13,11 +14,14 @@ from foreword.engine.config.budget import COOLING, KEPT, Budget
 from foreword.engine.core.spelling import Speller
 from foreword.engine.core.word_index import WordIndex
 from foreword.engine.text.spans import Spans
+from foreword.protocol.letters import starts_word
 from foreword.protocol.messages import LINE_END, UNKNOWN, Ids, Probs
 from foreword.protocol.trees import Tree
 
 _TAUGHT = 50_000
 """Given words that the speller learns from, which takes about a second."""
+_USUAL_WIDTH = 7
+"""What an unknown word is taken to add to a line."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class Vocabulary:
         self._taught = self.fixed
         """It has yet to learn the words from this id on, which came when no spelling was wanted."""
         self._index = WordIndex()
+        self._widths = array("i", [-_USUAL_WIDTH])
 
     def __contains__(self, word: str) -> bool:
         return word in self._ids
@@ -88,6 +93,15 @@ class Vocabulary:
         if not (budget.memory and len(self._uses)):
             self._uses = counts if budget.memory else np.zeros(0)
         self._text_bytes = sum(map(_size, self.words[self.fixed :])) if budget.memory else 0
+
+    def widths(self) -> Ids:
+        """Return each id's length, negated for a word, which is set apart from the word before.
+
+        The result must be dropped before the next call.
+        """
+        new = self.words[len(self._widths) :]
+        self._widths.fromlist([-len(each) if starts_word(each) else len(each) for each in new])
+        return np.frombuffer(self._widths, np.int32)
 
     def ids(self, words: Sequence[str]) -> Ids:
         if isinstance(words, Spans):
@@ -185,6 +199,7 @@ class Vocabulary:
 
     def _set_words(self, words: list[str]) -> None:
         self._ids.clear()
+        self._widths = self._widths[:1]
         self.words, self._taught, self._index = words, len(words), WordIndex()
         self._ids.update(zip(words, range(len(words)), strict=True))
 

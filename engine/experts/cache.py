@@ -1,11 +1,12 @@
 """Decaying word and n-gram caches, which predict that a stream will repeat its recent text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numba
 import numpy as np
 
+from foreword.engine.experts import line_ends
 from foreword.protocol.expert import joined, renumbered
 from foreword.protocol.messages import UNKNOWN, Floats, Forget, Ids, Probs, Scores
 from foreword.protocol.stream_model import Runs
@@ -40,6 +41,8 @@ class Memory:
     """The last ids that were learnt, up to WINDOW."""
     context: Ids
     """The last ids that were read."""
+    line: Ids
+    """The state of `line_ends`."""
 
 
 class Cache:
@@ -47,10 +50,13 @@ class Cache:
 
     Remembering is learning, so text that is only scored gives context but does not enter the
     caches. Its signals are the decayed counts of the contexts.
+
+    Given the words' `widths`, it also offers a line end, with the signals of `line_ends`.
     """
 
-    def __init__(self, words: int) -> None:
-        self._unigram = Unigram(words)
+    def __init__(self, words: int, widths: Callable[[], Ids] | None = None) -> None:
+        self._unigram, self._widths = Unigram(words), widths
+        self._tallies = line_ends.new_tallies()
 
     @property
     def counts(self) -> np.ndarray:
@@ -58,7 +64,8 @@ class Cache:
         return self._unigram.counts
 
     def start(self) -> Memory:
-        return Memory(np.empty(0, np.int32), np.full(LONGEST, _NOTHING - 1, np.int32))
+        context = np.full(LONGEST, _NOTHING - 1, np.int32)
+        return Memory(np.empty(0, np.int32), context, line_ends.start())
 
     def read(self, runs: Runs[Memory], ids: Ids, learn: bool) -> Scores:
         base, targets = self._unigram.read(ids, learn)
@@ -70,7 +77,18 @@ class Cache:
             state.context[:] = contexts[-LONGEST:]
             if learn:
                 state.window = window[-WINDOW:].copy()
-        return _smoothed(base, hits, totals)
+        return self._with_line_end(_smoothed(base, hits, totals), base, runs, ids, targets, learn)
+
+    def _with_line_end(
+        self, scores: Scores, base: Probs, runs: Runs[Memory], ids: Ids, targets: Ids, learn: bool
+    ) -> Scores:
+        if not self._widths:
+            return scores
+        signals, widths = np.empty((len(ids), len(line_ends.SIGNALS)), np.float32), self._widths()
+        for state, at in runs:
+            line_ends.read(self._tallies, state.line, widths, ids[at], learn, signals[at])
+        probs = np.column_stack([scores.probs, line_ends.certain(base, targets)])
+        return Scores(probs, np.hstack([scores.signals, signals]))
 
     def predict(self, state: Memory, ids: Ids) -> Scores:
         context = self.read([(state, slice(None))], ids, learn=False)
@@ -84,14 +102,10 @@ class Cache:
         hits = np.array(
             [np.bincount(words, each, len(base)) for each in weights], np.float32
         ).T.copy()
-        return joined(
-            [
-                context,
-                _smoothed(
-                    base, hits, hits.sum(axis=0, keepdims=True, dtype=float).astype(np.float32)
-                ),
-            ]
-        )
+        totals = hits.sum(axis=0, keepdims=True, dtype=float).astype(np.float32)
+        every, runs = np.arange(len(base), dtype=np.int32), [(state, slice(None))]
+        whole = _smoothed(base, hits, totals)
+        return joined([context, self._with_line_end(whole, base, runs, every[:1], every, False)])
 
     def forget(self, states: Sequence[Memory], request: Forget) -> None:
         self._unigram.forget(request)
@@ -100,15 +114,20 @@ class Cache:
             state.context = renumbered(state.context, request.ids)
 
     def save(self, states: Sequence[Memory]) -> Tree:
-        return {
+        tree: Tree = {
             "unigram": self._unigram.save(),
             "windows": stack([state.window for state in states]),
             "contexts": stack([state.context for state in states]),
         }
+        if self._widths:
+            tree |= {"lines": stack([each.line for each in states]), "ends": self._tallies.copy()}
+        return tree
 
     def load(self, tree: Tree) -> list[Memory]:
         self._unigram.load(tree["unigram"])
-        return list(map(Memory, unstack(tree["windows"]), unstack(tree["contexts"])))
+        windows, self._tallies = unstack(tree["windows"]), tree.get("ends", self._tallies)
+        lines = unstack(tree["lines"]) if "lines" in tree else [line_ends.start() for _ in windows]
+        return list(map(Memory, windows, unstack(tree["contexts"]), lines))
 
 
 def _padded(window: Ids) -> Ids:

@@ -6,40 +6,55 @@
 #include <cstddef>
 #include <functional>
 #include <utility>
-#include <vector>
 
 #define __global__
 #define __device__
 #define __shared__ static
 
 static struct { unsigned x, y; } threadIdx, blockIdx;
-static ucontext_t scheduler, *running;
 static std::function<void()> body;
 static bool returned;
 
-static void __syncthreads() { swapcontext(running, &scheduler); }
+// A ucontext only starts a fiber. Switching with one would cost a system call each time.
+struct Place { void* registers[5]; };
+static Place scheduler, *running;
+__attribute__((noinline)) static void go_to(Place* place) { __builtin_longjmp(place->registers, 1); }
+__attribute__((noinline)) static void change(Place* from, Place* to) {
+    if (!__builtin_setjmp(from->registers)) go_to(to);
+}
+
+static void __syncthreads() { change(running, &scheduler); }
 static void atomicAdd(float* target, float value) { *target += value; }
+
+// Each fiber runs one thread after another, for ever.
+static void work() {
+    for (;;) __syncthreads(), body(), returned = true;
+}
+
+__attribute__((noinline)) static void start(Place* fiber) {
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack.ss_size = 1 << 15;
+    context.uc_stack.ss_sp = new char[context.uc_stack.ss_size];
+    makecontext(&context, work, 0);
+    running = fiber;
+    if (!__builtin_setjmp(scheduler.registers)) setcontext(&context);
+}
 
 // False if some threads left the kernel while others waited at a barrier.
 static bool run_block(unsigned threads, bool backwards) {
-    const size_t stack = 1 << 15;
-    static std::vector<char> stacks(1024 * stack);
-    std::vector<ucontext_t> fibers(threads);
-    for (unsigned i = 0; i < threads; i++) {
-        getcontext(&fibers[i]);
-        fibers[i].uc_stack.ss_sp = &stacks[i * stack];
-        fibers[i].uc_stack.ss_size = stack;
-        fibers[i].uc_link = &scheduler;
-        makecontext(&fibers[i], +[] { body(), returned = true; }, 0);
-    }
+    static Place fibers[1024];
+    static unsigned started;
+    while (started < threads) start(&fibers[started++]);
     unsigned finished = 0;
     while (!finished)
         for (unsigned i = 0; i < threads; i++) {
             threadIdx.x = backwards ? threads - 1 - i : i;
             running = &fibers[threadIdx.x], returned = false;
-            swapcontext(&scheduler, running);
+            change(&scheduler, running);
             finished += returned;
         }
+    if (finished != threads) started = 0;  // Those that still wait are of no more use.
     return finished == threads;
 }
 

@@ -179,7 +179,7 @@ def _compiled(code):
     ]
     with tempfile.TemporaryDirectory() as folder:
         library, header = Path(folder, "kernels.so"), Path(__file__).with_name("cuda.h")
-        flags = ["-O2", "-shared", "-fPIC", "-include", header, "-o", library, "-x", "c++", "-"]
+        flags = ["-O1", "-shared", "-fPIC", "-include", header, "-o", library, "-x", "c++", "-"]
         subprocess.run(["g++", *flags], input="\n".join([code, *entries]), text=True, check=True)
         return ctypes.CDLL(str(library)), kernels
 

@@ -45,8 +45,11 @@ class Device(Protocol):
 
     def dot_logits(self, hidden: Array, table: Array) -> Array: ...
 
-    def rbm_logits(self, on: Array, gain: Array) -> Array:
-        """Return an RBM's logit for each token and word. Needs `log(1 + gain)` within +-5."""
+    def rbm_logits(self, on: Array, gain: Array, direct: Array = None) -> Array:
+        """Return an RBM's logit for each token and word. Needs `log(1 + gain)` within +-5.
+
+        Any `direct` logits are added, and may be overwritten.
+        """
 
     def rbm_moments(self, on: Array, gain: Array, weights: Array) -> tuple[Array, Array]: ...
 

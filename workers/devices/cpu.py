@@ -12,12 +12,10 @@ from foreword.workers.kernels import loops, tiles
 _flat = np.ascontiguousarray
 
 
-def _tiled(
-    kernel: Callable[[Floats, Floats, Floats], None], a: Floats, b: Floats, transposed: bool
-) -> Floats:
+def _tiled(a: Floats, b: Floats, transposed: bool) -> Floats:
     columns = len(b) if transposed else b.shape[1]
     out = tiles.result(len(a), columns)
-    kernel(_flat(a), tiles.panels(_flat(b), transposed), out)
+    tiles.sums(_flat(a), tiles.panels(_flat(b), transposed), out)
     return out[:, :columns]
 
 
@@ -60,17 +58,19 @@ class Cpu:
 
     def product(self, a: Floats, b: Floats) -> Floats:
         if len(a) > tiles.BLOCK or b.shape[1] % tiles.WIDTH:
-            return _tiled(tiles.sums, a, b, False)
+            return _tiled(a, b, False)
         # For so few rows, laying `b` out in panels would take longer than the product.
         out = np.empty((len(a), b.shape[1]), np.float32)
         tiles.sums(_flat(a), _flat(b)[None], out)
         return out
 
     def dot_logits(self, hidden: Floats, table: Floats) -> Floats:
-        return _tiled(tiles.sums, table, hidden, True).T
+        return _tiled(table, hidden, True).T
 
-    def rbm_logits(self, on: Floats, gain: Floats) -> Floats:
-        return _tiled(tiles.log_products, gain, on, True).T
+    def rbm_logits(self, on: Floats, gain: Floats, direct: Floats | None = None) -> Floats:
+        out = tiles.result(len(gain), len(on)) if direct is None else _by_word(direct)
+        tiles.log_products(_flat(gain), tiles.panels(_flat(on), True), out, direct is not None)
+        return out[:, : len(on)].T
 
     def rbm_moments(self, on: Floats, gain: Floats, weights: Floats) -> tuple[Floats, Floats]:
         by_token, by_word = np.zeros(on.shape, np.float32), np.zeros(gain.shape, np.float32)

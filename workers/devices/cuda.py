@@ -144,11 +144,11 @@ class Cuda:
     def dot_logits(self, hidden: Array, table: Array) -> Array:
         return self.matmul(hidden, table.T)
 
-    def rbm_logits(self, on: Array, gain: Array) -> Array:
+    def rbm_logits(self, on: Array, gain: Array, direct: Array = None) -> Array:
         out = self._empty(len(on), len(gain))
         grid = _blocks(len(gain), BLOCK), _blocks(len(on), TOKENS)
         self._launch("rbm_logits", grid, on, gain, out, len(on), *gain.shape)
-        return out
+        return out if direct is None else out + direct
 
     def rbm_moments(self, on: Array, gain: Array, weights: Array) -> tuple[Array, Array]:
         sums = self._empty(*on.shape), self._empty(*gain.shape)

@@ -26,14 +26,14 @@ def dot_logits(hidden: Array, table: Array) -> Array:
     return product(hidden, table.T)
 
 
-def rbm_logits(on: Array, gain: Array) -> Array:
+def rbm_logits(on: Array, gain: Array, direct: Array | None = None) -> Array:
     """Return minus the free energy, less a term that all words share: (T, H), (V, H) -> (T, V).
 
     `on` is sigmoid(a) for the context's input a, and `gain` is exp(B) - 1 for the word's input B.
     """
     a, b = _inputs(on, gain)
     logits: Array = (np.logaddexp(0, a + b) - np.logaddexp(0, a)).sum(axis=2)
-    return logits
+    return logits if direct is None else logits + direct
 
 
 def rbm_moments(on: Array, gain: Array, weights: Array) -> tuple[Array, Array]:

@@ -289,8 +289,11 @@ def _factors(a: Floats, at: Any, b: Floats, first: int, count: int, tile: Any) -
 
 
 @numba.njit(cache=CACHE)
-def log_products(a: Floats, b: Floats, out: Floats) -> None:
-    """Set out[i, n] to the log of the product over k of 1 + a[i, k] * b[k, n]. `b` is `panels`."""
+def log_products(a: Floats, b: Floats, out: Floats, adding: bool) -> None:
+    """Set out[i, n] to the log of the product over k of 1 + a[i, k] * b[k, n], or add that to it.
+
+    `b` is `panels`.
+    """
     rows, depth = a.shape
     stride, last = out.shape[1], rows - 1
     for block in range(0, rows, BLOCK):
@@ -318,10 +321,17 @@ def log_products(a: Floats, b: Floats, out: Floats) -> None:
                     c1, e1 = rescale(c1, e1)
                     c2, e2 = rescale(c2, e2)
                     c3, e3 = rescale(c3, e3)
-                store(out, i0 * stride + panel * WIDTH, _log(c0, e0))
-                store(out, i1 * stride + panel * WIDTH, _log(c1, e1))
-                store(out, i2 * stride + panel * WIDTH, _log(c2, e2))
-                store(out, i3 * stride + panel * WIDTH, _log(c3, e3))
+                c0, c1, c2, c3 = _log(c0, e0), _log(c1, e1), _log(c2, e2), _log(c3, e3)
+                column = panel * WIDTH
+                if adding:  # All are read first, since the last row may come more than once.
+                    c0 = add(c0, load(out, i0 * stride + column))
+                    c1 = add(c1, load(out, i1 * stride + column))
+                    c2 = add(c2, load(out, i2 * stride + column))
+                    c3 = add(c3, load(out, i3 * stride + column))
+                store(out, i0 * stride + column, c0)
+                store(out, i1 * stride + column, c1)
+                store(out, i2 * stride + column, c2)
+                store(out, i3 * stride + column, c3)
 
 
 @numba.njit(cache=CACHE, error_model="numpy")

@@ -13,12 +13,11 @@ from foreword.protocol.stream_model import Runs
 from foreword.protocol.trees import Tree
 from foreword.workers.devices.base import Array, Device
 from foreword.workers.neural.pos_features import TagFeatures
+from foreword.workers.neural.settings import FIRST_ENERGY
 from foreword.workers.neural.whitening import Whitener
 
 DECAY = 0.999
 """The decay per step of Adagrad's accumulators, without which learning would come to a stop."""
-FIRST_ENERGY = 1e-3
-"""The accumulators' first value. From 0, a mere rounding error would get a full step."""
 
 Mask = Callable[[Array], Array]
 """Draws a dropout mask for an array. Its mean is 1."""
@@ -57,6 +56,9 @@ class Weights:
         self._all_rows = device.xp.arange(len(values), dtype=np.int32)
         self._device, self._rate, self._period = device, rate, period
         self._gradients: list[Array] = []
+
+    def start_accumulators(self, value: float) -> None:
+        self._energy[...] = value
 
     def step(self, gradient: Array, pace: float = 1) -> None:
         """Add a gradient, and on every `period`-th call take a step against their sum."""

@@ -65,6 +65,10 @@ def build(
     rng = np.random.default_rng([context.seed, zlib.crc32(context.name.encode())])
     settings, schedule = split(recipe)
     model = MODELS[recipe["model"]](device, rng, settings)
+    for table in model.tables.values():
+        table.start_accumulators(schedule.table_accumulator)
+    for layer in model.layers.values():
+        layer.start_accumulators(schedule.layer_accumulator)
     expert = NeuralStreams(NeuralExpert(model, rng, context.known, schedule))
     expert.device = device.name
     return expert

@@ -134,11 +134,10 @@ class Rbm:
         return self.device.xp.concatenate([on, self.device.product(inputs, direct.values)], axis=1)
 
     def logits_of(self, query: Array, rows: Array | slice) -> Array:
-        device, hidden = self.device, self.settings.hidden
-        logits = device.rbm_logits(query[:, :hidden], self._gain[rows])
+        device, hidden, direct = self.device, self.settings.hidden, None
         if "direct" in self.layers:
-            logits += device.dot_logits(query[:, hidden:], self.tables["features"].values[rows])
-        return logits
+            direct = device.dot_logits(query[:, hidden:], self.tables["features"].values[rows])
+        return device.rbm_logits(query[:, :hidden], self._gain[rows], direct)
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
         mask = batch.mask(batch.inputs) if batch.mask else None

@@ -20,6 +20,8 @@ WARM_UP, SPAN = 8, 32
 TAG_WINDOW = 12
 """Tags in a FOFE code."""
 MAX_WEIGHTS = 100_000_000
+FIRST_ENERGY = 1e-3
+"""The least start for an accumulator. From 0, a mere rounding error would get a full step."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,9 @@ class Schedule:
     """The commonest slots, which get a softmax apart from the rest. 0 is one softmax for all."""
     middle: int = 0
     """If not 0, the rest are split again at this slot."""
+    table_accumulator: float = FIRST_ENERGY
+    """Where Adagrad's sums of squares start for the words. Larger ones make first steps gentler."""
+    layer_accumulator: float = FIRST_ENERGY
 
 
 @dataclass(frozen=True)
@@ -146,6 +151,8 @@ _RANGES: dict[str, tuple[float, float]] = {
     "echo": (0, 4096),
     "head": (0, 1 << 18),
     "middle": (0, 1 << 18),
+    "table_accumulator": (FIRST_ENERGY, 10_000),
+    "layer_accumulator": (FIRST_ENERGY, 10_000),
     "alphas": (0, 0.999),
     "pos_alpha": (0, 0.999),
     "order": (1, 2),

@@ -1,0 +1,60 @@
+"""Predicts the end of a line from its length so far, which no model of words can see.
+
+In wrapped prose, one token in ten is a line end that the words themselves do not explain.
+"""
+
+import numba
+import numpy as np
+
+from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Floats, Ids, Probs
+from foreword.workers.compiling import CACHE
+
+WIDEST = 256
+"""Longer lines count as this long."""
+SIGNALS = ["end at this column", "end at this gap"]
+_RECENT = 3
+"""Lines whose longest stands for the stream's margin."""
+_COLUMN, _AFTER_WORD, _LENGTHS = range(3)
+_MEMORY = 0.99
+_SURE = 0.999
+
+
+def start() -> Ids:
+    """Return a new stream's column, whether a word came last, and its last lines' lengths."""
+    return np.zeros(_LENGTHS + _RECENT, np.int32)
+
+
+def new_tallies() -> Floats:
+    """Return the fading counts of line ends and of all tokens, by column and by gap to a margin."""
+    return np.zeros((len(SIGNALS), 2 * WIDEST + 1, 2), np.float32)
+
+
+def certain(base: Probs, ids: Ids) -> Probs:
+    """Return the probabilities of `ids` if a line is all but sure to end. The mixer says when."""
+    return _SURE * (ids == LINE_END) + (1 - _SURE) * base
+
+
+@numba.njit(cache=CACHE)
+def read(tallies: Floats, line: Ids, widths: Ids, ids: Ids, learn: bool, signals: Floats) -> None:
+    """Set each token's signals, which are the log odds of a line end there, and advance `line`.
+
+    `widths` are as `Vocabulary.widths` gives them.
+    """
+    for t, word in enumerate(ids):
+        column = line[_COLUMN]
+        for k, place in enumerate((np.int64(column), WIDEST + column - line[_LENGTHS:].max())):
+            ends, seen = tallies[k, place, 0], tallies[k, place, 1]
+            signals[t, k] = np.log((ends + 0.1) / (seen - ends + 1)) / 3 + 0.75
+            if learn:
+                tallies[k, place, 0] = _MEMORY * ends + (word == LINE_END)
+                tallies[k, place, 1] = _MEMORY * seen + 1
+        if word == LINE_END and learn and column:
+            for back in range(len(line) - 1, _LENGTHS, -1):
+                line[back] = line[back - 1]
+            line[_LENGTHS] = column
+        if word in (LINE_END, BREAK):
+            line[_COLUMN] = line[_AFTER_WORD] = 0
+        else:
+            width = widths[word if word < len(widths) else UNKNOWN]
+            column += abs(width) + (line[_AFTER_WORD] and width < 0)
+            line[_COLUMN], line[_AFTER_WORD] = min(column, WIDEST), width < 0
