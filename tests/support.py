@@ -12,7 +12,8 @@ import psutil
 import pytest
 from hypothesis import strategies as st
 
-from foreword.protocol.stream_model import copied
+from foreword.protocol.expert import TokenBatch
+from foreword.workers.devices.base import Running
 from foreword.workers.devices.cpu import Cpu
 from foreword.workers.neural.expert import NeuralExpert
 from foreword.workers.neural.factory import MODELS
@@ -37,12 +38,16 @@ def read_one(expert, state, ids, learn):
     return expert.read([(state, slice(0, len(ids)))], ids, learn)
 
 
-def predict_one(expert, state):
-    return expert.predict(copied(state), np.int32([]))
+def learn_one(expert, ids, tags=None):
+    return expert.score(TokenBatch.of(0, ids, tags), True)
+
+
+def one_run(state, tokens):
+    return Running(state[None], np.int32([0]), np.int32([0, tokens]))
 
 
 def advance_one(model, state, context, slots):
-    return model.advance([(state, slice(0, len(slots)))], context, slots)
+    return model.advance(one_run(state, len(slots)), context, slots)
 
 
 def numbered(words):

@@ -14,7 +14,6 @@ from foreword.protocol.spec import Outputs
 from foreword.protocol.stream_model import StreamExpert
 from foreword.workers import registry
 from foreword.workers.contract import CHECKS, Subject
-from foreword.workers.neural.factory import NeuralStreams
 from foreword.workers.neural.settings import SPEC
 from tests.support import VARIANTS, texts, tiny_expert, zipf
 
@@ -37,7 +36,7 @@ def counting(name, experts=("kn", "cache"), **options):
 
 def neural(name, changes):
     outputs = registry.outputs(registry.complete(name, changes))
-    return Subject(lambda c: NeuralStreams(tiny_expert(name, c.known, **changes)), SPEC, outputs)
+    return Subject(lambda c: tiny_expert(name, c.known, **changes), SPEC, outputs)
 
 
 SUBJECTS = {

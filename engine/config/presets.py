@@ -31,23 +31,30 @@ FORMER_PRESETS: Presets = {
 }
 """Those of release 0.1. A model that it stored still opens under the same `--preset`."""
 
-_WHITE = _LONG | {"whiten": True, "context_rate": 0.1, "layer_rate": 0.016, "table_rate": 0.12}
-_GATED = {"window": 1, "hidden": 16, "direct": True, "whiten": True, "period": 32}
-_GATED |= {"table_rate": 0.12, "context_rate": 0.4, "layer_rate": 0.01, "cell_rate": 0.02}
+_COUNTED = ["kn", "counts", "cache"]
+_STEADY = {"whiten": True, "table_accumulator": 0.04, "layer_accumulator": 20}
+_GATED = _STEADY | {"window": 1, "hidden": 8, "direct": True, "period": 32}
+_GATED |= {"table_rate": 0.09, "context_rate": 0.3, "layer_rate": 0.01, "cell_rate": 0.02}
 
 PRESETS: Presets = {
     "fast": {
-        "experts": ["kn", "counts", "cache", "fofe"],
-        "fofe": FORMER_PRESETS["fast"]["fofe"] | {"slots": 1024, "echo": 128, "batch": 512},
+        "experts": [*_COUNTED, "fofe"],
+        "fofe": FORMER_PRESETS["fast"]["fofe"]
+        | _STEADY
+        | {"slots": 2816, "head": 256, "echo": 128, "batch": 512}
+        | {"table_rate": 0.15, "layer_rate": 0.03},
     },
     "balanced": {
-        "experts": ["kn", "counts", "cache", "fofe", "tfrbm"],
-        "fofe": _WHITE | {"width": 80, "hidden": 80, "head": 512, "middle": 2560, "noise": 192},
+        "experts": [*_COUNTED, "fofe", "tfrbm"],
+        "fofe": _LONG
+        | _STEADY
+        | {"width": 64, "hidden": 48, "order": 1, "head": 512, "middle": 2560}
+        | {"noise": 128, "table_rate": 0.12, "layer_rate": 0.024},
         "tfrbm": _GATED | {"width": 80, "cells": 80, "head": 384, "middle": 2304, "noise": 160},
     },
     "best": {
-        "experts": ["kn", "counts", "cache", "fofe", "tfrbm"],
-        "fofe": _WHITE | {"width": 192, "hidden": 256, "head": 1024, "noise": 512},
+        "experts": [*_COUNTED, "fofe", "tfrbm"],
+        "fofe": _LONG | _STEADY | {"width": 192, "hidden": 256, "head": 1024, "noise": 512},
         "tfrbm": _GATED
         | {"width": 192, "cells": 192, "head": 1024, "rehearsals": 2, "dropout": 0.15},
     },

@@ -19,16 +19,8 @@ from foreword.engine.core.mixer_kernel import (
 from foreword.protocol.expert import renumbered
 from foreword.protocol.messages import LINE_END, Floats, Ids, Predict, Probs, Read, Scores
 from foreword.protocol.spec import Outputs
-from foreword.protocol.stream_model import States
-from foreword.protocol.trees import Tree, stack, unstack
-
-
-@dataclass
-class MixerState:
-    """A stream's previous id, and running averages of how well each column has predicted it."""
-
-    previous: Ids
-    credit: Floats
+from foreword.protocol.trees import Tree
+from foreword.workers.stream_table import Column, RowRuns, StreamTable
 
 
 @dataclass(frozen=True)
@@ -88,21 +80,18 @@ class Mixer:
         self._words = np.zeros((BUCKETS, HIDDEN + 1), np.float32)
         self._output = np.zeros((self._columns, HIDDEN + 1), np.float32)
         self._bias = -np.log(np.repeat(columns, columns))  # Experts start out equal.
-        self.states = States[MixerState](self._start)
-
-    def _start(self) -> MixerState:
-        credit = np.zeros((len(MEMORIES), self._columns), np.float32)
-        return MixerState(np.array([LINE_END], np.int32), credit)
+        self._previous = Column(np.array([LINE_END], np.int32))
+        self._credit = Column(np.zeros((len(MEMORIES), self._columns), np.float32))
+        """Running averages of how well each column has predicted a stream."""
+        self.states = StreamTable(self._previous, self._credit)
 
     def read(self, request: Read, scores: Sequence[Scores | None]) -> Mixed:
         """Mix the experts' scores. One without scores gets no weight, and NaN probabilities."""
         if self._columns == 1 and (only := scores[0]):
             return Mixed(only.probs[:, 0], only.probs, np.ones(only.probs.shape))
         probs, signals, bias = self._inputs(scores)
-        weights = np.ones(probs.shape)
         learn = request.learn and None not in scores
-        for state, at in self.states.runs(request):
-            self._weigh(state, bias, request.ids[at], probs[at], signals[at], learn, weights[at])
+        weights = self._weigh(self.states.runs(request), bias, request.ids, probs, signals, learn)
         return Mixed(*by_expert(probs, weights, self._owners))
 
     def predict(self, request: Predict, scores: Sequence[Scores | None]) -> Forecast:
@@ -110,9 +99,8 @@ class Mixer:
         context = [each and Scores(each.probs[: rows + 1], each.signals) for each in scores]
         probs, signals, bias = self._inputs(context)
         ids = np.append(request.ids, np.int32(LINE_END))
-        state = self.states.spare(request.stream)
-        weights = np.ones((len(ids), self._columns))
-        self._weigh(state, bias, ids, probs, signals, False, weights)
+        runs = self.states.spare(request.stream, len(ids))
+        weights = self._weigh(runs, bias, ids, probs, signals, False)
         mixture = np.zeros(request.known)
         for each, shares in zip(scores, np.split(weights[-1], self._firsts[1:]), strict=True):
             if each:
@@ -120,17 +108,18 @@ class Mixer:
         return Forecast(mixture, np.add.reduceat(weights[-1], self._firsts))
 
     def renumber(self, ids: Ids) -> None:
-        for state in self.states.values() if len(ids) else ():
-            state.previous = renumbered(state.previous, ids)
+        if len(ids):
+            self._previous.values[:] = renumbered(self._previous.values, ids)
 
     def save(self) -> Tree:
+        rows = self.states.rows([*self.states])
         return self._names | {
             "hidden": self._hidden.copy(),
             "words": self._words.copy(),
             "output": self._output.copy(),
             "streams": list(self.states),
-            "previous": stack([state.previous for state in self.states.values()]),
-            "credit": stack([state.credit for state in self.states.values()]),
+            "previous": self._previous.save(rows),
+            "credit": self._credit.save(rows),
         }
 
     def load(self, tree: Tree) -> None:
@@ -141,10 +130,10 @@ class Mixer:
         self._hidden[ours] = tree["hidden"][stored]
         ours, stored = _matching(self._names["columns"], tree["columns"])
         self._output[ours] = tree["output"][stored]
-        rows = zip(tree["streams"], unstack(tree["previous"]), unstack(tree["credit"]), strict=True)
-        for stream, previous, credit in rows:
-            self.states[stream].previous = previous
-            self.states[stream].credit[:, ours] = credit[:, stored]
+        rows = self.states.rows(tree["streams"])
+        self._previous.load(rows, tree["previous"])
+        credit = tree["credit"]["values"].reshape(len(rows), len(MEMORIES), len(tree["columns"]))
+        self._credit.values[np.ix_(rows, np.arange(len(MEMORIES)), ours)] = credit[:, :, stored]
 
     def twin(self) -> "Mixer":
         twin = Mixer(self._outputs, np.random.default_rng(0))
@@ -165,16 +154,12 @@ class Mixer:
         return probs, _side_by_side([each.signals for each in filled], np.float32), bias
 
     def _weigh(
-        self,
-        state: MixerState,
-        bias: Probs,
-        ids: Ids,
-        probs: Probs,
-        signals: Floats,
-        learn: bool,
-        weights: Probs,
-    ) -> None:
-        if self._columns > 1:
-            net = self._hidden, self._words, self._output, bias
-            columns = np.ascontiguousarray(probs)
-            weigh(*net, state.previous, state.credit, ids, columns, signals, learn, weights)
+        self, runs: RowRuns, bias: Probs, ids: Ids, probs: Probs, signals: Floats, learn: bool
+    ) -> Probs:
+        if self._columns == 1:
+            return np.ones((len(ids), 1))
+        net, weights = (self._hidden, self._words, self._output, bias), np.empty(probs.shape)
+        rows = np.repeat(runs.rows, np.diff(runs.edges))
+        states = self._previous.values, self._credit.values, rows
+        weigh(*net, *states, ids, probs, signals, learn, weights)
+        return weights

@@ -92,7 +92,8 @@ def weigh(
     second: Floats,
     bias: Probs,
     previous: Ids,
-    credit: Floats,
+    credits: Floats,
+    rows: Ids,
     ids: Ids,
     probs: Probs,
     signals: Floats,
@@ -101,7 +102,8 @@ def weigh(
 ) -> None:
     """Fill in each token's weights, which depend only on what came before it.
 
-    A column whose bias is minus infinity gets none.
+    `rows` has each token's row of `previous` and `credits`. A column whose bias is minus infinity
+    gets no weight.
     """
     columns, given, present = len(second), 1 + signals.shape[1], np.zeros(len(second))
     for c in range(columns):
@@ -111,7 +113,7 @@ def weigh(
     gate, errors = np.zeros_like(second_energy), np.zeros_like(second_energy)
     x[0], one, zero = 1, full(1.0), full(0.0)
     for t in range(len(ids)):
-        bucket = previous[0] % BUCKETS
+        bucket, credit = previous[rows[t], 0] % BUCKETS, credits[rows[t]]
         for i in range(given - 1):
             x[1 + i] = signals[t, i]
         for m in range(len(MEMORIES)):
@@ -135,7 +137,7 @@ def weigh(
             mixture += weights[t, c] * probs[t, c]
 
         # From here on the token is known.
-        previous[0], each = ids[t], 1 / mixture
+        previous[rows[t], 0], each = ids[t], 1 / mixture
         for c in range(columns):
             # The posterior less the prior: the slope of the log likelihood in the logit.
             errors[c] = weights[t, c] * (probs[t, c] * each - 1)

@@ -7,7 +7,17 @@ from itertools import compress
 from typing import Any
 
 from foreword.engine.core.mixer import Mixer
-from foreword.protocol.messages import Done, Forget, Predict, Read, Request, Save, Scores
+from foreword.protocol.messages import (
+    Close,
+    Copy,
+    Done,
+    Forget,
+    Predict,
+    Read,
+    Request,
+    Save,
+    Scores,
+)
 from foreword.workers.host import Host, Reply
 
 Callback = Callable[[Any], None] | None
@@ -91,4 +101,8 @@ class MixerQueue:
             return mixer.renumber(request.ids)
         if isinstance(request, Save):
             return {"experts": dict(zip(self._names, replies, strict=True)), "mixer": mixer.save()}
-        return mixer.states.change(request)
+        if isinstance(request, Copy):
+            mixer.states.copy(request.source, request.target)
+        elif isinstance(request, Close):
+            mixer.states.close(request.stream)
+        return None

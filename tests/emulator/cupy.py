@@ -95,6 +95,7 @@ class ndarray:
         self._data = data
 
     shape = property(lambda self: self._data.shape)
+    dtype = property(lambda self: self._data.dtype)
     flags = property(lambda self: self._data.flags)
     size = property(lambda self: self._data.size)
     T = property(lambda self: ndarray(self._data.T))
@@ -146,7 +147,7 @@ def _wrapped(function):
             if _captured is not None:
                 result[...] = 0
         elif name == "empty":
-            result[...] = np.nan
+            result[...] = np.nan if result.dtype == np.float32 else -1
         return ndarray(result)
 
     return call

@@ -1,12 +1,22 @@
 """The interface to the CPU or GPU that holds a model's arrays and runs its kernels."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from foreword.protocol.messages import Ids
 
 Array = Any
 """A float32 or int32 array of the device's namespace: numpy or CuPy."""
-Running = Sequence[tuple[Array, slice]]
-"""Streams' running states, each with its tokens of a batch. A stream may come more than once."""
+
+
+class Running(NamedTuple):
+    """Streams' running states, a row each, and the `RowRuns` of a batch, which are on the host."""
+
+    states: Array
+    rows: Ids
+    edges: Ids
+
+
 Recorder = Callable[[Callable[..., Array], Hashable, Running, int, Sequence[Any]], Array]
 """Calls a step with `Running` states of at most so many streams, and with the host's arrays.
 

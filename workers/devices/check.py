@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from foreword.workers.devices.base import Device
+from foreword.workers.devices.base import Device, Running
 from foreword.workers.kernels import reference
 
 KERNELS = (
@@ -45,11 +45,10 @@ def _arguments(kernel: str, tokens: int, words: int, width: int) -> list[Any]:
     gradient[1:2, -1], gradient[2:3, 0] = np.nan, np.inf
     gradient[3:4] = 0
     # The first stream comes again after an empty run, and goes on from where it was.
-    edges, again = [0, tokens // 3, tokens // 2, tokens // 2, tokens], (0, 1, 2, 0)
+    edges, again = [0, tokens // 3, tokens // 2, tokens // 2, tokens], (3, 1, 2, 3)
 
-    def runs(*shape: int) -> list[tuple[Any, slice]]:
-        states = [floats(*shape) for _ in range(3)]
-        return [(states[i], slice(a, b)) for i, a, b in zip(again, edges, edges[1:], strict=False)]
+    def runs(*shape: int) -> Running:
+        return Running(floats(4, *shape), np.array(again, np.int32), np.array(edges, np.int32))
 
     places = (width + np.arange(tokens) + width * (np.arange(tokens) > 6)).astype(np.int32)
     link, trace = floats(width, 3 * width) / width**0.5, floats(tokens, 7 * width, low=0)
@@ -87,7 +86,8 @@ def _call(device: Device, kernel: str, args: list[Any], case: int) -> Any:
         return getattr(device, kernel)(*args)
     turned = [each.T.copy().T if case >> i & 1 else each for i, each in enumerate(args)]
     record = device.recorder() or (lambda step, *_: step())
-    return record(lambda *_: device.matmul(*turned), kernel, [], 1, [])
+    none = Running(args[0].copy(), np.empty(0, np.int32), np.zeros(1, np.int32))
+    return record(lambda *_: device.matmul(*turned), kernel, none, 1, [])
 
 
 def kernel_error(device: Device, kernel: str, tokens: int, words: int, width: int) -> float:
@@ -96,8 +96,8 @@ def kernel_error(device: Device, kernel: str, tokens: int, words: int, width: in
     copies: dict[int, Any] = {}
 
     def place(arg: Any) -> Any:
-        if isinstance(arg, list):
-            return [(place(state), part) for state, part in arg]
+        if isinstance(arg, Running):
+            return arg._replace(states=place(arg.states))
         if isinstance(arg, np.ndarray):
             return copies.setdefault(id(arg), device.upload(arg.copy()))
         return arg
@@ -106,7 +106,7 @@ def kernel_error(device: Device, kernel: str, tokens: int, words: int, width: in
 
     def arrays(result: Any, given: list[Any]) -> list[Any]:
         results = result if isinstance(result, tuple) else [result]
-        states = [state for arg in given if isinstance(arg, list) for state, _ in arg]
+        states = [arg.states for arg in given if isinstance(arg, Running)]
         return [each for each in (*results, *given, *states) if hasattr(each, "shape")]
 
     worst = 0.0

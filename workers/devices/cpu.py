@@ -79,14 +79,12 @@ class Cpu:
 
     def rbm_filter(self, drive: Floats, link: Floats, runs: Running) -> Floats:
         out = np.empty(drive.shape, np.float32)
-        for state, part in runs:
-            loops.rbm_filter(_flat(drive[part]), _flat(link), state, out[part])
+        loops.rbm_filter(_flat(drive), _flat(link), *runs, out)
         return out
 
     def cell_scan(self, drive: Floats, link: Floats, runs: Running) -> Floats:
         out = np.empty((len(drive), 7 * len(link)), np.float32)
-        for state, part in runs:
-            loops.cell_scan(_flat(drive[part]), _flat(link), state, out[part])
+        loops.cell_scan(_flat(drive), _flat(link), *runs, out)
         return out
 
     def cell_slopes(self, trace: Floats, link: Floats, d_outputs: Floats, steps: int) -> Floats:
@@ -96,8 +94,7 @@ class Cpu:
 
     def fofe_scan(self, x: Floats, alphas: Floats, runs: Running) -> Floats:
         out = np.empty((len(x), len(alphas) + 1, x.shape[1]), np.float32)
-        for state, part in runs:
-            loops.fofe_scan(_flat(x[part]), alphas, state, out[part])
+        loops.fofe_scan(_flat(x), alphas, *runs, out)
         return out
 
     def softmax_summary(self, logits: Floats, bias: Floats, targets: Ids) -> Floats:

@@ -5,9 +5,12 @@ from functools import cache, cached_property, partial
 from importlib.resources import files
 from typing import Any, NamedTuple, Self
 
+import numba
 import numpy as np
 
 from foreword.protocol.errors import DeviceError
+from foreword.protocol.messages import Ids
+from foreword.workers.compiling import CACHE
 from foreword.workers.devices.base import Array, Recorder, Running
 from foreword.workers.devices.graph import Graphs
 
@@ -20,23 +23,27 @@ def _blocks(items: int, each: int) -> int:
 
 
 class _Placed(NamedTuple):
-    """The array behind a `Plan` of kernels.cu, and its number of streams."""
+    """The states, the array behind a `Plan` of kernels.cu, and its number of streams."""
 
+    states: Array
     plan: Array
     streams: int
 
 
-def _plan(runs: Running, streams: int) -> Any:
+@numba.njit(cache=CACHE)
+def _plan(rows: Ids, edges: Ids, streams: int) -> Ids:
     """Make a `Plan` of kernels.cu, with so many streams. Those that are to spare have no tokens."""
-    numbers: dict[int, int] = {}
-    owners = np.empty(runs[-1][1].stop if runs else 0, np.int32)
-    for state, part in runs:
-        owners[part] = numbers.setdefault(state.data.ptr, len(numbers))
-    order = np.argsort(owners, kind="stable")
-    starts = np.searchsorted(owners[order], np.arange(streams + 1))
-    addresses = np.zeros(streams, np.uint64)
-    addresses[: len(numbers)] = list(numbers)
-    return np.concatenate([addresses.view(np.int32), starts, order], dtype=np.int32)
+    plan, stream, filled = np.zeros(2 * streams + 1 + edges[-1], np.int32), -1, 0
+    starts, tokens = plan[streams:], plan[2 * streams + 1 :]
+    for run in np.argsort(rows, kind="mergesort"):
+        if stream < 0 or rows[run] != plan[stream]:
+            stream += 1
+            plan[stream], starts[stream] = rows[run], filled
+        for token in range(edges[run], edges[run + 1]):
+            tokens[filled], filled = token, filled + 1
+    for later in range(stream + 1, streams + 1):
+        starts[later] = filled
+    return plan
 
 
 class Cuda:
@@ -83,7 +90,8 @@ class Cuda:
     def _placed(self, runs: Running | _Placed) -> _Placed:
         if isinstance(runs, _Placed):
             return runs
-        return _Placed(self.upload(_plan(runs, len(runs))), len(runs))
+        states, rows, edges = runs
+        return _Placed(states, self.upload(_plan(rows, edges, len(rows))), len(rows))
 
     def recorder(self) -> Recorder:
         return partial(self._record, Graphs(self.xp))
@@ -97,12 +105,16 @@ class Cuda:
         streams: int,
         arrays: Sequence[Any],
     ) -> Array:
+        states, rows, edges = runs
+
         def planned(plan: Array, *placed: Array) -> Array:
-            return step(_Placed(plan, streams), *placed)
+            return step(_Placed(states, plan, streams), *placed)
 
         self.without_cublas = True
-        try:  # The plan comes first, since its addresses must be aligned.
-            return graphs.run(planned, form, [_plan(runs, streams), *arrays])
+        try:  # A graph holds the states' address, which changes as streams are added.
+            return graphs.run(
+                planned, (form, states.data.ptr), [_plan(rows, edges, streams), *arrays]
+            )
         finally:
             self.without_cublas = False
 
@@ -157,13 +169,13 @@ class Cuda:
         return sums
 
     def rbm_filter(self, drive: Array, link: Array, runs: Running) -> Array:
-        out, (plan, streams) = self._empty(*drive.shape), self._placed(runs)
-        self._launch("rbm_filter", (streams,), drive, link, plan, out, streams, len(link))
+        out, (*plan, streams) = self._empty(*drive.shape), self._placed(runs)
+        self._launch("rbm_filter", (streams,), drive, link, *plan, out, streams, len(link))
         return out
 
     def cell_scan(self, drive: Array, link: Array, runs: Running) -> Array:
-        out, (plan, streams) = self._empty(len(drive), 7 * len(link)), self._placed(runs)
-        self._launch("cell_scan", (streams,), drive, link, plan, out, streams, len(link))
+        out, (*plan, streams) = self._empty(len(drive), 7 * len(link)), self._placed(runs)
+        self._launch("cell_scan", (streams,), drive, link, *plan, out, streams, len(link))
         return out
 
     def cell_slopes(self, trace: Array, link: Array, d_outputs: Array, steps: int) -> Array:
@@ -173,9 +185,9 @@ class Cuda:
         return out
 
     def fofe_scan(self, x: Array, alphas: Array, runs: Running) -> Array:
-        (tokens, width), (plan, streams) = x.shape, self._placed(runs)
+        (tokens, width), (*plan, streams) = x.shape, self._placed(runs)
         out, grid = self._empty(tokens, len(alphas) + 1, width), (streams, _blocks(width, BLOCK))
-        self._launch("fofe_scan", grid, x, alphas, plan, out, streams, len(alphas), width)
+        self._launch("fofe_scan", grid, x, alphas, *plan, out, streams, len(alphas), width)
         return out
 
     def softmax_summary(self, logits: Array, bias: Array, targets: Array) -> Array:

@@ -122,23 +122,22 @@ extern "C" __global__ void rbm_moments(const float* on, const float* gain, const
     }
 }
 
-// One stream's part of a batch. `plan` has the address of each stream's state, where each stream's
+// This block's stream in a batch. `plan` has each stream's row of `states`, where each stream's
 // entries start and the last one's end, and then those entries: its tokens' numbers, in order.
-// A stream with no entries may have no state.
 struct Plan {
     float* state;
     const int *first, *end;
-    __device__ Plan(const int* plan, int streams, int stream) {
-        const int *starts = plan + 2 * streams, *tokens = starts + streams + 1;
-        state = reinterpret_cast<float* const*>(plan)[stream];
-        first = tokens + starts[stream], end = tokens + starts[stream + 1];
+    __device__ Plan(float* states, Offset size, const int* plan, int streams) {
+        const int *starts = plan + streams, *tokens = starts + streams + 1;
+        state = states + plan[blockIdx.x] * size;
+        first = tokens + starts[blockIdx.x], end = tokens + starts[blockIdx.x + 1];
     }
 };
 
 // One block per stream, since each step needs the last; a thread per hidden unit.
-extern "C" __global__ void rbm_filter(const float* drive, const float* link, const int* plan,
-                                      float* out, int streams, int units) {
-    const Plan mine(plan, streams, blockIdx.x);
+extern "C" __global__ void rbm_filter(const float* drive, const float* link, float* states,
+                                      const int* plan, float* out, int streams, int units) {
+    const Plan mine(states, units, plan, streams);
     float* state = mine.state;
     for (const int* token = mine.first; token < mine.end; token++) {
         const Offset t = *token;
@@ -154,9 +153,9 @@ extern "C" __global__ void rbm_filter(const float* drive, const float* link, con
 }
 
 // One block per stream, since each step needs the last; a thread per gate, and then per cell.
-extern "C" __global__ void cell_scan(const float* drive, const float* link, const int* plan,
-                                     float* out, int streams, int n) {
-    const Plan mine(plan, streams, blockIdx.x);
+extern "C" __global__ void cell_scan(const float* drive, const float* link, float* states,
+                                     const int* plan, float* out, int streams, int n) {
+    const Plan mine(states, 2 * n, plan, streams);
     float* state = mine.state;
     for (const int* token = mine.first; token < mine.end; token++) {
         const Offset t = *token;
@@ -205,11 +204,12 @@ extern "C" __global__ void cell_slopes(const float* trace, const float* back,
 }
 
 // A thread per stream (grid x) and embedding dimension. Each code stays in a register.
-extern "C" __global__ void fofe_scan(const float* x, const float* alphas, const int* plan,
-                                     float* out, int streams, int factors, int width) {
+extern "C" __global__ void fofe_scan(const float* x, const float* alphas, float* states,
+                                     const int* plan, float* out, int streams, int factors,
+                                     int width) {
     const int d = blockIdx.y * BLOCK + threadIdx.x;
     if (d >= width) return;
-    const Plan mine(plan, streams, blockIdx.x);
+    const Plan mine(states, (factors + 1) * width, plan, streams);
     if (mine.first == mine.end) return;
     for (int k = 0; k < factors; k++) {
         float code = mine.state[k * width + d], earlier = mine.state[factors * width + d];

@@ -98,9 +98,22 @@ def contrast(
 
 
 @numba.njit(cache=CACHE)
-def fofe_scan(x: Floats, alphas: Floats, state: Floats, out: Floats) -> None:
+def _owners(rows: Ids, edges: Ids) -> Ids:
+    """Return the row of each token's state."""
+    owners = np.empty(edges[-1], np.int32)
+    for run in range(len(rows)):
+        for t in range(edges[run], edges[run + 1]):
+            owners[t] = rows[run]
+    return owners
+
+
+@numba.njit(cache=CACHE)
+def fofe_scan(
+    x: Floats, alphas: Floats, states: Floats, rows: Ids, edges: Ids, out: Floats
+) -> None:
     factors, width = len(alphas), x.shape[1]
-    for t in range(len(x)):
+    for t, row in enumerate(_owners(rows, edges)):
+        state = states[row]
         for k in range(factors + 1):
             for d in range(width):
                 out[t, k, d] = state[k, d]
@@ -113,10 +126,13 @@ def fofe_scan(x: Floats, alphas: Floats, state: Floats, out: Floats) -> None:
 
 
 @numba.njit(cache=CACHE, error_model="numpy")
-def rbm_filter(drive: Floats, link: Floats, state: Floats, out: Floats) -> None:
-    units = len(state)
+def rbm_filter(
+    drive: Floats, link: Floats, states: Floats, rows: Ids, edges: Ids, out: Floats
+) -> None:
+    units = len(link)
     total = np.empty(units, np.float32)
-    for t in range(len(drive)):
+    for t, row in enumerate(_owners(rows, edges)):
+        state = states[row]
         for j in range(units):
             out[t, j], total[j] = state[j], drive[t, j]
         for i in range(units):
@@ -142,10 +158,13 @@ def _add_rows(weights: Floats, matrix: Floats, total: Floats) -> None:
 
 
 @numba.njit(cache=CACHE, error_model="numpy")
-def cell_scan(drive: Floats, link: Floats, state: Floats, out: Floats) -> None:
+def cell_scan(
+    drive: Floats, link: Floats, states: Floats, rows: Ids, edges: Ids, out: Floats
+) -> None:
     n = len(link)
-    outputs, cells = state[:n], state[n:]
-    for t in range(len(drive)):
+    for t, row in enumerate(_owners(rows, edges)):
+        state = states[row]
+        outputs, cells = state[:n], state[n:]
         after, before, gates = out[t, : 2 * n], out[t, 2 * n : 4 * n], out[t, 4 * n :]
         for j in range(2 * n):
             before[j] = state[j]

@@ -3,14 +3,20 @@
 Shapes: T tokens, V words, D embedding width, H hidden units, K forgetting factors.
 """
 
-from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Running = Sequence[tuple[Array, slice]]
+Running = tuple[Array, Array, Array]
+"""Streams' states, a row each; each run's row; and the edges of the runs among the tokens."""
+
+
+def _each(runs: Running) -> list[tuple[Array, slice]]:
+    states, rows, edges = runs
+    return [(states[row], slice(*ends)) for row, ends in zip(rows, pairwise(edges), strict=True)]
 
 
 def product(a: Array, b: Array) -> Array:
@@ -50,7 +56,7 @@ def _inputs(on: Array, gain: Array) -> tuple[Array, Array]:
 
 def rbm_filter(drive: Array, link: Array, runs: Running) -> Array:
     """Return the RBM's hidden state before each token, applying `_filter` to each run in turn."""
-    return np.concatenate([_filter(drive[part], link, state) for state, part in runs])
+    return np.concatenate([_filter(drive[part], link, state) for state, part in _each(runs)])
 
 
 def _filter(drive: Array, link: Array, state: Array) -> Array:
@@ -69,7 +75,7 @@ def cell_scan(drive: Array, link: Array, runs: Running) -> Array:
     and the gates that say what to keep, what comes in, and what to show.
     """
     rows = []
-    for state, part in runs:
+    for state, part in _each(runs):
         for row in drive[part]:
             outputs, cells = np.split(before := state.astype(float), 2)
             keep, new, show = np.split(gates := 1 / (1 + np.exp(-row - outputs @ link)), 3)
@@ -100,7 +106,7 @@ def cell_slopes(trace: Array, link: Array, d_outputs: Array, steps: int) -> Arra
 
 def fofe_scan(x: Array, alphas: Array, runs: Running) -> Array:
     """Return the FOFE codes before each token, applying `_scan` to each run in turn."""
-    return np.concatenate([_scan(x[part], alphas, state) for state, part in runs])
+    return np.concatenate([_scan(x[part], alphas, state) for state, part in _each(runs)])
 
 
 def _scan(x: Array, alphas: Array, state: Array) -> Array:

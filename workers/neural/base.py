@@ -9,9 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from foreword.protocol.stream_model import Runs
 from foreword.protocol.trees import Tree
-from foreword.workers.devices.base import Array, Device
+from foreword.workers.devices.base import Array, Device, Running
 from foreword.workers.neural.pos_features import TagFeatures
 from foreword.workers.neural.settings import FIRST_ENERGY
 from foreword.workers.neural.whitening import Whitener
@@ -110,7 +109,7 @@ class Model(Protocol):
     def start(self) -> Array:
         """Return the running state of a stream that has read nothing."""
 
-    def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
+    def advance(self, runs: Running, context: Array, slots: Array) -> Array:
         """Advance the states over `slots`. Return each token's inputs, which do not see it."""
 
     def recall(self, context: Array, mask: Mask | None = None) -> Array:

@@ -6,8 +6,7 @@ is all that this needs: the outputs and cells after it, the same before it, and 
 
 import numpy as np
 
-from foreword.protocol.stream_model import Runs
-from foreword.workers.devices.base import Array, Device
+from foreword.workers.devices.base import Array, Device, Running
 from foreword.workers.neural.base import Weights
 
 FORGET_BIASES = (-1, 3)
@@ -30,7 +29,7 @@ class Cells:
     def start(self) -> Array:
         return self._device.xp.zeros(2 * self._count, np.float32)
 
-    def scan(self, inputs: Array, runs: Runs[Array]) -> Array:
+    def scan(self, inputs: Array, runs: Running) -> Array:
         """Advance the states over `inputs`, and return each row's trace."""
         drive = self._device.product(inputs, self._input.values)
         drive += self._bias.values

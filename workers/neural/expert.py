@@ -7,20 +7,21 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from foreword.protocol.expert import Expert, TokenBatch
 from foreword.protocol.messages import UNKNOWN, Floats, Forget, Ids, Probs, Scores, TrainBatch
-from foreword.protocol.stream_model import Runs
-from foreword.protocol.trees import Tree, stack, unstack
+from foreword.protocol.trees import Tree
 from foreword.workers.devices.base import Array
 from foreword.workers.neural import context_cache
 from foreword.workers.neural.base import Model
 from foreword.workers.neural.prior import Prior
 from foreword.workers.neural.rehearsal import NOWHERE, RehearsalBuffer
 from foreword.workers.neural.settings import Schedule
-from foreword.workers.neural.shortlist import ESCAPE, Shortlist
+from foreword.workers.neural.shortlist import Shortlist
 from foreword.workers.neural.split_softmax import Split, SplitSoftmax
-from foreword.workers.neural.stream_state import NeuralState, clip_runs, hear, running_states, slide
+from foreword.workers.neural.stream_state import NeuralStates
 from foreword.workers.neural.train_step import TrainStep
 from foreword.workers.neural.whole_step import WholeStep, is_whole
+from foreword.workers.stream_table import RowRuns
 
 _MAX_PENDING_DECAY = 0.01
 """Weight decay builds up to this before it is applied, which takes a pass over all the weights."""
@@ -28,13 +29,14 @@ _GATE_PERIOD = 8
 """Steps of a training pass for each one of a split softmax's gate."""
 
 
-class NeuralExpert:
-    """A `StreamModel` that scores with a neural `Model`, and trains it after each batch."""
+class NeuralExpert(Expert):
+    """An expert that scores with a neural `Model`, and trains it after each batch."""
 
     def __init__(
         self, model: Model, rng: np.random.Generator, words: int, schedule: Schedule
     ) -> None:
-        self.model = model
+        self.model, self.device = model, model.device.name
+        self._states = NeuralStates(model, schedule.echo)
         self._device, self._rng, self._schedule = model.device, rng, schedule
         self._shortlist = Shortlist(model.settings.slots, words)
         self._prior = Prior(model.settings.slots, schedule.noise_power)
@@ -55,24 +57,17 @@ class NeuralExpert:
             self._whole = WholeStep(model, record, self._trainer, self._prior, self._fading)
         self._refresh()
 
-    def start(self) -> NeuralState:
-        recent = np.full(self.model.window, ESCAPE, np.int32)
-        tags = np.zeros(self._tag_reach, np.int32)
-        echo = np.full(self._schedule.echo, context_cache.NOTHING, np.int32)
-        return NeuralState(self.model.start(), recent, np.array([NOWHERE], np.int64), tags, echo)
-
-    def read(
-        self, runs: Runs[NeuralState], ids: Ids, learn: bool, tags: Ids | None = None
-    ) -> Scores:
+    def score(self, batch: TokenBatch, learn: bool) -> Scores:
+        ids, runs = batch.ids, self._states.runs(batch)
         if not len(ids):
             return _scores(np.empty((0, 6 if self._schedule.echo else 4), np.float32), np.empty(0))
-        tags = _padded_tags(tags, ids)
+        tags = _padded_tags(batch.tags, ids)
         shares, summaries, start = [], [], 0
         while start < len(ids):
             size = self._tokens_until_update if learn else self._schedule.batch
             at = slice(start, start + size)
             slots, share = self._shortlist.read(ids[at], learn)
-            parts = clip_runs(runs, at)
+            parts = runs.clipped(start, at.stop)
             self._remember(parts, ids[at], tags[at], learn)
             summaries.append(self._score(parts, slots, tags[at], learn))
             shares.append(share)
@@ -84,12 +79,12 @@ class NeuralExpert:
                     self._learn()
         return _scores(fetched(), np.concatenate(shares))
 
-    def _score(self, runs: Runs[NeuralState], slots: Ids, tags: Ids, learn: bool) -> Array:
+    def _score(self, runs: RowRuns, slots: Ids, tags: Ids, learn: bool) -> Array:
         """Return some tokens' summary. To `learn`, keep them for the next step, or take it now."""
         grams = self._grams(runs, slots, tags)
         if self._whole and learn and len(slots) == self._schedule.batch and self._prior.has_choice:
-            echoes = hear(runs, slots)
-            return self._whole.run(running_states(runs), grams, *echoes, self._rate_scale)
+            echoes = self._states.hear(runs, slots)
+            return self._whole.run(self._states.running(runs), grams, *echoes, self._rate_scale)
         inputs, targets = self._advance(runs, grams)
         summary, split = self._summary(self.model.query(inputs), targets, runs, slots)
         if learn:
@@ -101,12 +96,16 @@ class NeuralExpert:
     def _joined(self, parts: Sequence[Array]) -> Array:
         return parts[0] if len(parts) == 1 else self._device.xp.concatenate(parts)
 
-    def predict(self, state: NeuralState, ids: Ids, tags: Ids | None = None) -> Scores:
-        """Score `ids` and predict the next word, both in one pass over the word table."""
-        slots, shares = self._shortlist.read(np.append(ids, np.int32(UNKNOWN)), learn=False)
-        runs = [(state, slice(0, len(slots)))]
-        echo = np.append(state.echo, slots[:-1])[len(ids) :]
-        inputs, targets = self._advance(runs, self._grams(runs, slots, _padded_tags(tags, slots)))
+    def predict(self, stream: int) -> Scores:
+        return self.predict_after(TokenBatch.of(stream, np.empty(0, np.int32)))
+
+    def predict_after(self, context: TokenBatch) -> Scores:
+        """Score `context` and predict the next word, both in one pass over the word table."""
+        slots, shares = self._shortlist.read(np.append(context.ids, np.int32(UNKNOWN)), learn=False)
+        runs = self._states.spare(int(context.streams[0]), len(slots))
+        echo = np.append(self._states.echoes.values[runs.rows[0]], slots[:-1])[len(slots) - 1 :]
+        grams = self._grams(runs, slots, _padded_tags(context.tags, slots))
+        inputs, targets = self._advance(runs, grams)
         query, download = self.model.query(inputs), self._device.download
         summary, split = self._summary(query, targets, runs, slots)
         last = self.model.logits_of(query[-1:], slice(0, self._shortlist.size))[0]
@@ -118,8 +117,8 @@ class NeuralExpert:
         if self._schedule.echo:
             lifts = np.maximum(logs, -200).astype(np.float64) - self._prior.logs
             columns.append(context_cache.distribution(echo, columns[0], lifts))
-        context, whole = _scores(summary, shares), self._shortlist.expand(np.column_stack(columns))
-        return Scores(np.vstack([context.probs[:-1], whole]), context.signals)
+        scored, whole = _scores(summary, shares), self._shortlist.expand(np.column_stack(columns))
+        return Scores(np.vstack([scored.probs[:-1], whole]), scored.signals)
 
     @property
     def _active_split(self) -> SplitSoftmax | None:
@@ -127,7 +126,7 @@ class NeuralExpert:
         return self._split if self._split and self._split.edges else None
 
     def _summary(
-        self, query: Array, targets: Array, runs: Runs[NeuralState], slots: Ids
+        self, query: Array, targets: Array, runs: RowRuns, slots: Ids
     ) -> tuple[Array, Split | None]:
         """Return `softmax_summary`'s columns, then any of `echoes`. Advances the echoes."""
         device, logits, split = self._device, None, None
@@ -142,11 +141,11 @@ class NeuralExpert:
         return summary, split
 
     def _echoes(
-        self, query: Array, logits: Array, log_totals: Array, runs: Runs[NeuralState], slots: Ids
+        self, query: Array, logits: Array, log_totals: Array, runs: RowRuns, slots: Ids
     ) -> Array:
         """Sum the echoes' weights. Without `logits` for all slots, their words' are worked out."""
         device, bias = self._device, self.model.tables["bias"].values[:, 0]
-        places, history = hear(runs, slots)
+        places, history = self._states.hear(runs, slots)
         rows: Array = slice(0, len(self._prior.logs))
         if logits is None:
             numbers = np.zeros(len(self._prior.logs) + 1, np.int32)  # The last is NOTHING's.
@@ -159,9 +158,16 @@ class NeuralExpert:
         recent = placed[len(slots) :], placed[: len(slots)], self._fading, context_cache.POWER
         return device.echoes(logits, bias[rows], log_totals, *recent)
 
-    def count_only(self, state: NeuralState, ids: Ids, tags: Ids) -> None:
+    def copy_stream(self, source: int, target: int) -> None:
+        self._states.copy(source, target)
+
+    def close_stream(self, stream: int) -> None:
+        self._states.close(stream)
+
+    def count_only(self, batch: TokenBatch) -> None:
+        ids = batch.ids
         self._shortlist.read(ids, learn=True)
-        self._remember([(state, slice(None))], ids, _padded_tags(tags, ids), learn=True)
+        self._remember(self._states.runs(batch), ids, _padded_tags(batch.tags, ids), learn=True)
         self._promote()
         self._refresh()
 
@@ -183,21 +189,18 @@ class NeuralExpert:
             self._pending_decay = 0.0
         self._refresh()
 
-    def forget(self, states: Sequence[NeuralState], request: Forget) -> None:
+    def forget(self, request: Forget) -> None:
         """Renumber words and fade counts. A freed slot keeps its weights for its next word."""
         self._shortlist.forget(request)
         if len(request.ids):
             if self._rehearsal:
                 self._rehearsal.renumber(request.ids)
-            slot_map = np.append(np.arange(self._shortlist.size), context_cache.NOTHING)
-            slot_map[self._shortlist.vacant()] = context_cache.NOTHING
-            for state in states:
-                state.echo[:] = slot_map[state.echo]
+            self._states.vacate(self._shortlist.vacant(), self._shortlist.size)
         self._refresh(np.empty(0, np.int32))
 
-    def save(self, states: Sequence[NeuralState]) -> Tree:
+    def save(self) -> Tree:
         model, download = self.model, self._device.download
-        return {
+        return self._states.save() | {
             "settings": asdict(model.settings),
             "schedule": asdict(self._schedule),
             "weights": {name: each.save() for name, each in (model.tables | model.layers).items()},
@@ -208,16 +211,11 @@ class NeuralExpert:
             "prior_counts": self._prior.counts,
             "pending": [[download(inputs), grams] for inputs, grams in self._pending],
             "generator": json.dumps(self._rng.bit_generator.state),  # It has 128-bit numbers.
-            "running": stack([download(state.running) for state in states]),
-            "recent": stack([state.recent for state in states]),
-            "places": [int(state.place[0]) for state in states],
-            "tags": stack([state.tags for state in states]),
-            "echoes": stack([state.echo for state in states]),
             "past": self._rehearsal and self._rehearsal.save(),
             "split": self._split and self._split.save(),
         }
 
-    def load(self, tree: Tree) -> list[NeuralState]:
+    def load(self, tree: Tree) -> None:
         upload = self._device.upload
         for name, each in (self.model.tables | self.model.layers).items():
             each.load(tree["weights"][name])
@@ -232,38 +230,31 @@ class NeuralExpert:
         self._rng.bit_generator.state = json.loads(tree["generator"])
         older = "prior" in tree  # Release 0.1 kept the logs.
         self._refresh(counts=np.exp(tree["prior"], dtype=float) if older else tree["prior_counts"])
-        running, recent = map(upload, unstack(tree["running"])), unstack(tree["recent"])
-        places = np.array(tree.get("places", [NOWHERE] * len(recent)), np.int64)[:, None]
-        none = np.empty((len(recent), 0), np.int32)
-        tags, echoes = (unstack(tree[key]) if key in tree else none for key in ("tags", "echoes"))
+        self._states.load(tree)
         if self._rehearsal:
             self._rehearsal.load(tree["past"])
         if self._split:
             self._split.load(tree["split"])
-        return list(map(NeuralState, running, recent, places, tags, echoes))
 
-    def _remember(self, runs: Runs[NeuralState], ids: Ids, tags: Ids, learn: bool) -> None:
+    def _remember(self, runs: RowRuns, ids: Ids, tags: Ids, learn: bool) -> None:
         """Add learnt tokens to the rehearsal buffer. Unlearnt ones break a stream's chain."""
-        for state, part in runs:
-            if self._rehearsal and learn:
-                state.place[0] = self._rehearsal.add(ids[part], tags[part], int(state.place[0]))
-            elif len(ids[part]):
-                state.place[0] = NOWHERE
+        places = self._states.places.values
+        if self._rehearsal and learn:
+            self._rehearsal.add(ids, tags, runs, places)
+        elif self._rehearsal:
+            places[runs.rows[np.diff(runs.edges) > 0]] = NOWHERE
 
-    def _grams(self, runs: Runs[NeuralState], slots: Ids, tags: Ids) -> Ids:
+    def _grams(self, runs: RowRuns, slots: Ids, tags: Ids) -> Ids:
         """Return each slot with its context, and advance the streams' recent words and tags."""
-        grams = np.empty((len(slots), 1 + self.model.window), np.int32)
-        tag_grams = np.empty((len(slots), 1 + self._tag_reach), np.int32)
-        for state, part in runs:
-            grams[part] = slide(state.recent, slots[part])
-            if self.model.tags:
-                tag_grams[part] = slide(state.tags, tags[part])
-        return self._with_tags(grams, tag_grams)
+        grams = self._states.grams(runs, slots)
+        if self.model.tags:
+            return self._with_tags(grams, self._states.tag_grams(runs, tags))
+        return grams
 
-    def _advance(self, runs: Runs[NeuralState], grams: Ids) -> tuple[Array, Array]:
+    def _advance(self, runs: RowRuns, grams: Ids) -> tuple[Array, Array]:
         """Advance the running states. Return the tokens' inputs and their slots."""
-        placed = self._device.upload(grams)
-        return self.model.advance(running_states(runs), placed[:, 1:], placed[:, 0]), placed[:, 0]
+        placed, running = self._device.upload(grams), self._states.running(runs)
+        return self.model.advance(running, placed[:, 1:], placed[:, 0]), placed[:, 0]
 
     def _with_tags(self, grams: Ids, tags: Ids) -> Ids:
         """Append the earlier tags' rows to `grams`. A token's own tag would give it away."""
@@ -340,11 +331,10 @@ class NeuralExpert:
         return self.model.tables["bias"].values[: len(prior), 0] + self._device.upload(prior)
 
 
-def _padded_tags(tags: Ids | None, ids: Ids) -> Ids:
+def _padded_tags(tags: Ids, ids: Ids) -> Ids:
     """Return a tag for each of `ids`, with 0 where there is none."""
     filled = np.zeros(len(ids), np.int32)
-    if tags is not None:
-        filled[: len(tags)] = tags
+    filled[: len(tags)] = tags
     return filled
 
 

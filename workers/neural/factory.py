@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from foreword.protocol.expert import Expert, ExpertContext, TokenBatch
-from foreword.protocol.messages import LINE_END, Scores, TrainBatch
-from foreword.protocol.stream_model import StreamExpert
+from foreword.protocol.messages import LINE_END
 from foreword.workers.compiling import is_compiled
 from foreword.workers.devices.base import Device
 from foreword.workers.devices.select import open_device
@@ -35,25 +34,6 @@ MODELS: dict[str, Callable[[Device, np.random.Generator, Any], Model]] = {
 }
 
 
-class NeuralStreams(StreamExpert):
-    """The `Expert` around a neural model. It also takes tags, and can be trained in passes."""
-
-    model: NeuralExpert
-
-    def score(self, batch: TokenBatch, learn: bool) -> Scores:
-        return self.model.read(self.states.runs(batch), batch.ids, learn, batch.tags)
-
-    def predict_after(self, context: TokenBatch) -> Scores:
-        state = self.states.spare(int(context.streams[0]))
-        return self.model.predict(state, context.ids, context.tags)
-
-    def count_only(self, batch: TokenBatch) -> None:
-        self.model.count_only(self.states[int(batch.streams[0])], batch.ids, batch.tags)
-
-    def train_batch(self, request: TrainBatch) -> None:
-        self.model.train_batch(request)
-
-
 def build(
     recipe: Mapping[str, Any], context: ExpertContext, device: Device | None = None
 ) -> Expert:
@@ -69,9 +49,7 @@ def build(
         table.start_accumulators(schedule.table_accumulator)
     for layer in model.layers.values():
         layer.start_accumulators(schedule.layer_accumulator)
-    expert = NeuralStreams(NeuralExpert(model, rng, context.known, schedule))
-    expert.device = device.name
-    return expert
+    return NeuralExpert(model, rng, context.known, schedule)
 
 
 def must_compile(device: Device) -> bool:

@@ -8,8 +8,7 @@ second-order state: every other z[t - 1] is a linear function of these.
 import numpy as np
 from numpy.typing import NDArray
 
-from foreword.protocol.stream_model import Runs
-from foreword.workers.devices.base import Array, Device
+from foreword.workers.devices.base import Array, Device, Running
 from foreword.workers.neural.feedforward import FeedForward, Shape
 from foreword.workers.neural.pos_features import TagFeatures
 from foreword.workers.neural.settings import FofeSettings
@@ -48,7 +47,7 @@ class Fofe(FeedForward):
     def start(self) -> Array:
         return self.device.xp.zeros(self._shape, np.float32)
 
-    def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
+    def advance(self, runs: Running, context: Array, slots: Array) -> Array:
         device, xp = self.device, self.device.xp
         words, (rows, width) = self._context.rows(slots), self._shape
         codes = device.fofe_scan(words, self._alphas, runs)

@@ -8,8 +8,7 @@ the hidden units and the direct term.
 
 import numpy as np
 
-from foreword.protocol.stream_model import Runs
-from foreword.workers.devices.base import Array, Device
+from foreword.workers.devices.base import Array, Device, Running
 from foreword.workers.neural.base import Batch, Mask, Weights, times
 from foreword.workers.neural.cells import Cells
 from foreword.workers.neural.rbm import Rbm
@@ -34,10 +33,10 @@ class GatedRbm(Rbm):
     def start(self) -> Array:
         return self._cells.start()
 
-    def _inputs(self, features: Array, runs: Runs[Array]) -> Array:
+    def _inputs(self, features: Array, runs: Running) -> Array:
         return self.device.xp.concatenate([features, self._cells.scan(features, runs)], axis=1)
 
-    def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
+    def advance(self, runs: Running, context: Array, slots: Array) -> Array:
         return self._inputs(self._features(context), runs)
 
     def recall(self, context: Array, mask: Mask | None = None) -> Array:
@@ -45,7 +44,7 @@ class GatedRbm(Rbm):
         firsts = context[::SPAN]
         earlier = [firsts[:, back : back + self.window] for back in range(WARM_UP, 0, -1)]
         warming = self.device.xp.concatenate(earlier, axis=1).reshape(-1, self.window)
-        states = [self.start() for _ in range(len(firsts))]
+        states = self.device.xp.zeros((len(firsts), 2 * self.settings.cells), np.float32)
         self._cells.scan(self._features(warming), _in_turn(states, WARM_UP, len(warming)))
         features = self._features(context[:, : self.window])
         runs = _in_turn(states, SPAN, len(context))
@@ -75,6 +74,6 @@ class GatedRbm(Rbm):
         return grads | of_cells
 
 
-def _in_turn(states: list[Array], length: int, rows: int) -> Runs[Array]:
-    parts = (slice(start, min(start + length, rows)) for start in range(0, rows, length))
-    return list(zip(states, parts, strict=True))
+def _in_turn(states: Array, length: int, tokens: int) -> Running:
+    numbers = np.arange(len(states) + 1, dtype=np.int32)
+    return Running(states, numbers[:-1], np.minimum(numbers * length, tokens))

@@ -5,8 +5,7 @@ The paper's bias on the embedding is left out, since the per-word bias covers it
 
 import numpy as np
 
-from foreword.protocol.stream_model import Runs
-from foreword.workers.devices.base import Array, Device
+from foreword.workers.devices.base import Array, Device, Running
 from foreword.workers.neural.feedforward import FeedForward, Shape
 from foreword.workers.neural.settings import LblSettings
 
@@ -21,5 +20,5 @@ class Lbl(FeedForward):
         """Return an empty state, since the context words are all that this model reads."""
         return self.device.xp.zeros(0, np.float32)
 
-    def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
+    def advance(self, runs: Running, context: Array, slots: Array) -> Array:
         return self.recall(context)

@@ -15,8 +15,7 @@ from functools import partial
 
 import numpy as np
 
-from foreword.protocol.stream_model import Runs
-from foreword.workers.devices.base import Array, Device
+from foreword.workers.devices.base import Array, Device, Running
 from foreword.workers.neural.base import Batch, Mask, Weights, gather_sum, sigmoid, times
 from foreword.workers.neural.context_words import ContextWords
 from foreword.workers.neural.pos_features import TagFeatures
@@ -101,7 +100,7 @@ class Rbm:
         features = self._context.collect(context, self._shares)
         return features.reshape(len(context), self._context_width)
 
-    def advance(self, runs: Runs[Array], context: Array, slots: Array) -> Array:
+    def advance(self, runs: Running, context: Array, slots: Array) -> Array:
         context = self._features(context)
         if not self._temporal:
             return context

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from foreword.protocol.messages import UNKNOWN, Ids
 from foreword.protocol.trees import Tree
 from foreword.workers.compiling import CACHE
+from foreword.workers.stream_table import RowRuns
 
 NOWHERE = -1
 
@@ -19,16 +20,10 @@ class RehearsalBuffer:
         self._ring = np.zeros((capacity, 2 + tagged), np.int32)  # Only written pages cost.
         self._count = 0
 
-    def add(self, ids: Ids, tags: Ids, after: int) -> int:
-        """Append a run that follows token number `after`. Return its last token's number."""
-        if not len(ids):
-            return after
-        rows = np.column_stack([ids, np.ones(len(ids), np.int32), tags])[:, : self._ring.shape[1]]
-        gap = self._count - after
-        rows[0, 1] = gap if after != NOWHERE and gap < len(self._ring) else 0
-        self._ring[np.arange(self._count, self._count + len(ids)) % len(self._ring)] = rows
+    def add(self, ids: Ids, tags: Ids, runs: RowRuns, places: NDArray[np.int64]) -> None:
+        """Append runs. Each row of `places` has the number of its stream's last token."""
+        _append(self._ring, self._count, ids, tags, *runs, places)
         self._count += len(ids)
-        return self._count - 1
 
     def sample(
         self, rng: np.random.Generator, tokens: int, window: int, span: int = 1
@@ -52,6 +47,19 @@ class RehearsalBuffer:
 
     def load(self, tree: Tree) -> None:
         self._ring[: tree["count"]], self._count = tree["ring"], tree["count"]
+
+
+@numba.njit(cache=CACHE)
+def _append(
+    ring: Ids, count: int, ids: Ids, tags: Ids, rows: Ids, edges: Ids, places: NDArray[np.int64]
+) -> None:
+    for run, row in enumerate(rows):
+        for t in range(edges[run], edges[run + 1]):
+            entry, gap = ring[(count + t) % len(ring)], count + t - places[row, 0]
+            entry[0], entry[1] = ids[t], gap if places[row, 0] != NOWHERE and gap < len(ring) else 0
+            if len(entry) > 2:
+                entry[2] = tags[t]
+            places[row, 0] = count + t
 
 
 @numba.njit(cache=CACHE)

@@ -1,56 +1,100 @@
 """What a neural expert remembers of each stream, and moving that on through a batch."""
 
-from dataclasses import dataclass
-
+import numba
 import numpy as np
-from numpy.typing import NDArray
 
 from foreword.protocol.messages import Ids
-from foreword.protocol.stream_model import Runs
-from foreword.workers.devices.base import Array
+from foreword.protocol.trees import Tree
+from foreword.workers.compiling import CACHE
+from foreword.workers.devices.base import Running
+from foreword.workers.neural.base import Model
+from foreword.workers.neural.context_cache import NOTHING
+from foreword.workers.neural.rehearsal import NOWHERE
+from foreword.workers.neural.shortlist import ESCAPE
+from foreword.workers.stream_table import Column, RowRuns, StreamTable
 
 
-@dataclass
-class NeuralState:
-    """What a neural expert remembers of one stream."""
+class NeuralStates(StreamTable):
+    """The streams of one model, with echoes of `echo` tokens."""
 
-    running: Array
-    recent: Ids
-    """The last `window` slots, oldest first."""
-    place: NDArray[np.int64]
-    """Its last token's number in the `RehearsalBuffer`."""
-    tags: Ids
-    """The last tags, as many as the model needs."""
-    echo: Ids
-    """The slots in the echo, the cache of the stream's recent words."""
+    def __init__(self, model: Model, echo: int) -> None:
+        self._device = device = model.device
+        self._running = Column(model.start(), device.xp, device.upload)
+        self._recent = Column(np.full(model.window, ESCAPE, np.int32))
+        self._tags = Column(np.zeros(model.tags.reach if model.tags else 0, np.int32))
+        self.echoes = Column(np.full(echo, NOTHING, np.int32))
+        """The slots in the cache of each stream's recent words, oldest first."""
+        self.places = Column(np.array([NOWHERE], np.int64))
+        """Each stream's last token's number in the `RehearsalBuffer`."""
+        super().__init__(self._running, self._recent, self._tags, self.echoes, self.places)
+
+    def running(self, runs: RowRuns) -> Running:
+        return Running(self._running.values, *runs)
+
+    def grams(self, runs: RowRuns, slots: Ids) -> Ids:
+        """Return each slot followed by those before it, latest first, and move the streams on."""
+        return _grams(*_slide(self._recent.values, *runs, slots), self._recent.values.shape[1])
+
+    def tag_grams(self, runs: RowRuns, tags: Ids) -> Ids:
+        """Do as `grams`, for tags."""
+        return _grams(*_slide(self._tags.values, *runs, tags), self._tags.values.shape[1])
+
+    def hear(self, runs: RowRuns, slots: Ids) -> tuple[Ids, Ids]:
+        """Advance the echoes. Return each token's place among each run's echo and slots."""
+        return _slide(self.echoes.values, *runs, slots)
+
+    def vacate(self, slots: Ids, size: int) -> None:
+        """Take these slots, of `size` in all, out of every echo."""
+        kept, rows = np.append(np.arange(size), NOTHING).astype(np.int32), self.rows([*self])
+        kept[slots] = NOTHING
+        self.echoes.values[rows] = kept[self.echoes.values[rows]]
+
+    def save(self) -> Tree:
+        rows = self.rows([*self])
+        return {
+            "streams": [*self],
+            "running": self._running.save(rows, self._device.download),
+            "recent": self._recent.save(rows),
+            "places": self.places.values[rows, 0].tolist(),
+            "tags": self._tags.save(rows),
+            "echoes": self.echoes.save(rows),
+        }
+
+    def load(self, tree: Tree) -> None:
+        rows = self.rows(tree["streams"])
+        parts = {"running": self._running, "recent": self._recent}
+        for name, column in (parts | {"tags": self._tags, "echoes": self.echoes}).items():
+            if name in tree:
+                column.load(rows, tree[name])
+        self.places.values[rows, 0] = tree.get("places", NOWHERE)
 
 
-def slide(recent: Ids, new: Ids) -> Ids:
-    """Return each of `new` followed by the ids before it, latest first. Advances `recent`."""
-    history, window = np.concatenate([recent, new]), len(recent)
-    recent[:] = history[len(new) :]
-    grams: Ids = history[np.arange(window, len(history))[:, None] - np.arange(window + 1)]
+@numba.njit(cache=CACHE)
+def _slide(recent: Ids, rows: Ids, edges: Ids, new: Ids) -> tuple[Ids, Ids]:
+    """Lay out each run's row of `recent` and then its ids, and leave the last of those in the row.
+
+    Return where each new id lies, and the layout.
+    """
+    size, places = recent.shape[1], np.empty(len(new), np.int32)
+    history = np.empty(len(rows) * size + len(new), np.int32)
+    for run in range(len(rows)):
+        row, first, tokens = recent[rows[run]], run * size + edges[run], edges[run + 1] - edges[run]
+        before, after = history[first:], history[first + tokens :]
+        for j in range(size):
+            before[j] = row[j]
+        for t in range(edges[run], edges[run + 1]):
+            places[t] = (run + 1) * size + t
+            history[places[t]] = new[t]
+        for j in range(size):
+            row[j] = after[j]
+    return places, history
+
+
+@numba.njit(cache=CACHE)
+def _grams(places: Ids, history: Ids, window: int) -> Ids:
+    grams = np.empty((len(places), 1 + window), np.int32)
+    for t in range(len(places)):
+        gram, ids = grams[t], history[places[t] - window :]
+        for back in range(1 + window):
+            gram[back] = ids[np.uint32(window - back)]
     return grams
-
-
-def clip_runs(runs: Runs[NeuralState], at: slice) -> Runs[NeuralState]:
-    """Clip the runs to the slice `at`, counting their positions from its start."""
-    return [
-        (state, slice(max(part.start, at.start) - at.start, min(part.stop, at.stop) - at.start))
-        for state, part in runs
-        if part.start < at.stop and part.stop > at.start
-    ]
-
-
-def running_states(runs: Runs[NeuralState]) -> Runs[Array]:
-    return [(state.running, part) for state, part in runs]
-
-
-def hear(runs: Runs[NeuralState], slots: Ids) -> tuple[Ids, Ids]:
-    """Advance the echoes. Return each token's place in a history of each run's echo and slots."""
-    pieces, places = list[Ids](), np.arange(len(slots), dtype=np.int32)
-    for number, (state, part) in enumerate(runs, 1):
-        pieces.append(np.concatenate([state.echo, slots[part]]))
-        state.echo[:] = pieces[-1][len(pieces[-1]) - len(state.echo) :]
-        places[part] += number * len(state.echo)
-    return places, np.concatenate(pieces)

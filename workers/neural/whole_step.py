@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 
 from foreword.protocol.messages import Ids
-from foreword.protocol.stream_model import Runs
-from foreword.workers.devices.base import Array, Recorder
+from foreword.workers.devices.base import Array, Recorder, Running
 from foreword.workers.neural import context_cache
 from foreword.workers.neural.base import Batch, Model
 from foreword.workers.neural.prior import Prior
@@ -38,7 +37,7 @@ class WholeStep:
         self._prior, self._fading = prior, fading
         self._rows = model.device.xp.arange(len(model.tables["bias"].values), dtype=np.int32)
 
-    def run(self, runs: Runs[Array], grams: Ids, places: Ids, history: Ids, pace: float) -> Array:
+    def run(self, runs: Running, grams: Ids, places: Ids, history: Ids, pace: float) -> Array:
         """Score the first slot of each row of `grams`, and learn it. Return the summary.
 
         `places` and `history` are those of the echoes.
@@ -46,7 +45,7 @@ class WholeStep:
         candidates, offsets = self._trainer.candidates(grams[:, 0])
         prior = np.full(self._model.settings.slots, _UNUSED, np.float32)
         prior[: len(self._prior.logs)] = self._prior.logs
-        streams = 1 << (len(runs) - 1).bit_length()  # Rounded up, so that there are few forms.
+        streams = 1 << (len(runs.rows) - 1).bit_length()  # Rounded up, so that there are few forms.
         heard = np.empty(len(grams) + streams * len(self._fading), np.int32)
         heard[: len(history)] = history
         form = pace, *(each.sampling for each in self._model.whiteners.values())
@@ -55,7 +54,7 @@ class WholeStep:
         self._trainer.finish()
         return summary
 
-    def _step(self, pace: float, runs: Runs[Array], *arrays: Array) -> Array:
+    def _step(self, pace: float, runs: Running, *arrays: Array) -> Array:
         grams, candidates, offsets, prior, places, history = arrays
         model, device = self._model, self._model.device
         inputs = model.advance(runs, grams[:, 1:], grams[:, 0])

@@ -1,7 +1,6 @@
 import re
 import sys
 from importlib.util import find_spec
-from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -11,13 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from foreword.protocol import trees
 from foreword.protocol.errors import DeviceError
+from foreword.protocol.expert import TokenBatch
 from foreword.workers.devices import cuda
 from foreword.workers.devices.check import KERNELS, TOLERANCE, kernel_error
 from foreword.workers.devices.cpu import Cpu, _by_word
 from foreword.workers.devices.select import open_device
 from foreword.workers.kernels import reference
 from tests.emulator import cupy as stand_in
-from tests.support import VARIANTS, predict_one, read_one, tiny_expert, zipf
+from tests.support import VARIANTS, learn_one, one_run, tiny_expert, zipf
 
 needs_cupy = pytest.mark.skipif(not find_spec("cupy"), reason="needs CuPy, though no GPU")
 
@@ -53,9 +53,17 @@ def test_the_check_sees_a_missing_barrier_or_bound(emulated, monkeypatch, kernel
     assert kernel_error(cuda.Cuda(emulated.xp), kernel, 9, 129, 40) > TOLERANCE
 
 
+@pytest.mark.parametrize("tokens", [1, 16, 21])
+def test_direct_logits_are_added_once_to_an_rbms(tokens):
+    rng, cpu = np.random.default_rng(0), Cpu()
+    on, gain = (rng.random((rows, 5), np.float32) for rows in (tokens, 7))
+    found = cpu.rbm_logits(on, gain, cpu.dot_logits(on, gain))
+    assert_allclose(found, reference.rbm_logits(on, gain, on @ gain.T), 1e-5)
+
+
 def test_fofe_code_of_the_paper():
     a, state = 0.7, np.zeros((2, 3))
-    reference.fofe_scan(np.eye(3)[[0, 1, 2, 1, 2]], np.array([a]), [(state, slice(5))])
+    reference.fofe_scan(np.eye(3)[[0, 1, 2, 1, 2]], np.array([a]), one_run(state, 5))
     assert_allclose(state, [[a**4, a**3 + a, a**2 + 1], [a**3, a**2 + 1, a]])
 
 
@@ -78,23 +86,22 @@ def test_one_model_code_serves_both_devices(emulated, name, changes):
         tiny_expert(name, device=emulated, **changes),
         tiny_expert(name, **changes),
     )
-    on_gpu, on_cpu, waits = gpu.start(), cpu.start(), stand_in.waits
-    assert_allclose(
-        read_one(gpu, on_gpu, ids, True).probs, read_one(cpu, on_cpu, ids, True).probs, 1e-3
-    )
+    waits = stand_in.waits
+    assert_allclose(learn_one(gpu, ids).probs, learn_one(cpu, ids).probs, 1e-3)
     assert stand_in.waits == waits + 1, "eight batches should cost one wait for the device"
-    assert_allclose(predict_one(gpu, on_gpu).probs, predict_one(cpu, on_cpu).probs, 1e-3)
+    assert_allclose(gpu.predict(0).probs, cpu.predict(0).probs, 1e-3)
 
 
 @pytest.mark.parametrize(("name", "changes"), VARIANTS.values(), ids=VARIANTS)
 def test_a_state_saved_on_one_device_goes_on_on_the_other(emulated, name, changes):
     ids, plain = zipf(0, 90), tiny_expert(name, **changes)
-    expected, saved, got = read_one(plain, plain.start(), ids, True).probs, None, []
+    expected, saved, got = learn_one(plain, ids).probs, None, []
     for device, part in zip([None, emulated, None], np.split(ids, 3), strict=True):
         expert = tiny_expert(name, device=device, **changes)
-        (state,) = expert.load(trees.unpack(saved)) if saved else [expert.start()]
-        got.append(read_one(expert, state, part, True).probs)
-        saved = b"".join(trees.pack(expert.save([state])))
+        if saved:
+            expert.load(trees.unpack(saved))
+        got.append(learn_one(expert, part).probs)
+        saved = b"".join(trees.pack(expert.save()))
     assert_allclose(np.vstack(got), expected, 1e-3)
 
 
@@ -110,9 +117,9 @@ def test_many_streams_cost_no_more_launches_than_one(emulated, monkeypatch):
             gpu, cpu = (
                 tiny_expert(name, device=each, batch=16, echo=3) for each in (emulated, None)
             )
-            parts = [slice(i, i + 32 // streams) for i in range(0, 32, 32 // streams)]
+            batch = TokenBatch(np.arange(streams), np.int32([32 // streams] * streams), ids)
             launched.clear()
-            a, b = (e.read([(e.start(), part) for part in parts], ids, True) for e in (gpu, cpu))
+            a, b = (e.score(batch, True) for e in (gpu, cpu))
             assert_allclose(a.probs, b.probs, 1e-3)
             counts.append(len(launched))
         assert counts[0] == counts[1]
@@ -122,13 +129,13 @@ def test_many_streams_cost_no_more_launches_than_one(emulated, monkeypatch):
 def test_a_whole_step_is_one_graph_for_any_streams_and_learns_as_the_cpu_does(emulated, variant):
     name, changes = VARIANTS[variant]
     gpu, cpu = (tiny_expert(name, device=each, **changes) for each in (emulated, None))
-    states, costs = {each: [each.start() for _ in range(4)] for each in (gpu, cpu)}, {}
-    for step, ids in enumerate(np.split(zipf(0, 8 * 36), 36)):
-        edges = [[0, 8], [0, 3, 4, 8], [0, 1, 2, 7, 8]][step % 3]
-        parts, before = [slice(*each) for each in pairwise(edges)], stand_in.launches
-        a, b = (e.read([*zip(states[e], parts, strict=False)], ids, True) for e in (gpu, cpu))
+    costs = {}
+    for step, ids in enumerate(np.split(zipf(0, 8 * 45), 45)):
+        lengths, before = np.int32([[8], [3, 1, 4], [1, 1, 5, 1]][step % 3]), stand_in.launches
+        streams = np.arange(len(lengths)) + min(step, 12)  # These outgrow the table of states.
+        a, b = (e.score(TokenBatch(streams, lengths, ids), True) for e in (gpu, cpu))
         assert_allclose(a.probs, b.probs, 5e-3)
-        costs[len(parts)] = stand_in.launches - before
+        costs[len(lengths)] = stand_in.launches - before
     assert max(costs.values()) <= 5, "an upload, the graph, and three copies"
 
 

@@ -14,10 +14,10 @@ from tests.support import (
     advance_one,
     contexts,
     cuts,
+    learn_one,
     numeric_gradient,
     pieces,
     randomise,
-    read_one,
     tiny_expert,
     tiny_model,
     zipf,
@@ -72,9 +72,9 @@ def test_running_state_and_scores_equal_those_from_scratch(name, direct, slots, 
 
 def test_the_scoring_table_keeps_up_with_the_weights():
     expert = tiny_expert("tfrbm", slots=40)
-    state, model = expert.start(), expert.model
+    model = expert.model
     for ids in np.array_split(zipf(0, 600, words=200), 75):
-        read_one(expert, state, ids, learn=True)
+        learn_one(expert, ids)
         size = expert._shortlist.size
         b = model.tables["features"].values[:size] @ model.layers["word"].values
         assert_allclose(model._gain[:size], np.expm1(b), atol=1e-5)

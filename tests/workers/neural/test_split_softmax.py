@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from foreword.workers.devices.cpu import Cpu
 from foreword.workers.neural.shortlist import Shortlist
 from foreword.workers.neural.whitening import PERIOD, Whitener
-from tests.support import numbered, read_one, tiny_expert, zipf
+from tests.support import learn_one, numbered, tiny_expert, zipf
 
 
 def test_words_that_become_common_move_into_the_head():
@@ -30,16 +30,16 @@ def test_the_gate_learns_when_the_tail_comes(name):
     rare = np.random.default_rng(0).integers(10, 16, 600)
     ids = numbered([word for each in rare.tolist() for word in (1, 2, each)])
     expert = tiny_expert(name, slots=12, head=3)
-    probs = read_one(expert, expert.start(), ids, learn=True).probs[-90:, 0].reshape(-1, 3)
+    probs = learn_one(expert, ids).probs[-90:, 0].reshape(-1, 3)
     assert probs[:, :2].mean() > 0.9
     assert probs[:, 2].mean() > 0.9 / 6
 
 
 def test_the_scoring_table_follows_words_that_are_moved():
     expert = tiny_expert("tfrbm", slots=40, head=5)
-    state, model = expert.start(), expert.model
+    model = expert.model
     for ids in np.array_split(numbered([*range(50, 70)] * 2 + zipf(0, 600, 40).tolist()), 80):
-        read_one(expert, state, ids, learn=True)
+        learn_one(expert, ids)
         size = expert._shortlist.size
         b = model.tables["features"].values[:size] @ model.layers["word"].values
         assert_allclose(model._gain[:size], np.expm1(b), atol=1e-5)
