@@ -45,9 +45,9 @@ class Unigram:
         return int(self._tally["mass"][0])
 
     def include(self, word: int, included: bool) -> None:
-        change = int(included) - int(self._included[word])
-        self._tally["mass"] += change * self._counts[word]
-        self._included[word] = included
+        if included != self._included.item(word):
+            self._tally["mass"][0] += (1 if included else -1) * self._counts.item(word)
+            self._included[word] = included
 
     def read(self, ids: Ids, learn: bool) -> tuple[Probs, Ids]:
         """Return each id's probability (1 if excluded), and the ids with new ones `UNKNOWN`."""

@@ -36,14 +36,23 @@ class Prior:
 
     def noise(self, draws: int, start: float) -> Ids:
         """Draw evenly spaced slots, which have the mean of independent ones and less variance."""
-        places = np.searchsorted(self._edges, (np.arange(draws) + start) * self._edges[-1] / draws)
-        return np.minimum(places, len(self._edges) - 1).astype(np.int32)
+        return _draw(self._edges, draws, start)
 
     def offsets(self, slots: Ids, draws: int) -> Probs:
         """Return each slot's log probability, less the log of its expected count in the noise."""
-        return np.asarray(
-            self.logs[slots] - np.log(self._known[2, slots] * draws / self._edges[-1])
-        )
+        logs = self._power * self._known[1].take(slots) + np.log(draws / self._edges[-1])
+        return np.asarray(self.logs.take(slots) - logs)
+
+
+@numba.njit(cache=CACHE)
+def _draw(edges: Probs, draws: int, start: float) -> Ids:
+    slots, slot = np.empty(draws, np.int32), 0
+    for draw in range(draws):
+        place = (draw + start) * edges[-1] / draws
+        while slot < len(edges) - 1 and edges[np.uint32(slot)] < place:
+            slot += 1
+        slots[draw] = slot
+    return slots
 
 
 @numba.njit(cache=CACHE)

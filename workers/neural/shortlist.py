@@ -120,9 +120,24 @@ class Shortlist:
 def _counts(by_word: NDArray[np.int64], word_of: Ids, escaped: int) -> Probs:
     counts = np.empty(len(word_of))
     for slot, word in enumerate(word_of):
-        counts[slot] = _VACANT if word == UNKNOWN else by_word[word]
+        counts[slot] = _VACANT if word == UNKNOWN else by_word[np.uint32(word)]
     counts[ESCAPE] = by_word[UNKNOWN] + escaped
     return counts
+
+
+@numba.njit(cache=CACHE)
+def _weakest(counts: NDArray[np.int64], word_of: Ids, size: int) -> int:
+    """Return the last vacant slot, or else a new one, or else the first of the rarest."""
+    vacant = np.int32(ESCAPE)
+    for slot, word in enumerate(word_of[:size]):
+        vacant = max(vacant, np.int32(slot if word == UNKNOWN else ESCAPE))
+    if vacant != ESCAPE or size < len(word_of):
+        return int(vacant) if vacant != ESCAPE else size
+    weakest, least = ESCAPE, np.iinfo(np.int64).max
+    for slot in range(1, size):
+        if counts[np.uint32(word_of[slot])] < least:
+            weakest, least = slot, counts[word_of[slot]]
+    return weakest
 
 
 @numba.njit(cache=CACHE)
@@ -134,15 +149,9 @@ def _promote(
     for word in words:
         if counts[word] < MIN_COUNT:
             continue
-        if weakest == ESCAPE:  # The last vacant slot, or a new one, or the first of the rarest.
-            least = np.iinfo(np.int64).max
-            for slot in range(1, size):
-                if word_of[slot] == UNKNOWN:
-                    weakest, least = slot, -1
-                elif counts[word_of[slot]] < least:
-                    weakest, least = slot, counts[word_of[slot]]
-            if least >= 0 and size < len(word_of):
-                weakest, size = size, size + 1
+        if weakest == ESCAPE:
+            weakest = _weakest(counts, word_of, size)
+            size = max(size, weakest + 1)
         loser = word_of[weakest]
         if loser == UNKNOWN or counts[word] // MARGIN >= counts[loser]:
             slot_of[loser], slot_of[word], word_of[weakest] = ESCAPE, weakest, word
