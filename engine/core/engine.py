@@ -174,7 +174,8 @@ class Engine:
         mixture = np.log(mixed.mixture) + encoded.spelling
         experts = mixture[:, None]
         if mixed.probs.shape[1] > 1:
-            experts = np.log(mixed.probs) + encoded.spelling[:, None]
+            experts = np.log(mixed.probs)
+            experts[encoded.unknown] += encoded.spelling[encoded.unknown, None]
         parts.append(Scored(encoded.unknown, mixture, experts, mixed.weights))
         if sum(len(each.mixture) for each in parts) == len(batch.words):
             self.in_flight -= 1

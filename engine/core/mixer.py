@@ -11,6 +11,7 @@ from foreword.engine.core.mixer_kernel import (
     BUCKETS,
     HIDDEN,
     MEMORIES,
+    Layer,
     add_columns,
     by_expert,
     copy_columns,
@@ -56,6 +57,10 @@ def _matching(ours: list[str], stored: list[str]) -> tuple[list[int], list[int]]
     return [ours.index(name) for name in shared], [stored.index(name) for name in shared]
 
 
+def _zeros(rows: int) -> Layer:
+    return Layer.of(np.zeros((rows, HIDDEN + 1), np.float32))
+
+
 def _side_by_side(arrays: Sequence[NDArray[Any]], dtype: type) -> NDArray[Any]:
     """Do as `np.hstack`, which is slow for narrow arrays."""
     out, first = np.empty((len(arrays[0]), sum(each.shape[1] for each in arrays)), dtype), 0
@@ -73,12 +78,11 @@ class Mixer:
         self._shapes = [(len(each.columns), len(each.signals)) for each in outputs.values()]
         columns = np.array(self._shapes)[:, 0]
         self._firsts, self._columns = np.cumsum(columns) - columns, int(columns.sum())
-        self._owners = np.repeat(np.arange(len(columns), dtype=np.int32), columns)
+        self._edges = np.append(self._firsts, self._columns).astype(np.int32)
         inputs = len(self._names["inputs"])
-        self._hidden = np.zeros((inputs, HIDDEN + 1), np.float32)
-        self._hidden[:, :HIDDEN] = rng.normal(0, inputs**-0.5, (inputs, HIDDEN))
+        self._hidden, self._output = _zeros(inputs), _zeros(self._columns)
+        self._hidden.weights[:] = rng.normal(0, inputs**-0.5, (inputs, HIDDEN))
         self._words = np.zeros((BUCKETS, HIDDEN + 1), np.float32)
-        self._output = np.zeros((self._columns, HIDDEN + 1), np.float32)
         self._bias = -np.log(np.repeat(columns, columns))  # Experts start out equal.
         self._previous = Column(np.array([LINE_END], np.int32))
         self._credit = Column(np.zeros((len(MEMORIES), self._columns), np.float32))
@@ -92,7 +96,7 @@ class Mixer:
         probs, signals, bias = self._inputs(scores)
         learn = request.learn and None not in scores
         weights = self._weigh(self.states.runs(request), bias, request.ids, probs, signals, learn)
-        return Mixed(*by_expert(probs, weights, self._owners))
+        return Mixed(*by_expert(probs, weights, self._edges))
 
     def predict(self, request: Predict, scores: Sequence[Scores | None]) -> Forecast:
         rows = len(request.ids)
@@ -114,9 +118,9 @@ class Mixer:
     def save(self) -> Tree:
         rows = self.states.rows([*self.states])
         return self._names | {
-            "hidden": self._hidden.copy(),
+            "hidden": self._hidden.stored(),
             "words": self._words.copy(),
-            "output": self._output.copy(),
+            "output": self._output.stored(),
             "streams": list(self.states),
             "previous": self._previous.save(rows),
             "credit": self._credit.save(rows),
@@ -125,11 +129,12 @@ class Mixer:
     def load(self, tree: Tree) -> None:
         """Load the stored rows by name. A row that was not stored is 0, and so has no effect."""
         self._words[:] = tree["words"]
-        self._hidden[:] = 0
+        hidden, output = np.zeros_like(self._hidden.stored()), self._output.stored()
         ours, stored = _matching(self._names["inputs"], tree["inputs"])
-        self._hidden[ours] = tree["hidden"][stored]
+        hidden[ours] = tree["hidden"][stored]
         ours, stored = _matching(self._names["columns"], tree["columns"])
-        self._output[ours] = tree["output"][stored]
+        output[ours] = tree["output"][stored]
+        self._hidden, self._output = Layer.of(hidden), Layer.of(output)
         rows = self.states.rows(tree["streams"])
         self._previous.load(rows, tree["previous"])
         credit = tree["credit"]["values"].reshape(len(rows), len(MEMORIES), len(tree["columns"]))
@@ -158,7 +163,7 @@ class Mixer:
     ) -> Probs:
         if self._columns == 1:
             return np.ones((len(ids), 1))
-        net, weights = (self._hidden, self._words, self._output, bias), np.empty(probs.shape)
+        net, weights = (*self._hidden, *self._output, self._words, bias), np.empty(probs.shape)
         rows = np.repeat(runs.rows, np.diff(runs.edges))
         states = self._previous.values, self._credit.values, rows
         weigh(*net, *states, ids, probs, signals, learn, weights)

@@ -1,9 +1,9 @@
 """The mixer's compiled loop. Its hidden layer is two vectors, which stay in registers.
 
-The last column of each matrix is its row's Adagrad accumulator.
+Each row of a matrix has an Adagrad accumulator. The table of words keeps it as a last column.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numba
 import numpy as np
@@ -21,6 +21,7 @@ from foreword.workers.kernels.tiles import (
     load,
     mul,
     repeat,
+    result,
     store,
     sub,
     summed,
@@ -50,17 +51,23 @@ def _mean_square(low: Any, high: Any) -> Any:
 
 @numba.njit(cache=CACHE, forceinline=True)
 def _weighted_rows(matrix: Floats, weights: Floats, low: Any, high: Any) -> Any:
-    for i in range(len(matrix)):
+    """Add the weighted rows to `low` and `high`, in two sums that need not wait for each other."""
+    odd_low = odd_high = full(0.0)
+    for i in range(0, len(matrix), 2):
         weight = repeat(weights, i)
-        low = fma(weight, load(matrix, i * _ROW), low)
-        high = fma(weight, load(matrix, i * _ROW + WIDTH), high)
-    return low, high
+        low = fma(weight, load(matrix, i * HIDDEN), low)
+        high = fma(weight, load(matrix, i * HIDDEN + WIDTH), high)
+        if i + 1 < len(matrix):
+            weight = repeat(weights, i + 1)
+            odd_low = fma(weight, load(matrix, (i + 1) * HIDDEN), odd_low)
+            odd_high = fma(weight, load(matrix, (i + 1) * HIDDEN + WIDTH), odd_high)
+    return add(low, odd_low), add(high, odd_high)
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _move(matrix: Floats, row: int, step: Any, low: Any, high: Any) -> None:
-    store(matrix, row * _ROW, fma(step, low, load(matrix, row * _ROW)))
-    store(matrix, row * _ROW + WIDTH, fma(step, high, load(matrix, row * _ROW + WIDTH)))
+def _move(matrix: Floats, offset: int, step: Any, low: Any, high: Any) -> None:
+    store(matrix, offset, fma(step, low, load(matrix, offset)))
+    store(matrix, offset + WIDTH, fma(step, high, load(matrix, offset + WIDTH)))
 
 
 @numba.njit(cache=CACHE, error_model="numpy", forceinline=True)
@@ -73,23 +80,33 @@ def _learn(
         energy[i] = DECAY * energy[i] + scales[i] * scales[i] * size
         steps[i] = RATE * scales[i] / np.sqrt(energy[i] + np.float32(1e-3))
     for i in range(len(matrix)):
-        _move(matrix, i, repeat(steps, i), low, high)
+        _move(matrix, i * HIDDEN, repeat(steps, i), low, high)
 
 
-@numba.njit(cache=CACHE, forceinline=True)
-def _energies(matrix: Floats) -> Floats:
-    """Return a copy of the accumulators, padded to whole vectors."""
-    energy = np.zeros(len(matrix) + -len(matrix) % WIDTH, np.float32)
-    for i in range(len(matrix)):
-        energy[i] = matrix[i, HIDDEN]
-    return energy
+class Layer(NamedTuple):
+    """Weights whose rows start on cache lines, and their accumulators, padded to whole vectors."""
+
+    weights: Floats
+    energy: Floats
+
+    @classmethod
+    def of(cls, stored: Floats) -> Self:
+        """Make a layer from rows that end in their accumulators."""
+        weights = result(len(stored), HIDDEN)
+        weights[:] = stored[:, :HIDDEN]
+        return cls(weights, np.pad(stored[:, HIDDEN], (0, -len(stored) % WIDTH)))
+
+    def stored(self) -> Floats:
+        return np.column_stack([self.weights, self.energy[: len(self.weights)]])
 
 
 @numba.njit(cache=CACHE, error_model="numpy")
 def weigh(
     first: Floats,
-    words: Floats,
+    first_energy: Floats,
     second: Floats,
+    second_energy: Floats,
+    words: Floats,
     bias: Probs,
     previous: Ids,
     credits: Floats,
@@ -108,23 +125,23 @@ def weigh(
     columns, given, present = len(second), 1 + signals.shape[1], np.zeros(len(second))
     for c in range(columns):
         present[c] = bias[c] > -np.inf
-    floor, first_energy, second_energy = FLOOR / present.sum(), _energies(first), _energies(second)
+    floor = FLOOR / present.sum()
     x, steps = np.zeros_like(first_energy), np.zeros_like(first_energy)
     gate, errors = np.zeros_like(second_energy), np.zeros_like(second_energy)
+    remembered = x[given:]
     x[0], one, zero = 1, full(1.0), full(0.0)
     for t in range(len(ids)):
-        bucket, credit = previous[rows[t], 0] % BUCKETS, credits[rows[t]]
+        bucket, credit = previous[rows[t], 0] % BUCKETS, credits[rows[t]].reshape(-1)
         for i in range(given - 1):
             x[1 + i] = signals[t, i]
-        for m in range(len(MEMORIES)):
-            for c in range(columns):
-                x[given + m * columns + c] = credit[m, c]
+        for i in range(len(credit)):
+            remembered[i] = credit[i]
         row = bucket * _ROW
         low, high = _weighted_rows(first, x, load(words, row), load(words, row + WIDTH))
         low, high = div(low, add(one, _size(low))), div(high, add(one, _size(high)))
         top, total, mixture = np.float32(-np.inf), 0.0, 0.0
         for c in range(columns):
-            terms = fma(low, load(second, c * _ROW), mul(high, load(second, c * _ROW + WIDTH)))
+            terms = fma(low, load(second, c * HIDDEN), mul(high, load(second, c * HIDDEN + WIDTH)))
             gate[c] = summed(terms) + np.float32(bias[c])
             top = max(top, gate[c])
         for c in range(0, columns, WIDTH):
@@ -141,8 +158,10 @@ def weigh(
         for c in range(columns):
             # The posterior less the prior: the slope of the log likelihood in the logit.
             errors[c] = weights[t, c] * (probs[t, c] * each - 1)
-            for m in range(len(MEMORIES)):
-                credit[m, c] = MEMORIES[m] * credit[m, c] + errors[c] * _GAINS[m]
+        for m in range(len(MEMORIES)):
+            averages, memory, gain = credit[m * columns :], MEMORIES[m], _GAINS[m]
+            for c in range(columns):
+                averages[c] = memory * averages[c] + errors[c] * gain
         if learn:
             low_slope, high_slope = _weighted_rows(second, errors, zero, zero)
             _learn(second, second_energy, errors, steps, low, high)
@@ -151,25 +170,22 @@ def weigh(
             _learn(first, first_energy, x, steps, low, high)
             words[bucket, HIDDEN] = DECAY * words[bucket, HIDDEN] + _mean_square(low, high)
             step = WORD_RATE / np.sqrt(words[bucket, HIDDEN] + np.float32(1e-3))
-            _move(words, bucket, full(step), low, high)
-    for i in range(len(first)):
-        first[i, HIDDEN] = first_energy[i]
-    for c in range(columns):
-        second[c, HIDDEN] = second_energy[c]
+            _move(words, row, full(step), low, high)
 
 
 @numba.njit(cache=CACHE, error_model="numpy")
-def by_expert(probs: Probs, weights: Probs, owners: Ids) -> tuple[Probs, Probs, Probs]:
-    """Return the mixture, and each expert's probability and weight, given each column's expert."""
-    mixture = np.zeros(len(probs))
-    own, shares = np.zeros((len(probs), owners[-1] + 1)), np.zeros((len(probs), owners[-1] + 1))
+def by_expert(probs: Probs, weights: Probs, edges: Ids) -> tuple[Probs, Probs, Probs]:
+    """Return the mixture, and each expert's probability and weight, given its columns' edges."""
+    mixture, shape = np.empty(len(probs)), (len(probs), len(edges) - 1)
+    own, shares = np.empty(shape), np.empty(shape)
     for t in range(len(probs)):
-        for c in range(len(owners)):
-            own[t, owners[c]] += weights[t, c] * probs[t, c]
-            shares[t, owners[c]] += weights[t, c]
-        for expert in range(own.shape[1]):
-            mixture[t] += own[t, expert]
-            own[t, expert] /= shares[t, expert]
+        total = 0.0
+        for expert in range(len(edges) - 1):
+            part = share = 0.0
+            for c in range(np.uint32(edges[expert]), np.uint32(edges[expert + 1])):
+                part, share = part + weights[t, c] * probs[t, c], share + weights[t, c]
+            total, own[t, expert], shares[t, expert] = total + part, part / share, share
+        mixture[t] = total
     return mixture, own, shares
 
 

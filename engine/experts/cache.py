@@ -136,8 +136,8 @@ def _padded(window: Ids) -> Ids:
 
 def _smoothed(base: Probs, hits: Floats, totals: Floats) -> Scores:
     """Smooth each word's counts. One row of `totals` may serve for all."""
-    signals = np.log1p(totals / np.float32(_PRIORS[2])) / np.float32(4)
-    return Scores(_backed_off(base, hits, totals), signals[:, 2:])
+    signals = np.log1p(totals.T[2:].copy() / np.float32(_PRIORS[2])) / np.float32(4)
+    return Scores(_backed_off(base, hits, totals), signals.T)
 
 
 @numba.njit(cache=CACHE, error_model="numpy")
@@ -163,31 +163,30 @@ def _count(
     only matches are visited, always from the latest, and sums round the same way in any batch.
     """
     words = np.full(LONGEST + len(window), _NOTHING, np.int32)
-    latest, links = np.zeros(_CHAINS, np.int32), np.zeros(len(words), np.int32)
+    latest, links = np.zeros(_CHAINS, np.uint32), np.zeros(len(words), np.uint32)
     for place in range(LONGEST, len(words)):
         words[place] = window[place - LONGEST]
     chained, zero = LONGEST, np.float32(0)
     for t in range(len(targets)):
         now = LONGEST + old + (t if learn else 0)
         while chained < now:
-            links[chained], latest[words[chained] % _CHAINS] = (
-                latest[words[chained] % _CHAINS],
-                chained,
-            )
+            chain = np.uint32(words[chained] & (_CHAINS - 1))
+            links[chained], latest[chain] = latest[chain], chained
             chained += 1
         oldest, target = max(now - _REACH, LONGEST), targets[t]
         third, second, first = contexts[t], contexts[t + 1], contexts[t + 2]
         h0 = h1 = h2 = h3 = h4 = n2 = n3 = n4 = zero
         place, before = latest[target % _CHAINS], latest[first % _CHAINS]
         if learn and t and targets[t - 1] == first:  # The last token's hits are these contexts.
-            n2, n3, n4, before = hits[t - 1, 1], hits[t - 1, 2], hits[t - 1, 3], 0
+            n2, n3, n4, before = hits[t - 1, 1], hits[t - 1, 2], hits[t - 1, 3], np.uint32(0)
         elif before == now - 1:  # Nothing has followed it yet.
             before = links[before]
+        newest, one = np.uint32(now - 1), np.uint32(1)  # Unsigned indexes need no checks.
         while place >= oldest:
             if words[place] == target:
-                weight = _SLOW_BY_AGE[now - 1 - place]
-                h0, h1 = h0 + _FAST_BY_AGE[now - 1 - place], h1 + weight
-                if words[place - 1] == first:
+                weight = _SLOW_BY_AGE[newest - place]
+                h0, h1 = h0 + _FAST_BY_AGE[newest - place], h1 + weight
+                if words[place - one] == first:
                     h2 += weight
                     if words[place - 2] == second:
                         h3, h4 = h3 + weight, h4 + weight * np.float32(words[place - 3] == third)
