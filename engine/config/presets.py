@@ -35,6 +35,8 @@ _COUNTED = ["kn", "counts", "cache"]
 _STEADY = {"whiten": True, "table_accumulator": 0.04, "layer_accumulator": 20}
 _GATED = _STEADY | {"window": 1, "hidden": 8, "direct": True, "period": 32}
 _GATED |= {"table_rate": 0.09, "context_rate": 0.3, "layer_rate": 0.01, "cell_rate": 0.02}
+_WIDE = _GATED | {"width": 192, "noise": 512, "echo": 512}
+_WIDE |= {"table_rate": 0.1, "cell_rate": 0.012, "trained_rate": 0.25}
 
 PRESETS: Presets = {
     "fast": {
@@ -53,9 +55,12 @@ PRESETS: Presets = {
         "tfrbm": _GATED | {"width": 80, "cells": 80, "head": 384, "middle": 2304, "noise": 160},
     },
     "best": {
-        "experts": [*_COUNTED, "fofe", "tfrbm"],
-        "fofe": _LONG | _STEADY | {"width": 192, "hidden": 256, "head": 1024, "noise": 512},
-        "tfrbm": _GATED
-        | {"width": 192, "cells": 192, "head": 1024, "rehearsals": 2, "dropout": 0.15},
+        "experts": [*_COUNTED, "fofe", "tfrbm", "tfrbm2"],
+        "fofe": _LONG
+        | _STEADY
+        | {"width": 128, "hidden": 160, "noise": 384, "rehearsals": 1, "dropout": 0.1}
+        | {"table_rate": 0.1, "context_rate": 0.15, "layer_rate": 0.014, "trained_rate": 0.25},
+        "tfrbm": _WIDE | {"cells": 256, "rehearsals": 1, "dropout": 0.1},
+        "tfrbm2": _WIDE | {"model": "tfrbm", "cells": 192, "window": 2},
     },
 }
