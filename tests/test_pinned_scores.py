@@ -12,7 +12,7 @@ from tests.wire import run_json
 PINNED = {
     "fast": {"kn": 36.907, "cache": 53.196, "fofe": 81.489, "mixture": 36.466},
     "balanced": {"kn": 36.907, "cache": 58.549, "fofe": 82.06, "tfrbm": 131.085, "mixture": 36.368},
-    "balanced --config flat.toml": {
+    "balanced --config release-0.1.toml": {
         "kn": 36.907,
         "cache": 56.604,
         "fofe": 93.356,

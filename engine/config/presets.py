@@ -56,10 +56,7 @@ PRESETS: Presets = {
     },
     "best": {
         "experts": [*_COUNTED, "fofe", "tfrbm", "tfrbm2"],
-        "fofe": _LONG
-        | _STEADY
-        | {"width": 128, "hidden": 160, "noise": 384, "rehearsals": 1, "dropout": 0.1}
-        | {"table_rate": 0.1, "context_rate": 0.15, "layer_rate": 0.014, "trained_rate": 0.25},
+        "fofe": FORMER_PRESETS["best"]["fofe"] | {"trained_rate": 0.25},
         "tfrbm": _WIDE | {"cells": 256, "rehearsals": 1, "dropout": 0.1},
         "tfrbm2": _WIDE | {"model": "tfrbm", "cells": 192, "window": 2},
     },

@@ -44,7 +44,7 @@ class Schedule:
     head: int = 0
     """The commonest slots, which get a softmax apart from the rest. 0 is one softmax for all."""
     middle: int = 0
-    """If not 0, the rest are split again at this slot."""
+    """If neither is 0, the rest are split again at this slot."""
     table_accumulator: float = FIRST_ENERGY
     """Where Adagrad's sums of squares start for the words. Larger ones make first steps gentler."""
     layer_accumulator: float = FIRST_ENERGY
@@ -183,8 +183,8 @@ def complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
             recipe[key] = _checked(f"{label}: '{key}'", key, value, recipe[key])
     if "alphas" in recipe:
         recipe["alphas"] = list(recipe["alphas"])
-    if recipe["middle"] and not 0 < recipe["head"] < recipe["middle"]:
-        raise InputError(f"{label}: 'middle' needs a 'head' that is smaller")
+    if 0 < recipe["middle"] <= recipe["head"]:
+        raise InputError(f"{label}: 'middle', {recipe['middle']}, must be 0 or above 'head'")
     if model == "frbm" and recipe["cells"]:
         raise InputError(f"{label}: the frbm has no state, so 'cells' needs the tfrbm")
     if recipe["slots"] * (recipe["width"] + recipe.get("hidden", 0)) > MAX_WEIGHTS:

@@ -5,10 +5,11 @@ from dataclasses import asdict
 import pytest
 
 from foreword.engine.config.loader import Flags, read_config
-from foreword.engine.config.presets import PRESETS
+from foreword.engine.config.presets import FORMER_PRESETS, PRESETS
 from foreword.engine.config.settings import Settings
 from foreword.engine.text.reader import Source
 from foreword.protocol.errors import InputError
+from tests.support import ROOT
 from tests.wire import PROSE, replayed
 
 CONFIG = """
@@ -37,6 +38,44 @@ def test_a_flag_overrides_the_config_which_overrides_the_preset(config):
     assert (settings.order, settings.seed, settings.recipes["fofe"]["dropout"]) == (2, 4, 0)
     assert settings.recipes["fofe"]["rehearsals"] == PRESETS["best"]["fofe"]["rehearsals"]
     assert config("\ufeff" + CONFIG.replace("\n", "\r\n").rstrip()) == config(CONFIG)
+
+
+@pytest.mark.parametrize("name", FORMER_PRESETS)
+def test_a_model_of_release_0_1_opens_under_the_preset_that_made_it(name):
+    recipes = dict(FORMER_PRESETS[name])
+    made = Settings(experts=tuple(recipes.pop("experts")), recipes=recipes)
+    assert made != Flags({}, preset=name).settings()
+    assert Flags({}, preset=name).settings(asdict(made), "dir") == made
+
+
+def test_the_shipped_config_of_release_0_1_is_its_default():
+    shipped = read_config(Source(str(ROOT / "configs" / "release-0.1.toml")))
+    assert (
+        Flags({}, config=shipped).settings()
+        == Flags({}, config=FORMER_PRESETS["balanced"]).settings()
+    )
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.toml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("preset", [None, *PRESETS])
+def test_each_shipped_config_goes_with_any_preset(path, preset):
+    shipped = read_config(Source(str(path)))
+    assert {*Flags({}, None, preset, shipped).settings().experts} == {*shipped["experts"]}
+
+
+def test_a_config_can_turn_a_presets_split_softmax_off_but_not_muddle_it(config):
+    flat = Flags({}, None, "balanced", config("[fofe]\nhead = 0")).settings()
+    assert flat.recipes["fofe"]["head"] == 0
+    with pytest.raises(InputError, match="'middle', 2560, must be 0 or above 'head'"):
+        Flags({}, None, "balanced", config("[fofe]\nhead = 3000")).settings()
+
+
+def test_the_counts_expert_goes_with_the_table_that_it_reads():
+    assert "counts" in Flags({}).settings().experts
+    assert "counts" not in Flags({}, drop=("kn",)).settings().experts
+    assert "counts" not in Flags({"order": 1}).settings().experts
+    with pytest.raises(InputError, match="'counts' needs 'kn'"):
+        Flags({"experts": ("counts", "cache")}).settings()
 
 
 @pytest.mark.parametrize("made", PRESETS)

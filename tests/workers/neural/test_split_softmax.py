@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from foreword.protocol.expert import ExpertContext
 from foreword.workers.devices.cpu import Cpu
+from foreword.workers.neural.factory import build
+from foreword.workers.neural.settings import complete
 from foreword.workers.neural.shortlist import Shortlist
 from foreword.workers.neural.whitening import PERIOD, Whitener
 from tests.support import learn_one, numbered, tiny_expert, zipf
@@ -55,3 +58,18 @@ def test_whitening_evens_out_what_each_direction_adds_to_a_step():
     before, after = (np.linalg.eigvalsh(each.T @ inputs) for each in (inputs, white))
     assert before[1] / before[0] > 7
     assert after[1] / after[0] < 2.5
+
+
+@pytest.mark.parametrize("kind", ["table", "layer"])
+def test_a_larger_first_accumulator_makes_only_those_weights_start_gently(kind):
+    def moved(**changes):
+        recipe = complete("lbl", {"slots": 9, "width": 6, "batch": 8} | changes)
+        expert = build(recipe, ExpertContext("lbl", known=2))
+        weights = getattr(expert.model, kind + "s").values()
+        before = [each.values.copy() for each in weights]
+        learn_one(expert, zipf(0, 40, 6))
+        return sum(np.abs(a.values - b).sum() for a, b in zip(weights, before, strict=True))
+
+    other = {"table": "layer", "layer": "table"}[kind]
+    gentle, usual = (moved(**{f"{each}_accumulator": 10_000}) for each in (kind, other))
+    assert gentle < usual / 10
