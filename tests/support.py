@@ -13,6 +13,7 @@ import pytest
 from hypothesis import strategies as st
 
 from foreword.protocol.expert import TokenBatch
+from foreword.protocol.stream_model import copied
 from foreword.workers.devices.base import Running
 from foreword.workers.devices.cpu import Cpu
 from foreword.workers.neural.expert import NeuralExpert
@@ -36,6 +37,10 @@ def pieces(sequence, places):
 def read_one(expert, state, ids, learn):
     """A message of one stream."""
     return expert.read([(state, slice(0, len(ids)))], ids, learn)
+
+
+def predict_one(expert, state):
+    return expert.predict(copied(state), np.int32([]))
 
 
 def learn_one(expert, ids, tags=None):

@@ -36,6 +36,7 @@ LAYERS = [
 LEAVES = {
     "workers.compiling",
     "workers.heap",
+    "workers.stream_table",
     "workers.unigram",
     "engine.guard",
     "engine.interrupts",

@@ -10,16 +10,31 @@ from tests.support import ROOT
 from tests.wire import run_json
 
 PINNED = {
-    "fast": {"kn": 36.907, "cache": 53.196, "fofe": 81.489, "mixture": 36.466},
-    "balanced": {"kn": 36.907, "cache": 58.549, "fofe": 82.06, "tfrbm": 131.085, "mixture": 36.368},
+    "fast": {"kn": 36.907, "counts": 49.12, "cache": 49.088, "fofe": 74.415, "mixture": 36.308},
+    "balanced": {
+        "kn": 36.907,
+        "counts": 51.42,
+        "cache": 51.304,
+        "fofe": 66.037,
+        "tfrbm": 47.163,
+        "mixture": 35.727,
+    },
     "balanced --config release-0.1.toml": {
         "kn": 36.907,
-        "cache": 56.604,
-        "fofe": 93.356,
+        "cache": 58.111,
+        "fofe": 93.268,
         "tfrbm": 104.381,
-        "mixture": 36.385,
+        "mixture": 36.42,
     },
-    "best": {"kn": 36.907, "cache": 56.651, "fofe": 63.119, "tfrbm": 193.83, "mixture": 36.287},
+    "best": {
+        "kn": 36.907,
+        "counts": 52.086,
+        "cache": 51.65,
+        "fofe": 63.169,
+        "tfrbm": 43.418,
+        "tfrbm2": 49.891,
+        "mixture": 35.322,
+    },
 }
 
 

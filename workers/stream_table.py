@@ -29,8 +29,8 @@ class RowRuns(NamedTuple):
 
     def clipped(self, start: int, stop: int) -> "RowRuns":
         """Return the runs of the tokens from `start` to `stop`, counted from `start`."""
-        first = self.edges.searchsorted(start, "right") - 1
-        last = min(self.edges.searchsorted(stop), len(self.rows))
+        first = int(self.edges.searchsorted(start, "right")) - 1
+        last = min(int(self.edges.searchsorted(stop)), len(self.rows))
         edges = self.edges[first : last + 1] - np.int32(start)
         edges[0], edges[-1] = 0, min(edges[-1], stop - start)
         return RowRuns(self.rows[first:last], edges)

@@ -94,8 +94,8 @@ class Flags:
     def _asked(self, stored: dict[str, Any] | None, presets: Presets) -> dict[str, Any]:
         """Layer the preset, the config and the flags into fields of `Settings`."""
         preset = presets[self.preset or DEFAULT] if self.preset or not stored else {}
-        if self.config and not self.preset:
-            preset = {key: value for key, value in preset.items() if key in _KEYS}
+        if preset and self.config and not self.preset:
+            preset = {"experts": Settings.experts}
         asked: dict[str, Any] = {}
         for layer in preset, self.config:
             for key, value in layer.items():

@@ -138,7 +138,9 @@ class Mixer:
         rows = self.states.rows(tree["streams"])
         self._previous.load(rows, tree["previous"])
         credit = tree["credit"]["values"].reshape(len(rows), len(MEMORIES), len(tree["columns"]))
-        self._credit.values[np.ix_(rows, np.arange(len(MEMORIES)), ours)] = credit[:, :, stored]
+        self._credit.values[np.ix_(rows, np.arange(len(MEMORIES)), np.array(ours, int))] = credit[
+            :, :, stored
+        ]
 
     def twin(self) -> "Mixer":
         twin = Mixer(self._outputs, np.random.default_rng(0))

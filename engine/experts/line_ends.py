@@ -31,7 +31,7 @@ def new_tallies() -> Floats:
 
 def certain(base: Probs, ids: Ids) -> Probs:
     """Return the probabilities of `ids` if a line is all but sure to end. The mixer says when."""
-    return _SURE * (ids == LINE_END) + (1 - _SURE) * base
+    return np.asarray(_SURE * (ids == LINE_END) + (1 - _SURE) * base)
 
 
 @numba.njit(cache=CACHE)

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from foreword.engine.config.loader import Flags
@@ -214,7 +215,7 @@ class Trainer:
         self._directory.write_snapshot(number, self._tree)
 
 
-def _shuffled(tokens: int, span: int, seed: list[int]) -> Ids:
+def _shuffled(tokens: int, span: int, seed: list[int]) -> NDArray[np.int64]:
     """Return the tokens' numbers in random order, but in runs of `span` that follow on."""
     rng = np.random.default_rng(seed)
     starts, runs = span * rng.permutation(tokens // span), tokens - tokens % span

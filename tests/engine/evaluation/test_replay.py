@@ -64,7 +64,7 @@ def test_figures_scores_and_plot_agree(replay, folder):
     assert result["bits_per_byte"] == pytest.approx(nats / math.log(2) / result["bytes"])
     assert result["unknown_rate"] == sum(line["unknown"] for line in lines) / len(lines)
     assert result["tokens_per_second"] > len(lines) / (time.perf_counter() - started)
-    assert list(result["experts"]) == ["kn", "cache", "fofe", "tfrbm"]
+    assert list(result["experts"]) == ["kn", "counts", "cache", "fofe", "tfrbm"]
     assert sum(each["weight"] for each in result["experts"].values()) == pytest.approx(1)
     for name, each in result["experts"].items():
         mean = sum(line["experts"][name] for line in lines) / len(lines)
@@ -149,7 +149,7 @@ def test_a_huge_line_of_noise_costs_what_it_holds(replay, folder, flag, size):
         ("a.txt --encoding rot13", "--encoding rot13: not a known text encoding"),
         (
             "a.txt --experts kn,lstm",
-            "unknown expert 'lstm': choose from kn, cache, arpa, fofe, tfrbm, frbm",
+            "unknown expert 'lstm': choose from kn, counts, cache, arpa, fofe, tfrbm, frbm",
         ),
         ("a.txt --order 0", "--order must be from 1 to 16"),
         ("a.txt --seed -1", "--seed must be from 0"),

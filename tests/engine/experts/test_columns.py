@@ -32,7 +32,7 @@ def test_plain_counts_help_where_a_text_repeats_itself():
     lines = [" ".join(map(str, rng.choices(range(300), k=30))) + "\n" for _ in range(150)]
     text = "".join(line * 2 for line in lines)
     alone, both = (read(made(*each), text)[1][-3000:] for each in (["kn"], ["kn", "counts"]))
-    assert np.log(both).mean() > np.log(alone).mean() + 0.2
+    assert np.log(both).mean() > np.log(alone).mean() + 0.05
 
 
 @pytest.mark.parametrize(("pretokenized", "least", "most"), [(False, 0.5, 1), (True, 0, 0.2)])

@@ -151,7 +151,7 @@ def test_a_word_is_suggested_learnt_and_shown_as_text(user, page):
     expect(page.locator("#lines p")).to_contain_text("Zorblatnew</")
     user.type("hi zorb")
     expect(user.offered.first).to_have_text("Zorblat")
-    expect(page.locator("#experts .bar")).to_contain_text(["kn", "fofe", "tfrbm"])
+    expect(page.locator("#experts .bar")).to_contain_text(["kn", "counts", "fofe", "tfrbm"])
     assert page.locator("#weights").inner_text() != weights
     assert page.locator("b").count() == 0
 
