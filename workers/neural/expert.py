@@ -110,9 +110,10 @@ class NeuralExpert(Expert):
         summary, split = self._summary(query, targets, runs, slots)
         last = self.model.logits_of(query[-1:], slice(0, self._shortlist.size))[0]
         summary = download(summary)
-        logs = own = download(last + self._bias) - summary[-1, 3]
+        logits = download(last + self._bias)
+        logs = own = logits - summary[-1, 3]
         if self._split and split:
-            own = self._split.distribution(query[-1:], logs)
+            own = self._split.distribution(download(query[-1]), logits)
         columns = [_probabilities(own)]
         if self._schedule.echo:
             lifts = np.maximum(logs, -200).astype(np.float64) - self._prior.logs

@@ -94,17 +94,21 @@ class SplitSoftmax:
         in_tail = device.upload((slots >= head).astype(np.float32))
         return Split(summary, log_tail, features, in_tail, inner)
 
-    def distribution(self, query: Array, logits: Floats) -> Probs:
-        """Return the log probabilities of its slots for one query, given all slots' logits."""
-        split = self.score(query, np.full(1, self._first, np.int32))
-        log_tail, head = float(self._device.download(split.log_tail)[0]), self.head
-        log_first = float(self._device.download(split.summary)[0, 0])
+    def distribution(self, query: Floats, logits: Floats) -> Probs:
+        """Return the log probabilities of its slots for one query, as `score` would give them.
+
+        The arguments are on the host. `logits` are those of all slots, with their biases.
+        """
+        own, log_total = _normalised(logits[self._first : self.head])
+        entropy = -(np.exp(own) * own).sum()
+        features = np.append(query, [log_total, entropy / 2 - 2, 1])
+        odds = (features * self._device.download(self._gate.values)[:, 0]).sum()
+        odds = np.clip(odds + self._log_share - log_total, _LEAST, -_LEAST)
         if self._inner and self._inner.edges:
             tail = self._inner.distribution(query, logits)
         else:
-            tail = _normalised(logits[head:])
-        own = logits[self._first : head].astype(np.float64)
-        return np.append(own - own[0] + log_first, tail + log_tail)
+            tail, _ = _normalised(logits[self.head :])
+        return np.asarray(np.append(own, tail + odds) - np.logaddexp(0, odds))
 
     def remember(self, split: Split) -> None:
         """Keep scored tokens for the next `learn`."""
@@ -134,6 +138,8 @@ class SplitSoftmax:
             self._inner.load(tree["inner"])
 
 
-def _normalised(logits: Floats) -> Probs:
-    logs = logits.astype(np.float64) - logits.max()
-    return np.asarray(logs - np.log(np.exp(logs).sum()))
+def _normalised(logits: Floats) -> tuple[Probs, float]:
+    """Return a softmax's log probabilities, and the log of its normaliser."""
+    logs, top = logits.astype(np.float64), float(logits.max())
+    log_total = top + np.log(np.exp(logs - top).sum())
+    return logs - log_total, log_total
