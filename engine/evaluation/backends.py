@@ -35,6 +35,8 @@ log = logging.getLogger("foreword")
 
 Listener = Callable[[Scored, int, Callable[[], list[str]]], None]
 """Gets scores, the bytes that they account for, and a function for the tokens' display form."""
+GPU_MESSAGE = 4096
+"""Tokens in a message to a GPU. Steps that divide it come whole, and so can each be one graph."""
 
 
 class Backend(Protocol):
@@ -111,6 +113,8 @@ class LocalModel:
         self._learner.engine.charges_spelling = not like_kenlm if spelling is None else spelling
         self.experts, self.device = settings.experts, self._learner.engine.device
         self.device_reason = supervisor.device_reason or None
+        if self.device != "cpu":
+            self._learner.engine.batch = GPU_MESSAGE
 
     def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
         tokens, tags = (text.words, text.tags) if isinstance(text, Tokens) else ([], ())

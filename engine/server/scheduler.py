@@ -17,7 +17,7 @@ from foreword.protocol.api import DEFAULT_STREAM, TYPING, Call, Reply
 from foreword.protocol.errors import Refused
 
 FAST = (1024, 2)
-PACES = (32, 1), (64, 1), (128, 2)
+PACES = (64, 1), (128, 1), (256, 2)
 """Pairs of tokens per batch and batches in flight. A prediction has to wait for all of them.
 
 Neural experts on a CPU go at the last pace unless predictions are being asked for. Smaller batches
