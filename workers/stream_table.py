@@ -88,9 +88,14 @@ class StreamTable:
             self._row_of[stream] = self._free.pop() if self._free else self._used
             self._used = max(self._used, self._row_of[stream] + 1)
         self._make_room()
+        started = self.rows(new)
         for column in self._columns:
-            column.reset(self.rows(new))
+            column.reset(started)
         return self.rows(streams)
+
+    def open_rows(self) -> Ids:
+        """Return every stream's row, in the order in which the table lists the streams."""
+        return np.fromiter(self._row_of.values(), np.int32)
 
     def runs(self, batch: TokenBatch | Read) -> RowRuns:
         edges = np.zeros(len(batch.lengths) + 1, np.int32)

@@ -77,8 +77,7 @@ class Mixer:
         self._outputs, self._names = outputs, row_names(outputs)
         self._shapes = [(len(each.columns), len(each.signals)) for each in outputs.values()]
         columns = np.array(self._shapes)[:, 0]
-        self._firsts, self._columns = np.cumsum(columns) - columns, int(columns.sum())
-        self._edges = np.append(self._firsts, self._columns).astype(np.int32)
+        self._edges, self._columns = np.cumsum([0, *columns], dtype=np.int32), int(columns.sum())
         inputs = len(self._names["inputs"])
         self._hidden, self._output = _zeros(inputs), _zeros(self._columns)
         self._hidden.weights[:] = rng.normal(0, inputs**-0.5, (inputs, HIDDEN))
@@ -106,17 +105,17 @@ class Mixer:
         runs = self.states.spare(request.stream, len(ids))
         weights = self._weigh(runs, bias, ids, probs, signals, False)
         mixture = np.zeros(request.known)
-        for each, shares in zip(scores, np.split(weights[-1], self._firsts[1:]), strict=True):
+        for each, shares in zip(scores, np.split(weights[-1], self._edges[1:-1]), strict=True):
             if each:
                 add_columns(each.probs[rows:], shares, mixture)
-        return Forecast(mixture, np.add.reduceat(weights[-1], self._firsts))
+        return Forecast(mixture, np.add.reduceat(weights[-1], self._edges[:-1]))
 
     def renumber(self, ids: Ids) -> None:
         if len(ids):
             self._previous.values[:] = renumbered(self._previous.values, ids)
 
     def save(self) -> Tree:
-        rows = self.states.rows([*self.states])
+        rows = self.states.open_rows()
         return self._names | {
             "hidden": self._hidden.stored(),
             "words": self._words.copy(),
@@ -138,9 +137,8 @@ class Mixer:
         rows = self.states.rows(tree["streams"])
         self._previous.load(rows, tree["previous"])
         credit = tree["credit"]["values"].reshape(len(rows), len(MEMORIES), len(tree["columns"]))
-        self._credit.values[np.ix_(rows, np.arange(len(MEMORIES)), np.array(ours, int))] = credit[
-            :, :, stored
-        ]
+        places = np.ix_(rows, np.arange(len(MEMORIES)), np.array(ours, int))
+        self._credit.values[places] = credit[:, :, stored]
 
     def twin(self) -> "Mixer":
         twin = Mixer(self._outputs, np.random.default_rng(0))

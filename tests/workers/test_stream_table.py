@@ -28,7 +28,7 @@ def test_each_stream_keeps_its_own_state_as_rows_come_and_go(steps):
         else:
             table.copy(one, other) if action == "copy" else table.close(other)
             expected.pop(other, None)
-    assert dict(zip(table, column.save(table.rows([*table]))["values"], strict=True)) == expected
+    assert dict(zip(table, column.save(table.open_rows())["values"], strict=True)) == expected
     assert len(column.values) < 40
 
 

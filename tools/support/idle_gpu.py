@@ -1,7 +1,7 @@
 """A stand-in for CuPy whose kernels and graphs do nothing, which leaves only the host's own work.
 
-Its arrays are numpy's. It counts launches, copies and waits, but not those within a step that is
-not yet recorded. The time that CuPy and the driver would take over each is not modelled.
+Its arrays are numpy's. It counts launches, copies and waits, but not arithmetic on arrays, so a
+step that is no graph is undercounted. The time that CuPy and the driver would take is not modelled.
 """
 
 from collections.abc import Callable

@@ -45,12 +45,12 @@ class NeuralStates(StreamTable):
 
     def vacate(self, slots: Ids, size: int) -> None:
         """Take these slots, of `size` in all, out of every echo."""
-        kept, rows = np.append(np.arange(size), NOTHING).astype(np.int32), self.rows([*self])
+        kept, rows = np.append(np.arange(size), NOTHING).astype(np.int32), self.open_rows()
         kept[slots] = NOTHING
         self.echoes.values[rows] = kept[self.echoes.values[rows]]
 
     def save(self) -> Tree:
-        rows = self.rows([*self])
+        rows = self.open_rows()
         return {
             "streams": [*self],
             "running": self._running.save(rows, self._device.download),

@@ -9,9 +9,8 @@ from foreword.engine.text.reader import Source
 from foreword.engine.text.tagged_corpus import read_tagged
 from foreword.protocol import trees
 from foreword.protocol.errors import InputError
-from foreword.protocol.expert import TokenBatch
 from foreword.protocol.tags import NAMES, NUMBERS
-from tests.support import CORPORA, cuts, needs_corpora, pieces, tiny_expert, zipf
+from tests.support import CORPORA, cuts, learn_one, needs_corpora, pieces, tiny_expert, zipf
 
 TSV = "I\tPRP\ncan\tMD\n#\t#\n\nthe\tDT\ncan\tNN\n\nthat\tDT\ncat\tNN\n\nthat\tIN\nI\tPRP\n"
 CONLLU = "".join(
@@ -110,7 +109,7 @@ def test_the_net_learns_from_earlier_tags_and_not_from_a_tokens_own(kind):
 
     def perplexity(tags):
         expert = tiny_expert("fofe", pos=kind, hidden=16, layer_rate=0.05, rehearsals=1)
-        scores = expert.score(TokenBatch.of(0, ids, np.int32(tags)), True)
+        scores = learn_one(expert, ids, np.int32(tags))
         return np.exp(-np.log(scores.probs[-500:]).mean())
 
     assert perplexity(np.roll(ids, -1)) < 1.5 < 3.3 < perplexity(ids)
