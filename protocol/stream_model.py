@@ -1,4 +1,4 @@
-"""A shorter way to write an expert, which the built-in ones use: the streams are kept for it."""
+"""A shorter way to write an expert, which the n-gram models use: the streams are kept for it."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -8,10 +8,9 @@ from numpy.testing import assert_allclose
 
 from foreword.engine.config.settings import Settings
 from foreword.engine.core.expert_pool import outputs_of
-from foreword.engine.experts.builders import COUNTING_SPECS
-from foreword.engine.experts.cache import WINDOW
+from foreword.engine.experts.builders import COUNTING_SPECS, as_expert
+from foreword.engine.experts.windows import WINDOW
 from foreword.protocol.spec import Outputs
-from foreword.protocol.stream_model import StreamExpert
 from foreword.workers import registry
 from foreword.workers.contract import CHECKS, Subject
 from foreword.workers.neural.settings import SPEC
@@ -29,7 +28,7 @@ def counting(name, experts=("kn", "cache"), **options):
     columns = [*outputs[name].columns, *(outputs["counts"].columns if chosen.unsmoothed else ())]
 
     def build(context):
-        return StreamExpert(spec.build(chosen, Words(range(context.known)), None))
+        return as_expert(spec.build(chosen, Words(range(context.known)), None))
 
     return Subject(build, SPEC, Outputs(columns, outputs[name].signals))
 

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from itertools import repeat
 from typing import Any, NamedTuple, Self
 
+import numba
 import numpy as np
 
 from foreword.protocol.expert import TokenBatch
 from foreword.protocol.messages import Ids, Read
 from foreword.protocol.trees import Tree
+from foreword.workers.compiling import CACHE
 
 SPARE = 0
 """The row that no stream has."""
@@ -53,6 +55,23 @@ class Column:
 
     def reset(self, rows: Ids) -> None:
         self.values[self._upload(rows)] = self._fresh
+
+    def copy(self, source: int, target: int) -> None:
+        self.values[target] = self.values[source]
+
+    def lend(self, source: int, target: int) -> None:
+        """Do as `copy`, for a row that learns nothing and is never released."""
+        self.copy(source, target)
+
+    def release(self, row: int) -> None:
+        """Free anything that a closed stream held outside `values`."""
+
+    def slide(self, runs: RowRuns, ids: Ids) -> tuple[Ids, Ids]:
+        """Lay out each run's row of recent ids and then its new ones, and keep the last in the row.
+
+        Return where each new id lies, and the layout.
+        """
+        return _slide(self.values, *runs, ids)
 
     def save(self, rows: Ids, download: Callable[[Any], Any] = np.asarray) -> Tree:
         """Return some rows, in the form of `trees.stack`."""
@@ -107,7 +126,7 @@ class StreamTable:
         runs = RowRuns.of(SPARE, tokens)
         for column in self._columns:
             if stream in self._row_of:
-                column.values[SPARE] = column.values[self._row_of[stream]]
+                column.lend(self._row_of[stream], SPARE)
             else:
                 column.reset(runs.rows)
         return runs
@@ -117,14 +136,33 @@ class StreamTable:
             return self.close(target)
         old, new = self.rows([source, target]).tolist()
         for column in self._columns:
-            column.values[new] = column.values[old]
+            column.copy(old, new)
 
     def close(self, stream: int) -> None:
         if stream in self._row_of:
             self._free.append(self._row_of.pop(stream))
+            for column in self._columns:
+                column.release(self._free[-1])
 
     def _make_room(self) -> None:
         if self._used > self._capacity:
             self._capacity = max(self._used * 3 // 2, 8)
             for column in self._columns:
                 column.grow(self._capacity)
+
+
+@numba.njit(cache=CACHE)
+def _slide(recent: Ids, rows: Ids, edges: Ids, new: Ids) -> tuple[Ids, Ids]:
+    size, places = recent.shape[1], np.empty(len(new), np.int32)
+    history = np.empty(len(rows) * size + len(new), np.int32)
+    for run in range(len(rows)):
+        row, first, tokens = recent[rows[run]], run * size + edges[run], edges[run + 1] - edges[run]
+        before, after = history[first:], history[first + tokens :]
+        for j in range(size):
+            before[j] = row[j]
+        for t in range(edges[run], edges[run + 1]):
+            places[t] = (run + 1) * size + t
+            history[places[t]] = new[t]
+        for j in range(size):
+            row[j] = after[j]
+    return places, history

@@ -10,12 +10,11 @@ from foreword.engine.config.settings import Settings
 from foreword.engine.core.counts_host import CountsHost, SharingHost
 from foreword.engine.core.thread_host import ThreadHost
 from foreword.engine.core.vocabulary import Vocabulary
-from foreword.engine.experts.builders import COUNTING_SPECS
+from foreword.engine.experts.builders import COUNTING_SPECS, as_expert
 from foreword.protocol import trees
 from foreword.protocol.expert import ExpertContext
 from foreword.protocol.messages import CountOnly, Ids, Predict, Read, Request, Save, Setup, Text
 from foreword.protocol.spec import Outputs
-from foreword.protocol.stream_model import StreamExpert
 from foreword.protocol.trees import Tree
 from foreword.workers import registry
 from foreword.workers.host import Host, LocalHost, host_expert
@@ -84,8 +83,8 @@ class ExpertPool:
         model = spec.build(settings, words, saved)
         self.counting.insert(0, model)
         if name == "kn" and self._counts:
-            return SharingHost(StreamExpert(model), saved, self._counts)
-        return (ThreadHost if spec.threaded else LocalHost)(StreamExpert(model), saved)
+            return SharingHost(as_expert(model), saved, self._counts)
+        return (ThreadHost if spec.threaded else LocalHost)(as_expert(model), saved)
 
     def _host_recipe(
         self, name: str, settings: Settings, words: Vocabulary, saved: Tree | None

@@ -10,9 +10,10 @@ from foreword.engine.experts.arpa_model import ArpaModel
 from foreword.engine.experts.backoff_table import ORDER
 from foreword.engine.experts.cache import Cache
 from foreword.engine.experts.kneser_ney import KneserNey
+from foreword.protocol.expert import Expert
 from foreword.protocol.messages import Ids
 from foreword.protocol.spec import Outputs
-from foreword.protocol.stream_model import StreamModel
+from foreword.protocol.stream_model import StreamExpert, StreamModel
 from foreword.protocol.trees import Tree
 
 
@@ -28,12 +29,16 @@ class Words(Protocol):
 class CountingSpec:
     """A count-based expert's entry. Both functions also get what it saved, if anything."""
 
-    build: Callable[[Settings, Words, Any], StreamModel[Any]]
+    build: Callable[[Settings, Words, Any], Expert | StreamModel[Any]]
     outputs: Callable[[Settings, Any], Outputs]
     threaded: bool = False
     """Whether it can score a large batch in another thread."""
     repeats_stream: bool = False
     """Whether it only offers what its stream has said, and so is no use without a stream."""
+
+
+def as_expert(model: Expert | StreamModel[Any]) -> Expert:
+    return model if isinstance(model, Expert) else StreamExpert(model)
 
 
 def _kneser_ney(settings: Settings, words: Words, _: Tree | None) -> KneserNey:

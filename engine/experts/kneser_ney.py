@@ -134,10 +134,13 @@ class KneserNey:
     def read(self, runs: Runs[History], ids: Ids, learn: bool) -> Scores:
         probs, shape = np.empty((len(ids), self._columns)), (len(ids), 2 * self.order)
         signals = np.zeros((0 if self._alone else len(ids), self.order, 2), np.float32)
+        fitting = 0 if learn else len(ids)  # The tokens up to here have room.
         for state, part in runs:
             start, end, _ = part.indices(len(ids))
             while start < end:
-                at = slice(start, start + self._make_room(end - start) if learn else end)
+                if start == fitting:
+                    fitting += self._make_room(len(ids) - start)
+                at = slice(start, min(end, fitting))
                 self._read(state, ids[at], learn, probs[at], signals[at])
                 start = at.stop
         if self._alone:

@@ -35,12 +35,14 @@ def certain(base: Probs, ids: Ids) -> Probs:
 
 
 @numba.njit(cache=CACHE)
-def read(tallies: Floats, line: Ids, widths: Ids, ids: Ids, learn: bool, signals: Floats) -> None:
-    """Set each token's signals, which are the log odds of a line end there, and advance `line`.
+def read(tallies: Floats, lines: Ids, rows: Ids, widths: Ids, ids: Ids, learn: bool) -> Floats:
+    """Return each token's signals, which are the log odds of a line end there.
 
-    `widths` are as `Vocabulary.widths` gives them.
+    Token t advances the state `lines[rows[t]]`. `widths` are as `Vocabulary.widths` gives them.
     """
+    signals = np.empty((len(ids), tallies.shape[0]), np.float32)
     for t, word in enumerate(ids):
+        line = lines[rows[t]]
         column = line[_COLUMN]
         for k, place in enumerate((np.int64(column), WIDEST + column - line[_LENGTHS:].max())):
             ends, seen = tallies[k, place, 0], tallies[k, place, 1]
@@ -58,3 +60,4 @@ def read(tallies: Floats, line: Ids, widths: Ids, ids: Ids, learn: bool, signals
             width = widths[word if word < len(widths) else UNKNOWN]
             column += abs(width) + (line[_AFTER_WORD] and width < 0)
             line[_COLUMN], line[_AFTER_WORD] = min(column, WIDEST), width < 0
+    return signals

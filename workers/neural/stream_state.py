@@ -33,15 +33,15 @@ class NeuralStates(StreamTable):
 
     def grams(self, runs: RowRuns, slots: Ids) -> Ids:
         """Return each slot followed by those before it, latest first, and move the streams on."""
-        return _grams(*_slide(self._recent.values, *runs, slots), self._recent.values.shape[1])
+        return _grams(*self._recent.slide(runs, slots), self._recent.values.shape[1])
 
     def tag_grams(self, runs: RowRuns, tags: Ids) -> Ids:
         """Do as `grams`, for tags."""
-        return _grams(*_slide(self._tags.values, *runs, tags), self._tags.values.shape[1])
+        return _grams(*self._tags.slide(runs, tags), self._tags.values.shape[1])
 
     def hear(self, runs: RowRuns, slots: Ids) -> tuple[Ids, Ids]:
         """Advance the echoes. Return each token's place among each run's echo and slots."""
-        return _slide(self.echoes.values, *runs, slots)
+        return self.echoes.slide(runs, slots)
 
     def vacate(self, slots: Ids, size: int) -> None:
         """Take these slots, of `size` in all, out of every echo."""
@@ -67,27 +67,6 @@ class NeuralStates(StreamTable):
             if name in tree:
                 column.load(rows, tree[name])
         self.places.values[rows, 0] = tree.get("places", NOWHERE)
-
-
-@numba.njit(cache=CACHE)
-def _slide(recent: Ids, rows: Ids, edges: Ids, new: Ids) -> tuple[Ids, Ids]:
-    """Lay out each run's row of `recent` and then its ids, and leave the last of those in the row.
-
-    Return where each new id lies, and the layout.
-    """
-    size, places = recent.shape[1], np.empty(len(new), np.int32)
-    history = np.empty(len(rows) * size + len(new), np.int32)
-    for run in range(len(rows)):
-        row, first, tokens = recent[rows[run]], run * size + edges[run], edges[run + 1] - edges[run]
-        before, after = history[first:], history[first + tokens :]
-        for j in range(size):
-            before[j] = row[j]
-        for t in range(edges[run], edges[run + 1]):
-            places[t] = (run + 1) * size + t
-            history[places[t]] = new[t]
-        for j in range(size):
-            row[j] = after[j]
-    return places, history
 
 
 @numba.njit(cache=CACHE)

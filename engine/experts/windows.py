@@ -1,0 +1,137 @@
+"""Every stream's latest ids, in pages of one array, so that a short stream takes little room."""
+
+import numba
+import numpy as np
+
+from foreword.protocol.expert import renumbered
+from foreword.protocol.messages import Ids
+from foreword.protocol.trees import Tree
+from foreword.workers.compiling import CACHE
+from foreword.workers.stream_table import Column, RowRuns
+
+WINDOW = 4096
+"""Ids that a stream remembers."""
+NOTHING = -1
+_PAGE = 64
+_PAGES = WINDOW // _PAGE
+_LENGTH, _END = _PAGES, _PAGES + 1
+"""A stream's row lists the pages of its ring, then its length and where the next id goes."""
+
+
+class Windows(Column):
+    """A `Column` whose rows hold the last `WINDOW` ids that each stream has learnt."""
+
+    def __init__(self) -> None:
+        super().__init__(np.zeros(_END + 1, np.int32))
+        self._pages = np.zeros((0, _PAGE), np.int32)
+        self._free = np.zeros(1, np.int32)
+        """The number of unused pages, and then those pages."""
+
+    def lay_out(self, runs: RowRuns, ids: Ids, learn: bool, gap: int) -> tuple[Ids, Ids]:
+        """Lay out, for each run, `gap` places of `NOTHING`, its window and, to `learn`, its ids.
+
+        Those then join the window. Return where each run's part starts and the last ends, and all
+        the parts.
+        """
+        if learn:
+            self._make_room(len(runs.rows), len(ids))
+        return _lay_out(self.values, self._pages, self._free, *runs, ids, learn, gap)
+
+    def _make_room(self, runs: int, tokens: int) -> None:
+        spare, old = int(self._free[0]), len(self._pages)
+        wanted = min(runs + tokens // _PAGE, runs * _PAGES)
+        if wanted > spare:
+            more = wanted + old // 4
+            self._pages = np.pad(self._pages, [(0, more), (0, 0)])
+            self._free = np.pad(self._free, (0, more))
+            self._release(np.arange(old, old + more, dtype=np.int32))
+
+    def _release(self, pages: Ids) -> None:
+        self._free[1 + self._free[0] :][: len(pages)] = pages
+        self._free[0] += len(pages)
+
+    def release(self, row: int) -> None:
+        self._release(self.values[row, : -(-self.values[row, _LENGTH] // _PAGE)])
+
+    def copy(self, source: int, target: int) -> None:
+        rows, window = np.array([target], np.int32), self.save(np.array([source], np.int32))
+        self.release(target)
+        self.reset(rows)
+        self.load(rows, window)
+
+    def lend(self, source: int, target: int) -> None:
+        """Share the pages, so nothing may be appended to `target`."""
+        super().copy(source, target)
+
+    def renumber(self, ids: Ids) -> None:
+        self._pages = renumbered(self._pages, ids)
+
+    def save(self, rows: Ids, download: object = None) -> Tree:
+        lengths = self.values[rows, _LENGTH]
+        values = np.empty(lengths.sum(dtype=np.int64), np.int32)
+        _read_all(self.values, self._pages, rows, values)
+        return {"values": values, "lengths": lengths}
+
+    def load(self, rows: Ids, tree: Tree) -> None:
+        edges = np.append(0, np.cumsum(tree["lengths"], dtype=np.int64))
+        self._make_room(len(rows), int(edges[-1]))
+        ids = np.asarray(tree["values"], np.int32)
+        _append_all(self.values, self._pages, self._free, rows, edges, ids)
+
+
+@numba.njit(cache=CACHE)
+def _read(row: Ids, pages: Ids, out: Ids) -> int:
+    """Copy a stream's window to the start of `out`, oldest first, and return its length."""
+    length, done = np.int64(row[_LENGTH]), 0
+    while done < length:
+        place = (row[_END] - length + done) % WINDOW
+        page, part = pages[row[place // _PAGE], place % _PAGE :], out[done:length]
+        count = min(len(page), len(part))
+        for i in range(count):
+            part[i] = page[i]
+        done += count
+    return int(length)
+
+
+@numba.njit(cache=CACHE)
+def _append(row: Ids, pages: Ids, free: Ids, ids: Ids) -> None:
+    for word in ids[-WINDOW:]:
+        place = row[_END]
+        if row[_LENGTH] < WINDOW:
+            if not place % _PAGE:
+                row[place // _PAGE] = free[free[0]]
+                free[0] -= 1
+            row[_LENGTH] += 1
+        pages[row[place // _PAGE], place % _PAGE] = word
+        row[_END] = (place + 1) % WINDOW
+
+
+@numba.njit(cache=CACHE)
+def _lay_out(
+    values: Ids, pages: Ids, free: Ids, rows: Ids, edges: Ids, ids: Ids, learn: bool, gap: int
+) -> tuple[Ids, Ids]:
+    starts = np.zeros(len(rows) + 1, np.int32)
+    words = np.empty(len(rows) * (gap + WINDOW) + len(ids), np.int32)
+    for run, row in enumerate(rows):
+        end, new = starts[run] + gap, ids[edges[run] : edges[run + 1] if learn else 0]
+        words[starts[run] : end] = NOTHING
+        end += _read(values[row], pages, words[end:])
+        for word in new:
+            words[end] = word
+            end += 1
+        _append(values[row], pages, free, new)
+        starts[run + 1] = end
+    return starts, words
+
+
+@numba.njit(cache=CACHE, nogil=True)
+def _read_all(values: Ids, pages: Ids, rows: Ids, out: Ids) -> None:
+    done = 0
+    for row in rows:
+        done += _read(values[row], pages, out[done:])
+
+
+@numba.njit(cache=CACHE)
+def _append_all(values: Ids, pages: Ids, free: Ids, rows: Ids, edges: Ids, ids: Ids) -> None:
+    for run, row in enumerate(rows):
+        _append(values[row], pages, free, ids[edges[run] : edges[run + 1]])
