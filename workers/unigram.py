@@ -1,5 +1,7 @@
 """Running word counts: the distribution to fall back on when context says nothing."""
 
+from typing import Any
+
 import numba
 import numpy as np
 from numpy.typing import NDArray
@@ -61,9 +63,7 @@ class Unigram:
 
     def predict(self) -> Probs:
         """Return the probability that `read` would give each known id."""
-        probs, ids = np.ones(self.words), np.arange(self.words, dtype=np.int32)
-        _read(self._counts, self._included, self._tally, ids, False, probs)
-        return probs
+        return _predict(self._counts, self._included, self._tally)
 
     def forget(self, request: Forget) -> None:
         counts, included = self.counts, self._included[: self.words]
@@ -87,6 +87,24 @@ class Unigram:
         self._tally[0] = tuple(tree["tally"])
 
 
+@numba.njit(cache=CACHE, forceinline=True)
+def _unknown_share(tally: Any) -> float:
+    return float((tally.unknown + 0.5) / (tally.seen + 1.0) if tally.mass else 1.0)
+
+
+@numba.njit(cache=CACHE)
+def _predict(
+    counts: NDArray[np.int64], included: NDArray[np.bool_], tallies: NDArray[np.void]
+) -> Probs:
+    tally = tallies[0]
+    probs, share = np.empty(tally.words), _unknown_share(tally)
+    each = (1.0 - share) / max(tally.mass, 1)
+    for word in range(len(probs)):
+        probs[word] = each * counts[word] if included[word] else 1.0
+    probs[UNKNOWN] = share
+    return probs
+
+
 @numba.njit(cache=CACHE)
 def _read(
     counts: NDArray[np.int64],
@@ -100,7 +118,7 @@ def _read(
     for t in range(len(ids)):
         word = ids[t]
         unknown = word == UNKNOWN or word >= tally.words
-        share = (tally.unknown + 0.5) / (tally.seen + 1.0) if tally.mass else 1.0
+        share = _unknown_share(tally)
         if unknown:
             probs[t], ids[t] = share, UNKNOWN
         elif included[word]:

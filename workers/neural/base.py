@@ -124,6 +124,9 @@ class Model(Protocol):
     def logits_of(self, query: Array, rows: Array | slice) -> Array:
         """Return the scores (T, rows) of some slots, without their biases."""
 
+    def logits_of_one(self, query: Array, slots: int) -> Array:
+        """Do as `logits_of` for one row and the first `slots`, with no promise of its rounding."""
+
     def gradients(self, batch: Batch) -> dict[str, Array]:
         """Return the batch's summed gradient for each layer and each table's touched rows."""
 

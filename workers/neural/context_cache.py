@@ -25,9 +25,10 @@ def smoothed(hits: np.ndarray, total: np.ndarray, own: Probs) -> Probs:
     return np.asarray((hits + PRIOR * own) / (total + PRIOR))
 
 
-def distribution(recent: Ids, own: Probs, lifts: Probs) -> Probs:
-    """Return the echo over all slots, from the net's `own` and its log ratios to the unigram."""
+def distribution(recent: Ids, own: Probs, logs: Floats, prior: Floats) -> Probs:
+    """Return the echo over all slots, from the net's `own`, its `logs` and the unigram's."""
     held = recent != NOTHING
-    counts = np.bincount(recent[held], fading(len(recent))[::-1][held], len(own))
-    hits = counts * np.exp(POWER * lifts)
-    return smoothed(hits, hits.sum(), own)
+    slots = recent[held]
+    lifts = np.maximum(logs[slots], -200).astype(np.float64) - prior[slots]
+    weights = fading(len(recent))[::-1][held] * np.exp(POWER * lifts)
+    return smoothed(np.bincount(slots, weights, len(own)), weights.sum(), own)

@@ -100,7 +100,6 @@ class NeuralExpert(Expert):
         return self.predict_after(TokenBatch.of(stream, np.empty(0, np.int32)))
 
     def predict_after(self, context: TokenBatch) -> Scores:
-        """Score `context` and predict the next word, both in one pass over the word table."""
         slots, shares = self._shortlist.read(np.append(context.ids, np.int32(UNKNOWN)), learn=False)
         runs = self._states.spare(int(context.streams[0]), len(slots))
         echo = np.append(self._states.echoes.values[runs.rows[0]], slots[:-1])[len(slots) - 1 :]
@@ -108,18 +107,19 @@ class NeuralExpert(Expert):
         inputs, targets = self._advance(runs, grams)
         query, download = self.model.query(inputs), self._device.download
         summary, split = self._summary(query, targets, runs, slots)
-        last = self.model.logits_of(query[-1:], slice(0, self._shortlist.size))[0]
-        summary = download(summary)
-        logits = download(last + self._bias)
-        logs = own = logits - summary[-1, 3]
+        last = self.model.logits_of_one(query[-1], self._shortlist.size)
+        summary, logits = download(summary), download(last + self._bias)
+        logs = logits - summary[-1, 3]
         if self._split and split:
-            own = self._split.distribution(download(query[-1]), logits)
-        columns = [_probabilities(own)]
+            columns = [self._split.distribution(download(query[-1]), logits)]
+        else:
+            columns = [_probabilities(logs)]
         if self._schedule.echo:
-            lifts = np.maximum(logs, -200).astype(np.float64) - self._prior.logs
-            columns.append(context_cache.distribution(echo, columns[0], lifts))
-        scored, whole = _scores(summary, shares), self._shortlist.expand(np.column_stack(columns))
-        return Scores(np.vstack([scored.probs[:-1], whole]), scored.signals)
+            columns.append(context_cache.distribution(echo, columns[0], logs, self._prior.logs))
+        scored = _scores(summary, shares)
+        return Scores(
+            np.vstack([scored.probs[:-1], self._shortlist.expand(columns)]), scored.signals
+        )
 
     @property
     def _active_split(self) -> SplitSoftmax | None:

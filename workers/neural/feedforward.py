@@ -120,6 +120,9 @@ class FeedForward:
     def logits_of(self, query: Array, rows: Array | slice) -> Array:
         return self.device.dot_logits(query, self.tables[self._words].values[rows])
 
+    def logits_of_one(self, query: Array, slots: int) -> Array:
+        return self.device.matmul(self.tables[self._words].values[:slots], query[:, None])[:, 0]
+
     def gradients(self, batch: Batch) -> dict[str, Array]:
         """Backpropagate. A batch scored in one piece reuses that bit-identical forward pass."""
         device, xp, tokens, layers = self.device, self.device.xp, len(batch.inputs), self.layers

@@ -138,6 +138,14 @@ class Rbm:
             direct = device.dot_logits(query[:, hidden:], self.tables["features"].values[rows])
         return device.rbm_logits(query[:, :hidden], self._gain[rows], direct)
 
+    def logits_of_one(self, query: Array, slots: int) -> Array:
+        device, hidden = self.device, self.settings.hidden
+        logits = device.rbm_logits(query[None, :hidden], self._gain[:slots])[0]
+        if "direct" not in self.layers:
+            return logits
+        features = self.tables["features"].values[:slots]
+        return logits + device.matmul(features, query[hidden:, None])[:, 0]
+
     def gradients(self, batch: Batch) -> dict[str, Array]:
         mask = batch.mask(batch.inputs) if batch.mask else None
         grads, _, d_inputs = self._contrast(batch, times(batch.inputs, mask))

@@ -1,5 +1,6 @@
 """The bounded vocabulary of a neural model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numba
@@ -48,13 +49,9 @@ class Shortlist:
         """Return the slots of ids that have been learnt."""
         return self._slot_of[ids]
 
-    def expand(self, probs: Probs) -> Probs:
-        """Turn columns of distributions over slots into distributions over the known ids."""
-        whole = np.empty((self._tail.words, probs.shape[1]))
-        slots, shares = self._slot_of[: len(whole)], self._tail.predict()
-        for column in range(probs.shape[1]):  # Numpy is slow along a short last axis.
-            np.multiply(probs[:, column].take(slots), shares, out=whole[:, column])
-        return whole
+    def expand(self, columns: Sequence[Probs]) -> Probs:
+        """Turn distributions over slots into columns of distributions over the known ids."""
+        return _expand(np.stack(columns), self._slot_of, self._tail.predict())
 
     def vacant(self) -> Ids:
         return np.flatnonzero(self._word_of[1 : self.size] == UNKNOWN).astype(np.int32) + 1
@@ -114,6 +111,15 @@ class Shortlist:
         self._slot_of = np.full(self._tail.words, ESCAPE, np.int32)
         self._slot_of[self._word_of[: self.size]] = np.arange(self.size)
         self._slot_of[UNKNOWN] = ESCAPE
+
+
+@numba.njit(cache=CACHE)
+def _expand(columns: Probs, slot_of: Ids, shares: Probs) -> Probs:
+    whole = np.empty((len(shares), len(columns)))
+    for column, probs in enumerate(columns):
+        for word in range(len(shares)):
+            whole[word, column] = probs[np.uint32(slot_of[word])] * shares[word]
+    return whole
 
 
 @numba.njit(cache=CACHE)

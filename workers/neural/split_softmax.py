@@ -95,20 +95,20 @@ class SplitSoftmax:
         return Split(summary, log_tail, features, in_tail, inner)
 
     def distribution(self, query: Floats, logits: Floats) -> Probs:
-        """Return the log probabilities of its slots for one query, as `score` would give them.
+        """Return the probabilities of its slots for one query, as `score` would give them.
 
         The arguments are on the host. `logits` are those of all slots, with their biases.
         """
         own, log_total = _normalised(logits[self._first : self.head])
-        entropy = -(np.exp(own) * own).sum()
+        entropy = log_total - (own * logits[self._first : self.head]).sum()
         features = np.append(query, [log_total, entropy / 2 - 2, 1])
         odds = (features * self._device.download(self._gate.values)[:, 0]).sum()
-        odds = np.clip(odds + self._log_share - log_total, _LEAST, -_LEAST)
+        odds = np.exp(min(max(odds + self._log_share - log_total, _LEAST), -_LEAST))
         if self._inner and self._inner.edges:
             tail = self._inner.distribution(query, logits)
         else:
             tail, _ = _normalised(logits[self.head :])
-        return np.asarray(np.append(own, tail + odds) - np.logaddexp(0, odds))
+        return np.concatenate([own * (1 / (1 + odds)), tail * (odds / (1 + odds))])
 
     def remember(self, split: Split) -> None:
         """Keep scored tokens for the next `learn`."""
@@ -139,7 +139,8 @@ class SplitSoftmax:
 
 
 def _normalised(logits: Floats) -> tuple[Probs, float]:
-    """Return a softmax's log probabilities, and the log of its normaliser."""
-    logs, top = logits.astype(np.float64), float(logits.max())
-    log_total = top + np.log(np.exp(logs - top).sum())
-    return logs - log_total, log_total
+    """Return a softmax, which has no zero, and the log of its normaliser."""
+    top = float(logits.max())
+    terms = np.exp(np.maximum(logits - top, -200), dtype=np.float64)
+    total = terms.sum()
+    return terms * (1 / total), top + np.log(total)

@@ -27,5 +27,5 @@ def test_a_full_shortlist_follows_the_text():
     assert slots(shortlist, [2, 3, 4]) == [1, 2, 0]
     learn(shortlist, [4])
     assert slots(shortlist, [2, 3, 4]) == [1, 0, 2]
-    probs = shortlist.expand(np.array([[0.5], [0.3], [0.2]]))[:, 0]
+    probs = shortlist.expand([np.array([0.5, 0.3, 0.2])])[:, 0]
     assert_allclose([probs.sum(), probs[2], probs[4], probs[3] / probs[1]], [1, 0.3, 0.2, 3])
