@@ -1,8 +1,7 @@
 """Clients' requests to a server, with their limits and checks. docs/protocol.md defines them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 
@@ -26,8 +25,7 @@ ACTIONS = "words", "add", "forget", "block", "unblock", "export", "forgotten", "
 Reply = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """A request that has passed its checks."""
 
     op: str

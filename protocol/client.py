@@ -15,7 +15,7 @@ from foreword.protocol.connection import Connection
 from foreword.protocol.errors import InputError, Refused
 from foreword.protocol.keys import PathLike, client_keys
 from foreword.protocol.lines import LONGEST_LINE, Masks, pieces
-from foreword.protocol.masking import OpenLine, mask_piece
+from foreword.protocol.masking import NEW_LINE, OpenLine, mask_piece
 
 WINDOW = 4
 """Pieces of one feed that may await their acknowledgement."""
@@ -117,7 +117,7 @@ class _Operations:
 
     def _flush_held(self, stream: str) -> Steps:
         """Feed what the masks hold back of a stream, as if its line ended here."""
-        line = self._lines.get(stream, OpenLine())
+        line = self._lines.get(stream, NEW_LINE)
         if line.withholds:
             yield from self._write("feed", self._inputs("", None, line, True)[0], stream=stream)
         self._lines.pop(stream, None)
@@ -162,9 +162,9 @@ class _Operations:
         api.check({"v": api.VERSION, "op": "close", "stream": stream})
         if not isinstance(text, str):
             yield from self._flush_held(stream)
-        inputs, line = self._inputs(text, tags, self._lines.get(stream, OpenLine()), False)
+        inputs, line = self._inputs(text, tags, self._lines.get(stream, NEW_LINE), False)
         reply = yield from self._write("feed", inputs, stream=stream, scores=scores)
-        if line == OpenLine():
+        if line == NEW_LINE:
             self._lines.pop(stream, None)
         else:
             self._lines[stream] = line
@@ -172,7 +172,7 @@ class _Operations:
 
     def _score(self, text: Text, tags: Tags, stream: str, more: bool, cursor: int | None) -> Steps:
         _check(text, tags)
-        inputs, parts = self._inputs(text, tags, OpenLine(), True)[0], []
+        inputs, parts = self._inputs(text, tags, NEW_LINE, True)[0], []
         for i, fields in enumerate(inputs, 1):
             fields |= {"more": more or i < len(inputs), "cursor": cursor}
             reply = yield self._connection.send("score", stream=stream, **fields)

@@ -41,6 +41,8 @@ class Connection:
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._closed, self._last_heard, self._hint = False, 0.0, ""
+        self._rung = False
+        """Whether the thread will look at `_pending` again without being woken."""
         self._bell, self._bell_writer = socket.socketpair()
         self._bell_writer.setblocking(False)
         self._thread = threading.Thread(target=self._run, name="foreword client", daemon=True)
@@ -65,7 +67,8 @@ class Connection:
             if not self._pending:
                 self._last_heard = time.monotonic()
             self._pending[tag] = frame, future
-            self._wake_thread()
+            if not self._rung:
+                self._wake_thread()
         return future
 
     def close(self) -> None:
@@ -75,6 +78,7 @@ class Connection:
                 self._wake_thread()
 
     def _wake_thread(self) -> None:
+        self._rung = True
         with suppress(OSError):
             self._bell_writer.send(b"!")
 
@@ -102,6 +106,7 @@ class Connection:
                 with suppress(BlockingIOError):
                     self._bell.recv(4096)
                 with self._lock:
+                    self._rung = False
                     new = list(itertools.takewhile(sent.__lt__, reversed(self._pending)))
                     frames = [self._pending[tag][0] for tag in reversed(new)]
                     sent = max(new, default=sent)
@@ -143,7 +148,7 @@ class Connection:
 
     def _fail(self, error: Exception) -> None:
         with self._lock:
-            pending, self._pending = self._pending, {}
+            pending, self._pending, self._rung = self._pending, {}, False
         for _, future in pending.values():
             # Each waiting thread gets an exception of its own to put a traceback on.
             own_error = type(error)(*error.args) if isinstance(error, ForewordError) else error

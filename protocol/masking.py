@@ -47,6 +47,9 @@ class OpenLine:
         return self.lost or any(self.held)
 
 
+NEW_LINE = OpenLine()
+
+
 class MaskedPiece(NamedTuple):
     """A piece of text after masking, and the state of its unfinished line."""
 
@@ -70,12 +73,12 @@ def mask_piece(
     If more than `room` characters would be held, the rest of their line is masked whole.
     """
     if not masks:
-        return MaskedPiece(text, masked, OpenLine())
+        return MaskedPiece(text, masked, NEW_LINE)
     if line.lost:
         rest, end, text = text.partition("\n")
         if not (end or last):
             return MaskedPiece("", (), line)
-        after = mask_piece(masks, OpenLine(), text, masked[rest.count(MASK) :], last, room)
+        after = mask_piece(masks, NEW_LINE, text, masked[rest.count(MASK) :], last, room)
         return MaskedPiece(MASK + end + after.text, [MASK, *after.masked], after.line)
 
     passed, held, blank = [], [], ("",) * len(masks.patterns)
@@ -90,7 +93,7 @@ def mask_piece(
         text, masked = mask_matches(pattern, whole, masked, len(before), stop)
         passed.append(whole[max(first, stop - LOOKBEHIND) : stop])
         held.append(whole[stop:])
-    line = OpenLine(tuple(passed), tuple(held)) if any(passed + held) else OpenLine()
+    line = OpenLine(tuple(passed), tuple(held)) if any(passed + held) else NEW_LINE
     return MaskedPiece(text, masked, OpenLine(lost=True) if line.size > room else line)
 
 

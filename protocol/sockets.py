@@ -23,6 +23,7 @@ _MAX_SOCKETS = 1 << 16
 """A client takes three, and ZeroMQ's own limit is 1,023."""
 
 _ENDPOINT = re.compile(r"tcp://(?P<host>.+):(?P<port>\*|[0-9]{1,5})|ipc://(?P<path>.+)")
+_NOW, _MORE_NOW = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 _monitors = itertools.count()
 
 
@@ -54,6 +55,13 @@ def open_socket(kind: int, context: Context | None = None) -> Socket:
     if kind == zmq.ROUTER:
         socket.router_mandatory = 1
     return socket
+
+
+def send_now(socket: Socket, frames: list[bytes]) -> None:
+    """Do as `send_multipart` with DONTWAIT, whose work on its flags takes longer than sending."""
+    for frame in frames[:-1]:
+        socket.send(frame, _MORE_NOW)
+    socket.send(frames[-1], _NOW)
 
 
 def received(socket: Socket, most: int = 1000) -> Iterator[list[bytes]]:

@@ -71,6 +71,8 @@ class Engine:
         """Reads that have been sent and not answered."""
         self.charges_spelling = True
         """Whether a new word's score includes its spelling. KenLM's does not."""
+        self.on_learnt: OnScored = None
+        """Gets the scores of each whole batch that is learnt, before its readers get theirs."""
         self.vocabulary = Vocabulary(settings.vocabulary, words)
         if saved:
             self.vocabulary.load(saved["vocabulary"])
@@ -179,7 +181,10 @@ class Engine:
         parts.append(Scored(encoded.unknown, mixture, experts, mixed.weights))
         if sum(len(each.mixture) for each in parts) == len(batch.words):
             self.in_flight -= 1
-            batch.deliver(Scored.joined(parts))
+            scored = Scored.joined(parts)
+            if batch.learn and self.on_learnt:
+                self.on_learnt(scored)
+            batch.deliver(scored)
 
     def score(
         self,

@@ -29,4 +29,6 @@ class Scored:
         return parts[0] if len(parts) == 1 else Scored(*map(np.concatenate, columns))
 
     def __getitem__(self, part: slice) -> "Scored":
-        return Scored(*(column[part] for column in vars(self).values()))
+        return Scored(
+            self.unknown[part], self.mixture[part], self.experts[part], self.weights[part]
+        )

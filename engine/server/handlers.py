@@ -21,7 +21,7 @@ from foreword.engine.storage.log import Record
 from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
 from foreword.protocol.errors import Refused
 from foreword.protocol.lines import LONGEST_LINE, Masks, Unmasker
-from foreword.protocol.masking import OpenLine, mask_piece
+from foreword.protocol.masking import NEW_LINE, OpenLine, mask_piece
 from foreword.protocol.messages import UNKNOWN
 
 MAX_CURSORS = 64
@@ -82,6 +82,7 @@ class Handlers:
         self._policy = policy
         self._experts = learner.engine.settings.experts
         self.totals = ScoreTotals(self._experts)
+        learner.engine.on_learnt = partial(self.totals.add, size=0)
         self.predicting = 0
         self._last_used = OrderedDict.fromkeys(learner.streams, time.monotonic())
         self._last_used.pop(DEFAULT_STREAM, None)
@@ -141,7 +142,7 @@ class Handlers:
             self._persistence.when_durable(partial(answer, reply))
 
     def _on_learnt(self, collector: _Collector, passage: Passage) -> None:
-        self.totals.add(passage.scored, passage.tokens.size)
+        self.totals.bytes += passage.tokens.size
         shown = collector.add(passage, show=self._events.wanted)
         if shown and self._events.wanted:
             self._events.publish(passage, shown)
@@ -158,7 +159,7 @@ class Handlers:
                 del self._cursors[next(iter(self._cursors))]
             taken = {stream.number for stream, _ in self._cursors.values()}
             number = next(n for n in range(-MAX_CURSORS, 0) if n not in taken)
-            stream, line = self._learner.scratch(call.stream, number), OpenLine()
+            stream, line = self._learner.scratch(call.stream, number), NEW_LINE
         elif call.cursor in self._cursors:
             stream, line = self._cursors.pop(call.cursor)
         else:

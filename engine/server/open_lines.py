@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from foreword.engine.core.streams import Stream
 from foreword.protocol.lines import LONGEST_LINE, Masked, Masks
-from foreword.protocol.masking import LOOKBEHIND, MaskedPiece, OpenLine, mask_piece
+from foreword.protocol.masking import LOOKBEHIND, NEW_LINE, MaskedPiece, OpenLine, mask_piece
 
 MAX_HELD = 4 << 20
 """Characters that all streams may hold back. Past that, each has room for `LOOKBEHIND`."""
@@ -20,16 +20,17 @@ class OpenLines:
         self, stream: Stream | None, text: str, masked: Sequence[str], last: bool
     ) -> MaskedPiece:
         """Mask a stream's next text. Nothing changes until `keep` is given the result's line."""
-        line = self._line(stream) if stream and self._masks else OpenLine()
+        line = self._line(stream) if stream and self._masks else NEW_LINE
         if isinstance(text, Masked):
             before = mask_piece(self._masks, line, "", last=True)
-            return MaskedPiece(before.text + text, before.masked, OpenLine())
+            return MaskedPiece(before.text + text, before.masked, NEW_LINE)
         room = LONGEST_LINE if self._held < MAX_HELD else LOOKBEHIND
         return mask_piece(self._masks, line, text, masked, last, room)
 
     def keep(self, name: str, line: OpenLine | None) -> None:
-        self._held -= self._lines.pop(name, OpenLine()).size
-        if line and line != OpenLine():
+        if name in self._lines:
+            self._held -= self._lines.pop(name).size
+        if line and line != NEW_LINE:
             self._lines[name] = line
             self._held += line.size
 

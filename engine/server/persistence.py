@@ -17,6 +17,7 @@ from foreword.protocol.trees import Tree
 DUTY = 20
 """A snapshot is not due until this many times as long as the last one took has passed."""
 _RETRY_SECONDS = 30.0
+_GROUP_SECONDS = 0.05
 
 log = logging.getLogger("foreword")
 
@@ -32,7 +33,7 @@ class Persistence:
         """While `copying`, the learner must be asked for nothing but predictions."""
         self._durable = self._written = learner.totals.records
         self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
-        self._syncing, self._not_before = False, 0.0
+        self._syncing, self._synced_at, self._not_before = False, 0.0, 0.0
         # After a crash, one is due at once. Or a log could grow for ever from start to start.
         self._saved_size = self._size() if snapshot == self._written else -every
         self._background = Background(2, "foreword storage")
@@ -67,12 +68,19 @@ class Persistence:
         """Call `then` once all appended records are on disk. Callbacks run in order."""
         self._waiting.append((self._written, then))
 
-    def attend(self) -> None:
+    def attend(self, queued: int = 0) -> None:
+        """Run the callbacks that are due, and sync the log.
+
+        While more requests are `queued` than await a sync, that is put off a little. Their replies
+        then leave together, which costs the server and its clients much less for each.
+        """
         self._background.attend()
         while self._waiting and self._waiting[0][0] <= self._durable:
             self._waiting.popleft()[1]()
-        if self._durable < self._written and not self._syncing:
-            self._syncing, covered = True, self._written
+        now = time.monotonic()
+        gathering = len(self._waiting) < queued and now < self._synced_at + _GROUP_SECONDS
+        if self._durable < self._written and not (self._syncing or gathering):
+            self._syncing, self._synced_at, covered = True, now, self._written
 
             def synced(future: Future[None]) -> None:
                 future.result()

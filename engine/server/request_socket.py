@@ -12,6 +12,7 @@ from foreword.engine.server.access import AccessControl
 from foreword.protocol import api
 from foreword.protocol.api import Call, Reply
 from foreword.protocol.errors import Refused
+from foreword.protocol.sockets import send_now
 
 MAX_QUEUED = 32 << 20
 """Bytes of calls that may wait their turn. Then the socket is not read, which slows the clients."""
@@ -108,7 +109,7 @@ class RequestSocket:
         peer, size = frames[0], len(frames[-1])
         try:
             if size < _LARGE:
-                self.socket.send_multipart(frames, zmq.DONTWAIT)
+                send_now(self.socket, frames)
             elif sum(each[1] for each in self._sent.get(peer, ())) >= _MAX_SENT:
                 return False
             else:

@@ -72,6 +72,8 @@ class Scheduler:
         neural = self._engine.settings.recipes
         self._paces = PACES if neural and self._engine.device == "cpu" else (FAST,)
         self._queued = 0
+        self.requests = 0
+        """How many requests are waiting their turn to learn or score."""
         self.winding_up = False
         """Once set, the current job is finished and no other is started."""
 
@@ -102,6 +104,7 @@ class Scheduler:
             self._predictions.append(ticket)
         else:
             self._queues.setdefault(ticket.peer, deque()).append(ticket)
+            self.requests += 1
 
     def refuse_waiting(self, error: Refused) -> None:
         for queue in self._queues.values():
@@ -109,6 +112,7 @@ class Scheduler:
                 self._queued -= ticket.size
                 ticket.answer(error)
         self._queues.clear()
+        self.requests = 0
 
     def work(self) -> float:
         """Give the engine what it has room for. Return the seconds until the next call is due."""
@@ -186,6 +190,7 @@ class Scheduler:
         peer, queue = self._queues.popitem(last=False)
         ticket = queue.popleft()
         self._queued -= ticket.size
+        self.requests -= 1
         if queue:
             self._queues[peer] = queue
         if ticket.call.op == "snapshot":

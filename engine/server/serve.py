@@ -216,7 +216,7 @@ class Server:
             # The experts in this process have answered already, and that may make room.
             if engine.pump():
                 pause = 0
-            self._persistence.attend()
+            self._persistence.attend(self._scheduler.requests)
             if self._alerts:
                 self._alerts.attend()
             self._trim_heap_if_idle()
