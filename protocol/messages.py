@@ -5,6 +5,7 @@ of words is a nested msgpack document.
 Every request gets one reply, and replies come in the order of the requests.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, get_args
 
@@ -180,7 +181,7 @@ class Done:
 class State:
     """A packed tree of the expert's weights and all its streams."""
 
-    packed: bytes
+    packed: bytes | memoryview
 
 
 @dataclass(frozen=True)
@@ -221,6 +222,15 @@ _ARRAYS: dict[Any, tuple[str, int]] = {
 }
 
 
+_STATE_HEAD = msgpack.packb([VERSION, "State", b""])[:-2] + b"\xc6"
+"""How a large `State` starts. Its length follows in four bytes, as msgpack has it."""
+
+
+def state_frame(pieces: Sequence[bytes | memoryview]) -> bytes:
+    """Encode the `State` of these pieces with only one copy, since a prediction may be waiting."""
+    return b"".join([_STATE_HEAD, sum(map(len, pieces)).to_bytes(4), *pieces])
+
+
 def encode(message: Message) -> bytes:
     values = []
     for each in fields(message):
@@ -236,8 +246,14 @@ def encode(message: Message) -> bytes:
     return msgpack.packb([VERSION, type(message).__name__, *values])
 
 
-def decode(frame: bytes) -> Message:
-    """Return the message in `frame`, or raise a `ProtocolError` that never quotes the frame."""
+def decode(frame: bytes | memoryview) -> Message:
+    """Return the message in `frame`, or raise a `ProtocolError` that never quotes the frame.
+
+    A large `State` is a view of the frame.
+    """
+    start = len(_STATE_HEAD) + 4
+    if len(frame) >= start and frame[:start] == _STATE_HEAD + (len(frame) - start).to_bytes(4):
+        return State(memoryview(frame)[start:].toreadonly())
     try:
         version, name, *values = msgpack.unpackb(frame, max_array_len=16, max_map_len=0)
         if version != VERSION:
@@ -265,6 +281,6 @@ def _checked(kind: Any, value: Any) -> Any:
         return Text(
             _checked(Words, words), _checked(Words, written), np.frombuffer(spelling, "<f8")
         )
-    elif type(value) is kind:
+    elif type(value) is kind or type(value) in get_args(kind):
         return value
     raise TypeError

@@ -19,6 +19,9 @@ Context = zmq.Context[Socket]
 MAX_FRAME_BYTES = 1 << 30
 """Past this, ZeroMQ hangs up without a word. Stated limits are lower, so they can be reported."""
 
+_LARGE = 1 << 20
+"""Bytes in a frame that is lent to ZeroMQ, and not copied."""
+
 _MAX_SOCKETS = 1 << 16
 """A client takes three, and ZeroMQ's own limit is 1,023."""
 
@@ -71,6 +74,18 @@ def received(socket: Socket, most: int = 1000) -> Iterator[list[bytes]]:
             yield socket.recv_multipart(zmq.DONTWAIT)
         except zmq.Again:
             return
+
+
+def received_views(socket: Socket, most: int = 1000) -> Iterator[list[memoryview]]:
+    """Do as `received`, without copying the frames."""
+    for _ in range(most):
+        try:
+            frames = [socket.recv(_NOW, copy=False)]
+        except zmq.Again:
+            return
+        while frames[-1].more:
+            frames.append(socket.recv(_NOW, copy=False))
+        yield [each.buffer for each in frames]
 
 
 class Monitor:
@@ -138,7 +153,7 @@ class Link:
 
     def send(self, frame: bytes) -> None:
         try:
-            self.socket.send(frame, zmq.DONTWAIT)
+            self.socket.send(frame, _NOW, copy=len(frame) < _LARGE)
         except zmq.Again:  # After a failed handshake there is no queue.
             self.ended = True
 

@@ -7,7 +7,7 @@ the document are little-endian.
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgpack
@@ -41,31 +41,48 @@ def pack(tree: Tree) -> list[memoryview]:
     return [memoryview(len(document).to_bytes(8, "little") + document), *pieces]
 
 
-def unpack(data: bytes) -> Tree:
-    """Decode a tree, copying its arrays. Raise `ValueError` if `data` is not a tree."""
-    return read(io.BytesIO(data), len(data))
+def unpack(data: bytes | memoryview, copy: bool = True) -> Tree:
+    """Decode a tree, or raise `ValueError`. Without `copy`, its arrays are views of `data`."""
+    length = int.from_bytes(data[:8], "little")
+
+    def array_at(offset: int, shape: list[int], dtype: str) -> NDArray[Any]:
+        view = np.ndarray(shape, dtype, data, 8 + length + offset)
+        return view.copy() if copy else view
+
+    return _decode(data[8 : 8 + length], len(data) - 8 - length, array_at)
 
 
 def read(file: io.BufferedIOBase, size: int) -> Tree:
     """Decode a tree from the next `size` bytes of a file, as `unpack` does."""
     length = int.from_bytes(file.read(8), "little")
     start, room = file.tell() + length, size - 8 - length
-    if room < 0:
-        raise ValueError("not a tree")
 
-    def fetch(code: int, entry: bytes) -> NDArray[Any]:
-        dtype, shape, offset = msgpack.unpackb(entry)
-        if code != _ARRAY or dtype not in _DTYPES:
-            raise ValueError("not an array")
-        if not 0 <= offset <= room - math.prod(shape) * np.dtype(dtype).itemsize:
-            raise ValueError("not an array")
+    def array_at(offset: int, shape: list[int], dtype: str) -> NDArray[Any]:
         file.seek(start + offset)
         array = np.empty(shape, dtype)
         file.readinto(array.reshape(-1).view(np.uint8).data)
         return array
 
+    return _decode(file.read(min(length, size)), room, array_at)
+
+
+def _decode(
+    document: bytes | memoryview, room: int, array_at: Callable[[int, list[int], str], NDArray[Any]]
+) -> Tree:
+    """Decode a document, whose arrays must lie within the `room` bytes after it."""
+    if room < 0:
+        raise ValueError("not a tree")
+
+    def fetch(code: int, entry: bytes) -> NDArray[Any]:
+        dtype, shape, offset = msgpack.unpackb(entry)
+        if code != _ARRAY or dtype not in _DTYPES or min(shape, default=0) < 0:
+            raise ValueError("not an array")
+        if not 0 <= offset <= room - math.prod(shape) * np.dtype(dtype).itemsize:
+            raise ValueError("not an array")
+        return array_at(offset, shape, dtype)
+
     try:
-        tree = msgpack.unpackb(file.read(length), ext_hook=fetch)
+        tree = msgpack.unpackb(document, ext_hook=fetch)
     except (TypeError, OverflowError) as error:
         raise ValueError("not an array") from error
     if not isinstance(tree, dict):

@@ -22,9 +22,9 @@ from foreword.protocol.messages import (
     Ready,
     Request,
     Setup,
-    State,
     decode,
     encode,
+    state_frame,
 )
 from foreword.protocol.sockets import Link
 from foreword.workers import heap
@@ -60,7 +60,7 @@ def work(link: Link, device: str, setup: Setup, requests: Iterator[Message]) -> 
         worked = not isinstance(request, Ping)
         host.submit(request)
         reply = host.replies.popleft()
-        link.send(encode(State(b"".join(trees.pack(reply))) if isinstance(reply, dict) else reply))
+        link.send(state_frame(trees.pack(reply)) if isinstance(reply, dict) else encode(reply))
 
 
 def join(

@@ -57,7 +57,8 @@ class RemoteHost:
     """
 
     def __init__(self, setup: Setup, durable: bool) -> None:
-        self.setup, self._durable = setup, durable
+        self.setup, self._durable = replace(setup, state=b""), durable
+        self._state: bytes | memoryview = setup.state
         recipe = json.loads(setup.recipe)
         self.spec, self._outputs = registry.find(recipe["model"]), registry.outputs(recipe)
         self.replies: deque[Reply] = deque()
@@ -85,7 +86,7 @@ class RemoteHost:
 
     def submit(self, request: Request) -> None:
         self._queue(Ping() if self.absent and isinstance(request, Predict) else request, True)
-        if self._durable and self._unsaved > CHECKPOINT * max(len(self.setup.state) // _LARGE, 1):
+        if self._durable and self._unsaved > CHECKPOINT * max(len(self._state) // _LARGE, 1):
             self._queue(Save(), False)
 
     def ping(self) -> None:
@@ -103,7 +104,8 @@ class RemoteHost:
     def fill(self, send: Callable[[bytes], None]) -> None:
         """Attach a new worker, and send it the setup and every unanswered request."""
         self._send, self.heard = send, time.monotonic()
-        for message in self.setup, *(entry.request for entry in self._pending):
+        setup = replace(self.setup, state=bytes(self._state))
+        for message in setup, *(entry.request for entry in self._pending):
             send(encode(message))
 
     def vacate(self) -> None:
@@ -126,27 +128,33 @@ class RemoteHost:
             raise ProtocolError("it answered out of turn")
         else:
             reply = _checked(self._pending[0], message, self.spec, self._outputs)
+            if isinstance(message, State) and self._pending[0].owed:
+                reply = self._unpacked(message)
             entry = self._pending.popleft()
             self.lag -= entry.cost
             self._lag_limit = min(self._lag_limit - entry.cost / 2, self.lag + _CAUGHT_UP)
             if entry.owed:
                 self.replies.append(reply)
             if isinstance(message, State):
-                self.setup = replace(self.setup, state=message.packed)
+                self._state = message.packed
                 self._answered.clear()
             elif self._durable and not isinstance(entry.request, Predict | Ping):
                 self._answered.append(_Entry(entry.request, False))
         if self.lag <= _CAUGHT_UP:
             self.absent = False
 
+    def _unpacked(self, state: State) -> Reply:
+        """A server only writes a state to disk, and has no time to copy it."""
+        try:
+            return trees.unpack(state.packed, copy=not self._durable)
+        except ValueError:
+            raise ProtocolError("its state is malformed") from None
+
 
 def _checked(entry: _Entry, message: Message, spec: ExpertSpec, outputs: Outputs) -> Reply:
     request = entry.request
     if isinstance(message, State) and isinstance(request, Save):
-        try:
-            return trees.unpack(message.packed) if entry.owed else Done()
-        except ValueError:
-            raise ProtocolError("its state is malformed") from None
+        return Done()
     if isinstance(message, Done) and not isinstance(request, Read | Predict | Save):
         return message
     if not (isinstance(message, Scores) and isinstance(request, Read | Predict)):

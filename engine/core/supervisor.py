@@ -18,7 +18,7 @@ from foreword import __version__
 from foreword.engine.core.remote_host import MAX_LAG, RemoteHost
 from foreword.protocol.errors import ProtocolError, WorkerError
 from foreword.protocol.messages import Failed, Hello, Message, Setup, Starting, decode, encode
-from foreword.protocol.sockets import Socket, open_socket, received
+from foreword.protocol.sockets import Socket, open_socket, received_views, send_now
 from foreword.protocol.spec import ExpertSpec
 from foreword.workers import ONE_THREAD, compiling
 from foreword.workers.devices.select import find_cupy
@@ -115,8 +115,8 @@ class Supervisor:
         """Handle the workers' messages, and deal with workers that are silent or dead."""
         now = time.monotonic()
         for socket in self.sockets:
-            for identity, *frames in received(socket):
-                self._receive(socket, identity, frames[0])
+            for identity, *frames in received_views(socket):
+                self._receive(socket, bytes(identity), frames[0])
         if now - self._last_check > _TICK:
             self._last_check = now
             for slot in self._slots:
@@ -150,7 +150,7 @@ class Supervisor:
             return self._handle_failure(slot, f"could not be started: {error.strerror}")
         slot.peer = self._hub, identity
 
-    def _receive(self, socket: Socket, identity: bytes, frame: bytes) -> None:
+    def _receive(self, socket: Socket, identity: bytes, frame: memoryview) -> None:
         slot = next((slot for slot in self._slots if slot.peer == (socket, identity)), None)
         if slot is None and socket is self._hub:
             return
@@ -198,7 +198,7 @@ class Supervisor:
     def _send(self, slot: _Slot, frame: bytes) -> None:
         assert slot.peer
         try:
-            slot.peer[0].send_multipart([slot.peer[1], frame], zmq.DONTWAIT)
+            send_now(slot.peer[0], [slot.peer[1], frame])
         except zmq.ZMQError:
             slot.cut_off = True
 

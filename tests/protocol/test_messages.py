@@ -7,8 +7,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from foreword.protocol import trees
 from foreword.protocol.errors import ProtocolError
-from foreword.protocol.messages import Failed, Hello, Read, Scores, Setup, Text, decode, encode
+from foreword.protocol.messages import (
+    Failed,
+    Hello,
+    Read,
+    Scores,
+    Setup,
+    State,
+    Text,
+    decode,
+    encode,
+    state_frame,
+)
 
 MESSAGES = [
     Hello("0.1.0", ""),
@@ -58,3 +70,21 @@ def test_a_damaged_frame_is_a_message_or_a_protocol_error(message, place, damage
     with suppress(ProtocolError):
         decoded = decode(frame[:place] + damage + frame[place + 1 :])
         assert encode(decode(encode(decoded))) == encode(decoded)
+
+
+@pytest.mark.parametrize("floats", [0, 3, 20_000])
+def test_a_state_that_is_not_copied_is_the_same_message(floats):
+    tree = {"flag": np.array([True]), "weights": np.arange(floats, dtype=np.float32)}
+    pieces = trees.pack(tree)
+    frame, packed = state_frame(pieces), b"".join(pieces)
+    assert msgpack.unpackb(frame) == [1, "State", packed]
+    assert decode(frame) == decode(encode(State(packed))) == State(packed)
+    for copy in True, False:
+        unpacked = trees.unpack(decode(frame).packed, copy)
+        np.testing.assert_equal(unpacked, tree)
+        assert unpacked["weights"].flags.writeable == copy
+    for damaged in frame[:-1], frame + b"\0":
+        with pytest.raises(ProtocolError):
+            decode(damaged)
+    with pytest.raises(ValueError, match="not an array"):
+        trees.unpack(packed[:-1], copy=False)
