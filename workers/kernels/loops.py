@@ -1,6 +1,7 @@
 """The CPU kernels that LLVM vectorises by itself. `reference` says what each computes.
 
-Those on the scoring path avoid `fastmath`, so that vector and remainder loops round alike.
+Those on the scoring path avoid `fastmath`, so that vector and remainder loops round alike. A helper
+must say so, or numba gives it the setting of the first kernel that happens to be compiled with it.
 """
 
 import numba
@@ -12,7 +13,7 @@ from foreword.workers.compiling import CACHE
 _ONE = np.float32(1)
 
 
-@numba.njit(cache=CACHE, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True, fastmath=False)
 def _exp(x: np.float32) -> np.float32:
     """Return exp(x) to a relative 3e-6, for x up to 60. Stops at exp(-60) to avoid denormals."""
     f = np.float32
@@ -24,7 +25,7 @@ def _exp(x: np.float32) -> np.float32:
     return f(series * np.int32((np.int32(power) + 127) << 23).view(np.float32))
 
 
-@numba.njit(cache=CACHE, forceinline=True)
+@numba.njit(cache=CACHE, forceinline=True, fastmath=False)
 def _ordered(x: np.float32) -> np.int32:
     """Return an integer that sorts as `x` does. LLVM vectorises a maximum of ints, not floats."""
     bits = np.float32(x).view(np.int32)

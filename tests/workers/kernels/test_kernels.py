@@ -15,7 +15,7 @@ from foreword.workers.devices import cuda
 from foreword.workers.devices.check import KERNELS, TOLERANCE, kernel_error
 from foreword.workers.devices.cpu import Cpu, _by_word
 from foreword.workers.devices.select import open_device
-from foreword.workers.kernels import reference
+from foreword.workers.kernels import loops, reference
 from tests.emulator import cupy as stand_in
 from tests.support import VARIANTS, learn_one, one_run, tiny_expert, zipf
 
@@ -179,3 +179,15 @@ def test_logits_start_on_a_cache_line_and_are_read_where_they_lie(tokens):
     logits = Cpu().dot_logits(np.ones((tokens, 5), np.float32), np.ones((9, 5), np.float32))
     assert logits.ctypes.data % 64 == 0
     assert _by_word(logits).ctypes.data == logits.ctypes.data
+
+
+def test_no_kernel_takes_its_rounding_from_whichever_caller_is_compiled_first():
+    kernels = {name: each for name, each in vars(loops).items() if hasattr(each, "py_func")}
+    called = {
+        name
+        for caller in kernels.values()
+        if caller.targetoptions.get("fastmath")
+        for name in kernels.keys() & caller.py_func.__code__.co_names
+    }
+    assert "_exp" in called
+    assert [name for name in called if "fastmath" not in kernels[name].targetoptions] == []
