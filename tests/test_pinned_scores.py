@@ -59,6 +59,5 @@ def test_a_preset_keeps_its_perplexity(preset):
     flags = "--preset", *preset.split(), "--device", "cpu"
     result = run_json("replay", "-", *flags, input=seeded_text().encode(), cwd=ROOT / "configs")
     found = {name: each["perplexity"] for name, each in result["experts"].items()}
-    assert result["perplexity"] == pytest.approx(PINNED[preset]["mixture"], rel=5e-4)
-    # Other processors round differently, and rounding alone can move a neural expert by 7e-4.
-    assert found | {"mixture": result["perplexity"]} == pytest.approx(PINNED[preset], rel=2e-3)
+    # Other processors round differently, which moves the neural experts a little.
+    assert found | {"mixture": result["perplexity"]} == pytest.approx(PINNED[preset], rel=5e-4)
