@@ -80,12 +80,9 @@ def received_views(socket: Socket, most: int = 1000) -> Iterator[list[memoryview
     """Do as `received`, without copying the frames."""
     for _ in range(most):
         try:
-            frames = [socket.recv(_NOW, copy=False)]
+            yield [each.buffer for each in socket.recv_multipart(_NOW, copy=False)]
         except zmq.Again:
             return
-        while frames[-1].more:
-            frames.append(socket.recv(_NOW, copy=False))
-        yield [each.buffer for each in frames]
 
 
 class Monitor:

@@ -29,6 +29,10 @@ class RowRuns(NamedTuple):
     def of(cls, row: int, tokens: int) -> Self:
         return cls(np.array([row], np.int32), np.array([0, tokens], np.int32))
 
+    def by_token(self) -> Ids:
+        """Return each token's row."""
+        return np.repeat(self.rows, np.diff(self.edges))
+
     def clipped(self, start: int, stop: int) -> "RowRuns":
         """Return the runs of the tokens from `start` to `stop`, counted from `start`."""
         first = int(self.edges.searchsorted(start, "right")) - 1
@@ -58,10 +62,6 @@ class Column:
 
     def copy(self, source: int, target: int) -> None:
         self.values[target] = self.values[source]
-
-    def lend(self, source: int, target: int) -> None:
-        """Do as `copy`, for a row that learns nothing and is never released."""
-        self.copy(source, target)
 
     def release(self, row: int) -> None:
         """Free anything that a closed stream held outside `values`."""
@@ -122,11 +122,14 @@ class StreamTable:
         return RowRuns(self.rows(batch.streams.tolist()), edges)
 
     def spare(self, stream: int, tokens: int) -> RowRuns:
-        """Return a run on a copy of a stream's state, without starting the stream."""
+        """Return a run on a copy of a stream's state, without starting the stream.
+
+        It shares whatever a column holds outside `values`, so it must learn nothing.
+        """
         runs = RowRuns.of(SPARE, tokens)
         for column in self._columns:
             if stream in self._row_of:
-                column.lend(self._row_of[stream], SPARE)
+                column.values[SPARE] = column.values[self._row_of[stream]]
             else:
                 column.reset(runs.rows)
         return runs

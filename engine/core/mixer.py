@@ -164,7 +164,6 @@ class Mixer:
         if self._columns == 1:
             return np.ones((len(ids), 1))
         net, weights = (*self._hidden, *self._output, self._words, bias), np.empty(probs.shape)
-        rows = np.repeat(runs.rows, np.diff(runs.edges))
-        states = self._previous.values, self._credit.values, rows
+        states = self._previous.values, self._credit.values, runs.by_token()
         weigh(*net, *states, ids, probs, signals, learn, weights)
         return weights

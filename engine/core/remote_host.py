@@ -23,7 +23,6 @@ from foreword.protocol.messages import (
     State,
     encode,
 )
-from foreword.protocol.spec import ExpertSpec, Outputs
 from foreword.workers import registry
 from foreword.workers.host import Reply
 
@@ -127,9 +126,7 @@ class RemoteHost:
         elif self.device is None or not self._pending:
             raise ProtocolError("it answered out of turn")
         else:
-            reply = _checked(self._pending[0], message, self.spec, self._outputs)
-            if isinstance(message, State) and self._pending[0].owed:
-                reply = self._unpacked(message)
+            reply = self._checked(self._pending[0], message)
             entry = self._pending.popleft()
             self.lag -= entry.cost
             self._lag_limit = min(self._lag_limit - entry.cost / 2, self.lag + _CAUGHT_UP)
@@ -143,22 +140,18 @@ class RemoteHost:
         if self.lag <= _CAUGHT_UP:
             self.absent = False
 
-    def _unpacked(self, state: State) -> Reply:
-        """A server only writes a state to disk, and has no time to copy it."""
-        try:
-            return trees.unpack(state.packed, copy=not self._durable)
-        except ValueError:
-            raise ProtocolError("its state is malformed") from None
-
-
-def _checked(entry: _Entry, message: Message, spec: ExpertSpec, outputs: Outputs) -> Reply:
-    request = entry.request
-    if isinstance(message, State) and isinstance(request, Save):
-        return Done()
-    if isinstance(message, Done) and not isinstance(request, Read | Predict | Save):
+    def _checked(self, entry: _Entry, message: Message) -> Reply:
+        request = entry.request
+        if isinstance(message, State) and isinstance(request, Save):
+            copy = not self._durable  # A server only writes it to disk, and has no time to copy it.
+            try:
+                return trees.unpack(message.packed, copy) if entry.owed else Done()
+            except ValueError:
+                raise ProtocolError("its state is malformed") from None
+        if isinstance(message, Done) and not isinstance(request, Read | Predict | Save):
+            return message
+        if not (isinstance(message, Scores) and isinstance(request, Read | Predict)):
+            raise ProtocolError("it answered out of turn")
+        known = request.known if isinstance(request, Predict) else 0
+        check_scores(message, self.spec, self._outputs, len(request.ids), known)
         return message
-    if not (isinstance(message, Scores) and isinstance(request, Read | Predict)):
-        raise ProtocolError("it answered out of turn")
-    known = request.known if isinstance(request, Predict) else 0
-    check_scores(message, spec, outputs, len(request.ids), known)
-    return message

@@ -260,4 +260,4 @@ def _state(host: RemoteHost) -> str:
 
 def _reject(socket: Socket, identity: bytes, reason: str) -> None:
     with suppress(zmq.ZMQError):
-        socket.send_multipart([identity, encode(Failed(reason))], zmq.DONTWAIT)
+        send_now(socket, [identity, encode(Failed(reason))])

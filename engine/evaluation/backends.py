@@ -27,7 +27,7 @@ from foreword.protocol import api
 from foreword.protocol.client import Client, Text
 from foreword.protocol.errors import InputError, Unreachable
 from foreword.protocol.lines import Masks, Unmasker, pieces
-from foreword.protocol.masking import OpenLine, mask_piece
+from foreword.protocol.masking import NEW_LINE, mask_piece
 
 _WRAPPED = re.compile(r"<s> .* </s> *$", re.MULTILINE)
 
@@ -105,7 +105,7 @@ class LocalModel:
             flags,
         )
         self._stream = self._learner.stream(stream)
-        self._line = OpenLine()
+        self._line = NEW_LINE
         self._check_markers = settings.pretokenized
         """Whether the first line is yet to be checked for written markers."""
         # A frozen ARPA file alone learns nothing, and so is scored as KenLM scores it.

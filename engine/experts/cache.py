@@ -62,7 +62,7 @@ class Cache(Expert):
         signals = (np.log1p(totals.T[2:].copy() / np.float32(_PRIORS[2])) / np.float32(4)).T
         if not self._widths:
             return Scores(probs, signals)
-        lines = self._lines.values, np.repeat(runs.rows, np.diff(runs.edges))
+        lines = self._lines.values, runs.by_token()
         of_ends = line_ends.read(self._tallies, *lines, self._widths(), ids, learn)
         probs = np.column_stack([probs, line_ends.certain(base, targets)])
         return Scores(probs, np.hstack([signals, of_ends]))

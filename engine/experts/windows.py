@@ -59,10 +59,6 @@ class Windows(Column):
         self.reset(rows)
         self.load(rows, window)
 
-    def lend(self, source: int, target: int) -> None:
-        """Share the pages, so nothing may be appended to `target`."""
-        super().copy(source, target)
-
     def renumber(self, ids: Ids) -> None:
         self._pages = renumbered(self._pages, ids)
 

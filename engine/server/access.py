@@ -19,7 +19,14 @@ from foreword.engine.server.relay import Relay
 from foreword.engine.text.reader import Source
 from foreword.protocol.errors import InputError
 from foreword.protocol.keys import read_pair, read_public
-from foreword.protocol.sockets import Context, Socket, open_socket, received, split_endpoint
+from foreword.protocol.sockets import (
+    Context,
+    Socket,
+    open_socket,
+    received,
+    send_now,
+    split_endpoint,
+)
 
 log = logging.getLogger("foreword")
 
@@ -164,4 +171,4 @@ class AccessControl:
             user = b"%d" % self.admitted if domain == b"text" else key
             verdict = [version, tag, b"200" if allowed else b"400", b"", user, b""]
             with suppress(zmq.ZMQError):  # It may have hung up meanwhile.
-                self.socket.send_multipart([peer, b"", *verdict], zmq.DONTWAIT)
+                send_now(self.socket, [peer, b"", *verdict])

@@ -22,6 +22,7 @@ from foreword.engine.storage.files import naming
 from foreword.engine.storage.log import Record
 from foreword.protocol import api
 from foreword.protocol.errors import StorageError
+from foreword.protocol.sockets import send_now
 
 MOST_STREAMS = 64
 """Open streams that are watched at once. Each may take some tens of megabytes."""
@@ -89,7 +90,7 @@ class Alerts:
     def _publish(self, name: str, event: Event) -> None:
         message = msgpack.packb({"v": api.VERSION} | event)
         with suppress(zmq.Again):
-            self._socket.send_multipart([name.encode() + b"\0", message], zmq.DONTWAIT)
+            send_now(self._socket, [name.encode() + b"\0", message])
 
     def attend(self) -> None:
         now = time.monotonic()

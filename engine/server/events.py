@@ -9,7 +9,7 @@ import zmq
 from foreword.engine.core.streams import Passage
 from foreword.engine.server.access import AccessControl
 from foreword.protocol import api
-from foreword.protocol.sockets import received
+from foreword.protocol.sockets import received, send_now
 
 EVENT_BYTES = 8192
 """ZeroMQ bounds a subscriber's queue in messages, so this is what bounds it in bytes."""
@@ -53,7 +53,7 @@ class Events:
                 "separator": passage.stream.tokeniser.separator,
                 "line_ends": [i for i, word in enumerate(words[part]) if word == "\n"],
             }
-            self.socket.send_multipart([name.encode() + b"\0", msgpack.packb(event)], zmq.DONTWAIT)
+            send_now(self.socket, [name.encode() + b"\0", msgpack.packb(event)])
 
 
 def _parts(tokens: list[str]) -> Iterator[slice]:

@@ -28,8 +28,7 @@ class OpenLines:
         return mask_piece(self._masks, line, text, masked, last, room)
 
     def keep(self, name: str, line: OpenLine | None) -> None:
-        if name in self._lines:
-            self._held -= self._lines.pop(name).size
+        self._held -= self._lines.pop(name, NEW_LINE).size
         if line and line != NEW_LINE:
             self._lines[name] = line
             self._held += line.size

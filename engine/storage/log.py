@@ -118,11 +118,11 @@ class Appender:
         body = msgpack.packb({key: value for key, value in vars(record).items() if value})
         data = memoryview(checked(_SIZES.pack(len(body), zlib.crc32(body))) + body)
         written = 0
-        try:
-            while written < len(data):
-                written += self._file.write(data[written:])
-        except OSError:
-            with naming(self.path, "written"):
+        with naming(self.path, "written"):
+            try:
+                while written < len(data):
+                    written += self._file.write(data[written:])
+            except OSError:
                 self._call_or_break(os.ftruncate, self._size)
                 raise
         self._size += written
