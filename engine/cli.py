@@ -9,6 +9,7 @@ import logging
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from logging.handlers import MemoryHandler
@@ -115,6 +116,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log = logging.getLogger("foreword")
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)
+    warnings.showwarning = lambda message, *_, **__: log.warning(str(message))
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -57,7 +57,7 @@ class ProfileDb:
     def _opened(self) -> Iterator[sqlite3.Connection]:
         uri, problem = f"{self._path.as_uri()}?mode=rw", "this profile cannot be used"
         try:
-            database = sqlite3.connect(uri, LOCK_WAIT, uri=True, isolation_level=None)
+            database = sqlite3.connect(uri, timeout=LOCK_WAIT, uri=True, isolation_level=None)
             with closing(database), database:
                 database.text_factory = bytes.decode  # Its own error would quote the text.
                 yield database

@@ -1,6 +1,7 @@
 """One language's starter, which is compiled from other packages' data once and then cached."""
 
 import re
+import warnings
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,10 +15,9 @@ from foreword import __version__
 from foreword.engine.storage import files
 from foreword.engine.suggest import words
 from foreword.engine.suggest.lexicon import Letters, letters_of
-from foreword.engine.suggest.starters import word_lists
+from foreword.engine.suggest.starters import sphinx, word_lists, word_pairs
 from foreword.engine.suggest.starters.english import english_words
 from foreword.engine.suggest.starters.ngrams import BOUNDARY, Order
-from foreword.engine.suggest.starters.sphinx import Trigram
 from foreword.engine.suggest.starters.withheld import LISTS
 from foreword.protocol.errors import InputError, StorageError
 from foreword.protocol.messages import Probs
@@ -37,6 +37,11 @@ _PUNCTUATION = 0.15
 _SPOKEN = 0.7
 """The share of the trigram's own unigrams, beside wordfreq's."""
 _KIND = b"LANG"
+_NO_TRIGRAM = (
+    "English suggestions use word pairs, which predict less well than the trigram of pocketsphinx: "
+    "that has no wheel for this Python, so use Python 3.13, or build it with a compiler "
+    "(pip install pocketsphinx)"
+)
 
 
 def language_codes(given: str | Iterable[str]) -> list[str]:
@@ -72,7 +77,8 @@ class Language:
 def load(code: str) -> Language:
     """Return a language from the user's cache, or else compile it and try to put it there."""
     lists = zlib.crc32(LISTS.read_bytes())
-    path = user_cache_path("foreword") / f"starter-{code}-{__version__}-{lists:08x}"
+    name = "en-pairs" if code == "en" and not sphinx.is_installed() else code
+    path = user_cache_path("foreword") / f"starter-{name}-{__version__}-{lists:08x}"
     try:
         tree = files.read_tree(path, _KIND, 0)
     except StorageError:
@@ -88,7 +94,7 @@ def load(code: str) -> Language:
 
 def _compiled(code: str) -> Tree:
     if code == "en":
-        return _compiled_english()
+        return _english_with_trigram() if sphinx.is_installed() else _english_with_pairs()
     shares = word_lists.frequencies(code)
     if code in _UNSPACED:
         characters, bigrams = word_lists.by_character(shares, first_id=BOUNDARY + 1)
@@ -112,9 +118,16 @@ def _word_list(shares: dict[str, float]) -> Tree:
     }
 
 
-def _compiled_english() -> Tree:
+def _english_with_pairs() -> Tree:
+    warnings.warn(_NO_TRIGRAM, stacklevel=1)
+    tree = _word_list(english_words(word_lists.frequencies("en"), []))
+    ids = {key: number for number, key in enumerate(tree["keys"].split("\n"))}
+    return tree | {"orders": [vars(word_pairs.bigrams(ids, tree["unigrams"]))]}
+
+
+def _english_with_trigram() -> Tree:
     """Number the trigram's words as the list's are, and let it back off to wordfreq's words too."""
-    trigram = Trigram()
+    trigram = sphinx.Trigram()
     tree = _word_list(english_words(word_lists.frequencies("en"), trigram.words))
     numbers = {key: number for number, key in enumerate(tree["keys"].split("\n"))}
     numbers |= {"<s>": BOUNDARY, "</s>": BOUNDARY}

@@ -6,6 +6,7 @@ that goes from a word back through its context, in fields of packed bits.
 
 from collections.abc import Callable
 from importlib.metadata import distribution
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,11 @@ _MAGIC = b"Trie Language Model\x03"
 _CODE_BITS = 16
 """A longer n-gram's probability and backoff weight are each an index into a table."""
 _UNIGRAM = np.dtype([("prob", "<f4"), ("backoff", "<f4"), ("next", "<u4")])
+
+
+def is_installed() -> bool:
+    """Return whether pocketsphinx is there. It has no wheel for some versions of Python."""
+    return find_spec("pocketsphinx") is not None
 
 
 def model_path() -> Path:

@@ -139,6 +139,17 @@ def test_a_cache_that_is_damaged_or_cannot_be_written_costs_only_time(tmp_path, 
     assert load("vi").keys == expected
 
 
+def test_without_the_trigram_english_has_word_pairs_and_says_so_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(language, "user_cache_path", lambda _: tmp_path)
+    monkeypatch.setattr(sphinx, "is_installed", lambda: False)
+    with pytest.warns(UserWarning, match="use word pairs") as said:
+        english, _ = (language.load.__wrapped__("en") for _ in range(2))
+    assert len(said) == 1
+    for before, word in ("according", "to"), ("depends", "on"), ("united", "states"):
+        probs = distribution(english.unigrams, english.orders, [english.keys.index(before)])
+        assert english.keys[probs.argmax()] == word
+
+
 def test_the_trigram_is_read_as_pocketsphinx_reads_it():
     from pocketsphinx import NGramModel
 
