@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path as Folder
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +21,37 @@ _EXPENDABLE = 128
 """A cached context gives way to one that shares all but this many of its pieces."""
 _AT_ONCE = 16
 """Beyond so many new pieces, a second pass costs less than their logits would."""
+_LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+
+
+def _load_model(folder: Folder) -> Any:
+    """Return a model and a report on its loading. Its config has no say in what code is run.
+
+    Left alone, transformers fetches kernels from the hub for the attention, the mixture of experts
+    or the quantisation that a config names, and for some recurrent models.
+    """
+    config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
+    if any(
+        getattr(each, "quantization_config", None) for each in (config, config.get_text_config())
+    ):
+        raise ValueError("it is quantised, which takes code from elsewhere")
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise ValueError(f"it is of the type {config.model_type}")
+    kind: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    if not {"cache", "past_key_values"} & inspect.signature(kind.forward).parameters.keys():
+        raise ValueError("it keeps no cache of keys and values, as a causal transformer does")
+    vars(config).pop("transformers_weights", None)  # It could name a pickle.
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        folder,
+        config=config,
+        attn_implementation="sdpa" if kind._supports_sdpa else "eager",
+        experts_implementation="eager",
+        use_kernels=False,
+        use_safetensors=True,
+        dtype=torch.float32,
+        output_loading_info=True,
+        **_LOCAL,
+    )
 
 
 @dataclass(eq=False)
@@ -50,12 +82,9 @@ class Transformer:
         self.device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        local = {"local_files_only": True, "trust_remote_code": False}
         try:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **local)
-            self._model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-                folder, **local, use_safetensors=True, dtype=torch.float32, output_loading_info=True
-            )
+            self._model, loading = _load_model(folder)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **_LOCAL)
         except Exception as error:  # The libraries below it raise many kinds.
             cause = next(iter(str(error).splitlines()), "") or type(error).__name__
             raise InputError(

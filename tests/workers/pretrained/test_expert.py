@@ -1,3 +1,4 @@
+import json
 import math
 from itertools import product
 
@@ -168,3 +169,38 @@ def test_a_folder_that_is_no_model_says_so(tmp_path, file, content, problem):
     (tmp_path / file).write_text(content) if content else (tmp_path / file).unlink()
     with pytest.raises(InputError, match=problem):
         expert_of(folder)
+
+
+def configured(folder, **changes):
+    path = folder / "config.json"
+    make_model(folder)
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    return str(folder)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"attn_implementation": "flash_attention_2"},
+        {"_attn_implementation": "someone/kernel"},
+        {"experts_implementation": "sonicmoe"},
+        {"transformers_weights": "adapter_model.bin"},
+        {"auto_map": {"AutoModelForCausalLM": "someone/model--code.Model"}},
+    ],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_a_config_cannot_choose_the_code(tiny, tmp_path, changes):
+    expert = expert_of(configured(tmp_path, **changes))
+    assert_allclose(logs(expert, written("a name")), logs(expert_of(tiny), written("a name")))
+
+
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        ({"quantization_config": {"quant_method": "mxfp4"}}, "quantised"),
+        ({"model_type": "rwkv"}, "keeps no cache"),
+    ],
+)
+def test_a_model_that_needs_fetched_kernels_is_refused(tmp_path, changes, problem):
+    with pytest.raises(InputError, match=problem):
+        expert_of(configured(tmp_path, **changes))
