@@ -33,7 +33,7 @@ def bound(text: str) -> float:
 def add(new: NewCommand) -> None:
     add = new("perplexity", perplexity, "score each line or JSON line on its own").add_argument
     add("model", type=path, metavar="MODEL", help=_MODEL)
-    summary = "UTF-8, also .gz, .xz or .bz2 (default: standard input)"
+    summary = "UTF-8, also .gz, .xz, .bz2 or .zst (default: standard input)"
     add("files", nargs="*", type=path, default=[STDIN], metavar="FILE", help=summary)
     add("--field", metavar="KEY", help="read JSON lines, with the text under this key")
     add("--json", action="store_true", help="write plain lines as JSON objects")

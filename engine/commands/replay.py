@@ -18,7 +18,7 @@ PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 def add(new: NewCommand) -> None:
     parser = new("replay", replay, "stream text through the model, scoring and then learning it")
     add = parser.add_argument
-    summary = "text, also .gz, .xz or .bz2; - is standard input"
+    summary = "text, also .gz, .xz, .bz2 or .zst; - is standard input"
     add("files", nargs="+", type=path, metavar="FILE", help=summary)
     summary = "learn FILE first, unscored"
     add("--train", action="append", type=path, default=[], metavar="FILE", help=summary)

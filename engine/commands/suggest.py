@@ -14,7 +14,7 @@ from foreword.engine.commands import options, predictor_options
 from foreword.engine.commands.options import Arguments, NewCommand, path
 from foreword.engine.config.loader import Flags
 from foreword.engine.interrupts import Interrupts
-from foreword.engine.text.reader import PACKERS, Source, printable
+from foreword.engine.text.reader import PACKED, Source, printable
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.errors import InputError
 from foreword.protocol.lines import Masks, single_lines
@@ -73,7 +73,7 @@ def _text_files(folder: str, suffixes: Sequence[str], encoding: str) -> Iterator
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             file = Path(name.lower())
-            suffix = Path(file.stem).suffix if file.suffix in PACKERS else file.suffix
+            suffix = Path(file.stem).suffix if file.suffix in PACKED else file.suffix
             source = Source(os.path.join(parent, name), encoding, may_be_empty=True)
             if suffix in suffixes and not name.startswith(".") and source.size:
                 yield source

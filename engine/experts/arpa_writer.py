@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from xopen import xopen
 
 from foreword.engine.experts.kneser_ney import Estimates
 from foreword.engine.experts.ngram_table import PREFIX, ROOT, START_ROW, WORD
 from foreword.engine.storage.files import replacing
-from foreword.engine.text.reader import PACKERS
+from foreword.engine.text.reader import PACKED
 from foreword.protocol.messages import LINE_END
 
 _UNWRITABLE = re.compile(r"[\s\0]", re.ASCII)
@@ -52,8 +53,10 @@ def write_arpa(table: Estimates, order: int, words: list[str], restart: bool, pa
                 yield _lines(table.probs[some], columns[::-1], weights if length < order else None)
         yield "\n\\end\\\n"
 
-    pack = PACKERS.get(path.suffix.lower())
-    with replacing(path) as stored, pack(stored, "wb") if pack else nullcontext(stored) as file:
+    with replacing(path) as file, ExitStack() as stack:
+        if (suffix := path.suffix.lower()) in PACKED:
+            packer = xopen(file, "wb", compresslevel=6, threads=0, format=suffix[1:])
+            file = stack.enter_context(packer)
         file.writelines(map(str.encode, sections()))
 
 

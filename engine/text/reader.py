@@ -1,26 +1,21 @@
 """Reads plain or compressed files as text, a block at a time."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import os
-import re
 import sys
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from foreword.protocol.errors import InputError
 
 BLOCK = 1 << 16
 STDIN = "-"
 
-PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
-_MAGIC = {".gz": rb"\x1f\x8b\x08", ".xz": rb"\xfd7zXZ\0", ".bz2": rb"BZh[1-9]1AY&SY"}
+PACKED = ".gz", ".xz", ".bz2", ".zst"
+"""The endings of the names of compressed files."""
 _BOMS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
@@ -44,12 +39,11 @@ def printable(text: str) -> str:
 
 def open_bytes(path: str, stack: ExitStack) -> tuple[io.BufferedReader, io.BufferedIOBase]:
     """Open a file or standard input. Return it as stored, and unpacked if it is compressed."""
+    from xopen import xopen
+
     stdin = path == STDIN
     stored = stack.enter_context(open(0 if stdin else path, "rb", closefd=not stdin))  # noqa: SIM115
-    start = stored.peek(10)
-    marked = (suffix for suffix, magic in _MAGIC.items() if re.match(magic, start))
-    unpack = PACKERS.get(next(marked, Path(path).suffix.lower()))
-    return stored, stack.enter_context(unpack(stored)) if unpack else stored
+    return stored, cast(io.BufferedIOBase, stack.enter_context(xopen(stored, "rb", threads=0)))
 
 
 @contextmanager
@@ -57,7 +51,11 @@ def read_errors(name: str) -> Iterator[None]:
     """Turn a failure to read or unpack a file into an `InputError` that names it."""
     try:
         yield
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+    except Exception as error:
+        # Each decompressor has an error class of its own, derived straight from `Exception`.
+        of_library = type(error).__name__ in ("error", "IsalError", "LZMAError", "ZstdError")
+        if not (of_library or isinstance(error, OSError | EOFError)):
+            raise
         reason = getattr(error, "strerror", None) or f"cannot be unpacked: {error}"
         raise InputError(f"{name}: {reason}") from None
 

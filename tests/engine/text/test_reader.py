@@ -1,8 +1,7 @@
-import bz2
-import gzip
-import lzma
+import os
 
 import pytest
+from xopen import xopen
 
 from foreword.engine.text import reader
 from foreword.engine.text.reader import Source
@@ -33,11 +32,18 @@ def test_only_one_return_belongs_to_a_line_end(read):
     assert read(b"a\r\r\nb\r") == "a\r\nb\r\n"
 
 
-@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("XZ", lzma), ("bz2", bz2)])
-def test_compressed_files(read, suffix, module):
-    packed = module.compress(TEXT.encode())
-    assert read(packed + packed, f"a.{suffix}") == TEXT * 2
-    for damaged in packed[:-9], packed[:-8] + b"\xff" * 8, b"only plain text here":
+def pack(folder, suffix, text):
+    with xopen(path := folder / f"packed.{suffix}", "wb", threads=0) as file:
+        file.write(text.encode())
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("suffix", ["gz", "xz", "bz2", "zst"])
+def test_compressed_files(read, suffix, tmp_path):
+    packed = pack(tmp_path, suffix, TEXT)
+    for name in f"a.{suffix}", f"a.{suffix.upper()}", "a":
+        assert read(packed + packed, name) == TEXT * 2
+    for damaged in packed[:-9], packed[:4] + b"\xff" * 40, b"only plain text here":
         with pytest.raises(InputError, match=rf"a\.{suffix}: cannot be unpacked"):
             read(damaged, f"a.{suffix}")
 
@@ -52,3 +58,11 @@ def test_an_empty_file_is_named(read, data):
 def test_bad_bytes_are_placed(read, tail):
     with pytest.raises(InputError, match=r"text\.txt: line 3, byte 9: not valid UTF-8.*--encoding"):
         read("é\n\nabcd".encode() + tail)
+
+
+def test_a_pipe_is_unpacked(tmp_path):
+    reading, writing = os.pipe()
+    os.write(writing, pack(tmp_path, "zst", TEXT))
+    os.close(writing)
+    assert "".join(Source(f"/dev/fd/{reading}")) == TEXT
+    os.close(reading)
