@@ -235,7 +235,7 @@ class Model:
                     self.spelling or learner.engine.experts.reading_text
                 )
                 stream = learner.stream(DEFAULT_STREAM)
-                learner.run(learner.read(stream, block, (), True, listener))
+                learner.run(learner.read(stream, learner.masks.hide(block), (), True, listener))
         with self._guard():
             self._settle()
 

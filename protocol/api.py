@@ -9,7 +9,6 @@ from foreword.protocol.errors import Refused
 from foreword.protocol.tags import NUMBERS
 
 VERSION = 1
-DEFAULT_ENDPOINT = "tcp://127.0.0.1:7370"
 DEFAULT_STREAM = "default"
 
 MAX_REQUEST_BYTES = 1 << 20

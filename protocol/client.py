@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from foreword.protocol import api
-from foreword.protocol.api import DEFAULT_ENDPOINT, DEFAULT_STREAM, Reply
+from foreword.protocol.api import DEFAULT_STREAM, Reply
 from foreword.protocol.connection import Connection
 from foreword.protocol.errors import InputError, Refused
 from foreword.protocol.keys import PathLike, client_keys
 from foreword.protocol.lines import LONGEST_LINE, Masks, pieces
-from foreword.protocol.masking import NEW_LINE, OpenLine, mask_piece
+from foreword.protocol.masking import NEW_LINE, OpenLine, mask_piece, mask_tokens
 
 WINDOW = 4
 """Pieces of one feed that may await their acknowledgement."""
@@ -77,9 +77,9 @@ def _wait_for(steps: Steps) -> Reply:
 class _Operations:
     def __init__(
         self,
-        endpoint: str = DEFAULT_ENDPOINT,
+        endpoint: str | None = None,
         *,
-        timeout: float = 10.0,
+        timeout: float | None = 10.0,
         key: PathLike | None = None,
         server_key: PathLike | None = None,
         masks: Sequence[str] = (),
@@ -105,11 +105,18 @@ class _Operations:
         self, text: Text, tags: Tags, line: OpenLine, last: bool
     ) -> tuple[list[dict[str, Any]], OpenLine]:
         """Return the fields of a request for each piece, and what the masks hold after them."""
+        requests: list[dict[str, Any]] = []
         if not isinstance(text, str):
-            starts = range(0, len(text) or 1, _TOKENS_PER_PIECE)
-            cuts = (slice(i, i + _TOKENS_PER_PIECE) for i in starts)
-            return [{"tokens": text[at], "tags": tags[at] if tags else None} for at in cuts], line
-        requests, parts = [], [*pieces(text)] or [""]
+            for start in range(0, len(text) or 1, _TOKENS_PER_PIECE):
+                at = slice(start, start + _TOKENS_PER_PIECE)
+                ends = last and at.stop >= len(text)
+                tokens, (part, masked, line) = mask_tokens(self._masks, line, text[at], last=ends)
+                if tokens or not text:
+                    requests.append({"tokens": tokens, "tags": tags[at] if tags else None})
+                else:
+                    requests.append({"text": part, "masked": masked or None})
+            return requests, line
+        parts = [*pieces(text)] or [""]
         for i, part in enumerate(parts, 1):
             part, masked, line = mask_piece(self._masks, line, part, last=last and i == len(parts))
             requests.append({"text": part, "masked": masked or None})
@@ -160,8 +167,6 @@ class _Operations:
     def _feed(self, text: Text, tags: Tags, stream: str, scores: bool) -> Steps:
         _check(text, tags)
         api.check({"v": api.VERSION, "op": "close", "stream": stream})
-        if not isinstance(text, str):
-            yield from self._flush_held(stream)
         inputs, line = self._inputs(text, tags, self._lines.get(stream, NEW_LINE), False)
         reply = yield from self._write("feed", inputs, stream=stream, scores=scores)
         if line == NEW_LINE:
@@ -182,10 +187,13 @@ class _Operations:
 
     def _predict(self, text: Text, tags: Tags, stream: str, k: int) -> Steps:
         _check(text, tags)
-        if not isinstance(text, str):
-            return self._call("predict", tokens=text, tags=tags, stream=stream, k=k)
-        masked_text, _ = self._masks.apply(text[-LONGEST_LINE:])
-        return self._call("predict", text=masked_text, stream=stream, k=k)
+        if isinstance(text, str):
+            return self._call(
+                "predict", text=self._masks.hide(text[-LONGEST_LINE:]), stream=stream, k=k
+            )
+        tokens, piece = mask_tokens(self._masks, NEW_LINE, text, last=True)
+        given = {"tokens": tokens, "tags": tags} if tokens else {"text": piece.text}
+        return self._call("predict", **given, stream=stream, k=k)
 
 
 class Client(_Operations):

@@ -1,6 +1,7 @@
 """A client's connection: one thread that sends requests, resends them and hands out the replies."""
 
 import itertools
+import logging
 import math
 import os
 import socket
@@ -16,26 +17,34 @@ import zmq
 
 from foreword.protocol import api
 from foreword.protocol.api import Reply
+from foreword.protocol.default_endpoint import default_endpoint
 from foreword.protocol.errors import ForewordError, InputError, ProtocolError, Refused, Unreachable
 from foreword.protocol.keys import Keys
 from foreword.protocol.sockets import Link, split_endpoint
 
 _PING = msgpack.packb({"v": api.VERSION, "op": "ping"})
 _PAUSE = 0.1
+_MISSED = 10.0
+"""Seconds of silence after which a connection without a timeout says that it is waiting."""
+
+log = logging.getLogger("foreword")
 
 
 class Connection:
     """Sends requests in order, and resends them after a reconnection until they are answered.
 
-    They fail once the server has been silent for `timeout` seconds. A server that is only busy
-    still answers pings, so it slows its clients without failing them.
+    They fail once the server has been silent for `timeout` seconds, unless that is None. A server
+    that is only busy still answers pings, so it slows its clients without failing them.
     """
 
-    def __init__(self, endpoint: str, timeout: float, keys: Keys | None = None) -> None:
-        split_endpoint(endpoint)
-        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+    def __init__(
+        self, endpoint: str | None, timeout: float | None, keys: Keys | None = None
+    ) -> None:
+        split_endpoint(endpoint := default_endpoint() if endpoint is None else endpoint)
+        if not (timeout is None or (isinstance(timeout, int | float) and 0 < timeout < math.inf)):
             raise InputError(f"the timeout must be a positive number of seconds, not {timeout!r}")
-        self._endpoint, self._timeout, self._keys = endpoint, timeout, keys
+        self._endpoint, self._timeout, self._keys = endpoint, timeout or math.inf, keys
+        self._missed_since = 0.0
         self._pending: dict[int, tuple[bytes, Future[Reply]]] = {}
         self._ids = itertools.count(1)
         self._lock = threading.RLock()
@@ -114,6 +123,10 @@ class Connection:
                 now = time.monotonic()
                 if waiting and now - heard > self._timeout:
                     raise Unreachable(self._timeout_message())
+                missed = waiting and now - heard > _MISSED and self._timeout == math.inf
+                if missed and self._missed_since != heard:
+                    self._missed_since = heard
+                    log.warning(f"{self._endpoint}: no answer; waiting for the server to come back")
                 if waiting and now - max(heard, pinged) > interval:
                     frames.append(_PING)
                     pinged = now

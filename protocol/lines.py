@@ -59,6 +59,15 @@ class Masks:
     def __bool__(self) -> bool:
         return bool(self.patterns)
 
+    @property
+    def sources(self) -> list[str]:
+        """The patterns as they were written."""
+        return [each.pattern for each in self.patterns]
+
+    def hide(self, text: str) -> str:
+        """Return whole lines with the masks applied."""
+        return self.apply(text)[0]
+
     def apply(self, text: str, masked: Sequence[str] = ()) -> tuple[str, Sequence[str]]:
         """Return the masked text and what each `MASK` hides. `masked` says that for `text`."""
         for pattern in self.patterns:

@@ -3,9 +3,10 @@
 The end of an unfinished line is held back for as long as a mask might still match it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import regex
@@ -95,6 +96,35 @@ def mask_piece(
         held.append(whole[stop:])
     line = OpenLine(tuple(passed), tuple(held)) if any(passed + held) else NEW_LINE
     return MaskedPiece(text, masked, OpenLine(lost=True) if line.size > room else line)
+
+
+def spaced(words: list[str], previous: str) -> list[str]:
+    """Put a space before each word that does not start or end a line."""
+    pairs = pairwise([previous, *words])
+    return [word if {before, word} & {"\n", ""} else " " + word for before, word in pairs]
+
+
+def mask_tokens(
+    masks: Masks,
+    line: OpenLine,
+    tokens: Sequence[str],
+    written: Callable[[list[str], str], list[str]] = spaced,
+    last: bool = False,
+    room: int = LONGEST_LINE,
+) -> tuple[Sequence[str], MaskedPiece]:
+    """Mask tokens as the text that they stand for, which `written` gives.
+
+    If no mask touches them, they come back with an empty piece. Otherwise the piece has their
+    masked text, and no tokens come back.
+    """
+    if not masks:
+        return tokens, MaskedPiece("", (), NEW_LINE)
+    before = "".join([*line.passed[:1], *line.held[:1]])[-1:].strip()
+    text = "".join(written([*tokens], before or "\n"))
+    piece = mask_piece(masks, line, text, (), last, room)
+    if piece.text == text and not (line.withholds or piece.line.withholds):
+        return tokens, MaskedPiece("", (), piece.line)
+    return (), piece
 
 
 def _decided_length(pattern: regex.Pattern[str], line: str, start: int) -> int:

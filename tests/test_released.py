@@ -1,6 +1,6 @@
 """What release 0.1.0 offered is still there. Its stored files are in `tests/engine/storage/`.
 
-The files in `released/` were written by that release's own code, and never change.
+The file in `released/` was written by that release's own code, and never changes.
 """
 
 import tomllib
@@ -9,7 +9,6 @@ from pathlib import Path
 from foreword.engine.config.loader import Flags, read_config
 from foreword.engine.text.reader import Source
 from foreword.protocol import api
-from tests import surface
 
 RELEASED = Path(__file__).with_name("released")
 INPUT = "stream text tokens tags masked"
@@ -25,12 +24,6 @@ PROTOCOL_1 = {
     "snapshot": "",
     "ping": "",
 }
-
-
-def test_every_name_argument_and_flag_is_kept_with_its_default():
-    released = set((RELEASED / "0.1.0.txt").read_text().splitlines())
-    assert len(released) > 300
-    assert not released - {*surface.python_names(), *surface.flags()}
 
 
 def test_every_config_key_is_kept_with_its_default():

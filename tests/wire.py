@@ -40,9 +40,9 @@ def run_json(*args, **options):
     return strict_json(done.stdout)
 
 
-def start(stack, *args):
+def start(stack, *args, env=ENVIRONMENT):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    process = subprocess.Popen([*FOREWORD, *map(str, args)], bufsize=0, env=ENVIRONMENT, **pipes)
+    process = subprocess.Popen([*FOREWORD, *map(str, args)], bufsize=0, env=env, **pipes)
     stack.enter_context(process)
     stack.callback(process.kill)
     return process

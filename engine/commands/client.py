@@ -1,18 +1,24 @@
 """The commands that make requests of a server: `send`, `predict`, `score`, `stats` and more."""
 
+import itertools
 import json
 import logging
 import math
+import select
 import sys
-from itertools import chain
+import time
 from typing import Any
 
 from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, count, path
 from foreword.engine.evaluation.perplexity import perplexity
 from foreword.engine.text.reader import STDIN, Source, printable
-from foreword.protocol.errors import ForewordError
+from foreword.protocol.client import Client
+from foreword.protocol.errors import ForewordError, Refused
 from foreword.protocol.lines import pieces, whole_lines
+
+_PASSING = "disk_full", "too_many_streams", "unavailable"
+"""The refusals that a server may get over."""
 
 log = logging.getLogger("foreword")
 
@@ -59,11 +65,14 @@ def send(args: Arguments) -> None:
 
     with options.client(args) as client:
         client.stats()  # Or a wrong endpoint would show only when the first line came.
+    # What has been read from a pipe cannot be sent another time.
+    patient = "--timeout" not in args.given and any(each.size is None for each in sources)
+    with options.client(args, patient) as client:
         try:
             for source in sources:
                 # A piece at a time, so that the count is exact. The server works on meanwhile.
-                for text in chain.from_iterable(map(pieces, whole_lines(source))):
-                    client.feed(text, stream=args.stream)
+                for text in itertools.chain.from_iterable(map(pieces, whole_lines(source))):
+                    _feed(client, text, args.stream, patient)
                     lines, size = lines + text.count("\n"), size + len(text.encode())
                     if replaced() > 10 * reported:  # The input may never end.
                         report_replaced()
@@ -78,6 +87,26 @@ def send(args: Arguments) -> None:
     if args.json:
         result = {"stream": args.stream, "lines": lines, "bytes": size}
         print(json.dumps(result | ({"replaced": reported} if reported else {})))
+
+
+def _feed(client: Client, text: str, stream: str, patient: bool) -> None:
+    """Feed one piece of text. If `patient`, sit out a refusal that may pass while more may come."""
+    for attempt in itertools.count():
+        try:
+            client.feed(text, stream=stream)
+            return
+        except Refused as error:
+            if not (patient and error.code in _PASSING) or _input_has_ended():
+                raise
+            if not attempt:
+                log.warning(f"{error}; trying again until the server takes the text")
+            time.sleep(1)
+
+
+def _input_has_ended() -> bool:
+    """Return whether standard input is a pipe whose writer has finished."""
+    (poller := select.poll()).register(0, select.POLLHUP)
+    return bool(poller.poll(0))
 
 
 def close(args: Arguments) -> None:

@@ -16,10 +16,10 @@ from foreword.engine.config.presets import DEFAULT, PRESETS
 from foreword.engine.config.settings import CHANGEABLE, COUNTING, DEVICES, MAX_ORDER, Settings
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.text.reader import STDIN, Source
-from foreword.protocol.api import DEFAULT_ENDPOINT, DEFAULT_STREAM
+from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.client import Client
+from foreword.protocol.default_endpoint import default_endpoint
 from foreword.protocol.errors import InputError
-from foreword.protocol.lines import Masks
 from foreword.workers.neural.settings import MODELS
 from foreword.workers.pretrained.settings import model_name
 
@@ -108,7 +108,7 @@ def add_model(parser: Parser) -> None:
     add_file("--vocab", help="know only the words in FILE; all others are <unk>")
     add_file("--tagger", help="CoNLL-U or word-and-tag text for the tagger")
     add_file("--arpa", help="add this n-gram model, fixed; sets --pretokenized")
-    summary = "for the count table and vocabulary, such as 64MB (default: none, no limit)"
+    summary = "for counts and words, such as 64MB (default: none; for serve, a share of the RAM)"
     add("--memory", type=parse_size, metavar="SIZE", help=summary)
     summary = "counts halve in so many, such as 2M (default: none)"
     add("--half-life", type=parse_tokens, metavar="TOKENS", help=summary)
@@ -144,9 +144,13 @@ def model_flags(args: Arguments) -> Flags:
     return flags
 
 
-def add_mask(parser: Parser) -> None:
+def add_mask(parser: Parser, stored: bool = False) -> None:
+    """Add `--mask`, and if the command keeps masks in a state, the flag that removes them."""
     summary = "read each match, such as a timestamp, as one token; may be repeated"
     parser.add_argument("--mask", action="append", default=[], metavar="REGEX", help=summary)
+    if stored:
+        summary = "give up the masks that the state has, and keep only those of --mask"
+        parser.add_argument("--drop-masks", action="store_true", help=summary)
 
 
 def add_tagged(parser: Parser) -> None:
@@ -168,13 +172,12 @@ def add_stream(parser: Parser) -> None:
 
 def add_connection(
     parser: Parser,
-    default: str | None = DEFAULT_ENDPOINT,
+    default: str = "your own server's",
     timeout: float = 10,
     sockets: str = "--bind",
 ) -> None:
     add = parser.add_argument_group("server").add_argument
-    summary = f"its {sockets} endpoint" + (" (default: %(default)s)" if default else "")
-    add("--connect", default=default, metavar="ENDPOINT", help=summary)
+    add("--connect", metavar="ENDPOINT", help=f"its {sockets} endpoint (default: {default})")
     summary = "give up after this much silence (default: %(default)s)"
     add("--timeout", type=seconds, default=timeout, metavar="SECONDS", help=summary)
     add("--key", type=path, metavar="FILE", help="this client's .key_secret")
@@ -191,13 +194,18 @@ def target(
         return partial(RemoteModel, client(args), args.connect, flags, args.stream)
     load = Path(args.load) if args.load else None
     scoring = {"frozen": args.frozen, "spelling": args.spelling}
-    return partial(
-        LocalModel, flags, args.device, load, save, Masks(args.mask), args.stream, **scoring
-    )
+    flags = flags.masking(args.mask, args.drop_masks)
+    return partial(LocalModel, flags, args.device, load, save, args.stream, **scoring)
 
 
-def client(args: Arguments) -> Client:
-    masks = getattr(args, "mask", ())
+def endpoint(args: Arguments) -> str:
+    """Return `--connect`, or else the endpoint of this user's own server."""
+    return default_endpoint() if args.connect is None else str(args.connect)
+
+
+def client(args: Arguments, patient: bool = False) -> Client:
+    """Return a client for the flags. If it is `patient`, it has no timeout."""
+    masks, timeout = getattr(args, "mask", ()), None if patient else args.timeout
     return Client(
-        args.connect, timeout=args.timeout, key=args.key, server_key=args.server_key, masks=masks
+        args.connect, timeout=timeout, key=args.key, server_key=args.server_key, masks=masks
     )

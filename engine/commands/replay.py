@@ -30,11 +30,11 @@ def add(new: NewCommand) -> None:
     add("--load", type=path, metavar="DIR", help="start from the state in DIR")
     add("--save", type=path, metavar="DIR", help="keep the state in DIR")
     options.add_stream(parser)
-    options.add_mask(parser)
+    options.add_mask(parser, stored=True)
     options.add_tagged(parser)
     options.add_encoding(parser)
     options.add_model(parser)
-    options.add_connection(parser, default=None)
+    options.add_connection(parser, default="none")
 
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print one JSON object in place of the table")
@@ -53,6 +53,8 @@ def replay(args: Arguments) -> int:
         raise InputError(
             "--connect uses the server's model, so not --load, --save, --vocab, --tagger, --device"
         )
+    if args.drop_masks and (args.connect is not None or not args.load):
+        raise InputError("--drop-masks is for the state of --load")
     if args.spelling is not None and (args.connect is not None or args.keystrokes):
         raise InputError("--spelling and --no-spelling do not go with --connect or --keystrokes")
     if args.connect is None:

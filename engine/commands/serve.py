@@ -12,8 +12,7 @@ from foreword.engine.config.settings import DEVICES
 from foreword.engine.server.access import Access
 from foreword.engine.text.reader import printable
 from foreword.protocol import keys
-from foreword.protocol.api import DEFAULT_ENDPOINT
-from foreword.protocol.lines import Masks
+from foreword.protocol.default_endpoint import default_endpoint
 from foreword.protocol.sockets import split_endpoint
 from foreword.workers import ONE_THREAD
 
@@ -26,14 +25,14 @@ def add(new: NewCommand) -> None:
     parser.add_argument(
         "--state", required=True, type=path, metavar="DIR", help="created if need be"
     )
-    options.add_mask(parser)
+    options.add_mask(parser, stored=True)
     options.add_encoding(parser)
     options.add_model(parser)
 
     default = "(default: %(default)s)"
     about = "tcp://HOST:PORT or ipc://PATH; port * is any free one."
     add = parser.add_argument_group("sockets", about).add_argument
-    add("--bind", default=DEFAULT_ENDPOINT, metavar="ENDPOINT", help=f"requests {default}")
+    add("--bind", metavar="ENDPOINT", help="requests (default: a socket that only you can reach)")
     add("--text", metavar="ENDPOINT", help="raw UTF-8 from PUSH sockets (default: none)")
     add(
         "--text-framing",
@@ -53,7 +52,7 @@ def add(new: NewCommand) -> None:
         help=f"offer Prometheus metrics over HTTP, by default at {METRICS}",
     )
 
-    about = "Beyond loopback, give keys or --insecure."
+    about = "Beyond loopback, give keys or --insecure. Over TCP, profiles need keys."
     add = parser.add_argument_group("access", about).add_argument
     add("--key", type=path, metavar="FILE", help="the server's .key_secret")
     add(
@@ -110,11 +109,11 @@ def _beside(bind: str, name: str) -> str:
 
 
 def serve(args: Arguments) -> None:
+    args.bind = default_endpoint() if args.bind is None else args.bind
     events = _beside(args.bind, "events") if args.events is None else args.events
     alerts = _beside(args.bind, "alerts") if args.alerts is _BESIDE else args.alerts
     access = Access(args.key, args.allow, args.insecure)
-    flags = options.model_flags(args)
-    masks = Masks(args.mask)
+    flags = options.model_flags(args).masking(args.mask, args.drop_masks)
     if args.text is None:
         options.no_effect(args, ["--text-framing"], "without --text")
     if not (args.vocab or args.tagger or args.arpa):
@@ -143,7 +142,7 @@ def serve(args: Arguments) -> None:
             access=access,
             flags=flags,
             device=args.device,
-            policy=Policy(masks, args.max_streams, args.idle_timeout),
+            policy=Policy(args.max_streams, args.idle_timeout),
             worker_timeout=args.worker_timeout,
             snapshot_every=args.snapshot_every,
         ),
@@ -152,15 +151,13 @@ def serve(args: Arguments) -> None:
 
 
 def worker(args: Arguments) -> None:
-    split_endpoint(args.connect)
+    split_endpoint(endpoint := options.endpoint(args))
     pair = keys.client_keys(args.key, args.server_key)
     tell = logging.getLogger("foreword").info
     if args.ray is not None:
         from foreword.workers.ray_launcher import run_on_ray
 
-        return run_on_ray(
-            args.ray, args.connect, pair, args.expert, args.device, args.timeout, tell
-        )
+        return run_on_ray(args.ray, endpoint, pair, args.expert, args.device, args.timeout, tell)
     os.environ.update(ONE_THREAD)
     # Die at once on Ctrl-C: a worker has nothing to save, and kernels swallow exceptions.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -170,7 +167,7 @@ def worker(args: Arguments) -> None:
 
     if reason := choose_device(args.device)[1]:
         tell(f"no GPU is used: {reason}")
-    join(args.connect, pair, args.expert, args.device, args.timeout, tell)
+    join(endpoint, pair, args.expert, args.device, args.timeout, tell)
 
 
 def keygen(args: Arguments) -> None:

@@ -17,7 +17,7 @@ from foreword.engine.interrupts import Interrupts
 from foreword.engine.text.reader import PACKED, Source, printable
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.errors import InputError
-from foreword.protocol.lines import Masks, single_lines
+from foreword.protocol.lines import single_lines
 
 if TYPE_CHECKING:
     from foreword.engine.suggest.predictor import Predictor
@@ -103,7 +103,7 @@ def build(args: Arguments) -> int:
         if state.is_dir() and holds_state(state):
             raise InputError(f"{state}: holds a model already: save to another directory")
         run = Replay(Job([], sources, False, None, None), interrupts)
-        target = partial(LocalModel, flags, args.device, None, state, Masks(), DEFAULT_STREAM)
+        target = partial(LocalModel, flags, args.device, None, state, DEFAULT_STREAM)
         result = run.run(target)
         if state.is_dir():
             write_starter(state, languages)

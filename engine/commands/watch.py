@@ -82,6 +82,7 @@ def watch(args: Arguments) -> int:
         raise InputError(f"{flag} needs a FILE to watch, or - for standard input")
     if math.isnan(args.above):
         raise InputError("--above must be a number of bits")
+    args.connect = options.endpoint(args)
     if args.alerts:
         options.no_effect(args, ["--above"], "with --alerts")
         watch_server.show_alerts(args, View(args.json, colour, args.stream is None, args.exec))

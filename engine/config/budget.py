@@ -16,6 +16,9 @@ LEAST_MEMORY, MOST_MEMORY = 10**6, 10**15
 LEAST_HALF_LIFE, MOST_HALF_LIFE = 1000, 10**15
 STEPS = 4
 """Counts are scaled down this many times in a half-life."""
+_BASELINE = 700 * 10**6
+"""Bytes that a server of the default preset takes outside its budget, over all its processes."""
+_SMALLEST_DEFAULT = 16 * 10**6
 
 
 @dataclass(frozen=True)
@@ -68,3 +71,10 @@ def _parse(text: str, unit: str, problem: str) -> int:
         raise InputError(problem)
     scale: int = (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
     return max(round(float(found[1]) * scale), 1)
+
+
+def default_memory(available: int) -> int:
+    """Return the budget of a server's new state: a quarter of the memory, or less of a little."""
+    return (
+        max(min(available // 4, (available - _BASELINE) // 2), _SMALLEST_DEFAULT) // 10**6 * 10**6
+    )

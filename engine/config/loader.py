@@ -17,6 +17,7 @@ from foreword.engine.text.reader import Source
 from foreword.engine.text.tagged_corpus import read_tagged
 from foreword.engine.text.tokenise import new_tokeniser
 from foreword.protocol.errors import InputError
+from foreword.protocol.lines import Masks
 from foreword.workers.neural.settings import MODELS
 from foreword.workers.pretrained.settings import KIND as PRETRAINED
 from foreword.workers.registry import complete
@@ -48,6 +49,12 @@ class Flags:
     drop: tuple[str, ...] = ()
     arpa_digest: str | None = None
     """Of the text of `arpa`, if that is known already."""
+    masks: tuple[str, ...] = ()
+    """Patterns to add to those of the stored model."""
+    drop_masks: bool = False
+
+    def masking(self, masks: Sequence[str], drop: bool) -> "Flags":
+        return replace(self, masks=tuple(Masks(masks).sources), drop_masks=drop)
 
     def defaulting(self, **fields: Any) -> "Flags":
         """Return these flags with values for what is not given. A preset gives the experts."""

@@ -16,6 +16,7 @@ from foreword.engine.experts.arpa_model import ArpaModel, codes_by_id
 from foreword.engine.experts.arpa_reader import Arpa
 from foreword.engine.storage.directory import Directory, Stored
 from foreword.engine.text.tagged_corpus import read_tagged
+from foreword.protocol.lines import Masks
 from foreword.protocol.stream_model import StreamExpert
 from foreword.protocol.trees import Tree
 from foreword.workers import compiling
@@ -75,7 +76,7 @@ def open_learner(
 ) -> Learner:
     """Build a model and replay its log, emptying `stored` so that no second copy is kept.
 
-    If `settings` has another budget or other experts, the change counts as a record that is in
+    A change of budget, experts or masks counts as a record that is in
     no log, so a writer must save a snapshot before it logs any more. The log is read within the
     lower limit on memory, since it may be what used the memory up.
     """
@@ -99,7 +100,14 @@ def open_learner(
         stored.records.clear()
     if settings.budget != before.budget:
         learner.engine.limit(settings.budget)
-    if settings.budget != before.budget or other_experts:
+    had = learner.masks.sources
+    if flags:
+        learner.masks = Masks([*dict.fromkeys([*(() if flags.drop_masks else had), *flags.masks])])
+    if (
+        settings.budget != before.budget
+        or other_experts
+        or (stored and learner.masks.sources != had)
+    ):
         learner.totals.records += 1
     return learner
 

@@ -12,6 +12,7 @@ from foreword.engine.core.streams import Learner
 from foreword.engine.core.vocabulary import Vocabulary
 from foreword.protocol.errors import InputError
 from foreword.protocol.expert import Expert, TokenBatch
+from foreword.protocol.lines import Masks
 from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Forget, Ids, Probs, Scores
 from foreword.protocol.trees import Tree
 from foreword.workers.unigram import Unigram
@@ -29,7 +30,10 @@ def merged(settings: Settings, parts: Mapping[str, Learner]) -> Learner:
             raise InputError("all models to merge must be --pretokenized, as ARPA is, or none")
         own_ids = part.engine.vocabulary.ids(known)
         prebuilt[name] = {"model": snapshot_of(part), "ids": own_ids, "tail": None}
-    return learner_from(settings, None, given=(words, prebuilt))
+    learner = learner_from(settings, None, given=(words, prebuilt))
+    masks = (mask for part in parts.values() for mask in part.masks.sources)
+    learner.masks = Masks([*dict.fromkeys(masks)])
+    return learner
 
 
 class Part(Expert):

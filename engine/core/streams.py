@@ -12,7 +12,7 @@ from foreword.engine.core.scored import Scored
 from foreword.engine.storage.log import Record
 from foreword.engine.text.spans import feed_in_bulk
 from foreword.engine.text.tokenise import SplitTokeniser, Tokeniser, Tokens, new_tokeniser
-from foreword.protocol.lines import PIECE
+from foreword.protocol.lines import PIECE, Masks
 from foreword.protocol.messages import Ids
 from foreword.protocol.trees import Tree
 
@@ -91,7 +91,12 @@ class Learner:
         self.engine, self.totals, self.streams = engine, Totals(), dict[str, Stream]()
         self._tokeniser = partial(new_tokeniser, engine.settings.pretokenized)
         self._documents = Documents(engine)
+        self.masks = Masks()
+        """What the state's text must be put through before it is logged, learnt or scored."""
+        self.spelling: bool | None = None
+        """The `spelling` of the `Model` that saved it, if one did."""
         if saved:
+            self.masks, self.spelling = Masks(saved.get("masks", ())), saved.get("spelling")
             self.totals = Totals(**saved["totals"], producers=OrderedDict(saved["producers"]))
             for name, number, held, position, last, unsettled in saved["streams"]:
                 stream = Stream(name, number, self._tokeniser(held), position, last, unsettled)
@@ -106,6 +111,8 @@ class Learner:
             "settings": asdict(self.engine.settings),
             "producers": totals.pop("producers").copy(),
             "totals": totals,
+            "masks": self.masks.sources,
+            "spelling": self.spelling,
             "streams": [
                 [s.name, s.number, s.tokeniser.held, s.position, s.last, s.unsettled]
                 for s in self.streams.values()

@@ -26,8 +26,8 @@ from foreword.engine.text.tokenise import Tokens
 from foreword.protocol import api
 from foreword.protocol.client import Client, Text
 from foreword.protocol.errors import InputError, Unreachable
-from foreword.protocol.lines import Masks, Unmasker, pieces
-from foreword.protocol.masking import NEW_LINE, mask_piece
+from foreword.protocol.lines import Unmasker, pieces
+from foreword.protocol.masking import NEW_LINE, mask_piece, mask_tokens
 
 _WRAPPED = re.compile(r"<s> .* </s> *$", re.MULTILINE)
 
@@ -84,7 +84,6 @@ class LocalModel:
         device: str,
         load: Path | None,
         save: Path | None,
-        masks: Masks,
         stream: str,
         interrupts: Interrupts,
         stack: ExitStack,
@@ -93,7 +92,6 @@ class LocalModel:
     ) -> None:
         api.check({"v": api.VERSION, "op": "close", "stream": stream})
         supervisor = stack.enter_context(closing(Supervisor(device)))
-        self._masks, self.by_line = masks, bool(masks)
         self._saving = False
         stored, self._directory = _starting_state(load, save, stack)
         settings = flags.settings(stored.tree["settings"] if stored else None, load)
@@ -105,7 +103,7 @@ class LocalModel:
             flags,
         )
         self._stream = self._learner.stream(stream)
-        self._line = NEW_LINE
+        self._line, self.by_line = NEW_LINE, bool(self._learner.masks)
         self._check_markers = settings.pretokenized
         """Whether the first line is yet to be checked for written markers."""
         # A frozen ARPA file alone learns nothing, and so is scored as KenLM scores it.
@@ -117,9 +115,14 @@ class LocalModel:
             self._learner.engine.batch = GPU_MESSAGE
 
     def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
-        tokens, tags = (text.words, text.tags) if isinstance(text, Tokens) else ([], ())
-        text = text if isinstance(text, str) else ""
-        text, masked, self._line = mask_piece(self._masks, self._line, text)
+        masks, written = self._learner.masks, self._stream.tokeniser.written
+        tokens: Sequence[str] = ()
+        if isinstance(text, Tokens):
+            tags = text.tags
+            tokens, piece = mask_tokens(masks, self._line, text.words, written)
+        else:
+            tags, piece = (), mask_piece(masks, self._line, text)
+        text, masked, self._line = piece
         if self._check_markers and _WRAPPED.match(text):
             log.warning("<s> and </s> are read as words: each line is a sentence without them")
         self._check_markers = False

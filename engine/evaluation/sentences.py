@@ -51,7 +51,7 @@ class SentenceScorer:
 
         With None for `eos` it is a context, whose last token is yet to get its space.
         """
-        text = text.rstrip("\r\n").replace("\n", " ")
+        text = self.learner.masks.hide(text.rstrip("\r\n").replace("\n", " "))
         if not self.knows("<s>"):  # Or else the model has learnt the markers as words.
             text, started, ended = unwrapped(text)
             bos, eos = bos or started, ended or eos
@@ -126,7 +126,7 @@ class SentenceScorer:
     def lines(self, text: str, bos: bool, eos: bool, spelling: bool) -> Totals:
         """Score each line of a text, which ends with a line end, as a sentence of its own."""
         plain = bos and eos and "s>" not in text and "\ufeff" not in text
-        if self._only_ngrams and plain and (spans := Spans.of(text)):
+        if self._only_ngrams and plain and (spans := Spans.of(self.learner.masks.hide(text))):
             return self._in_bulk(spans, spelling)
         lines = (each.removeprefix("\ufeff") for each in text.split("\n")[:-1])
         sentences = (self.words(each, bos, eos, spelling) for each in lines)

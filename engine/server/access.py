@@ -7,8 +7,8 @@ import os
 import socket
 import stat
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -145,13 +145,26 @@ class AccessControl:
                 raise InputError(f"ipc://{path}: cannot be bound: Address already in use")
             os.unlink(path)
         if bound.type == zmq.PULL:
-            self._stack.callback((relay := Relay(path)).close)
+            with self._socket_permissions():
+                self._stack.callback((relay := Relay(path)).close)
             bound.bind(f"ipc://{relay.inner}")
         else:
-            bound.bind(f"ipc://{path}")
+            with self._socket_permissions():
+                bound.bind(f"ipc://{path}")
         whole = os.path.abspath(path)
         self._stack.callback(Path(whole).unlink, missing_ok=True)
         return f"ipc://{whole if len(os.fsencode(whole)) <= zmq.IPC_PATH_MAX_LEN else path}"
+
+    @contextmanager
+    def _socket_permissions(self) -> Iterator[None]:
+        """Have a socket's file made for its owner alone, unless others are meant to connect."""
+        usual = os.umask(0o077)
+        try:
+            if self.keyed or self._access.insecure:
+                os.umask(usual)
+            yield
+        finally:
+            os.umask(usual)
 
     def attend(self, before_each: Callable[[], None]) -> None:
         asked = [*self._deferred, *received(self.socket)]

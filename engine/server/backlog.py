@@ -40,7 +40,7 @@ class Backlog:
 
     def masked(self, masks: Masks) -> list[str]:
         """Return the queued texts with the masks applied, so that they may be stored."""
-        return [each if isinstance(each, Masked) else masks.apply(each)[0] for each in self.texts]
+        return [each if isinstance(each, Masked) else masks.hide(each) for each in self.texts]
 
     def pop(self) -> None:
         self.size -= len(self.texts.popleft())

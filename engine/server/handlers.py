@@ -20,8 +20,8 @@ from foreword.engine.server.persistence import Persistence
 from foreword.engine.storage.log import Record
 from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
 from foreword.protocol.errors import Refused
-from foreword.protocol.lines import LONGEST_LINE, Masks, Unmasker
-from foreword.protocol.masking import NEW_LINE, OpenLine, mask_piece
+from foreword.protocol.lines import LONGEST_LINE, Unmasker
+from foreword.protocol.masking import NEW_LINE, OpenLine
 from foreword.protocol.messages import UNKNOWN
 
 MAX_CURSORS = 64
@@ -32,9 +32,8 @@ Answer = Callable[[Reply | Refused], None]
 
 @dataclass(frozen=True)
 class Policy:
-    """The server's masks, and its limits on open streams."""
+    """The server's limits on open streams."""
 
-    masks: Masks
     max_streams: int
     idle_timeout: float
 
@@ -87,7 +86,7 @@ class Handlers:
         self._last_used = OrderedDict.fromkeys(learner.streams, time.monotonic())
         self._last_used.pop(DEFAULT_STREAM, None)
         self._cursors: dict[int, tuple[Stream, OpenLine]] = {}
-        self._open_lines = OpenLines(policy.masks)
+        self._open_lines = OpenLines(learner.masks, learner.engine.settings.pretokenized)
 
     def idle_stream(self) -> str | None:
         """Return the name of a stream that has been idle long enough to close, if any."""
@@ -112,18 +111,17 @@ class Handlers:
         if opens_stream and (count := len(self._last_used)) >= self._policy.max_streams:
             problem = f"the server's --max-streams, {count:,}, are all open: idle ones expire"
             raise Refused("too_many_streams", problem)
-        last_piece = close or bool(call.tokens)
-        text, masked, line = self._open_lines.mask(stream, call.text, call.masked, last_piece)
+        call, line = self._open_lines.mask(call, self._open_lines.line(stream), last=close)
         withheld = line.withholds
         record = Record(
-            name, text, call.tokens, close, call.producer, call.seq, piped, call.tags, withheld
+            name, call.text, call.tokens, close, call.producer, call.seq, piped, call.tags, withheld
         )
         self._persistence.append(record)
-        self._open_lines.keep(name, None if last_piece else line)
+        self._open_lines.keep(name, None if close else line)
         if self._alerts:
             self._alerts.take(record)
 
-        collector = _Collector(stream, masked, keep=call.scores)
+        collector = _Collector(stream, call.masked, keep=call.scores)
         stream = stream if close else learner.stream(name)
         yield from learner.take(record, partial(self._on_learnt, collector))
         self._last_used.pop(name, None)
@@ -166,12 +164,11 @@ class Handlers:
             raise Refused(
                 "expired", "this cursor has been used, or forgotten: score from the start"
             )
-        last = not call.more or bool(call.tokens)
-        text, masked, line = mask_piece(self._policy.masks, line, call.text, call.masked, last)
-        collector = _Collector(stream, masked, keep=True)
+        call, line = self._open_lines.mask(call, line, last=not call.more)
+        collector = _Collector(stream, call.masked, keep=True)
         end_line = not (call.more or call.tokens)
         yield from self._learner.read(
-            stream, text, call.tokens, False, collector.add, end_line, call.tags
+            stream, call.text, call.tokens, False, collector.add, end_line, call.tags
         )
         cursor = 1 + secrets.randbits(52) if call.more else None
         if cursor:
@@ -195,5 +192,7 @@ class Handlers:
             answer({"predictions": predictions, "unknown": unknown, "weights": weights})
 
         self.predicting += 1
-        text = self._policy.masks.apply(call.text[-LONGEST_LINE:])[0]
-        self._learner.predict(call.stream, text, call.tokens, done, call.tags)
+        call, _ = self._open_lines.mask(
+            call._replace(text=call.text[-LONGEST_LINE:]), NEW_LINE, True
+        )
+        self._learner.predict(call.stream, call.text, call.tokens, done, call.tags)

@@ -1,10 +1,17 @@
 """The server's masks, applied to each stream as a whole and not request by request."""
 
-from collections.abc import Sequence
-
 from foreword.engine.core.streams import Stream
+from foreword.engine.text.tokenise import new_tokeniser
+from foreword.protocol.api import Call
 from foreword.protocol.lines import LONGEST_LINE, Masked, Masks
-from foreword.protocol.masking import LOOKBEHIND, NEW_LINE, MaskedPiece, OpenLine, mask_piece
+from foreword.protocol.masking import (
+    LOOKBEHIND,
+    NEW_LINE,
+    MaskedPiece,
+    OpenLine,
+    mask_piece,
+    mask_tokens,
+)
 
 MAX_HELD = 4 << 20
 """Characters that all streams may hold back. Past that, each has room for `LOOKBEHIND`."""
@@ -13,19 +20,28 @@ MAX_HELD = 4 << 20
 class OpenLines:
     """Tracks what the masks remember of each stream's unfinished line, in memory only."""
 
-    def __init__(self, masks: Masks) -> None:
+    def __init__(self, masks: Masks, pretokenized: bool) -> None:
         self._masks, self._lines, self._held = masks, dict[str, OpenLine](), 0
+        self._written = new_tokeniser(pretokenized).written
 
-    def mask(
-        self, stream: Stream | None, text: str, masked: Sequence[str], last: bool
-    ) -> MaskedPiece:
-        """Mask a stream's next text. Nothing changes until `keep` is given the result's line."""
-        line = self._line(stream) if stream and self._masks else NEW_LINE
-        if isinstance(text, Masked):
-            before = mask_piece(self._masks, line, "", last=True)
-            return MaskedPiece(before.text + text, before.masked, NEW_LINE)
+    def mask(self, call: Call, line: OpenLine, last: bool) -> tuple[Call, OpenLine]:
+        """Mask a request that goes on from `line`. Return it, and the line as it then stands.
+
+        A server that has masks shows no original, whether it or the client did the masking.
+        """
+        if not self._masks:
+            return call, NEW_LINE
         room = LONGEST_LINE if self._held < MAX_HELD else LOOKBEHIND
-        return mask_piece(self._masks, line, text, masked, last, room)
+        tokens = call.tokens
+        if tokens:
+            tokens, piece = mask_tokens(self._masks, line, tokens, self._written, last, room)
+        elif isinstance(call.text, Masked):
+            before = mask_piece(self._masks, line, "", last=True)
+            piece = MaskedPiece(before.text + call.text, (), NEW_LINE)
+        else:
+            piece = mask_piece(self._masks, line, call.text, (), last, room)
+        tags = call.tags if tokens else ()
+        return call._replace(text=piece.text, tokens=tokens, tags=tags, masked=()), piece.line
 
     def keep(self, name: str, line: OpenLine | None) -> None:
         self._held -= self._lines.pop(name, NEW_LINE).size
@@ -33,8 +49,10 @@ class OpenLines:
             self._lines[name] = line
             self._held += line.size
 
-    def _line(self, stream: Stream) -> OpenLine:
+    def line(self, stream: Stream | None) -> OpenLine:
         """Return a stream's unfinished line. After a restart, rebuild it from the stream."""
+        if not (stream and self._masks):
+            return NEW_LINE
         if stream.name in self._lines:
             return self._lines[stream.name]
         if stream.withheld:

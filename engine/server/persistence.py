@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from foreword.engine.core.streams import Learner
+from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.engine.server.background import Background
 from foreword.engine.storage.directory import Directory
 from foreword.engine.storage.log import Record
@@ -93,8 +94,10 @@ class Persistence:
         number, size, started = self._written, self._size(), time.monotonic()
         tokens, trees = self._learner.totals.tokens, list[Tree]()
         spent: float | None = None
-        # Under a budget there is no room for a copy of the table, so learning waits for the disk.
-        lend = bool(self._learner.engine.settings.memory)
+        # If the budget has no room for a copy of the table, learning waits for the disk.
+        engine = self._learner.engine
+        room = engine.settings.budget.rows(len(engine.vocabulary))
+        lend = 2 * len(engine.experts.find(KneserNey) or ()) > room
 
         def fail(error: StorageError) -> None:
             log.warning(f"{error}; the log still holds all that was accepted")

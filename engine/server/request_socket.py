@@ -10,7 +10,7 @@ import zmq
 
 from foreword.engine.server.access import AccessControl
 from foreword.protocol import api
-from foreword.protocol.api import Call, Reply
+from foreword.protocol.api import TYPING, Call, Reply
 from foreword.protocol.errors import Refused
 from foreword.protocol.sockets import send_now
 
@@ -23,6 +23,10 @@ _LARGE, _MAX_SENT = 1 << 16, 8 << 20
 """ZeroMQ's own queue is bounded in messages. Of large replies, it gets so many bytes per client."""
 _MAX_FRAME = 64 << 20
 """A frame this large is not even received, so it gets no error."""
+_NEEDS_KEY = (
+    "over TCP, profiles need a key: connect through an ipc:// socket, "
+    "or give the server --key and --allow (see 'foreword keygen')"
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class RequestSocket:
         self._sent: dict[bytes, list[tuple[zmq.MessageTracker, int]]] = {}
         """By client, the large replies that ZeroMQ may still hold, and their sizes."""
         self.dropped, self._keyed = 0, access_control.keyed
+        self._knows_peers = self._keyed or endpoint.startswith("ipc://")
 
     def tickets(self) -> Iterator[Ticket]:
         """Yield the requests that have arrived. Pings and bad requests are answered here."""
@@ -60,6 +65,8 @@ class RequestSocket:
                 request = api.read_frame(frames[split:])
                 tag = request.get("id")
                 call = api.check(request)
+                if call.op in TYPING and not self._knows_peers:
+                    raise Refused("forbidden", _NEEDS_KEY)
             except Refused as error:
                 self._reply(envelope, tag, error)
                 continue

@@ -16,6 +16,7 @@ from typing import Any
 import zmq
 
 from foreword import __version__
+from foreword.engine.config.budget import default_memory
 from foreword.engine.config.loader import Flags
 from foreword.engine.core.checkpoint import open_learner, save_learner
 from foreword.engine.core.supervisor import Supervisor
@@ -25,6 +26,7 @@ from foreword.engine.server.alerts import Alerts
 from foreword.engine.server.backlog import MAX_BACKLOG, Backlog
 from foreword.engine.server.events import Events
 from foreword.engine.server.handlers import Handlers, Policy
+from foreword.engine.server.machine import available_memory
 from foreword.engine.server.metrics import Metrics
 from foreword.engine.server.persistence import Persistence
 from foreword.engine.server.request_socket import MAX_QUEUED, RequestSocket, Ticket
@@ -137,10 +139,13 @@ class Server:
         options, directory = self._options, self._directory
         stored = directory.recover()
         stored_settings = stored.tree["settings"] if stored else None
-        settings = options.flags.settings(stored_settings, options.state)
+        flags = options.flags
+        if not (stored or "memory" in flags.config):
+            flags = flags.defaulting(memory=default_memory(available_memory()))
+        settings = flags.settings(stored_settings, options.state)
         records = stored.reach if stored else None
         self._learner = learner = open_learner(
-            settings, stored, self._supervisor, self._check_signals, options.flags
+            settings, stored, self._supervisor, self._check_signals, flags
         )
         snapshot = stored.number if stored else 0
         if learner.totals.records != records:
@@ -313,7 +318,7 @@ class Server:
 
     def _spool(self) -> None:
         self._directory.sync()
-        masks = self._options.policy.masks
+        masks = self._learner.masks
         texts = self._backlog.masked(masks)
         self._directory.write_spool(self._learner.totals.piped, texts, bool(masks))
 
@@ -333,6 +338,7 @@ class Server:
                 "memory": settings.memory or None,
                 "half_life": settings.half_life or None,
                 "arpa": settings.arpa,
+                "masks": len(learner.masks.patterns),
             },
             "device": learner.engine.device,
             "device_reason": self._supervisor.device_reason or None,

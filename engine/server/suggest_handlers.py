@@ -52,7 +52,7 @@ class SuggestHandlers:
 
     def __init__(self, learner: Learner, state: Path, grants: Callable[[], Grants]) -> None:
         self._learner, self._state, self._grants = learner, state, grants
-        self._profile_handlers = ProfileHandlers(state)
+        self._profile_handlers = ProfileHandlers(state, learner.masks)
         self._numbering: list[str] | None = None
         self._background = Background(THREADS, "foreword profiles")
         self.bell, self.close = self._background.bell, self._background.close

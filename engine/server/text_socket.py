@@ -9,11 +9,10 @@ from foreword.engine.server.access import AccessControl
 from foreword.engine.server.backlog import MAX_BACKLOG, Backlog
 from foreword.protocol.sockets import Monitor
 
-MAX_FRAME = 16 << 20
+SLICE = 1 << 18
+"""Bytes of a frame that are taken at a time, so that a large one holds up no request."""
 MAX_HELD = 16 << 20
 """Bytes in the senders' unfinished lines. Past that, the longest is ended."""
-_HARD_LIMIT = 256 << 20
-"""A frame this large is not even received, so it cannot be reported."""
 
 
 @dataclass
@@ -32,9 +31,10 @@ class TextSocket:
         self, access_control: AccessControl, endpoint: str, by_message: bool, backlog: Backlog
     ) -> None:
         self._access_control, self._by_message, self._backlog = access_control, by_message, backlog
-        self.socket = access_control.listen(
-            "text", zmq.PULL, endpoint, rcvhwm=16, maxmsgsize=_HARD_LIMIT
-        )
+        # A frame has no limit, since its sender could not be told of one.
+        self.socket = access_control.listen("text", zmq.PULL, endpoint, rcvhwm=16, maxmsgsize=-1)
+        self._rest: tuple[_Sender, memoryview] | None = None
+        """What is yet to be taken of the latest frame."""
         self.monitor = Monitor(self.socket, zmq.EVENT_DISCONNECTED)
         self._senders: dict[int, _Sender] = {}
         """By serial number."""
@@ -51,17 +51,17 @@ class TextSocket:
             self._departures = True
 
     def read(self, room: int = MAX_BACKLOG) -> int:
-        """Add waiting lines until the backlog reaches `room`. Return the number of frames read."""
+        """Add waiting lines until the backlog reaches `room`. Return how many slices were taken."""
         self.note_departures()
         before, drained = self._frames, False
         while self._backlog.size < room and self._frames < before + 500:
-            try:
-                frame = self.socket.recv(zmq.DONTWAIT, copy=False)
-            except zmq.Again:
-                drained = True
-                break
-            self._frames += 1
-            self._add_frame(frame)
+            if not self._rest:
+                try:
+                    self._begin(self.socket.recv(zmq.DONTWAIT, copy=False))
+                except zmq.Again:
+                    drained = True
+                    break
+            self._take_slice()
         if self._departures:
             self._departures = not drained
             # ZeroMQ serves connections in turn, so one that has long been passed over has no more.
@@ -73,29 +73,34 @@ class TextSocket:
         return self._frames - before
 
     def finish(self) -> None:
+        while self._rest:
+            self._take_slice()
         for sender in self._senders.values():
             self._end_line(sender)
         self.monitor.close()
         self.socket.close()
 
-    def _add_frame(self, frame: zmq.Frame) -> None:
-        backlog = self._backlog
-        if len(frame) > MAX_FRAME:
-            return backlog.complain("too_large", f"dropped a frame of over {MAX_FRAME:,} bytes")
-        data = frame.bytes
-        if self._by_message:
-            return backlog.add(data.removeprefix(BOM_UTF8).removesuffix(b"\n") + b"\n")
-        serial, cut = int(frame.get("User-Id")), data.rfind(b"\n") + 1
+    def _begin(self, frame: zmq.Frame) -> None:
+        serial = int(frame.get("User-Id"))
         if serial not in self._senders:
             self._senders[serial] = _Sender(int(frame.get(zmq.SRCFD)))
-        sender = self._senders[serial]
-        if cut:
+        if self._by_message:
+            self._senders[serial].mark = BOM_UTF8
+        self._rest = self._senders[serial], frame.buffer
+
+    def _take_slice(self) -> None:
+        assert self._rest
+        sender, rest = self._rest
+        data, self._rest = bytes(rest[:SLICE]), (sender, rest[SLICE:]) if rest[SLICE:] else None
+        if self._by_message and not self._rest:
+            data = data.removesuffix(b"\n") + b"\n"
+        if cut := data.rfind(b"\n") + 1:
             self._queue_lines(sender, data[:cut])
         sender.held += data[cut:]
-        sender.last_frame = self._frames
+        sender.last_frame = self._frames = self._frames + 1
         self._held += len(data) - cut
         while self._held > MAX_HELD:
-            backlog.complain("long_line", f"ended a line that had passed {MAX_HELD:,} bytes")
+            self._backlog.complain("long_line", f"ended a line that had passed {MAX_HELD:,} bytes")
             self._end_line(max(self._senders.values(), key=lambda each: len(each.held)))
 
     def _end_line(self, sender: _Sender) -> None:

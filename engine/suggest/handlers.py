@@ -14,6 +14,7 @@ from foreword.engine.suggest.profile_db import ProfileDb
 from foreword.engine.suggest.suggester import Asking, Suggester
 from foreword.protocol.api import Call, Reply
 from foreword.protocol.errors import Refused
+from foreword.protocol.lines import Masks
 
 if TYPE_CHECKING:
     from foreword.engine.suggest.pretrained_words import PretrainedWords
@@ -27,8 +28,8 @@ LONGEST_FORGOTTEN = 1000
 class ProfileHandlers:
     """Caches profiles and their suggesters by name. Call `share` before the first suggestion."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, masks: Masks) -> None:
+        self._folder, self._masks = folder, masks
         self._profiles: OrderedDict[str, Profile] = OrderedDict()
         self._suggesters: WeakKeyDictionary[Profile, Suggester] = WeakKeyDictionary()
 
@@ -39,7 +40,7 @@ class ProfileHandlers:
 
     def profile(self, name: str) -> Profile:
         found = self._profiles.pop(name, None)
-        self._profiles[name] = found or Profile(ProfileDb(self._folder, name))
+        self._profiles[name] = found or Profile(ProfileDb(self._folder, name), self._masks)
         if len(self._profiles) > LOADED:
             self._profiles.popitem(last=False)
         return self._profiles[name]

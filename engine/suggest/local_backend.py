@@ -15,6 +15,7 @@ from foreword.engine.suggest.starters.language import language_codes
 from foreword.engine.suggest.suggester import Asking, Result
 from foreword.protocol import api
 from foreword.protocol.errors import InputError
+from foreword.protocol.lines import Masks
 from foreword.workers import heap
 from foreword.workers.pretrained.settings import model_name
 from foreword.workers.pretrained.weights import locate
@@ -83,7 +84,7 @@ class LocalBackend:
     ) -> None:
         self.learner = learner
         self.guard = Guard()
-        self.profile_handlers = ProfileHandlers(profiles)
+        self.profile_handlers = ProfileHandlers(profiles, learner.masks if learner else Masks())
         base, transformer = BaseModel(learner, languages), None
         if pretrained is not None:
             folder = locate(model_name(pretrained), download=True)

@@ -42,7 +42,11 @@ class Backend(Protocol):
 
 class _Remote:
     def __init__(
-        self, endpoint: str, timeout: float, key: PathLike | None, server_key: PathLike | None
+        self,
+        endpoint: str | None,
+        timeout: float,
+        key: PathLike | None,
+        server_key: PathLike | None,
     ) -> None:
         from foreword.protocol.connection import Connection
         from foreword.protocol.keys import client_keys
@@ -96,7 +100,7 @@ class Predictor:
     @classmethod
     def connect(
         cls,
-        endpoint: str = api.DEFAULT_ENDPOINT,
+        endpoint: str | None = None,
         *,
         profile: str | None = None,
         incognito: bool = False,

@@ -19,12 +19,14 @@ from foreword.engine.suggest.profile_db import (
     Writer,
 )
 from foreword.protocol.api import Reply
+from foreword.protocol.lines import Masks
 
 
 class Profile:
     """A user's profile database and its in-memory view. For one thread at a time."""
 
-    def __init__(self, database: ProfileDb) -> None:
+    def __init__(self, database: ProfileDb, masks: Masks) -> None:
+        self._masks = masks
         self.database, self._memory, self._terms = database, Memory(), Terms()
         self._stamp: object = None
 
@@ -50,7 +52,11 @@ class Profile:
 
     def learn(self, text: str, producer: str | None = None, seq: int = 0) -> None:
         """Store a text's lines without secrets. A repeated `producer` and `seq` changes nothing."""
-        lines = [without_secrets(line, self._is_word) for line in text.splitlines() if line.strip()]
+        lines = [
+            without_secrets(line, self._is_word)
+            for line in self._masks.hide(text).splitlines()
+            if line.strip()
+        ]
         if lines:
             with self.database.writing() as writer:
                 if producer is None or writer.is_new(producer, seq):

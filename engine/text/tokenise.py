@@ -4,12 +4,12 @@ import re
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Protocol
 
 import regex
 
 from foreword.protocol.letters import LETTER, LONGEST_WORD, starts_word
+from foreword.protocol.masking import spaced
 
 LONGEST_FIELD = 4096
 """Characters in a word of pretokenized text. A longer run is cut into pieces."""
@@ -150,8 +150,7 @@ class SplitTokeniser:
         return ["</s>" if word == "\n" else word for word in words]
 
     def written(self, words: list[str], previous: str) -> list[str]:
-        pairs = pairwise([previous, *words])
-        return [word if {before, word} & {"\n", ""} else " " + word for before, word in pairs]
+        return spaced(words, previous)
 
 
 def new_tokeniser(pretokenized: bool, held: str = "") -> Tokeniser:

@@ -1,5 +1,5 @@
 // A client for `foreword serve`, written from docs/protocol.md. After `npm install`:
-//   node client.mjs tcp://127.0.0.1:7370 "prompt text" < text.txt
+//   node client.mjs ipc:///tmp/foreword-$UID/requests "prompt text" < text.txt
 import { randomUUID } from "node:crypto";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";

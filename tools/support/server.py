@@ -12,10 +12,11 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parents[2
 
 
 class Server:
-    """Listens on free loopback ports unless told otherwise, and is killed when its block ends."""
+    """Listens on sockets of its own unless told otherwise, and is killed when its block ends."""
 
     def __init__(self, state: Path, *flags: str) -> None:
-        self.state, self._flags = state, ["--bind", "tcp://127.0.0.1:*", *flags]
+        self._sockets = tempfile.TemporaryDirectory()  # Their paths must be short.
+        self.state, self.flags = state, ["--bind", f"ipc://{self._sockets.name}/requests", *flags]
         self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.endpoints: dict[str, str] = {}
 
@@ -26,11 +27,12 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.kill()
         self._stderr.close()
+        self._sockets.cleanup()
 
     def launch(self) -> None:
         """On the same endpoints as before, if it has run before."""
         again = [f"--{name}={endpoint}" for name, endpoint in self.endpoints.items()]
-        command = [*FOREWORD, "serve", "--state", str(self.state), *self._flags, *again]
+        command = [*FOREWORD, "serve", "--state", str(self.state), *self.flags, *again]
         self.process = subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=self._stderr, text=True, env=ENVIRONMENT
         )

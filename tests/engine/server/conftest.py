@@ -1,7 +1,9 @@
+import tempfile
+
 import pytest
 
 from foreword import Client
-from tools.support.server import Server
+from tools.support.server import ENVIRONMENT, Server
 
 
 @pytest.fixture
@@ -15,6 +17,14 @@ def serve(tmp_path, stack):
         return server, stack.enter_context(Client(server.endpoints["bind"], **options))
 
     return serve
+
+
+@pytest.fixture
+def own_default(monkeypatch):
+    """Moves the default endpoint to a new folder, and returns the environment for commands."""
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        yield ENVIRONMENT | {"TMPDIR": folder}
 
 
 @pytest.fixture(scope="module")

@@ -85,7 +85,7 @@ def test_no_call_hangs_when_the_server_is_gone_or_frozen(serve):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"endpoint": None}, {"timeout": None}, {"timeout": 0}, {"masks": [3]}], ids=str
+    "wrong", [{"endpoint": 7}, {"timeout": "1"}, {"timeout": 0}, {"masks": [3]}], ids=str
 )
 def test_bad_arguments_are_named(wrong):
     with pytest.raises(InputError):

@@ -154,20 +154,16 @@ def test_replay_evaluates_a_running_server(serve, tmp_path):
     assert b"was made with --order 5" in run(*common, "--order", 3, *at(server)).stderr
 
 
-def test_the_readmes_example(tmp_path):
-    """As typed, but on socket files of its own in place of the ports."""
+def test_the_readmes_example(tmp_path, own_default):
     section = (ROOT / "README.md").read_text().split("## Pipe text in, get predictions")[1]
     script = re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
-    script = script.replace("tcp://127.0.0.1:7371", "ipc://text")
     prelude = (
-        f'python() {{ "{sys.executable}" "$@"; }}\n'
-        'foreword() { local flag=--connect; [ "$1" = serve ] && flag=--bind\n'
-        '  python -m foreword "$@" $flag ipc://requests; }\n'
+        f'python() {{ "{sys.executable}" "$@"; }}\nforeword() {{ python -m foreword "$@"; }}\n'
     )
     with subprocess.Popen(
         ["bash", "-ec", prelude + script],
         cwd=tmp_path,
-        env=ENVIRONMENT,
+        env=own_default,
         start_new_session=True,
         stdout=(tmp_path / "out").open("w"),
     ) as shell:

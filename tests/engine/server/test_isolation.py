@@ -112,11 +112,11 @@ def test_a_closing_client_sends_what_its_masks_hold(serve):
 
 def test_a_restart_within_a_match_leaks_none_of_it(serve):
     server, client = serve("--mask", r"password=\S+", "--mask", r"(?<=pin )\d+")
-    client.feed("got password=sword", stream="a"), client.feed("my pi", stream="b")
+    client.feed("got password=sabre", stream="a"), client.feed("my pi", stream="b")
     client.snapshot()
     server.kill(), server.start()
     client.feed("fish now\nnext\n", stream="a"), client.feed("n 9876 ok\n", stream="b")
-    assert [on_disk(server, each) for each in ("sword", "fish", "9876", "next")] == [0, 0, 0, 1]
+    assert [on_disk(server, each) for each in ("sabre", "fish", "9876", "next")] == [0, 0, 0, 1]
     assert "and are lost: 1" in server.notices()
 
 

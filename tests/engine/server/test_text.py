@@ -7,7 +7,6 @@ import pytest
 import zmq
 
 from foreword import Client
-from foreword.engine.server import text_socket
 from foreword.engine.server.backlog import MAX_BACKLOG
 from tests.support import wait_until
 from tests.wire import PROSE, connect, learnt, replayed
@@ -67,14 +66,25 @@ def test_message_framing_makes_each_frame_a_line(serve):
 
 
 def test_bad_frames_are_reported_and_the_rest_is_learnt(shared):
-    push(shared.endpoints["text"], [b"caf\xe9\n", b"x" * (text_socket.MAX_FRAME + 1), b"fine\n"])
+    push(shared.endpoints["text"], [b"caf\xe9\n", b"fine\n"])
     wait_until(lambda: learnt(shared) == ["caf\ufffd\n", "fine\n"])
     with Client(shared.endpoints["bind"]) as client:
-        assert client.stats()["text_errors"] == {"not_utf8": 1, "too_large": 1, "long_line": 0}
+        assert client.stats()["text_errors"] == {"not_utf8": 1, "too_large": 0, "long_line": 0}
     assert "not UTF-8" in shared.notices()
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("framing", ["stream", "message"])
+def test_a_large_frame_is_learnt_whole_even_through_a_stop(serve, framing):
+    flags = "--text", "tcp://127.0.0.1:*", "--text-framing", framing, "--pretokenized"
+    server, client = serve(*flags)
+    push(server.endpoints["text"], [("é" * 7 + " " * 985 + "\r\n").encode() * 20_000 + b"end"])
+    wait_until(lambda: client.stats()["tokens"])
+    assert server.stop() == 0
+    server.start()
+    wait_until(lambda: not client.stats()["waiting"])
+    assert (client.stats()["tokens"], client.stats()["vocabulary"]) == (40_002, 3)
+
+
 def test_a_sender_that_is_held_back_and_then_exits_loses_nothing(serve, text):
     server, client = serve("--text", text, "--experts", "kn", "--pretokenized")
     count = 3 * MAX_BACKLOG // 100
