@@ -62,6 +62,7 @@ class _Notices(logging.Handler):
 def _parser() -> argparse.ArgumentParser:
     # Imported here, where a Ctrl-C during the slow import is caught.
     from foreword.engine.commands import (
+        build,
         client,
         editors,
         kenlm,
@@ -89,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(run=run)
         return command
 
-    for module in replay, kenlm, train, serve, client, watch, suggest, editors:
+    for module in replay, kenlm, train, serve, client, watch, build, suggest, editors:
         module.add(new)
     return parser
 

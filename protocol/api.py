@@ -19,7 +19,7 @@ MAX_K = 1000
 SUGGEST_CONTEXT = 32_000
 """Characters before a word that a suggestion draws on."""
 TYPING = "suggest", "learn", "profile"
-ACTIONS = "words", "add", "forget", "block", "unblock", "export", "forgotten", "delete"
+ACTIONS = "words", "blocked", "add", "forget", "block", "unblock", "export", "forgotten", "delete"
 
 Reply = dict[str, Any]
 
@@ -44,6 +44,7 @@ class Call(NamedTuple):
     repeats: bool = True
     action: str = ""
     words: Sequence[str] = ()
+    verbatim: bool = False
 
 
 _INPUT = "stream", "text", "tokens", "tags", "masked"
@@ -53,7 +54,7 @@ _OPS = {
     "predict": (*_INPUT, "k"),
     "close": ("stream", "producer", "seq"),
     "suggest": ("profile", "text", "k", "phrases", "repeats"),
-    "learn": ("profile", "text", "producer", "seq"),
+    "learn": ("profile", "text", "producer", "seq", "verbatim"),
     "profile": ("profile", "action", "words"),
     "stats": (),
     "snapshot": (),
@@ -98,6 +99,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "profile": _NAME,
     "phrases": _FLAG,
     "repeats": _FLAG,
+    "verbatim": _FLAG,
     "action": (lambda value: value in ACTIONS, f"one of {', '.join(ACTIONS)}"),
     "words": (_is_string_list, "a list of strings"),
 }

@@ -1,54 +1,27 @@
-"""The commands of predictive text: `build`, `demo`, and `replay --keystrokes`."""
+"""The commands of predictive text: `demo` and `replay --keystrokes`."""
 
 import json
-import os
 import secrets
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from foreword.engine.commands import options, predictor_options
-from foreword.engine.commands.options import Arguments, NewCommand, path
+from foreword.engine.commands.options import Arguments, NewCommand
 from foreword.engine.config.loader import Flags
 from foreword.engine.interrupts import Interrupts
-from foreword.engine.text.reader import PACKED, Source, printable
-from foreword.protocol.api import DEFAULT_STREAM
+from foreword.engine.text.reader import Source
 from foreword.protocol.errors import InputError
 from foreword.protocol.lines import single_lines
 
 if TYPE_CHECKING:
     from foreword.engine.suggest.predictor import Predictor
 
-TEXT_SUFFIXES = (".txt", ".md", ".rst", ".org", ".text")
-
 
 def add(new: NewCommand) -> None:
-    parser = new("build", build, "make a model for predictive text from your own text")
-    add = parser.add_argument
-    add(
-        "paths",
-        nargs="+",
-        type=path,
-        metavar="PATH",
-        help=f"a file, or a folder's {', '.join(TEXT_SUFFIXES)} files at any depth",
-    )
-    add(
-        "--suffix",
-        action="append",
-        default=[],
-        metavar=".EXT",
-        help="read such files of a folder too, as in --suffix .py; may be repeated",
-    )
-    add("--save", required=True, type=path, metavar="DIR", help="the state for Predictor.open")
-    either = parser.add_mutually_exclusive_group().add_argument
-    either("--language", default="en", metavar="CODES", help="of the starter (default: en)")
-    either("--no-starter", action="store_true", help="offer only the words of this text")
-    options.add_encoding(parser)
-    options.add_model(parser)
-
     parser = new("demo", demo, "serve a page to type in, on this machine only")
     predictor_options.add(parser, state="a new folder, which is not kept", profile="demo")
     parser.add_argument(
@@ -58,60 +31,6 @@ def add(new: NewCommand) -> None:
         metavar="N",
         help="0 is any free one (default: %(default)s)",
     )
-
-
-def _text_files(folder: str, suffixes: Sequence[str], encoding: str) -> Iterator[Source]:
-    """Yield a file, or a folder's text files by name, skipping hidden files and folders."""
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: {error.strerror}")
-
-    if os.path.isfile(folder):
-        yield Source(folder, encoding, may_be_empty=True)
-        return
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(names):
-            file = Path(name.lower())
-            suffix = Path(file.stem).suffix if file.suffix in PACKED else file.suffix
-            source = Source(os.path.join(parent, name), encoding, may_be_empty=True)
-            if suffix in suffixes and not name.startswith(".") and source.size:
-                yield source
-
-
-def build(args: Arguments) -> int:
-    flags, state = options.model_flags(args), Path(args.save)
-    suffixes = [*TEXT_SUFFIXES, *("." + each.lower().lstrip("*.") for each in args.suffix)]
-    # Each is read through now, so that a bad file stops the run before it has begun.
-    sources = list[Source]()
-    for name in args.paths:
-        found = [each for each in _text_files(name, suffixes, args.encoding) if sum(map(len, each))]
-        if not found:
-            kinds = f" in files named {', '.join(suffixes)}: add others with --suffix"
-            raise InputError(f"{name}: has no text{kinds if os.path.isdir(name) else ''}")
-        sources += found
-
-    with Interrupts() as interrupts:
-        from foreword.engine.evaluation.backends import LocalModel
-        from foreword.engine.evaluation.replay import Job, Replay
-        from foreword.engine.evaluation.report import device_lines
-        from foreword.engine.storage.directory import holds_state
-        from foreword.engine.suggest.starter import write_starter
-        from foreword.engine.suggest.starters.language import language_codes
-
-        languages = [] if args.no_starter else language_codes(args.language)
-        if state.is_dir() and holds_state(state):
-            raise InputError(f"{state}: holds a model already: save to another directory")
-        run = Replay(Job([], sources, False, None, None), interrupts)
-        target = partial(LocalModel, flags, args.device, None, state, DEFAULT_STREAM)
-        result = run.run(target)
-        if state.is_dir():
-            write_starter(state, languages)
-    read = "until interrupted" if result["interrupted"] else f"from {len(sources):,} files"
-    print(f"{printable(args.save)}: learnt {result['tokens']:,} tokens {read}")
-    for line in device_lines(result):
-        print(line)
-    return 128 + interrupts.signal if result["interrupted"] else 0
 
 
 def demo(args: Arguments) -> None:

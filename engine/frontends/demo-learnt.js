@@ -1,21 +1,28 @@
 // The list of learnt words, with its search and its buttons to forget.
 
 import { ask, inTurn } from "./demo-server.js";
-import { byId, element, refill } from "./demo-view.js";
+import { byId, element, notify, refill } from "./demo-view.js";
 
 const find = byId("find");
 
 function item(word) {
   const label = `Forget ${word}`;
-  const button = element("button", { ariaLabel: label, title: label, onclick: () => forget(word) }, "×");
+  // The next word's button takes this one's place, so a held key or a double click must count once.
+  const onclick = (event) => event.detail <= 1 && forget(word);
+  const onkeydown = (event) => event.repeat && ["Enter", " "].includes(event.key) && event.preventDefault();
+  const button = element("button", { ariaLabel: label, title: label }, "×");
+  button.addEventListener("click", onclick);
+  button.addEventListener("keydown", onkeydown);
   return element("li", {}, element("bdi", {}, word), button);
 }
 
 async function forget(word) {
-  if (!await inTurn(() => ask("/forget", word))) {
+  const reply = await inTurn(() => ask("/forget", word));
+  if (!reply) {
     byId("count").textContent = "The word was not forgotten.";
     return;
   }
+  if (reply.erased.length) notify(`Forgot ${reply.erased.join(", ")}.`);
   document.dispatchEvent(new Event("forgot"));
   listLearnt();
 }

@@ -8,7 +8,7 @@ let queue = Promise.resolve();
 /** Return the server's reply. If there is none, say why on the page and return null. */
 export async function ask(path, body) {
   try {
-    const response = await fetch(path, { method: "POST", body, signal: AbortSignal.timeout(PATIENCE_MS) });
+    const response = await fetch(path + location.search, { method: "POST", body, signal: AbortSignal.timeout(PATIENCE_MS) });
     const reply = response.ok ? await response.json() : null;
     report("server", reply ? "" : `The demo refused: ${await response.text()}.`);
     return reply;

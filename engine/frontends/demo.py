@@ -1,4 +1,4 @@
-"""`foreword demo`: a page to type in, served to this machine only."""
+"""`foreword demo`: a page to type in, served to whoever on this machine has its token."""
 
 import json
 import math
@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qs
 
 from foreword.engine.config.loader import Flags
 from foreword.engine.core.checkpoint import open_learner
@@ -23,6 +24,7 @@ from foreword.engine.suggest.local_backend import (
     prepare,
     shared_model,
 )
+from foreword.engine.suggest.passwords import without_secrets
 from foreword.engine.suggest.predictor import Predictor
 from foreword.engine.suggest.words import PIECE, Cursor, is_word, key
 from foreword.protocol.errors import ForewordError, InputError
@@ -37,6 +39,7 @@ _SLICE = 0.1
 """Seconds that one request for surprises may hold up the others."""
 _CACHED_SURPRISES = 2 * LONGEST
 _KINDS = {".css": "text/css", ".js": "text/javascript"}
+_NO_TOKEN = "open the whole address that 'foreword demo' printed, with its token"
 
 
 class Demo:
@@ -84,7 +87,7 @@ class Demo:
         self._surprise(text + " ", math.inf)
         result = self.typed(text + " ")
         self._predictor.learn(text)
-        self._teach(text + "\n")
+        self._teach(without_secrets(text) + "\n")
         return result
 
     def learnt(self, part: str) -> dict[str, Any]:
@@ -93,9 +96,8 @@ class Demo:
         return {"words": found[:LISTED], "count": len(found)}
 
     def forget(self, word: str) -> dict[str, Any]:
-        self._predictor.forget(word)
         self._bits.clear()
-        return {}
+        return {"erased": self._predictor.forget(word)}
 
     def _unscored(self, text: str) -> list[tuple[int, int]]:
         return [span for span in _finished_words(text) if text[: span[1]] not in self._bits]
@@ -150,7 +152,7 @@ def _page_files(nonce: str) -> dict[str, tuple[str, str]]:
 
 def serve_demo(open_demo: Callable[[], Demo], port: int, interrupts: Interrupts) -> None:
     """Serve the demo page on 127.0.0.1 until a signal comes."""
-    nonce = secrets.token_hex()
+    nonce, token = secrets.token_hex(), secrets.token_urlsafe()
     policy = f"default-src 'nonce-{nonce}'; connect-src 'self'; img-src data:"
     page_files, one_at_a_time = _page_files(nonce), threading.Lock()
 
@@ -164,6 +166,7 @@ def serve_demo(open_demo: Callable[[], Demo], port: int, interrupts: Interrupts)
             self.send_response(status)
             self.send_header("Content-Type", f"{kind}; charset=utf-8")
             self.send_header("Content-Security-Policy", policy)
+            self.send_header("Referrer-Policy", "same-origin")
             self.send_header("X-Frame-Options", "DENY")
             self.send_header("X-Content-Type-Options", "nosniff")
             with suppress(ConnectionError):  # The page may have been closed meanwhile.
@@ -176,6 +179,13 @@ def serve_demo(open_demo: Callable[[], Demo], port: int, interrupts: Interrupts)
             local = host.partition(":")[0] in ("127.0.0.1", "localhost")
             return local and self.headers.get("Origin") in (None, f"http://{host}")
 
+        def _has_token(self) -> bool:
+            """Check the address's token, since every user of the machine can reach the port."""
+            given = parse_qs(self.path.partition("?")[2]).get("token", [""])[0]
+            if not (has := secrets.compare_digest(given.encode(), token.encode())):
+                self._reply(HTTPStatus.FORBIDDEN, "text/plain", _NO_TOKEN)
+            return has
+
         def _text(self) -> str:
             size = int(self.headers.get("Content-Length", 0))
             if 0 <= size <= 4 * LONGEST and len(text := self.rfile.read(size).decode()) <= LONGEST:
@@ -186,7 +196,8 @@ def serve_demo(open_demo: Callable[[], Demo], port: int, interrupts: Interrupts)
             file = page_files.get(self.path.partition("?")[0])
             if not (self._from_the_page() and file):
                 return self.send_error(HTTPStatus.NOT_FOUND)
-            self._reply(HTTPStatus.OK, *file)
+            if file[0] != "text/html" or self._has_token():
+                self._reply(HTTPStatus.OK, *file)
 
         def do_POST(self) -> None:
             action = {
@@ -195,9 +206,11 @@ def serve_demo(open_demo: Callable[[], Demo], port: int, interrupts: Interrupts)
                 "/finished": demo.finished,
                 "/learnt": demo.learnt,
                 "/forget": demo.forget,
-            }.get(self.path)
+            }.get(self.path.partition("?")[0])
             if not (self._from_the_page() and action):
                 return self.send_error(HTTPStatus.NOT_FOUND)
+            if not self._has_token():
+                return None
             try:
                 text = self._text()
                 with one_at_a_time:
@@ -213,6 +226,7 @@ def serve_demo(open_demo: Callable[[], Demo], port: int, interrupts: Interrupts)
     with server:
         demo = open_demo()
         server.timeout = 0.2
-        print(f"Open http://127.0.0.1:{server.server_port}/ and type. Ctrl-C stops.", flush=True)
+        address = f"http://127.0.0.1:{server.server_port}/?token={token}"
+        print(f"Open {address} and type. Ctrl-C stops.", flush=True)
         while not interrupts.signal:
             server.handle_request()

@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from os.path import realpath
 from typing import Any, BinaryIO, TypeVar
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
@@ -19,6 +20,7 @@ from foreword.engine.frontends.saved_table import SavedTable
 from foreword.engine.frontends.saving import learn_saved
 from foreword.engine.suggest import words
 from foreword.engine.suggest.predictor import Predictor
+from foreword.engine.suggest.secret_labels import is_secret_file
 from foreword.protocol.errors import ForewordError
 
 Result = TypeVar("Result")
@@ -96,7 +98,11 @@ class ProseServer:
             if error := done.exception():
                 self._show(f"{failure}: {_cause(error)}", types.MessageType.Error)
             elif success:
-                self._show(success, types.MessageType.Info)
+                erased = done.result()
+                listed = (
+                    f": erased {', '.join(erased)}" if isinstance(erased, list) and erased else ""
+                )
+                self._show(success + listed, types.MessageType.Info)
 
         future = asyncio.wrap_future(self._changing.submit(self._call, job))
         future.add_done_callback(report)
@@ -130,7 +136,7 @@ class ProseServer:
 
     def _saved(self, params: types.DidSaveTextDocumentParams) -> None:
         uri = params.text_document.uri
-        if document := self._documents.get(uri):
+        if (document := self._documents.get(uri)) and not _holds_secrets(uri):
             text, found = document.text(), self._found[uri]
             job = partial(learn_saved, table=self._table, uri=unquote(uri), text=text, found=found)
             self._change(job, "cannot learn the saved text")
@@ -177,6 +183,12 @@ class ProseServer:
             await asyncio.wait([done])
 
         return run
+
+
+def _holds_secrets(uri: str) -> bool:
+    """Judge a document by its path, and by that of the file that it may be a link to."""
+    path = unquote(urlsplit(uri).path)
+    return is_secret_file(path) or (uri.startswith("file:") and is_secret_file(realpath(path)))
 
 
 def _word_at(document: Document, span: types.Range) -> str:

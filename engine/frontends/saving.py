@@ -11,6 +11,7 @@ from foreword.engine.frontends.saved_table import SavedTable, Version
 from foreword.engine.suggest import forgetting, words
 from foreword.engine.suggest.passwords import is_secret
 from foreword.engine.suggest.predictor import Predictor
+from foreword.engine.suggest.secret_labels import without_labelled
 from foreword.engine.suggest.words import GAP, UNSPACED
 
 MOST_WORDS = 1_000_000
@@ -32,6 +33,8 @@ def learn_saved(predictor: Predictor, table: SavedTable, uri: str, text: str, fo
     `found` is the file as it was when it was opened, or when a word was last forgotten. A forgotten
     word is learnt again only if it has been typed since.
     """
+    # Labels are read now, since a new password's label may be old text, which is not learnt again.
+    text = "\n".join(without_labelled(text.split("\n")))
     with table.locked():
         digest = cache(lambda run: table.digest(_key(run)))
         digests = [digest(run[0]) for run in islice(_RUN.finditer(text), MOST_WORDS)]
@@ -41,7 +44,11 @@ def learn_saved(predictor: Predictor, table: SavedTable, uri: str, text: str, fo
         is_retyped = cache(lambda word: _uses(word, text) > _uses(word, found))
         known = bytearray(not flag for flag in new)
         for done, batch in _batches(text, new):
-            unwanted = [word for word in _forgotten(batch, table) if not is_retyped(word)]
+            unwanted = [
+                word
+                for word in forgetting.forgotten_in(batch, table.forgotten)
+                if not is_retyped(word)
+            ]
             predictor.learn(forgetting.Eraser(unwanted).erase(batch) if unwanted else batch)
             if done < len(digests):  # The editor may end this process before the next batch.
                 known[:done] = bytearray([True]) * done
@@ -79,11 +86,6 @@ def _batches(text: str, new: bytearray) -> Iterator[tuple[int, str]]:
 def _lines_with_words(text: str) -> str:
     lines = (_GAPS.sub(GAP, line) for line in text.split("\n"))
     return "\n".join(line for line in lines if any(map(words.is_word, words.PIECE.findall(line))))
-
-
-def _forgotten(text: str, table: SavedTable) -> set[str]:
-    forms = forgetting.forms(text) if table.forgotten else ()
-    return {word for word in forms if forgetting.digest(word) in table.forgotten}
 
 
 def _uses(word: str, text: str) -> int:

@@ -10,7 +10,7 @@ from foreword.protocol.errors import Refused
 Grants = Mapping[str, Sequence[str]]
 """By public key, the names and patterns of the profiles that it is given."""
 
-_READS = "words", "export"
+_READS = "words", "blocked", "export"
 _FORBIDDEN = (
     "this key may not open this profile: use another name, or list this one in the file "
     "NAME.profiles beside the key's NAME.key on the server"

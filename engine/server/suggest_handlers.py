@@ -8,7 +8,7 @@ import logging
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +24,7 @@ from foreword.engine.suggest.handlers import ProfileHandlers, manage
 from foreword.engine.suggest.history import Memory
 from foreword.engine.suggest.profile import Profile
 from foreword.engine.suggest.starter import stored_languages
+from foreword.engine.suggest.starters import language
 from foreword.engine.suggest.suggester import Asking
 from foreword.protocol.api import Call, Reply
 from foreword.protocol.errors import Refused, StorageError
@@ -114,7 +115,14 @@ class SuggestHandlers:
             self._loaded.append((lane, memory))
         else:
             done = partial(self._file_work_done, lane)
-            self._background.start(done, _file_work, self._grants(), ticket, profile)
+            shared = self._shared_words()
+            self._background.start(done, _file_work, self._grants(), ticket, profile, shared)
+
+    def _shared_words(self) -> Iterator[str]:
+        """Yield the words of the starter and the model. Any thread may go through them."""
+        for code in stored_languages(self._state):
+            yield from language.load(code).keys
+        yield from map(str.strip, self._learner.engine.vocabulary.words.copy())
 
     def _file_work_done(self, lane: _Lane, future: Future[Memory | Reply]) -> None:
         try:
@@ -183,7 +191,13 @@ def _refusal(error: Exception) -> Refused:
     return Refused("storage", f"this profile cannot be used: {problem}")
 
 
-def _file_work(grants: Grants, ticket: Ticket, profile: Profile) -> Memory | Reply:
+def _file_work(
+    grants: Grants, ticket: Ticket, profile: Profile, shared_words: Iterable[str]
+) -> Memory | Reply:
     """Return what a suggestion needs of the profile, or the reply to any other request."""
     check_access(grants, ticket.key, ticket.call, profile.database)
-    return profile.memory() if ticket.call.op == "suggest" else manage(profile, ticket.call)
+    return (
+        profile.memory()
+        if ticket.call.op == "suggest"
+        else manage(profile, ticket.call, shared_words)
+    )

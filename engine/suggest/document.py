@@ -46,7 +46,7 @@ class Document:
 
     def _add(self, sentences: list[str]) -> None:
         known = self.memory.lexicon.numbers
-        texts = [without_secrets(each, lambda key, _: key in known) for each in sentences]
+        texts = [without_secrets(each, known.__contains__) for each in sentences]
         pieces = [*map(words.PIECE.findall, texts)]
         keys = {each: words.key(each) for some in pieces for each in some}
         self.written.update((key, each) for each, key in keys.items())

@@ -1,21 +1,22 @@
-"""Finds a word's forms, even within longer words, so that all of them can be erased or hidden."""
+"""Finds a word in any case, with its clitics or as part of a compound, to erase or hide it."""
 
 import hashlib
 import re
+import string
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
 
 import regex
 
 from foreword.engine.suggest import words
 from foreword.engine.suggest.folding import OPTIONAL, plain
-from foreword.engine.suggest.words import APOSTROPHES, EXTEND, GAP, LETTER, PIECE
+from foreword.engine.suggest.passwords import is_term
+from foreword.engine.suggest.words import APOSTROPHES, EXTEND, GAP, HYPHENS, LETTER, PIECE
 
 REACH = 12
 """The most parts, or characters of an unspaced script, in a word that is recognised by its hash."""
-SHORTEST_NAME = 4
 
 _SILENT = regex.compile(
     rf"\p{{Cf}}|\u0640|(?<=[\p{{Hebrew}}\p{{Arabic}}\p{{Greek}}]){OPTIONAL}+", regex.V1
@@ -26,12 +27,27 @@ _CASELESS = rf"[{LETTER}--\p{{Cased}}]"
 _WITHIN_CASELESS = rf"(?<={_CASELESS}{_IGNORED})(?={_IGNORED}{_CASELESS}|{EXTEND})"
 _WITHIN = (
     rf"(?={EXTEND})|(?<=\d)(?=\d)|{_WITHIN_CASELESS}"
-    rf"|(?<=\p{{Cased}}{_IGNORED})(?=\p{{Cf}}{{0,8}}\p{{Cased}})(?!(?<=\p{{Ll}}{_IGNORED})\p{{Lu}})"
     rf"|(?<=[nN])(?=[{APOSTROPHES}][tT]\b)|(?<=\w[{APOSTROPHES}])(?=\p{{L}}{{1,2}}\b)"
+    rf"|(?<=\bO[{APOSTROPHES}])|(?<=\p{{Cased}}{_IGNORED})(?=\p{{Cf}}{{0,8}}\p{{Cased}})"
 )
-"""Where no word starts or ends: amid letters, but for camelCase, and in endings such as n't."""
+"""Where no word starts or ends: amid letters, in endings such as n't, and after the O of O'Neil."""
 _EDGE = regex.compile(rf"(?!{_WITHIN})", regex.V1)
-_BEFORE_SUFFIX = regex.compile(_WITHIN_CASELESS, regex.V1)
+_EDGE_IN_HANDLE = regex.compile(rf"(?!{_WITHIN})|(?<=\p{{Ll}}{_IGNORED})(?=\p{{Lu}})", regex.V1)
+"""A tag or an address runs its words together, as in #GoZorvath. McDonald is one word."""
+_PARTICLES = (
+    "은 는 이 가 을 를 의 에 에게 에서 한테 께 께서 와 과 랑 하고 도 만 로 으로 부터 까지 처럼 "
+    "보다 님 씨 야 아 다 입니다 에요 예요 들 요 ের কে রা তে র ला ने चा ची चे च्या जी "
+    "ને નો ની નું கிட்ட க்கு కి కు ని తో గారు ಗೆ ها هم كم نا را"
+)
+"""What Korean, Persian, Arabic and the languages of India write onto the end of a word."""
+_BEFORE_SUFFIX = regex.compile(
+    rf"(?<={_CASELESS}{_IGNORED})(?=\u200c?(?:{'|'.join(_PARTICLES.split())}){{1,3}}\b)", regex.V1
+)
+_CASE_ENDINGS = {"а": "ы и е у ой ей", "я": "и е ю ей", "й": "я ю ем е и", "ь": "я ю ем е"}
+"""Those of a Russian name, by the letter that they replace."""
+_CASE_ENDINGS_AFTER_CONSONANT = "а у ом ем е"
+_is_cyrillic_name = regex.compile(r"(?=\p{Lu})\p{Cyrillic}{4,}").fullmatch
+_PART = regex.compile(rf"[^\{HYPHENS}_&.]+")
 _AFTER_CLITIC = regex.compile(
     r"(?<=\b(?:(?:[ובכלמשה]\p{M}{0,4}){1,3}|(?:[وفبكل]\p{M}{0,4}){0,2}(?:ا\p{M}{0,4}ل\p{M}{0,4})?))(?=\p{L})\B",
     regex.V1,
@@ -71,6 +87,11 @@ def forms(text: str) -> Iterator[str]:
                 yield unicodedata.normalize("NFC", words.key(word).casefold())
 
 
+def forgotten_in(text: str, hashes: Container[str]) -> set[str]:
+    """Return the folded words of a text that have one of these digests."""
+    return {word for word in (forms(text) if hashes else ()) if digest(word) in hashes}
+
+
 def endings(before: str, key: str) -> set[str]:
     """Return the folded words that a character of an unspaced script would complete."""
     tail = before[-3 * REACH :]
@@ -82,7 +103,10 @@ def _spans(run: str, reach: int) -> Iterator[tuple[int, int]]:
     if run.isascii() and run.isalpha() and run[1:].islower():
         yield 0, len(run)
         return
-    edges = {each.start() for each in _EDGE.finditer(run)}
+    if is_term(core := run.strip(string.punctuation)):  # The python of python3 is no word.
+        yield run.index(core), run.index(core) + len(core)
+        return
+    edges = {each.start() for each in (_EDGE_IN_HANDLE if _is_handle(run) else _EDGE).finditer(run)}
     ends = sorted(edges.union(each.start() for each in _BEFORE_SUFFIX.finditer(run)))
     for start in edges.union(each.start() for each in _AFTER_CLITIC.finditer(run)):
         first = bisect_right(ends, start)
@@ -98,23 +122,38 @@ def _loose(text: str) -> str:
 
 
 def _unaccented(text: str) -> str:
-    return _ACCENT.sub("", unicodedata.normalize("NFKD", text)).lower()
+    return _ACCENT.sub("", unicodedata.normalize("NFKD", text)).replace("\u2019", "'").casefold()
+
+
+def _is_handle(text: str) -> bool:
+    return "@" in text or "#" in text
+
+
+def _declined(word: str) -> list[str]:
+    """Return the other grammatical cases of a Russian name, or nothing for any other word."""
+    if not _is_cyrillic_name(word):
+        return []
+    if (word := word.lower())[-1] in _CASE_ENDINGS:
+        return [word[:-1] + each for each in _CASE_ENDINGS[word[-1]].split()]
+    return [word + each for each in _CASE_ENDINGS_AFTER_CONSONANT.split()]
 
 
 class Eraser:
-    """Replaces with `GAP` each word of a text that is a form of an unwanted word."""
+    """Replaces unwanted words with `GAP`, and collects in `erased` how they were written."""
 
     def __init__(self, unwanted: Sequence[str]) -> None:
+        self.erased: dict[str, None] = {}
         self._folds = {fold for word in unwanted for fold in folds(word)}
-        self._loose = {*map(_loose, unwanted)}
-        self._capitals = {_loose(word) for word in unwanted if word.isupper()}
-        self._names = {_unaccented(word) for word in unwanted if word[0].isupper()}
+        self._unaccented = {*map(_unaccented, unwanted)}
+        self._capitals = {_unaccented(word) for word in unwanted if word.isupper()}
+        self._declined = {each for word in unwanted for each in _declined(word)}
         self._reach = 3 * max(map(len, unwanted), default=0)
-        self._likely = re.compile("|".join(map(re.escape, self._loose))).search
-        self._erased = lru_cache(1 << 17)(self._erase_run)
+        loose = map(_loose, [*unwanted, *self._declined])
+        self._likely = re.compile("|".join(map(re.escape, loose))).search
+        self._cached = lru_cache(1 << 17)(self._erase_run)
 
     def erase(self, text: str) -> str:
-        return _RUN.sub(lambda run: self._erased(run[0]), text)
+        return _RUN.sub(lambda run: self._cached(run[0]), text)
 
     def _erase_run(self, run: str) -> str:
         if not self._likely(_loose(run)):
@@ -123,15 +162,20 @@ class Eraser:
         for start, end in _spans(run, self._reach):
             if self._is_form(run[start:end]):
                 marked[start:end] = b"\1" * (end - start)
-        return PIECE.sub(lambda piece: GAP if any(marked[slice(*piece.span())]) else piece[0], run)
+        # A clitic goes with its word, and a handle goes whole. Of a compound the other parts stay.
+        for piece in PIECE.finditer(run):
+            parts = [piece] if _is_handle(piece[0]) else _PART.finditer(run, *piece.span())
+            for start, end in (each.span() for each in parts):
+                if any(marked[start:end]):
+                    marked[start:end] = b"\1" * (end - start)
+        left, done = "", 0
+        for gone in re.finditer(b"\1+", marked):
+            self.erased[run[gone.start() : gone.end()]] = None
+            left, done = left + run[done : gone.start()] + GAP, gone.end()
+        return left + run[done:]
 
     def _is_form(self, word: str) -> bool:
         # Capitals may have lost their accents, and ß becomes SS.
-        if folds(word) & self._folds or _loose(word) in (
-            self._loose if word.isupper() else self._capitals
-        ):
-            return True
-        # A name may have lost its accents too, or have an ending that is shorter than itself.
-        name = _unaccented(word) if word[0].isupper() else ""
-        lengths = range(max(SHORTEST_NAME, len(name) // 2 + 1), len(name) + 1)
-        return name.isalpha() and any(name[:length] in self._names for length in lengths)
+        in_capitals = _unaccented(word) in (self._unaccented if word.isupper() else self._capitals)
+        declined = word[0].isupper() and word.lower() in self._declined
+        return in_capitals or declined or bool(folds(word) & self._folds)

@@ -1,7 +1,7 @@
 """Answers the protocol's predictive-text requests, for both the server and the local backend."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -10,7 +10,7 @@ from foreword.engine.suggest import words
 from foreword.engine.suggest.base_model import BaseModel
 from foreword.engine.suggest.history import Memory
 from foreword.engine.suggest.profile import Profile
-from foreword.engine.suggest.profile_db import ProfileDb
+from foreword.engine.suggest.profile_db import BLOCKED, ProfileDb
 from foreword.engine.suggest.suggester import Asking, Suggester
 from foreword.protocol.api import Call, Reply
 from foreword.protocol.errors import Refused
@@ -58,21 +58,25 @@ class ProfileHandlers:
         return {"suggestions": [vars(each) for each in found]}
 
 
-def manage(profile: Profile, call: Call) -> Reply:
-    """Answer a `learn` or `profile` request. This needs nothing but the profile's file."""
+def manage(profile: Profile, call: Call, shared_words: Iterable[str]) -> Reply:
+    """Answer a `learn` or `profile` request. Only an export reads `shared_words`."""
     if call.op == "learn":
-        profile.learn(call.text, call.producer, call.seq)
+        profile.learn(call.text, call.producer, call.seq, call.verbatim)
     elif call.action == "words":
         return {"words": profile.words()}
     elif call.action == "export":
-        return profile.export()
+        return profile.export(shared_words)
+    elif call.action == "blocked":
+        return {"words": profile.listed(BLOCKED)}
     elif call.action == "delete":
         profile.delete()
     elif call.action == "forgotten":
         profile.keep_forgotten(call.words)
     else:
         check_words(call.action, call.words)
-        changes = {"add": profile.add, "forget": profile.forget, "block": profile.block}
+        if call.action == "forget":
+            return {"words": profile.forget(call.words)}
+        changes = {"add": profile.add, "block": profile.block}
         changes.get(call.action, profile.unblock)(call.words)
     return {}
 

@@ -13,11 +13,13 @@ from foreword.engine.suggest.words import PIECE
 
 MEMORY = 1_000_000
 """Characters of the latest text that suggestions draw on. The file keeps all."""
+OLDER_WORDS = 50_000
+"""Of the text before that, so many of the commonest words are known, without their contexts."""
 LATEST_TEXT = 4096
 """Characters that are kept as text too, since the models read them before the document."""
 FOR_GOOD = "!"
 """Prefixes the hash of a forgotten word that had been blocked, and so stays hidden if typed."""
-_SENTENCE_START_VOTE, _ADDED_WORD_VOTE = 1e-6, 5
+_SENTENCE_START_VOTE, _OLDER_WORD_VOTE, _ADDED_WORD_VOTE = 1e-6, 0.01, 5
 """Votes for a spelling: a capital at the start of a sentence says next to nothing."""
 
 
@@ -26,7 +28,7 @@ class Latest:
 
     def __init__(self) -> None:
         self.texts = {kind: deque[str]() for kind in KINDS}
-        self._size = 0
+        self._size, self._older_runs = 0, Counter[str]()
 
     def take(self, entry: Entry) -> None:
         _, kind, text = entry
@@ -34,7 +36,16 @@ class Latest:
         if kind == LINE:
             self._size += len(text) + 1
             while self._size > MEMORY and len(self.texts[LINE]) > 1:
-                self._size -= len(self.texts[LINE].popleft()) + 1
+                self._size -= len(line := self.texts[LINE].popleft()) + 1
+                self._older_runs.update(line.split())
+
+    def older_words(self) -> dict[str, int]:
+        """Count the words of the lines that were not kept."""
+        counts = Counter[str]()
+        for run, uses in self._older_runs.items():
+            for word in [run] if run.isascii() and run.isalpha() else PIECE.findall(run):
+                counts[word] += uses
+        return {word: uses for word, uses in counts.most_common(OLDER_WORDS) if words.is_word(word)}
 
 
 class Memory:
@@ -51,6 +62,8 @@ class Memory:
         """Each word of `history` as it was written."""
         self.parts = np.zeros((2, 0), np.intp)
         """The numbers of joined words, and of the parts that they have."""
+        self.older = Counter[int]()
+        """By number, the uses of words in the text before `history`."""
         self.abbreviations = Counter[str]()
         self._turkic = Counter[str]()
         self.added, self._blocked, self._forgotten = np.zeros(0, np.intp), set[str](), set[str]()
@@ -73,6 +86,9 @@ class Memory:
         ]
         for whole, part in parts:
             votes[part] = votes.get(part, 0) + votes[whole] / 10
+        older = latest.older_words()
+        for word in older:  # Whether a capital came from a sentence's start is not known.
+            votes[word] = votes.get(word, 0) + _OLDER_WORD_VOTE * (1 + word.islower())
 
         keys = [*map(words.key, votes)]
         numbers = dict(zip(votes, self.lexicon.add(keys).tolist(), strict=True))
@@ -80,6 +96,8 @@ class Memory:
             self.spellings[key][piece] = self.spellings[key].get(piece, 0) + vote
         self.history = np.append(self.history, np.fromiter(map(numbers.get, pieces), np.intp))
         self._written += map({each: each for each in votes}.__getitem__, pieces)  # No copies.
+        for word, uses in older.items():
+            self.older[numbers[word]] += uses
         pairs = {(numbers[whole], numbers[part]) for whole, part in parts}
         self.parts = np.hstack([self.parts, np.array(sorted(pairs), np.intp).reshape(-1, 2).T])
         self.added = np.union1d(self.added, np.fromiter(map(numbers.get, added), np.intp))

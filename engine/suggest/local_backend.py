@@ -86,6 +86,7 @@ class LocalBackend:
         self.guard = Guard()
         self.profile_handlers = ProfileHandlers(profiles, learner.masks if learner else Masks())
         base, transformer = BaseModel(learner, languages), None
+        self._lexicon = base.lexicon
         if pretrained is not None:
             folder = locate(model_name(pretrained), download=True)
             from foreword.engine.suggest.pretrained_words import PretrainedWords
@@ -99,7 +100,7 @@ class LocalBackend:
             profile = self.profile_handlers.profile(call.profile)
             if op == "suggest":
                 return self.run(self.profile_handlers.suggest(call, profile.memory()))
-            return manage(profile, call)
+            return manage(profile, call, self._lexicon.keys)
 
     def run(self, asking: Asking[Result]) -> Result:
         """Run a generator to its result, sending it the forecasts it asks for. Hold `guard`."""

@@ -1,21 +1,19 @@
 """Detects text that might be a password, a PIN, or a card or phone number, so it is not kept.
 
-The judgement is made on a whole run of text between spaces, since a password's symbols cut it into
-words that each look harmless.
+Looks are judged on a whole run of text between spaces, since a password's symbols cut it into words
+that each look harmless.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import regex
 
 from foreword.engine.suggest import words
+from foreword.engine.suggest.secret_labels import without_labelled
 from foreword.engine.suggest.words import GAP, PICTURE, PIECE, UNSPACED
 
 SHORTEST = 6
 """The fewest characters in a password."""
-USES, SETTINGS = 3, 2
-"""A term is taken for a word once it has had so many uses, between so many different neighbours."""
-_MAX_TERMS = 10_000
 
 _IN_RUN = rf"[^\s{GAP}{UNSPACED}{PICTURE}\u3000-\u303f\uff01\uff0c\uff1a\uff1b\uff1f]"
 _NON_PROSE = r"[\d!#$%&*+<=>@\\^|~§¤\p{Sc}]"
@@ -25,60 +23,76 @@ _non_prose = regex.compile(_NON_PROSE).search
 _digits = regex.compile(r"\d").findall
 _letter = regex.compile(r"\p{L}").search
 _OPENING, _CLOSING = "\"'\u2018“„«([{<¿¡*_~`", "\"'\u2019”»)]}>.,;:?…*_~`"
-_BITS = "|".join(str(1 << n) for n in range(4, 14)) + "|192|224|384"
-_SIZED = regex.compile(rf"\p{{L}}{{1,6}}(?:\d\d_|-)?(?:{_BITS})|\p{{L}}\d{{3}}").fullmatch
-"""A name with a size in bits, such as base64, or a model number, such as H264."""
-_ADDRESS = r"[@#]\p{L}\w*|[\w.+\-]+@[\w\-]+(?:\.[\w\-]+)*\.\p{L}{2,}"
-_is_address = regex.compile(rf"{_ADDRESS}|\p{{L}}+(?:\+\+|#)").fullmatch
-_TERM = r"(?=.*\p{L})(?:\p{L}{1,12}-?)?\d{1,5}(?:[._]\d\d?)?\p{L}{0,3}"
-_is_term = regex.compile(rf"{_TERM}|{_ADDRESS}").fullmatch
-"""Such as python3, 1080p or an address. A weak password looks the same."""
+_SIZED = (
+    "aarch aes amd arm base bfloat blake chacha complex crc es fat float fp hs int ppc riscv rs "
+    "rsa sha sha3 uint utf win x86 x86_"
+)
+"""Names that go with a size in bits, as in base64."""
+_VERSIONED = (
+    "android angular base bootstrap boto bzip centos covid css cuda dagger debian directx fedora "
+    "gcc gpt html http https ios ipad iphone ipv java jdk jinja junit latin llama macos mpeg mysql "
+    "node oauth office opengl openssl pcie perl php pixel playstation postgres psycopg pyqt python "
+    "rails rhel ruby scala socks sqlite ssl swift tls ubuntu urllib usb utf wifi win windows wpa "
+    "xbox"
+)
+"""Names that go with a version, as in python3. Any other word with a number may be a password."""
+_UNITS = "st nd rd th s p k px fps dpi rpm [kmgt]?(?:b|hz|bps) [kcm]?m [km]?g ml ms mph kcal [ap]m"
+_is_term = regex.compile(
+    rf"(?:{'|'.join(_SIZED.split())})-?(?:16|32|64|128|192|224|256|384|512|1024|2048|4096)"
+    rf"|(?:{'|'.join(_VERSIONED.split())})-?v?[12]?\d(?:\.\d\d?){{0,2}}[a-z]?"
+    rf"|(?:\d{{1,4}}|\d\d?[.:]\d\d?)(?:{'|'.join(_UNITS.split())})"
+    r"|\p{L}\d{3}|log4j2?|word2vec|seq2seq|base58|base85|ed25519|iso-?8601|iso-?8859(?:-\d\d?)?",
+    regex.IGNORECASE,
+).fullmatch
+_MARKUP = regex.compile(r"^(?:<[a-z]{1,8}>)+|</[a-z]{1,8}>")
+_is_email = regex.compile(r"[\w.+\-]+@[\w\-]+(?:\.[\w\-]+)*\.\p{L}{2,}").fullmatch
+_is_tag = regex.compile(r"[@#]\p{L}\w*|\p{L}+(?:\+\+|#)").fullmatch
+
+
+def _never(key: str) -> bool:
+    return False
+
+
+def is_term(word: str) -> bool:
+    """Return whether a word with digits is in public use, such as sha256, python3 or 1080p."""
+    return bool(_is_term(word))
 
 
 def is_secret(run: str) -> bool:
     """Return whether a word, or a run of text without spaces, might be a secret."""
     if run.isalpha():
         return False
-    run = run.lstrip(_OPENING).rstrip(_CLOSING)
-    if digits := len(_digits(run)):
-        return not _SIZED(run) and (digits >= 3 or len(run) >= SHORTEST)
+    run = _MARKUP.sub("", run).lstrip(_OPENING).rstrip(_CLOSING)
     core = run.rstrip("!" + _CLOSING).removesuffix("'s")
-    suspicious = len(core) >= SHORTEST and bool(_non_prose(core) and _letter(core))
-    return suspicious and not _is_address(core)
+    if is_term(core) or _is_email(core):
+        return False
+    if digits := len(_digits(run)):
+        return digits >= 3 or len(run) >= SHORTEST
+    return len(core) >= SHORTEST and bool(_non_prose(core) and _letter(core) and not _is_tag(core))
 
 
-def without_secrets(text: str, is_word: Callable[[str, tuple[str, ...]], bool]) -> str:
-    """Replace secrets with `GAP`. `is_word` may exempt a term, given its key and neighbours."""
+def screened(lines: Iterable[str], is_wanted: Callable[[str], bool] = _never) -> Iterator[str]:
+    """Yield lines with `GAP` for each secret, be it told by its label or by its looks.
 
-    def judged(found: regex.Match[str]) -> str:
-        run = found[0]
-        if not _letter(run):  # Such as a time or a price, whose short numbers are harmless.
-            return PIECE.sub(lambda piece: GAP if is_secret(piece[0]) else piece[0], run)
+    `is_wanted` is given the key of a word that looks like a secret, and may let it pass.
+    """
+
+    def judged(run: str) -> str:
         if not is_secret(run):
             return run
         core = run.lstrip(_OPENING).rstrip(_CLOSING)
-        if _is_term(core):
-            before = text[max(found.start() - 32, 0) : found.start()].split()[-1:]
-            after = text[found.end() : found.end() + 32].split()[:1]
-            if is_word(words.key(core), (*before, "", *after)):
-                return run
-        return run.replace(core, GAP, 1)
+        return run if is_wanted(words.key(core)) else run.replace(core, GAP, 1)
 
-    return _RUN.sub(judged, text) if _non_prose(text) else text
+    def judged_run(found: regex.Match[str]) -> str:
+        if _letter(found[0]):
+            return judged(found[0])
+        # Such as a time or a price, whose short numbers are harmless.
+        return PIECE.sub(lambda piece: judged(piece[0]), found[0])
+
+    for line in without_labelled(lines):
+        yield _RUN.sub(judged_run, line).replace(GAP * 2, GAP) if _non_prose(line) else line
 
 
-class Terms:
-    """Counts the uses of terms that might be passwords. None of this is stored."""
-
-    def __init__(self) -> None:
-        self._uses: dict[str, tuple[int, set[tuple[str, ...]]]] = {}
-
-    def use(self, key: str, neighbours: tuple[str, ...]) -> bool:
-        """Count a use, and return whether the term is now taken for a word."""
-        uses, settings = self._uses.pop(key, (0, set()))
-        if len(settings) < SETTINGS:
-            settings.add(neighbours)
-        self._uses[key] = uses + 1, settings
-        if len(self._uses) > _MAX_TERMS:
-            del self._uses[next(iter(self._uses))]
-        return uses + 1 >= USES and len(settings) >= SETTINGS
+def without_secrets(text: str, is_wanted: Callable[[str], bool] = _never) -> str:
+    """Do as `screened`, for the lines of one text."""
+    return "\n".join(screened(text.split("\n"), is_wanted))

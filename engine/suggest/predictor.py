@@ -163,9 +163,12 @@ class Predictor:
         """
         self._change("add", _word_list(words))
 
-    def forget(self, word: str) -> None:
-        """Erase a word from the profile, and do not offer it until it is learnt again."""
-        self._change("forget", _word_list(word))
+    def forget(self, word: str) -> list[str]:
+        """Erase a word from the profile, and do not offer it until it is learnt again.
+
+        Return what was erased, as it had been written, such as `["Mark", "Mark's", "MARK"]`.
+        """
+        return self._change("forget", _word_list(word))
 
     def block(self, word: str) -> None:
         """Never offer a word, however often it is typed."""
@@ -175,15 +178,21 @@ class Predictor:
         self._change("unblock", _word_list(word))
 
     def blocked(self) -> list[str]:
-        return list(self._call("profile", action="export")["blocked"])
+        return list(self._call("profile", action="blocked")["words"])
 
-    def _change(self, action: str, words: list[str]) -> None:
+    def _change(self, action: str, words: list[str]) -> list[str]:
+        """Apply an action to words, and return those that the replies list."""
+        listed = list[str]()
         good = [word for word in words if action == "forgotten" or is_acceptable(action, word)]
         for start in range(0, len(good), _WORDS_PER_CALL):
-            self._call("profile", action=action, words=good[start : start + _WORDS_PER_CALL])
+            reply = self._call(
+                "profile", action=action, words=good[start : start + _WORDS_PER_CALL]
+            )
+            listed += reply.get("words", ())
         if len(good) < len(words):
             with _as_input_error():
                 check_words(action, words)
+        return listed
 
     def export_profile(self, path: PathLike) -> None:
         """Write the profile as JSON."""
@@ -195,7 +204,7 @@ class Predictor:
         """Add what `export_profile` wrote to this profile."""
         document = _read_export(Path(path))
         for text in _batches(document["lines"]):
-            self._call("learn", text=text)
+            self._call("learn", text=text, verbatim=True)
         for name, action in _LISTS.items():
             self._change(action, document[name])
 

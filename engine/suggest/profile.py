@@ -1,12 +1,14 @@
 """One user's profile: learning, adding, blocking and forgetting words, and reading them back."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import islice
 
 from foreword.engine.suggest import words
-from foreword.engine.suggest.forgetting import Eraser, digest, folds, forms
+from foreword.engine.suggest.forgetting import Eraser, digest, folds, forgotten_in, forms
 from foreword.engine.suggest.history import FOR_GOOD, MEMORY, Latest, Memory
-from foreword.engine.suggest.passwords import Terms, without_secrets
+from foreword.engine.suggest.passwords import is_secret, screened
 from foreword.engine.suggest.profile_db import (
     ADDED,
     BLOCKED,
@@ -21,13 +23,16 @@ from foreword.engine.suggest.profile_db import (
 from foreword.protocol.api import Reply
 from foreword.protocol.lines import Masks
 
+_LINES_AT_ONCE = 5000
+"""Lines of notes in one transaction, which other programs have to wait for."""
+
 
 class Profile:
     """A user's profile database and its in-memory view. For one thread at a time."""
 
     def __init__(self, database: ProfileDb, masks: Masks) -> None:
         self._masks = masks
-        self.database, self._memory, self._terms = database, Memory(), Terms()
+        self.database, self._memory = database, Memory()
         self._stamp: object = None
 
     def memory_if_current(self) -> Memory | None:
@@ -50,22 +55,45 @@ class Profile:
         self._memory, self._stamp = memory, stamp
         return memory
 
-    def learn(self, text: str, producer: str | None = None, seq: int = 0) -> None:
-        """Store a text's lines without secrets. A repeated `producer` and `seq` changes nothing."""
-        lines = [
-            without_secrets(line, self._is_word)
-            for line in self._masks.hide(text).splitlines()
-            if line.strip()
-        ]
-        if lines:
-            with self.database.writing() as writer:
-                if producer is None or writer.is_new(producer, seq):
-                    _unforget(writer, lines)
-                    for line in lines:
-                        writer.add(LINE, line)
+    def learn(
+        self, text: str, producer: str | None = None, seq: int = 0, verbatim: bool = False
+    ) -> None:
+        """Store a text's lines, without secrets unless it is `verbatim`.
 
-    def _is_word(self, key: str, neighbours: tuple[str, ...]) -> bool:
-        return self._terms.use(key, neighbours) or key in self.memory().lexicon.numbers
+        A repeated `producer` and `seq` changes nothing.
+        """
+        if not text.strip():
+            return
+        with self.database.writing() as writer:
+            if producer is None or writer.is_new(producer, seq):
+                added = cache(lambda: {words.key(word) for *_, word in writer.listed(ADDED)})
+                lines = self._masks.hide("\n".join(text.splitlines())).split("\n")
+                kept = lines if verbatim else screened(lines, lambda key: key in added())
+                _unforget(writer, lines := [*filter(str.strip, kept)])
+                for line in lines:
+                    writer.add(LINE, line)
+
+    def learn_notes(self, notes: Iterable[Iterable[str]]) -> int:
+        """Store the lines of several texts, and return how many were new.
+
+        Lines that it has are passed over and forgotten words stay out, so the notes may come again.
+        """
+        had, added = Counter(map(hash, self.listed(LINE))), {*map(words.key, self.listed(ADDED))}
+        forgotten, new = {*self.listed(FORGOTTEN)}, 0
+        split = ((each for line in note for each in line.splitlines() or [""]) for note in notes)
+        masked = (map(self._masks.hide, note) for note in split)
+        lines = (each for note in masked for each in screened(note, added.__contains__))
+        while text := "".join(each + "\n" for each in islice(lines, _LINES_AT_ONCE)):
+            if unwanted := [*forgotten_in(text, forgotten)]:
+                text = Eraser(unwanted).erase(text)
+            with self.database.writing() as writer:
+                for line in filter(str.strip, text.split("\n")):
+                    if had[hash(line)]:
+                        had[hash(line)] -= 1
+                    else:
+                        writer.add(LINE, line)
+                        new += 1
+        return new
 
     def add(self, new: Sequence[str]) -> None:
         with self.database.writing() as writer:
@@ -89,12 +117,14 @@ class Profile:
                 if entry in hashed:
                     writer.change(number, entry.removeprefix(FOR_GOOD))
 
-    def forget(self, old: Sequence[str]) -> None:
-        """Erase all forms of these words and keep their hashes. A blocked word stays blocked."""
+    def forget(self, old: Sequence[str]) -> list[str]:
+        """Erase these words, and return what went. A blocked word stays blocked.
+
+        Hashes keep other sources from offering them. A secret needs none, since none offers it.
+        """
         if not old:
-            return
+            return []
         eraser, changed = Eraser(old), list[tuple[Entry, str]]()
-        self._terms = Terms()
 
         def erase(entry: Entry) -> None:
             if entry[1] != FORGOTTEN and (left := eraser.erase(entry[2])) != entry[2]:
@@ -102,14 +132,17 @@ class Profile:
 
         with self.database.writing() as writer:
             writer.scan(erase)
-            hashes = {digest(fold) for word in old for fold in folds(word)}
+            hashes = {digest(fold) for word in old if not is_secret(word) for fold in folds(word)}
             for (number, kind, text), left in changed:
                 writer.change(number, left if kind == LINE else None)
-                if kind == BLOCKED:
+                if kind != LINE:
+                    eraser.erased[text] = None
+                if kind == BLOCKED and not is_secret(text):
                     hashes.update(FOR_GOOD + digest(fold) for fold in folds(text))
             for each in sorted(hashes):
                 writer.add(FORGOTTEN, each)
         self.database.compact()
+        return [*eraser.erased]
 
     def keep_forgotten(self, digests: Sequence[str]) -> None:
         with self.database.writing() as writer:
@@ -118,11 +151,26 @@ class Profile:
 
     def delete(self) -> None:
         self.database.delete()
-        self._memory, self._stamp, self._terms = Memory(), None, Terms()
+        self._memory, self._stamp = Memory(), None
 
-    def export(self) -> Reply:
+    def listed(self, kind: str) -> list[str]:
+        """Return the texts of all entries of one kind."""
+        texts = list[str]()
+        self.database.read(Place(), lambda each: texts.extend([each[2]] * (each[1] == kind)))
+        return texts
+
+    def export(self, shared_words: Iterable[str]) -> Reply:
+        """Return the profile's lists.
+
+        A word can be guessed from its hash, so only those of `shared_words` are given. Anyone may
+        know them, and they would be offered again if their hashes were left out.
+        """
         texts = {kind: list[str]() for kind in KINDS}
         self.database.read(Place(), lambda entry: texts[entry[1]].append(entry[2]))
+        if hashes := texts[FORGOTTEN]:
+            public = (word for word in shared_words if not is_secret(word))
+            shared = {digest(fold) for word in public for fold in folds(word)}
+            texts[FORGOTTEN] = [each for each in hashes if each.removeprefix(FOR_GOOD) in shared]
         return {"lines": texts.pop(LINE), **texts}
 
     def words(self) -> list[str]:

@@ -30,6 +30,7 @@ class ProfileCounts:
         if last and last.stamp == stamp:
             return last
         counts = np.bincount(memory.history, minlength=len(memory.lexicon)).astype(float)
+        counts[[*memory.older]] += [*memory.older.values()]
         return cls(stamp, _numbers_in(memory.lexicon.keys, base), counts)
 
 

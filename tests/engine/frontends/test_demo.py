@@ -8,6 +8,7 @@ import json
 import re
 import shutil
 from contextlib import ExitStack, closing
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -23,13 +24,13 @@ PATIENCE_MS = 60_000
 def host():
     with ExitStack() as stack:
         line = start(stack, "demo", "--port", 0).stdout.readline().decode()
-        yield re.search(r"http://([^/]+)", line)[1]
+        yield urlsplit(re.search(r"http://\S+", line)[0])
 
 
 def request(host, path, body=None, headers=None):
-    with closing(http.client.HTTPConnection(host)) as connection:
+    with closing(http.client.HTTPConnection(host.netloc)) as connection:
         method, data = ("GET", None) if body is None else ("POST", body.encode())
-        connection.request(method, path, data, headers or {})
+        connection.request(method, f"{path}?{host.query}", data, headers or {})
         response = connection.getresponse()
         return response.status, response.headers, response.read()
 
@@ -86,12 +87,12 @@ class Typist:
             empty = {"words": [], "rest": "", "sources": {}, "experts": {}}
             route.fulfill(json={"suggestions": [suggestion]} | empty)
 
-        self.page.unroute("**/typed")
-        self.page.route("**/typed", reply)
+        self.page.unroute("**/typed?*")
+        self.page.route("**/typed?*", reply)
         self.page.evaluate("document.dispatchEvent(new Event('forgot'))")  # It asks afresh.
 
     def hold(self, path):
-        self.page.route(f"**{path}", lambda route: self.held.append(route))
+        self.page.route(f"**{path}?*", lambda route: self.held.append(route))
 
     def release(self, how="continue_"):
         """Let the request that is held go on or fail, and hold no more."""
@@ -130,7 +131,7 @@ def user(page, host):
 
     page.on("pageerror", note)
     page.set_viewport_size(DESKTOP)
-    page.goto(f"http://{host}/")
+    page.goto(host.geturl())
     user = Typist(page)
     user.settle()
     user.field.focus()
@@ -160,7 +161,7 @@ def test_every_number_is_explained(user, page):
     names = ["starter", "model", "pretrained", "recent words", "own phrases", "new words"]
     reply = {"suggestions": [], "words": [], "rest": "", "experts": {}}
     reply["sources"] = dict.fromkeys(names, 1 / 6)
-    page.route("**/typed", lambda route: route.fulfill(json=reply))
+    page.route("**/typed?*", lambda route: route.fulfill(json=reply))
     user.write("a|")
     expect(page.locator("#sources .bar")).to_contain_text(names)
     expect(page.locator("#sources small")).to_have_text([re.compile(r"\w")] * 6)
@@ -371,7 +372,7 @@ def test_an_input_method_keeps_its_keys_and_a_click_ends_its_word(user, page):
 
 def test_a_paste_past_the_limit_is_kept_whole_and_reported(user, page):
     text = "😀" * 1996 + " tomo"
-    page.route("**/surprise", lambda route: None)
+    page.route("**/surprise?*", lambda route: None)
     user.paste(text)
     expect(user.error).to_contain_text("2,000 characters. Remove 1 ")
     user.press("Enter")
@@ -425,6 +426,28 @@ def test_learnt_words_can_be_found_and_forgotten(user, page, host):
     expect(page.get_by_label("Forget Quillby")).to_be_focused()
     expect(page.locator("#suggestions")).not_to_contain_text("Quillfeather")
     assert post(host, "/learnt", "quill") == {"words": ["Quillby"], "count": 1}
+
+
+@pytest.mark.parametrize("how", ["Enter", "Space", "double click"])
+def test_a_held_key_or_a_double_click_forgets_one_word(user, page, host, how):
+    names = [f"Vex{how[0].lower()}{each}" for each in "abc"]
+    user.enter(" ".join(names))
+    page.locator("#find").fill(names[0][:-1])
+    expect(page.locator("#learnt bdi")).to_have_text(names)
+    (button := page.get_by_label(f"Forget {names[0]}")).focus()
+    box = button.bounding_box()
+    page.mouse.move(box["x"] + 3, box["y"] + 3)
+    for clicks in 1, 2, 3:
+        if how == "double click":
+            page.mouse.down(click_count=clicks), page.mouse.up(click_count=clicks)
+        else:
+            page.keyboard.down(how)
+        page.wait_for_timeout(300)
+    if how != "double click":
+        page.keyboard.up(how)
+    expect(page.locator("#notice")).to_have_text(f"Forgot {names[0]}.")
+    page.wait_for_timeout(300)
+    assert post(host, "/learnt", names[0][:-1])["words"] == names[1:]
 
 
 @pytest.mark.parametrize(
@@ -482,6 +505,14 @@ def test_the_replies_have_their_fields(host):
     reply = post(host, "/finished", line)
     assert (reply.keys(), len(reply["words"]), reply["unscored"]) == (fields, 15, 0)
     assert "".join(w["gap"] + w["word"] for w in reply["words"]) + reply["rest"] == line + " "
+
+
+@pytest.mark.parametrize("query", ["", "token=", "token=guess", "token=%C3%A9"])
+def test_the_port_alone_gives_nothing(host, query):
+    post(host, "/finished", "dinner with Zorvath")
+    for path in "/", "/typed", "/surprise", "/finished", "/learnt", "/forget":
+        status, _, body = request(host._replace(query=query), path, None if path == "/" else "Zor")
+        assert (status, b"Zorvath" in body, b"token" in body) == (403, False, True)
 
 
 def test_the_server_refuses_other_sites_other_files_and_long_lines(host):

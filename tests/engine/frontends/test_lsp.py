@@ -15,6 +15,7 @@ from foreword.engine.frontends.document import Document
 from foreword.engine.frontends.saved_table import SavedTable
 from foreword.engine.suggest.words import GAP
 from foreword.protocol.errors import StorageError
+from tests.wire import run
 from tools.support.server import ENVIRONMENT
 
 FILE = {"uri": "file:///notes.md"}
@@ -277,6 +278,42 @@ def test_no_part_of_an_edited_password_is_learnt(save, learnt):
     save("key Blue!Fox#7q")
     save("key Crimson!Fox#7q " + "x" * 300_000 + " end")
     assert learnt() == counted("key end")
+
+
+def test_a_new_password_after_an_old_label_is_not_learnt(save, learnt):
+    for password in "swordfish", "tango", "\n\nfoxtrot":
+        save(f"bank\npassword: {password}\nend")
+    assert learnt() == counted("bank password: end")
+
+
+@pytest.mark.parametrize(
+    ("path", "kept"),
+    [
+        ("/dev/shm/pass.x1/bank.txt", False),
+        ("/tmp/pass.AbC/x-bank.txt", False),
+        ("/notes/diary.org.gpg", False),
+        ("/notes/diary.md.AGE", False),
+        ("/notes/my%20passwords.md", False),
+        ("/app/.env.local", False),
+        ("/home/a/.ansible/tmp/ansible-local-1/tmpx.yml", False),
+        ("/notes/passage.md", True),
+        ("/run/media/a/stick/secretary.txt", True),
+    ],
+)
+def test_a_file_that_holds_secrets_is_not_learnt(tmp_path, path, kept):
+    document = {"uri": f"file://{path}", "languageId": "text", "version": 1, "text": "swordfish\n"}
+    messages = [
+        {"id": 1, "method": "initialize", "params": {"capabilities": {}}},
+        {"method": "textDocument/didOpen", "params": {"textDocument": document}},
+        {"method": "textDocument/didSave", "params": {"textDocument": {"uri": document["uri"]}}},
+        {"id": 2, "method": "shutdown"},
+        {"method": "exit"},
+    ]
+    bodies = [json.dumps({"jsonrpc": "2.0"} | each) for each in messages]
+    framed = "".join(f"Content-Length: {len(each)}\r\n\r\n{each}" for each in bodies)
+    predictor = Predictor.open(tmp_path, starter=False)
+    assert run("lsp", "--state", tmp_path, input=framed.encode()).returncode == 0
+    assert predictor.words() == ["swordfish"] * kept
 
 
 def test_the_record_is_private_has_no_text_and_goes_with_the_profile(save, predictor, tmp_path):

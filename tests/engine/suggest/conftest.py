@@ -33,7 +33,14 @@ def built(tmp_path_factory):
     }.items():
         (folder / "texts" / name).write_text(text)
     done = run(
-        "build", folder / "texts", "--save", folder / "state", "--no-starter", "--device", "cpu"
+        "build",
+        folder / "texts",
+        "--save",
+        folder / "state",
+        "--no-starter",
+        "--shared",
+        "--device",
+        "cpu",
     )
     assert (done.returncode, done.stderr) == (0, b"")
     return folder / "state"

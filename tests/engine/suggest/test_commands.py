@@ -8,6 +8,7 @@ from prompt_toolkit.input import create_pipe_input
 from prompt_toolkit.output import DummyOutput
 
 from foreword import Predictor
+from foreword.engine.suggest import history
 from tests.support import ROOT
 from tests.wire import run, run_json
 
@@ -74,3 +75,53 @@ def test_build_takes_named_files_and_other_suffixes(tmp_path):
     assert run(*command, "--suffix", "py", cwd=tmp_path).returncode == 0
     found = Predictor.open(tmp_path / "state").suggest("a pl")
     assert {each.text for each in found} == {"plinth", "plover"}
+
+
+NOTES = "Dinner with Zorvath tonight. Use Xk7pQz9w\npassword:\nswordfishtango\nSo long\n" * 3
+
+
+def stored(folder):
+    return b"".join(each.read_bytes() for each in folder.rglob("*") if each.is_file())
+
+
+def offered(state, profile=None):
+    return [each.text for each in Predictor.open(state, profile=profile).suggest("Dinner with Zor")]
+
+
+@pytest.fixture
+def build(tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/a.txt").write_text(NOTES)
+    (tmp_path / "notes/passwords.txt").write_text("bank foxtrotzulu")
+
+    def build(*flags):
+        done = run("build", tmp_path / "notes", "--save", tmp_path / "state", *flags)
+        assert (done.returncode, b"passwords.txt: is left out" in done.stderr) == (0, True)
+        for secret in b"Xk7pQz9w", b"swordfishtango", b"foxtrotzulu":
+            assert secret not in stored(tmp_path / "state")
+        return done.stdout.decode()
+
+    return build
+
+
+def test_built_notes_are_one_profiles_and_can_be_forgotten(build, tmp_path):
+    state = tmp_path / "state"
+    assert "learnt 12 new lines" in build("--language", "de,en")
+    assert (offered(state)[0], "Zorvath" in offered(state, "guest")) == ("Zorvath", False)
+    assert Predictor.open(state).forget("zorvath") == ["Zorvath"]
+    assert "learnt 0 new lines" in build()
+    assert b"Zorvath" not in stored(state)
+    assert Predictor.open(state).suggest("leider ni")[0].text == "nicht"
+    build("--profile", "guest")
+    assert offered(state, "guest")[0] == "Zorvath"
+
+
+def test_shared_notes_are_everyones(build, tmp_path):
+    build("--shared", "--experts", "kn")
+    assert offered(tmp_path / "state", "guest")[0] == "Zorvath"
+
+
+def test_words_from_before_a_profiles_latest_text_are_still_offered(tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "MEMORY", 100)
+    Predictor.open(tmp_path, starter=False).learn("Dinner with Zorvath.\n" + "a b c d\n" * 50)
+    assert offered(tmp_path) == ["Zorvath"]

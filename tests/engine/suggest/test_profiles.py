@@ -11,6 +11,7 @@ import pytest
 from foreword import ForewordError, InputError, Predictor
 from foreword.engine.suggest.profile import Profile
 from foreword.engine.suggest.profile_db import ProfileDb
+from foreword.protocol.lines import Masks
 from tools.support.server import ENVIRONMENT
 
 
@@ -43,7 +44,7 @@ def test_a_forgotten_word_stays_forgotten_until_it_is_typed_again(profiles):
         first.forget(word)
     again = profiles()
     assert [offers(p, w) for p in (first, again) for w in ("snorkwith", "pilot")] == [False] * 4
-    assert again.words() == ["stays", "and"]
+    assert again.words() == ["stays", "and", "anti"]
     assert not on_disk(profiles.folder, "norkwith")
     again.learn("a pilot")
     assert offers(first, "pilot")
@@ -154,13 +155,13 @@ def test_a_flipped_bit_is_named_or_harmless(tmp_path):
     with Predictor.open(tmp_path, starter=False) as first:
         first.learn("meet at the harbour\nat noon"), first.block("noon")
     (path,) = tmp_path.glob("profiles/*")
-    data, profile, named = path.read_bytes(), Profile(ProfileDb(tmp_path, "default")), 0
-    sound = profile.export()
+    data, profile, named = path.read_bytes(), Profile(ProfileDb(tmp_path, "default"), Masks()), 0
+    sound = profile.export([])
     for at in (at for at in range(len(data)) if any(data[at : at + 2])):
         for bit in 1, 128:
             path.write_bytes(data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :])
             try:
-                assert profile.export() == sound, at
+                assert profile.export([]) == sound, at
             except ForewordError as error:
                 named += path.name in str(error) and "harbour" not in str(error)
     assert named > 2 * len("meet at the harbour")
