@@ -8,7 +8,7 @@ import sys
 import time
 from bisect import bisect
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +21,7 @@ from foreword.engine.logwatch.reports import REPORTS
 from foreword.engine.text.reader import printable
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.discovery import discover
-from foreword.protocol.errors import InputError, Unreachable
+from foreword.protocol.errors import ForewordError, InputError, Unreachable
 from foreword.protocol.keys import client_keys
 from foreword.protocol.sockets import Link
 
@@ -74,10 +74,13 @@ def lines(events: Iterable[dict[str, Any]]) -> Iterator[Line]:
             unfinished.popitem(last=False)
 
 
-def _messages(name: str, args: Arguments) -> Iterator[dict[str, Any]]:
+def _messages(
+    name: str, args: Arguments, meanwhile: Callable[[], None] = lambda: None
+) -> Iterator[dict[str, Any]]:
     """Yield what a server's socket of this name publishes. `--connect` is that, or can name it.
 
     Once the server has answered, it is awaited for ever, unless `--timeout` was given.
+    `meanwhile` is called about once a second.
     """
     keys, target = client_keys(args.key, args.server_key), args.connect
     topic = b"" if args.stream is None else os.fsencode(args.stream) + b"\0"
@@ -88,11 +91,13 @@ def _messages(name: str, args: Arguments) -> Iterator[dict[str, Any]]:
             messages: list[list[bytes]] = []
             retry = deadline if target == args.connect else min(time.monotonic() + _RETRY, deadline)
             while not (link.greeted or link.ended) and time.monotonic() < retry:
+                meanwhile()
                 messages += link.wait(0.1)
             if link.greeted:
                 log.info(f"watching {target}")
                 while messages or not link.ended:
                     yield from (msgpack.unpackb(message[-1]) for message in messages)
+                    meanwhile()
                     messages = link.wait(1)
                 log.info("the server has gone; waiting for it")
                 patience = args.timeout if "--timeout" in args.given else math.inf
@@ -112,8 +117,16 @@ def _messages(name: str, args: Arguments) -> Iterator[dict[str, Any]]:
 
 
 def show_alerts(args: Arguments, view: View) -> None:
+    try:
+        _show_alerts(args, view)
+    finally:
+        if count := len(view.outbox.waiting):
+            log.warning(f"--exec: alerts not delivered: {count:,}")
+
+
+def _show_alerts(args: Arguments, view: View) -> None:
     wanted, shown = args.only or REPORTS, deque[tuple[str, int]](maxlen=1000)
-    for event in _messages("alerts", args):
+    for event in _messages("alerts", args, view.outbox.retry):
         if "source" not in event:
             raise InputError(f"{args.connect}: is not a server's --bind or --alerts socket")
         del event["v"]
@@ -124,6 +137,8 @@ def show_alerts(args: Arguments, view: View) -> None:
             continue
         view.emit(event)
         sys.stdout.flush()
+        if view.outbox.full:
+            raise ForewordError("--exec: keeps failing, so watching stops")
 
 
 def show_lines(args: Arguments, colour: bool) -> None:

@@ -1,34 +1,25 @@
-"""Shows a watcher's events, as JSON or for people, and runs a command for each alert."""
+"""Shows a watcher's events, as JSON or for people, and puts each alert in the outbox."""
 
 import json
-import logging
-import os
-import signal
-import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import pairwise
-from typing import Any
 
+from foreword.engine.logwatch.outbox import Event, Outbox
 from foreword.engine.text.reader import printable
-
-Event = dict[str, Any]
 
 WIDEST, TRACE_LINES = 400, 12
 """Characters of a line, and lines of a record, that are shown to people."""
-COMMAND_TIMEOUT = 60
 _STYLES = {"new": "1;32", "value": "1;33", "order": "1;36", "flood": "1;35"}
 _MARKED, _DIM = "1;31", "2"
-
-log = logging.getLogger("foreword")
 
 
 class View:
     """Writes events to standard output. With `named`, a line's number follows its source's name."""
 
     def __init__(self, as_json: bool, colour: bool, named: bool, command: str | None) -> None:
-        self._as_json, self._colour, self._named, self._command = as_json, colour, named, command
+        self._as_json, self._colour, self._named = as_json, colour, named
+        self.outbox = Outbox(command, sys.stderr if as_json else None)
         self._shown_record: object = None
 
     def emit(self, event: Event) -> None:
@@ -38,26 +29,7 @@ class View:
             sys.stdout.writelines(each + "\n" for each in self._lines(event))
         if event["shown"]:
             sys.stdout.flush()
-            if self._command:
-                self._run(self._command, event)
-
-    def _run(self, command: str, event: Event) -> None:
-        """Run the user's command. The log's text reaches it only on its standard input."""
-        output = sys.stderr if self._as_json else None
-        with subprocess.Popen(
-            command, shell=True, stdin=subprocess.PIPE, stdout=output, start_new_session=True
-        ) as child:
-            try:
-                child.communicate(json.dumps(event).encode() + b"\n", COMMAND_TIMEOUT)
-            except subprocess.TimeoutExpired:
-                log.warning(f"--exec: stopped after {COMMAND_TIMEOUT} s, at line {event['line']}")
-                return
-            finally:
-                if child.returncode is None:
-                    with suppress(ProcessLookupError):
-                        os.killpg(child.pid, signal.SIGKILL)
-        if child.returncode:
-            log.warning(f"--exec: exited with {child.returncode}, at line {event['line']}")
+            self.outbox.send(event)
 
     def _styled(self, text: str, style: str) -> str:
         return f"\x1b[{style}m{text}\x1b[0m" if self._colour and text else text

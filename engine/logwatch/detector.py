@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from foreword.engine.logwatch.kinds import Kind, Kinds
 from foreword.engine.logwatch.reports import FLOOD, NEW, ORDER, REPORTS, Finding, Mark, Settings
-from foreword.engine.logwatch.rhythm import GAP, Rhythm
+from foreword.engine.logwatch.rhythm import GAP, Burst, Rhythm
 from foreword.engine.logwatch.thresholds import Threshold
 from foreword.engine.logwatch.token_model import TokenModel
 from foreword.engine.logwatch.wording import Wording
@@ -53,6 +53,8 @@ class Detector:
         """How many records it has read."""
         self.warm_up = WARM_UP
         """How many more lines are only learnt."""
+        self.open_bursts = dict[str, list[Burst]]()
+        """By source, the bursts that its next records may add to."""
         self._reports = settings.reports
 
     def read(self, records: Sequence[str], source: str, silent: bool = False) -> Verdicts:
@@ -61,6 +63,7 @@ class Detector:
         kinds, findings = self.wording.read(records, self.now)
         bits = self.sequence.read(trail.stream, [each.token for each in kinds])
         verdicts, rarity = Verdicts([]), float(NEW in self._reports)
+        start = self.now
         now, before, score = self.now, trail.last, verdicts.scores.append
         for index, kind in enumerate(kinds):
             now += 1
@@ -87,9 +90,21 @@ class Detector:
             if self.warm_up:
                 self.warm_up = max(self.warm_up - records[index].count("\n") - 1, 0)
         self.now, trail.last = now, before
+        self._pause_others(source, kinds, start)
         if silent:
             verdicts.shown.clear()
         return verdicts
+
+    def _pause_others(self, source: str, kinds: Sequence[Kind], start: int) -> None:
+        """Move other sources' bursts on by the records since `start`, which are no gap in them."""
+        latest = [*self.open_bursts.pop(source, ()), *(each.rhythm.burst for each in kinds[-GAP:])]
+        for burst in {
+            id(each): each for some in self.open_bursts.values() for each in some
+        }.values():
+            if start - GAP < burst.last <= start:
+                burst.first, burst.last = burst.first + len(kinds), burst.last + len(kinds)
+        still_open = {id(each): each for each in latest if self.now - each.last < GAP}
+        self.open_bursts[source] = [*still_open.values()]
 
     def _trail(self, source: str) -> Trail:
         """Return a source's trail, as the latest used. A new one may replace the oldest."""

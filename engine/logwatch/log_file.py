@@ -1,17 +1,17 @@
 """Reads one log in whole lines from a saved position on, through rotation and truncation."""
 
 import codecs
-import glob
-import io
 import logging
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from foreword.engine.logwatch.records import LONGEST_LINE, lines_of
+from foreword.engine.logwatch import rotation
+from foreword.engine.logwatch.long_lines import bounded
+from foreword.engine.logwatch.records import is_severe, lines_of
 from foreword.engine.text.reader import BLOCK, STDIN, open_bytes, read_errors
 from foreword.protocol.errors import InputError
 
@@ -19,27 +19,32 @@ POLL = 0.1
 """Seconds between looks at a file that has been read to its end."""
 _PROOF = 512
 """A file is known again by so many bytes at its start, and before the position."""
-_KEPT = 4 * LONGEST_LINE + 4
-"""Bytes of a line that surely hold its first `LONGEST_LINE` characters and one more."""
+ABANDONED = 30.0
+"""Seconds without a write after which a line that has no end may never get one."""
 
 log = logging.getLogger("foreword")
 
 
 class Position(NamedTuple):
-    """How far a file has been read. Offsets are into the unpacked bytes."""
+    """How far a file has been read, up to the end of a line. Offsets are into unpacked bytes."""
 
     offset: int = 0
     lines: int = 0
     proof: int = 0
     """A checksum of the bytes by which the file is known again."""
-    mid_line: bool = False
-    """Whether the last line had no end yet, so that its rest is to be passed over."""
+    unfinished: int = 0
+    """How many bytes after the offset have been seen. At offset 0, the proof is of those."""
+    judged: bool = False
+    """Whether those were judged as a line."""
+    modified: int = 0
+    """When the file had last been written, in nanoseconds. Its successors are no older."""
 
 
 class Chunk(NamedTuple):
-    """Whole lines, and the position after them."""
+    """Lines, the number of the first, and the position after them."""
 
     lines: list[str]
+    first: int
     position: Position
 
 
@@ -57,124 +62,176 @@ class _Reading:
 
     def __init__(self, path: str, encoding: str, stack: ExitStack) -> None:
         self.stored, self._file = open_bytes(path, stack)
-        self._path, self._encoding = path, encoding
-        self._offset = self._lines = 0
-        self._head = self._tail = self._held = b""
-        self._skipping = False
+        self.path, self._encoding = path, encoding
+        self.is_packed = self._file is not self.stored
+        self.position = Position(modified=self._modified())
+        self._offset, self._head, self._tail, self._held = 0, b"", b"", bytearray()
 
-    @property
-    def _proof(self) -> int:
-        return zlib.crc32(self._head + self._tail)
+    def _modified(self) -> int:
+        return os.fstat(self.stored.fileno()).st_mtime_ns
+
+    def start(self) -> Position:
+        """Return the position before the first line, by which the file is known again too."""
+        head = self._file.read(_PROOF)
+        modified = self.position.modified if head else time.time_ns()
+        return Position(0, 0, zlib.crc32(head), len(head), modified=modified)
 
     def resume(self, position: Position) -> bool:
-        """Go to a position and return True, or return False if it was in another file."""
-        self._head = self._file.read(min(_PROOF, position.offset))
+        """Go to a position and return True, or stay at the start if it is not known to be here."""
+        head = self._file.read(min(_PROOF, position.offset or position.unfinished))
         self._file.seek(start := max(position.offset - _PROOF, 0))
-        self._tail = self._file.read(position.offset - start)
-        self._offset, self._lines, proof, self._skipping = position
-        return self._proof == proof
+        tail = self._file.read(position.offset - start)
+        if not head or zlib.crc32(head + tail) != position.proof:
+            self._file.seek(0)
+            return False
+        self.position, self._offset = position, position.offset
+        self._head, self._tail = head[: position.offset], tail
+        return True
 
     def is_truncated(self) -> bool:
         """Say whether the bytes last read have gone, even if others have taken their place."""
-        if self._file is not self.stored:
-            return False
         size = len(self._tail)
-        return os.pread(self.stored.fileno(), size, self._offset - size) != self._tail
+        return not self.is_packed and (
+            os.pread(self.stored.fileno(), size, self._offset - size) != self._tail
+        )
 
     def read(self) -> Chunk | None:
-        """Return the lines that are there, or None at the end of the file."""
+        """Return the whole lines that are there, or None at the end of the file."""
+        modified, before = self._modified(), self.position.lines
         if not (block := self._file.read1(BLOCK)):
             return None
         if not self._offset and block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise InputError(f"{self._path}: is in UTF-16: convert it to UTF-8, as with iconv")
+            raise InputError(f"{self.path}: is in UTF-16: convert it to UTF-8, as with iconv")
         whole, end, rest = block.rpartition(b"\n")
-        self._advance(whole + end)
         lines = self._split(self._held + whole) if end else []
-        chunk = Chunk(lines, Position(self._offset, self._lines, self._proof))
+        if end:
+            self._advance(whole + end)
+            proof = zlib.crc32(self._head + self._tail)
+            self.position = Position(self._offset, before + len(lines), proof, modified=modified)
+            self._held.clear()
         self._advance(rest)
-        self._held = (rest if end else self._held + rest)[:_KEPT]
-        return chunk
+        self._held += rest
+        self._held = bounded(self._held)
+        return Chunk(lines, before + 1, self.position)
 
-    def finish(self) -> Chunk:
-        """Return the last line, if it has no end."""
-        held, self._held = self._held, b""
-        if not self._lines and b"\r" in held.rstrip():
-            log.warning(f"{self._path}: is read as one line: a CR alone does not end one")
-        lines = self._split(held) if held else []
-        return Chunk(lines, Position(self._offset, self._lines, self._proof, bool(held)))
+    def to_the_end(self) -> Iterator[Chunk]:
+        return (each for each in iter(self.read, None) if each.lines)
+
+    def last_line(self, wait: bool, seen_before: bool = False) -> list[Chunk]:
+        """Return any news of a last line without an end. It is read again when it has grown.
+
+        To `wait` is to judge it only if it tells of a failure, and its writer seems to have died:
+        it has stood for long, or it is `seen_before` by an earlier run.
+        """
+        old, size = self.position, self._offset - self.position.offset
+        if not size or (size == old.unfinished and old.judged):
+            return []
+        idle = time.time() - self._modified() / 1e9
+        stands = idle > ABANDONED or (seen_before and size == old.unfinished)
+        lines = self._split(self._held) if stands or not wait else []
+        judged = not wait or any(map(is_severe, lines))
+        if judged and not old.lines and b"\r" in self._held.rstrip():
+            log.warning(f"{self.path}: is read as one line: a CR alone does not end one")
+        proof = old.proof if old.offset else zlib.crc32(self._head)
+        self.position = old._replace(proof=proof, unfinished=size, judged=judged)
+        return [Chunk(lines * judged, old.lines + 1, self.position)] * (self.position != old)
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether there is text after the last line end that has not been judged."""
+        return bool(self._held.strip(b"\0 \t\r")) and not self.position.judged
 
     def _advance(self, data: bytes) -> None:
         self._offset += len(data)
         self._head += data[: _PROOF - len(self._head)]
         self._tail = (self._tail + data[-_PROOF:])[-_PROOF:]
 
-    def _split(self, data: bytes) -> list[str]:
+    def _split(self, data: bytearray) -> list[str]:
         text = data.decode(self._encoding, "replace")
-        lines = lines_of(text if self._lines else text.removeprefix("\ufeff"))[self._skipping :]
-        self._lines += len(lines)
-        self._skipping = False
-        return lines
+        return lines_of(text if self.position.lines else text.removeprefix("\ufeff"))
 
 
-def chunks(path: str, encoding: str, position: Position, follow: bool) -> Iterator[Chunk]:
-    """Yield a log's lines from a position on. To `follow` a file is never to stop."""
-    with read_errors("standard input" if path == STDIN else path):
-        if position.offset and not _holds(path, position):
-            yield from _rest_of_rotated(path, encoding, position)
-            position = Position()
-        while True:
-            with ExitStack() as stack:
-                reading = _Reading(path, encoding, stack)
-                if position.offset:
-                    reading.resume(position)
-                yield from _until_replaced(path, reading) if follow else _to_the_end(reading)
-                if (last := reading.finish()).lines:
-                    yield last
-            if not follow:
-                return
-            position = Position()
+def start_of(path: str) -> Position:
+    """Return a position before a file's first line."""
+    with read_errors(path), ExitStack() as stack:
+        return _Reading(path, "utf-8", stack).start()
 
 
-def _to_the_end(reading: _Reading) -> Iterator[Chunk]:
-    return (each for each in iter(reading.read, None) if each.lines)
+def chunks(path: str, encoding: str, position: Position | None, wait: bool) -> Iterator[Chunk]:
+    """Yield a log's lines from a position on. With `wait`, a later run finishes the last line."""
+    with read_errors("standard input" if path == STDIN else path), ExitStack() as stack:
+        reading = _Reading(path, encoding, stack)
+        if position is not None and not reading.resume(position):
+            yield from _rotated(path, encoding, position)
+        yield from reading.to_the_end()
+        yield from reading.last_line(wait and not reading.is_packed, seen_before=True)
+        if reading.is_waiting:
+            log.info(f"{path}: its last line has no end yet, and is left for the next run")
 
 
-def _until_replaced(path: str, reading: _Reading) -> Iterator[Chunk]:
-    while not reading.is_truncated():
-        if chunk := reading.read():
-            yield from [chunk] * bool(chunk.lines)
-        elif _is_rotated(path, reading.stored):
-            yield from _to_the_end(reading)
-            log.info(f"{path}: was rotated; reading the new file")
-            return
-        else:
+def followed(path: str, encoding: str, position: Position | None) -> Iterator[Chunk]:
+    """Yield a file's lines from a position on, for ever, through rotations and truncations."""
+    orphan = list[Chunk]()
+    """The unfinished line of a truncated file, which is needed unless a copy has it."""
+    while True:
+        while not os.path.exists(path):
             time.sleep(POLL)
-    log.info(f"{path}: was truncated; reading it from its start")
+        with read_errors(path), ExitStack() as stack:
+            reading = _Reading(path, encoding, stack)
+            is_elsewhere = position is not None and not reading.resume(position)
+            if position and is_elsewhere and not (yield from _rotated(path, encoding, position)):
+                yield from orphan
+            while not (truncated := reading.is_truncated()):
+                if chunk := reading.read():
+                    yield from [chunk] * bool(chunk.lines)
+                elif _is_replaced(reading):
+                    yield from reading.to_the_end()
+                    yield from reading.last_line(wait=False)
+                    break
+                else:
+                    yield from reading.last_line(wait=True)
+                    time.sleep(POLL)
+            position = reading.position
+            orphan = reading.last_line(wait=False) if truncated else []
 
 
-def _is_rotated(path: str, file: io.BufferedReader) -> bool:
-    """Say whether the name is another file's. Until that has text, the writer may have the old."""
+def _is_replaced(reading: _Reading) -> bool:
+    """Say whether the writer has gone on to another file. It may have the old one until then."""
+    own = os.fstat(reading.stored.fileno())
     with suppress(FileNotFoundError):
-        named = os.stat(path)
-        return named.st_size > 0 and not os.path.samestat(named, os.fstat(file.fileno()))
+        if os.path.samestat(named := os.stat(reading.path), own):
+            return False
+        if named.st_size:
+            return True
+        files = rotation.neighbours(reading.path, own.st_mtime_ns)
+        return bool(rotation.successors(reading.path, files, None, own.st_mtime_ns))
     return False
 
 
-def _holds(path: str, position: Position) -> bool:
+def _rotated(path: str, encoding: str, position: Position) -> Generator[Chunk, None, bool]:
+    """Yield the rest of the file that a log was, and all that it has been since.
+
+    Return whether that file was found. It is known by its bytes, whatever its name is now.
+    """
+    files = rotation.neighbours(path, position.modified)
+    likeliest_first = sorted(files, key=lambda each: rotation.is_rotation(each.name, path))[::-1]
     with ExitStack() as stack:
+        old = next((each for each in likeliest_first if _holds(each.path, position)), None)
+        later = rotation.successors(path, files, old, position.modified)
+        # All are opened now, since the next rotation may come while they are read.
+        readings = [_Reading(each, encoding, stack) for each in ([old.path] if old else []) + later]
+        if old:
+            readings[0].resume(position)
+            log.info(f"{path}: was rotated; reading on from {old.path}")
+        elif position.offset:
+            log.info(f"{path}: was truncated or replaced; reading it from its start")
+        for reading in readings:
+            yield from reading.to_the_end()
+            yield from reading.last_line(wait=False)
+    return old is not None
+
+
+def _holds(path: str, position: Position) -> bool:
+    with suppress(InputError), read_errors(path), ExitStack() as stack:
         return _Reading(path, "utf-8", stack).resume(position)
-
-
-def _rest_of_rotated(path: str, encoding: str, position: Position) -> Iterator[Chunk]:
-    """Yield what was added to a file before it became app.log.1 or the like, and any newer such."""
-    others = filter(os.path.isfile, glob.glob(glob.escape(path) + "[.-][0-9]*"))
-    newer = list[str]()
-    for other in sorted(others, key=os.path.getmtime, reverse=True):
-        if _holds(other, position):
-            log.info(f"{path}: was rotated; reading on from {other}")
-            yield from chunks(other, encoding, position, follow=False)
-            for each in reversed(newer):
-                yield from chunks(each, encoding, Position(), follow=False)
-            return
-        newer.append(other)
-    log.info(f"{path}: is not the file that was read before; reading it from its start")
+    return False

@@ -2,14 +2,14 @@
 
 import re
 
+from foreword.engine.logwatch.long_lines import LONGEST_LINE, shortened
 from foreword.engine.logwatch.syntax import HOLE, SEVERE
 
-LONGEST_LINE = 1 << 14
-"""Characters of a line that are read. The rest is passed over."""
 MOST_LINES, LONGEST_RECORD = 1100, 1 << 17
 """A longer trace goes on as another record."""
 
 _COLOUR = re.compile(r"\x1b\[[0-9;:]{0,40}[mK]")
+_NULS, _LEADING_NULS = re.compile(r"\x00+"), re.compile(r"^\x00+", re.MULTILINE)
 _PREFIX = (
     r"(?:(?:[A-Z][a-z]{2} [ \d]\d [\d:.]{8,}+|\d{4}-\d\d-\d\dT\S++) (?P<from>\S++ \S++(?<=:)) "
     r"|\d{4}-\d\d-\d\dT[\d:.]++Z )?+"
@@ -20,7 +20,7 @@ _OPENING = r"Traceback \(most|[\w.$]*+(?<=Error|ption)(?::|$)|[Ss]tack (?:back)?
 _starts_trace = re.compile(rf"{_PREFIX}(?:(?P<opening>{_OPENING})|{_FRAME})").match
 _parts = re.compile(rf"{_PREFIX}(?P<rest>.*)", re.DOTALL).match
 _is_frame = re.compile(_FRAME).match
-_is_severe = re.compile(rf"(?i)\b(?:{SEVERE})\b|exception|fail").search
+is_severe = re.compile(rf"(?i)\b(?:{SEVERE})\b|exception|fail").search
 _CHAINED = "During handling of the above", "The above exception was"
 _is_go_call = re.compile(r"created by \S|[\w./-]+\.[\w.()*\[\]]+\(.*\)$|panic\(.*\)$").match
 
@@ -31,9 +31,11 @@ def lines_of(text: str) -> list[str]:
         text = _COLOUR.sub("", text)
     if "\r" in text:
         text = text.replace("\r\n", "\n").removesuffix("\r")
-    lines = text.replace(HOLE, "\ufffd").split("\n")
+    if HOLE in text:  # A truncation or a crash leaves a run of NULs before the next line's text.
+        text = _NULS.sub("\ufffd", _LEADING_NULS.sub("", text))
+    lines = text.split("\n")
     if len(text) > LONGEST_LINE < max(map(len, lines)):
-        lines = [each[:LONGEST_LINE] + "…" * (len(each) > LONGEST_LINE) for each in lines]
+        lines = [*map(shortened, lines)]
     return lines
 
 
@@ -94,7 +96,7 @@ class Records:
             return True
         if not self._trace:
             # An uncaught exception has nothing to do with the last thing that was logged.
-            return bool(_is_severe(head)) if rest else is_go
+            return bool(is_severe(head)) if rest else is_go
         if is_go:
             return not rest or rest[0].isspace() or bool(_is_go_call(rest))
         if not rest.strip() or rest[0].isspace() or rest.startswith(_CHAINED):

@@ -1,6 +1,6 @@
 """A detector as a stored file, with how far each log was read."""
 
-from dataclasses import astuple
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +9,38 @@ from foreword.engine.logwatch.edits import Places
 from foreword.engine.logwatch.fields import Field
 from foreword.engine.logwatch.kinds import Kind, Kinds
 from foreword.engine.logwatch.log_file import Position
+from foreword.engine.logwatch.outbox import Event
 from foreword.engine.logwatch.reports import Settings
 from foreword.engine.logwatch.rhythm import Burst, Rhythm
 from foreword.engine.logwatch.thresholds import Threshold
 from foreword.engine.logwatch.token_model import TokenModel
 from foreword.engine.logwatch.wording import Wording
 from foreword.engine.storage import files
+from foreword.protocol.trees import Tree
 
 _KIND = b"WTCH"
 _MOST_FILES = 10_000
 """Positions that are kept: those of the files read last."""
 
 Positions = dict[bytes, Position]
-"""By a file's real path."""
+"""By a file's absolute path."""
 
 
-def save(path: Path, detector: Detector, positions: Positions) -> None:
+@dataclass
+class Progress:
+    """How far a detector's input has been read, and what is yet to be done about it."""
+
+    positions: Positions = field(default_factory=dict)
+    undelivered: list[Event] = field(default_factory=list)
+    record: int = 0
+    """For a server's stream: the number in the server's log of the last record that was read."""
+    lines: int = 0
+    """The whole lines that the stream has had since it was opened."""
+    unfinished: str = ""
+    """The stream's text since the last of those."""
+
+
+def save(path: Path, detector: Detector, progress: Progress) -> None:
     wording, trails = detector.wording, detector.trails.items()
     tree = {
         "now": detector.now,
@@ -40,16 +56,20 @@ def save(path: Path, detector: Detector, positions: Positions) -> None:
             [name, t.stream, t.last.number if t.last else 0, t.settled] for name, t in trails
         ],
         "thresholds": {name: [*each.recent] for name, each in detector.thresholds.items()},
-        "positions": [*positions.items()][-_MOST_FILES:],
+        "positions": [*progress.positions.items()][-_MOST_FILES:],
+        "undelivered": progress.undelivered,
+        "stream": [progress.record, progress.lines, progress.unfinished],
     }
     files.write_tree(path, _KIND, 0, tree)
 
 
-def load(path: Path, settings: Settings) -> tuple[Detector, Positions]:
+def load(path: Path, settings: Settings) -> tuple[Detector, Progress]:
     """Return what is stored at `path`, or a new detector if nothing is."""
     if not path.exists():
-        return Detector(settings), {}
+        return Detector(settings), Progress()
     tree = files.read_tree(path, _KIND, 0)
+    if "stream" not in tree:
+        _upgrade_format_1(tree)
     places = Places(tree["places"], tree["values"])
     kinds = Kinds(map(_unpack_kind, tree["kinds"]), places, tree["made"])
     wording = Wording(kinds, TokenModel(tree["words"]), tree["changes"])
@@ -59,7 +79,15 @@ def load(path: Path, settings: Settings) -> tuple[Detector, Positions]:
         detector.trails[name] = Trail(stream, kinds.by_number.get(last), settled)
     for name, recent in tree["thresholds"].items():
         detector.thresholds[name] = Threshold(name, settings.sensitivity, recent)
-    return detector, {file: Position(*position) for file, position in tree["positions"]}
+    positions = {file: Position(*position) for file, position in tree["positions"]}
+    return detector, Progress(positions, tree["undelivered"], *tree["stream"])
+
+
+def _upgrade_format_1(tree: Tree) -> None:
+    """Format 1 could stop within a line, which it counted. The rest is now read as that line."""
+    for _, position in tree["positions"]:
+        position[1] -= position.pop()
+    tree |= {"undelivered": [], "stream": []}
 
 
 def _pack_kind(kind: Kind) -> list[Any]:

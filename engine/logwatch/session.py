@@ -9,13 +9,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.logwatch import saved
-from foreword.engine.logwatch.alerts import Event
 from foreword.engine.logwatch.detector import Detector
-from foreword.engine.logwatch.log_file import Chunk, Position, chunks
+from foreword.engine.logwatch.log_file import Chunk, Position, chunks, followed, start_of
+from foreword.engine.logwatch.outbox import Event, Outbox
 from foreword.engine.logwatch.reports import Settings
 from foreword.engine.logwatch.watcher import PAUSE, Watcher
 from foreword.engine.storage.directory import Directory
@@ -42,14 +43,19 @@ class Job:
     every_line: bool
 
 
-def watch(job: Job, emit: Callable[[Event], None], flush: Callable[[], None]) -> int:
-    """Watch until the logs end or a signal comes, and return how many records were shown."""
+def watch(
+    job: Job, emit: Callable[[Event], None], flush: Callable[[], None], outbox: Outbox
+) -> int:
+    """Watch until the logs end or a signal comes, and return how many records were shown.
+
+    `emit` puts alerts in `outbox`, which is kept in the state.
+    """
     with ExitStack() as stack, Interrupts() as interrupts:
         if job.state:
             stack.enter_context(Directory(job.state))
             for path in job.state.glob(f"{STATE_FILE}.*{UNFINISHED}"):
                 path.unlink()
-        return _Session(job, emit, flush, interrupts).run()
+        return _Session(job, emit, flush, outbox, interrupts).run()
 
 
 class _Session:
@@ -58,32 +64,40 @@ class _Session:
         job: Job,
         emit: Callable[[Event], None],
         flush: Callable[[], None],
+        outbox: Outbox,
         interrupts: Interrupts,
     ) -> None:
         self._job, self._flush, self._interrupts = job, flush, interrupts
-        self._detector, self._positions = (
+        self._detector, progress = (
             saved.load(job.state / STATE_FILE, job.settings)
             if job.state
-            else (Detector(job.settings), saved.Positions())
+            else (Detector(job.settings), saved.Progress())
         )
+        self._positions, self._outbox = progress.positions, outbox
+        self._undelivered = progress.undelivered
+        """The outbox as it was last saved."""
+        outbox.waiting += progress.undelivered
         self._watcher = Watcher(self._detector, emit, job.every_line)
-        self._saved_at, self._saved_records = time.monotonic(), self._detector.now
+        self._saved_at, self._changed = time.monotonic(), False
         self._warming_since: float | None = None
 
     def run(self) -> int:
         job, detector = self._job, self._detector
+        self._outbox.retry_all()
         try:
             if job.baselines:
                 self._learn_baselines()
             elif detector.warm_up:
                 log.info(f"warming up: the next {detector.warm_up} lines are learnt, and not shown")
                 self._warming_since = math.inf
+            self._note_starts()
             for group in [job.files] if job.follow else [[each] for each in job.files]:
                 self._read(group, job.follow)
         except _ReadFailed as failure:
             self._finish()
             raise failure.args[0] from None
         self._finish()
+        self._outbox.check(kept=bool(job.state))
         self._interrupts.check()
         if detector.warm_up:
             advice = "to judge a short log, give a good one as --baseline"
@@ -94,15 +108,29 @@ class _Session:
         self._watcher.silent = True
         for path in self._job.baselines:
             self._read([path], follow=False)
-        self._watcher.silent, self._detector.warm_up = False, 0
+        self._watcher.silent, self._detector.warm_up, self._changed = False, 0, True
         log.info(f"learnt {self._watcher.lines:,} lines of the baseline")
+
+    def _position(self, path: str) -> Position | None:
+        """Return how far a file was read, under this name or under the one that it links to."""
+        key = _key(path)
+        return self._positions.get(key) or self._positions.get(key and os.path.realpath(key))
+
+    def _note_starts(self) -> None:
+        """Save which files the logs are, so that they are found after a crash and a rotation."""
+        if self._job.state:
+            for path in filter(_key, self._job.files):
+                if not self._position(path):
+                    self._positions[_key(path)], self._changed = start_of(path), True
+            self._save()
 
     def _read(self, paths: Sequence[str], follow: bool) -> None:
         is_live = follow or not all(map(_is_regular, paths))
         for path, chunk in self._chunks(paths, follow, is_live):
             if chunk:
-                first = chunk.position.lines - len(chunk.lines) + 1
-                self._watcher.feed(_shown_name(path), chunk.lines, first)
+                self._changed = True
+                if chunk.lines:
+                    self._watcher.feed(_shown_name(path), chunk.lines, chunk.first)
                 if key := _key(path):
                     self._positions.pop(key, None)
                     self._positions[key] = chunk.position
@@ -115,7 +143,9 @@ class _Session:
                 self._watcher.release(0)
                 self._save()
             self._flush()
+            self._outbox.retry()
         self._watcher.settle()
+        self._detector.open_bursts.clear()
 
     def _chunks(
         self, paths: Sequence[str], follow: bool, is_live: bool
@@ -124,11 +154,11 @@ class _Session:
         arrived = queue.Queue[tuple[str, Chunk | Exception | None]](4)
 
         def read(path: str) -> None:
-            position = self._positions.get(_key(path), Position())
+            position, is_file = self._position(path), bool(_key(path))
+            wait = is_file and bool(self._job.state) and not self._watcher.silent
+            reader = followed if follow and is_file else partial(chunks, wait=wait)
             try:
-                for chunk in chunks(
-                    path, self._job.encoding, position, follow and bool(_key(path))
-                ):
+                for chunk in reader(path, self._job.encoding, position):
                     arrived.put((path, chunk))
                 arrived.put((path, None))
             except Exception as error:
@@ -137,7 +167,7 @@ class _Session:
         for path in paths:
             threading.Thread(target=read, args=[path], daemon=True).start()
         unfinished = len(paths)
-        while unfinished and not self._interrupts.signal:
+        while unfinished and not (self._interrupts.signal or self._outbox.full):
             try:
                 path, item = arrived.get(timeout=PAUSE)
             except queue.Empty:
@@ -156,22 +186,27 @@ class _Session:
             return
         self._warming_since = min(self._warming_since, now)
         if is_live and now - self._warming_since > LONGEST_WARM_UP:
-            detector.warm_up = 0
+            detector.warm_up, self._changed = 0, True
         if not detector.warm_up:
             self._warming_since = None
+            self._saved_at = -math.inf if is_live else self._saved_at  # Or a crash would undo it.
             log.info("warmed up")
 
     def _finish(self) -> None:
         self._watcher.finish()
         self._note_warm_up(is_live=False)
+        if not self._interrupts.signal:
+            self._outbox.retry_all()
         self._save()
 
     def _save(self) -> None:
         """Save, once all that was found in the lines so far is out."""
         self._flush()
-        if self._job.state and self._detector.now > self._saved_records:
-            saved.save(self._job.state / STATE_FILE, self._detector, self._positions)
-        self._saved_at, self._saved_records = time.monotonic(), self._detector.now
+        undelivered = [*self._outbox.waiting]
+        if self._job.state and (self._changed or undelivered != self._undelivered):
+            progress = saved.Progress(self._positions, undelivered)
+            saved.save(self._job.state / STATE_FILE, self._detector, progress)
+        self._saved_at, self._changed, self._undelivered = time.monotonic(), False, undelivered
 
 
 class _ReadFailed(Exception):
@@ -184,7 +219,10 @@ def _is_regular(path: str) -> bool:
 
 def _key(path: str) -> bytes:
     """Return what a file's position is kept under. A pipe has none."""
-    return os.fsencode(os.path.realpath(path)) if path != STDIN and _is_regular(path) else b""
+    if path == STDIN or not _is_regular(path):
+        return b""
+    folder, name = os.path.split(path)  # A link that is pointed at each new file stays one log.
+    return os.fsencode(os.path.join(os.path.realpath(folder), name))
 
 
 def _shown_name(path: str) -> str:

@@ -58,6 +58,7 @@ JSON_FIELD = re.compile(r""""([^"]*)"\s*:\s*("[^"]*"|\[[^\[\]{]*\]|[^\s,{}\[\]]*
 LOGFMT_FIELD = re.compile(r"""(?<!\S)([\w.-]+)=("[^"]*"|\S*)""")
 is_message_key = re.compile("@?(?:msg|message|event|log|text)", re.IGNORECASE).fullmatch
 is_error_key = re.compile("err|error|exception|exc_info|stack|stacktrace", re.IGNORECASE).fullmatch
+is_level_key = re.compile("level|lvl|severity|log.level", re.IGNORECASE).fullmatch
 
 FRAME = re.compile(r"""\sat\s+([^\s(]+)(?=\s?\(|$)|\sFile "[^"]*", line \0(?:, in (\S+))?""")
 """A frame of a stack trace, with its function's name."""

@@ -1,32 +1,34 @@
-"""The alerts socket: a log watcher for each stream, whose findings go to whoever is listening."""
+"""A log watcher for each of a server's streams.
+
+A saved watcher knows the last record that it read, and all are saved before each snapshot. So
+after a crash, the server's log has whatever they have missed.
+"""
 
 import hashlib
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-import msgpack
-import zmq
-
 from foreword.engine.logwatch import saved
-from foreword.engine.logwatch.alerts import Event
 from foreword.engine.logwatch.detector import Detector
-from foreword.engine.logwatch.records import LONGEST_LINE, lines_of
+from foreword.engine.logwatch.long_lines import bounded
+from foreword.engine.logwatch.records import lines_of
 from foreword.engine.logwatch.reports import Settings
 from foreword.engine.logwatch.watcher import PAUSE, Watcher
 from foreword.engine.server.access import AccessControl
+from foreword.engine.server.alert_socket import AlertSocket
+from foreword.engine.server.persistence import DUTY
 from foreword.engine.storage.files import naming
 from foreword.engine.storage.log import Record
-from foreword.protocol import api
 from foreword.protocol.errors import StorageError
-from foreword.protocol.sockets import send_now
 
-MOST_STREAMS = 64
-"""Open streams that are watched at once. Each may take some tens of megabytes."""
-SAVE_EVERY, _PATIENCE = 300.0, 1.0
+LOADED = 64
+"""Watchers that are kept in memory, each of up to some tens of megabytes. The rest are on disk."""
+_PATIENCE = 1.0
+"""Seconds for which an alert awaits its count."""
 
 log = logging.getLogger("foreword")
 
@@ -35,87 +37,105 @@ log = logging.getLogger("foreword")
 class _Watched:
     watcher: Watcher
     path: Path
-    saved_at: float
-    saved_records: int
-    lines: int
+    progress: saved.Progress
+    saved_record: int
+    saved_shown: int = 0
     heard_at: float = 0.0
-    unfinished: str = ""
 
 
 class Alerts:
     """Watches the text that streams learn, after the server's masks, as `foreword watch` would."""
 
     def __init__(self, access_control: AccessControl, endpoint: str, state: Path) -> None:
-        self._socket = access_control.listen(
-            "alerts", zmq.PUB, endpoint, sndhwm=1000, maxmsgsize=4096, linger=1000
-        )
         self._folder, self._streams = state / "alerts", dict[str, _Watched]()
-        self._warned = False
+        self._socket = AlertSocket(access_control, endpoint, self._folder / "waiting")
+        self._save_after = 0.0
+        with naming(self._folder, "written"):
+            self._folder.mkdir(0o700, exist_ok=True)
 
     def warm_up(self) -> None:
         """Load the kernels, so that no request waits for them."""
         Detector(Settings()).read(["one line", "and another"], "")
 
-    def take(self, record: Record) -> None:
-        if not (watched := self._streams.get(record.stream) or self._open(record)):
+    def take(self, record: Record, number: int, recovering: bool = False) -> None:
+        """Watch a record of the log. While `recovering`, its watcher may have read it already."""
+        if not (watched := self._streams.pop(record.stream, None) or self._open(record)):
+            return
+        self._streams[record.stream], progress = watched, watched.progress
+        if recovering and number <= progress.record:
             return
         tokens = "".join(word if word == "\n" else word + " " for word in record.tokens)
-        text = watched.unfinished + record.text + tokens
+        text = progress.unfinished + record.text + tokens
         whole, end, rest = (text + "\n" * bool(record.close and text[-1:].strip())).rpartition("\n")
-        watched.unfinished, watched.heard_at = rest[: LONGEST_LINE + 1], time.monotonic()
+        progress.unfinished, progress.record = bounded(rest), number
+        watched.heard_at = time.monotonic()
         if end:
-            watched.watcher.feed(record.stream, lines := lines_of(whole), watched.lines + 1)
-            watched.lines += len(lines)
+            watched.watcher.feed(record.stream, lines := lines_of(whole), progress.lines + 1)
+            progress.lines += len(lines)
         if record.close:
+            progress.lines, progress.unfinished = 0, ""
             self._finish(self._streams.pop(record.stream))
 
     def _open(self, record: Record) -> _Watched | None:
-        if not (record.text or record.tokens):
-            return None
-        if len(self._streams) >= MOST_STREAMS:
-            if not self._warned:
-                log.warning(f"--alerts: only {MOST_STREAMS} open streams are watched at once")
-            self._warned = True
-            return None
         path = self._folder / hashlib.sha256(record.stream.encode()).hexdigest()[:32]
+        if not (record.text or record.tokens or path.exists()):
+            return None
+        if len(self._streams) >= LOADED:
+            self._finish(self._streams.pop(next(iter(self._streams))))
         try:
-            detector, _ = saved.load(path, Settings())
+            detector, progress = saved.load(path, Settings())
         except StorageError as error:
             log.warning(f"{error}; the watcher of stream {record.stream} starts afresh")
-            detector = Detector(Settings())
-        watcher = Watcher(detector, partial(self._publish, record.stream))
-        watched = _Watched(watcher, path, time.monotonic(), detector.now, 0)
-        return self._streams.setdefault(record.stream, watched)
-
-    def _publish(self, name: str, event: Event) -> None:
-        message = msgpack.packb({"v": api.VERSION} | event)
-        with suppress(zmq.Again):
-            send_now(self._socket, [name.encode() + b"\0", message])
+            detector, progress = Detector(Settings()), saved.Progress()
+        return _Watched(Watcher(detector, self._socket.publish), path, progress, progress.record)
 
     def attend(self) -> None:
+        """Publish what is due, and save a watcher that has alerted, so no crash repeats that."""
+        self._socket.attend()
         now = time.monotonic()
         for watched in self._streams.values():
             if paused := now - watched.heard_at > PAUSE:
                 watched.watcher.settle()
             watched.watcher.release(0 if paused else _PATIENCE)
-        if due := [each for each in self._streams.values() if now - each.saved_at > SAVE_EVERY]:
-            self._save(due[0])
+            if paused and watched.watcher.shown > watched.saved_shown and now > self._save_after:
+                self._save(watched)
+                self._save_after = now + DUTY * (time.monotonic() - now)
+        if self._socket.changed and now > self._save_after:
+            with self._writing():
+                self._socket.save()
+            self._save_after = now + _PATIENCE
+
+    def save(self) -> None:
+        """Save every watcher that has read anything since it was last saved."""
+        for watched in self._streams.values():
+            self._save(watched)
 
     def close(self) -> None:
         while self._streams:
             self._finish(self._streams.popitem()[1])
+        with self._writing():
+            self._socket.save()
 
     def _finish(self, watched: _Watched) -> None:
         watched.watcher.finish()
         self._save(watched)
 
     def _save(self, watched: _Watched) -> None:
-        detector, watched.saved_at = watched.watcher.detector, time.monotonic()
+        """Save a watcher, once all that it has found is published or saved too."""
+        watcher, progress = watched.watcher, watched.progress
+        if progress.record != watched.saved_record:
+            watcher.settle()
+            watcher.release(0)
+            watched.saved_shown = watcher.shown
+            with self._writing():
+                self._socket.save()
+                saved.save(watched.path, watcher.detector, progress)
+                watched.saved_record = progress.record
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Only report a failure to write, since the server can go on watching."""
         try:
-            if detector.now > watched.saved_records:
-                with naming(self._folder, "written"):
-                    self._folder.mkdir(0o700, exist_ok=True)
-                saved.save(watched.path, detector, {})
-                watched.saved_records = detector.now
+            yield
         except StorageError as error:
             log.warning(str(error))

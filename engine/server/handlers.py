@@ -119,7 +119,7 @@ class Handlers:
         self._persistence.append(record)
         self._open_lines.keep(name, None if close else line)
         if self._alerts:
-            self._alerts.take(record)
+            self._alerts.take(record, learner.totals.records + 1)
 
         collector = _Collector(stream, call.masked, keep=call.scores)
         stream = stream if close else learner.stream(name)

@@ -37,6 +37,8 @@ class Persistence:
         self._syncing, self._synced_at, self._not_before = False, 0.0, 0.0
         # After a crash, one is due at once. Or a log could grow for ever from start to start.
         self._saved_size = self._size() if snapshot == self._written else -every
+        self.before_snapshot: Callable[[], None] = lambda: None
+        """Saves whatever else relies on the log, which a start no longer reads after a snapshot."""
         self._background = Background(2, "foreword storage")
         self.bell, self.close = self._background.bell, self._background.close
 
@@ -91,6 +93,7 @@ class Persistence:
 
     def take_snapshot(self, answer: Callable[[dict[str, Any] | Refused], None]) -> None:
         """Start a snapshot. Call it between records, and not while `snapshotting`."""
+        self.before_snapshot()
         number, size, started = self._written, self._size(), time.monotonic()
         tokens, trees = self._learner.totals.tokens, list[Tree]()
         spent: float | None = None

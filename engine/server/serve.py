@@ -144,6 +144,11 @@ class Server:
             flags = flags.defaulting(memory=default_memory(available_memory()))
         settings = flags.settings(stored_settings, options.state)
         records = stored.reach if stored else None
+        if self._alerts and stored:
+            for number, record in enumerate(stored.records, stored.number + 1):
+                self._check_signals()
+                self._alerts.take(record, number, recovering=True)
+            self._alerts.save()
         self._learner = learner = open_learner(
             settings, stored, self._supervisor, self._check_signals, flags
         )
@@ -159,6 +164,7 @@ class Server:
         self._persistence = self._stack.enter_context(closing(persistence))
         if self._alerts:
             self._alerts.warm_up()
+            persistence.before_snapshot = self._alerts.save
         self._handlers = Handlers(learner, persistence, self._events, self._alerts, options.policy)
         suggest = SuggestHandlers(learner, options.state, lambda: self._access_control.grants)
         self._suggest_handlers = self._stack.enter_context(closing(suggest))

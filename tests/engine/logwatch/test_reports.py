@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from foreword.engine.logwatch import kinds, masks, saved
 from foreword.engine.logwatch.detector import Detector
-from foreword.engine.logwatch.records import LONGEST_LINE, Records, lines_of
+from foreword.engine.logwatch.long_lines import LONGEST_LINE
+from foreword.engine.logwatch.records import Records, lines_of
 from foreword.engine.logwatch.reports import Settings
 from foreword.engine.logwatch.watcher import Watcher
 from tests.support import CORPORA, cuts, needs_corpora, pieces
@@ -193,7 +194,7 @@ def test_results_depend_neither_on_cuts_nor_on_restarts(tmp_path_factory, places
         verdicts = detector.read(part, "log")
         shown |= {len(scores) + at: each.why for at, each in verdicts.shown.items()}
         scores += verdicts.scores
-        saved.save(path, detector, {})
+        saved.save(path, detector, saved.Progress())
     assert shown == {at: each.why for at, each in whole.shown.items()}
     assert {each.report for each in whole.shown.values()} >= {"new", "flood", "value"}
     assert [each for each in scores if each > 5] == [each for each in whole.scores if each > 5]

@@ -1,0 +1,78 @@
+"""Finds the files that a log may have been rotated into."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from foreword.engine.text.reader import PACKED
+
+_STAMP = r"(?:\d[\dTZ._:+-]*|old|bak|prev)"
+_is_archive = re.compile("old|archi|backup|rotat", re.IGNORECASE).search
+_COUNTER_DIGITS = 3
+"""A number of up to so many digits counts rotations back. A longer one is a date."""
+
+
+class Neighbour(NamedTuple):
+    """A file near a log. The newer of two compares as the greater."""
+
+    modified: int
+    rank: int
+    """Its place by its name, for files that were last written at the same time."""
+    name: str
+    """Without the ending of a packed file."""
+    path: str
+
+
+def neighbours(log: str, since: int) -> list[Neighbour]:
+    """Return the other files beside a log or in a folder of old logs that are new enough."""
+    real, found = os.path.realpath(log), dict[str, Neighbour]()
+    # A file that is being packed is there twice, and its plain form comes last and so counts.
+    for entry in sorted(_files(os.path.dirname(real)), key=lambda each: -len(each.name)):
+        stem, suffix = os.path.splitext(entry.path)
+        name = os.path.basename(plain := stem if suffix in PACKED else entry.path)
+        with suppress(OSError):
+            modified = entry.stat().st_mtime_ns
+            if modified >= since and os.path.realpath(entry.path) != real:
+                found[plain] = Neighbour(modified, _rank(name, log), name, entry.path)
+    return sorted(found.values())
+
+
+def is_rotation(name: str, log: str) -> bool:
+    """Return whether a name is a log's with a number or a date, as app.log.1 or app-2031.log."""
+    whole = os.path.basename(os.path.realpath(log))
+    stem, suffix = map(re.escape, os.path.splitext(whole))
+    forms = rf"{stem}{suffix}[._-]{_STAMP}|{stem}[._-]{_STAMP}{suffix}|{_STAMP}[._-]{stem}{suffix}"
+    return bool(re.fullmatch(forms, name))
+
+
+def successors(log: str, files: list[Neighbour], old: Neighbour | None, since: int) -> list[str]:
+    """Return, oldest first, the files that the log has been since it was `old`, but for itself."""
+    if not old:
+        newer = (each for each in files if 0 < since < each.modified)
+        return [each.path for each in newer if is_rotation(each.name, log)]
+    start = since or old.modified, old.rank
+    later = [each for each in files if each != old and each[:2] > start]
+    if is_rotation(old.name, log):
+        return [each.path for each in later if is_rotation(each.name, log)]
+    return [each.path for each in later if _without_digits(each.name) == _without_digits(old.name)]
+
+
+def _files(folder: str, depth: int = 1) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_file():
+                yield entry
+            elif depth and _is_archive(entry.name):
+                yield from _files(entry.path, depth - 1)
+
+
+def _without_digits(name: str) -> str:
+    return re.sub(r"\d+", "0", name)
+
+
+def _rank(name: str, log: str) -> int:
+    own = os.path.splitext(os.path.basename(log))[0]
+    digits = "".join(re.findall("[0-9]", name.replace(own, "", 1)))
+    return int(digits or 0) * (-1 if len(digits) <= _COUNTER_DIGITS else 1)
