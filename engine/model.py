@@ -15,18 +15,18 @@ from foreword.engine.config.loader import Flags, arpa_source
 from foreword.engine.config.model_options import flags_of
 from foreword.engine.config.settings import Settings, part_names
 from foreword.engine.evaluation.fixed_sentences import FixedScorer
-from foreword.engine.evaluation.perplexity import perplexity
+from foreword.engine.evaluation.record_perplexity import RecordFigures, plain_figures
 from foreword.engine.experts import backoff_table, mapped
 from foreword.engine.experts.arpa_reader import Arpa
 from foreword.engine.guard import Guard
 from foreword.engine.kenlm_types import STATE_BYTES, Config, FullScoreReturn, State
-from foreword.engine.storage.directory import Directory, holds_state, read_state
+from foreword.engine.storage.directory import Directory, Fingerprint, holds_state, read_state
 from foreword.engine.text.reader import Source
 from foreword.engine.text.sentences import Text, as_text, batches, blocks
 from foreword.protocol import trees
 from foreword.protocol.api import DEFAULT_STREAM
-from foreword.protocol.errors import InputError
-from foreword.protocol.messages import Probs
+from foreword.protocol.errors import InputError, StorageError, UnreadableModel
+from foreword.protocol.messages import Ids, Probs
 
 if TYPE_CHECKING:  # An ARPA file alone opens and scores without loading the engine.
     from foreword.engine.core.streams import Learner, Listener
@@ -83,13 +83,14 @@ class Model:
         else:
             self.path = os.fsencode(os.path.abspath(path))
             settings = self._open(os.fsdecode(path), encoding, flags)
-        alike = ("kn",), ("arpa",), tuple(sorted(part_names(len(settings.experts))))
-        self.spelling = settings.experts not in alike if spelling is None else spelling
+        if spelling is None and self._built:
+            spelling = self._built.learner.spelling
+        self.spelling = settings.experts != ("arpa",) if spelling is None else spelling
 
     def _reset(self) -> None:
         self.path, self._guard, self._building = b"", Guard(self._settle), threading.Lock()
-        self._own_dirs = dict[Path, int]()
-        """For each directory that is this model's, how many records it held."""
+        self._own_dirs = dict[Path, Fingerprint]()
+        """For each directory that is this model's, what it held when that was last seen."""
         self._built: SentenceScorer | None = None
         self._file: tuple[Settings, Flags, Arpa] | None = None
         self._fixed: FixedScorer | None = None
@@ -112,13 +113,16 @@ class Model:
         stored = read_state(folder) if folder else None
         settings = flags.settings(stored.tree["settings"] if stored else None, folder)
         if folder and stored:
-            self._own_dirs[folder.resolve()] = stored.reach
+            self._own_dirs[folder.resolve()] = stored.fingerprint
         return self._use(open_learner(settings, stored, flags=flags, quiet=True))
 
     def _open(self, path: str, encoding: str, flags: Flags) -> Settings:
         if os.path.isdir(path):
             return self._create(flags, Path(path))
-        arpa = mapped.load(source := arpa_source(path, encoding))
+        try:
+            arpa = mapped.load(source := arpa_source(path, encoding))
+        except (InputError, StorageError) as error:
+            raise UnreadableModel(str(error)) from None
         flags = flags.defaulting(pretokenized=True, experts=()).with_arpa(source, arpa.digest)
         self._file = (settings := flags.settings()), flags, arpa
         if settings.experts == ("arpa",):
@@ -278,9 +282,18 @@ class Model:
             return zip(logs, scorer.lengths(words, bos), unknown, strict=True)
 
     def perplexity(self, sentence: Text) -> float:
-        """Return a sentence's perplexity per word, counting its end as a word."""
-        (log,), (tokens,), _ = self._totals(next(batches([sentence])))
-        return perplexity(-math.log(10) * float(log) / int(tokens))
+        """Return a sentence's perplexity per word, counting its end as a word.
+
+        It is the figure of `foreword perplexity`, which neither repetition nor curly quotes sway.
+        """
+        return float(self._records(next(batches([sentence])), np.ones(1, np.int32)).perplexities[0])
+
+    def _records(self, lines: bytes, sentences: Ids) -> RecordFigures:
+        """Return a filter's figures for records that each take so many of these lines."""
+        if self._fixed or self._scorer.learner.engine.settings.experts == ("arpa",):
+            return plain_figures(*self._totals(lines), sentences)
+        with self._guard():
+            return self._scorer.records(lines.decode(), sentences, self.spelling)
 
     def BeginSentenceWrite(self, state: State) -> None:
         """Set a state to the start of a sentence."""
@@ -355,13 +368,13 @@ class Model:
             learner, ours = self._scorer.learner, self._own_dirs.get(folder.resolve())
             if ours is None and holds_state(folder):
                 raise InputError(f"{folder}: holds another model's state already")
-            if (found := opened.recover()) and found.reach != ours:
+            if (found := opened.recover()) and found.fingerprint != ours:
                 raise InputError(f"{folder}: has changed since this model used it")
             del found
             learner.totals.records += 1  # The text is in no log.
             self._scorer.drop_contexts()
-            save_learner(learner, opened)
-            self._own_dirs[folder.resolve()] = learner.totals.records
+            learner.spelling = self.spelling
+            self._own_dirs[folder.resolve()] = save_learner(learner, opened)
 
     def export_arpa(self, path: "PathLike") -> None:
         """Write the count table as an ARPA file."""

@@ -9,6 +9,10 @@ class InputError(ForewordError):
     """A file or a setting cannot be used."""
 
 
+class UnreadableModel(InputError, OSError):
+    """A model's file is missing or cannot be used. KenLM raises an `OSError` for that."""
+
+
 class DeviceError(ForewordError):
     """The device that was asked for is not there."""
 

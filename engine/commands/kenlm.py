@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
@@ -16,10 +17,14 @@ from foreword.engine.commands.options import Arguments, NewCommand, count, path
 from foreword.engine.config.loader import arpa_source
 from foreword.engine.text.byte_lines import Block, byte_blocks
 from foreword.engine.text.reader import STDIN, Source, check_readable, printable
-from foreword.protocol.errors import InputError
+from foreword.protocol.errors import ForewordError, InputError
 from foreword.protocol.lines import single_lines
 
 _MODEL = "a state directory, an ARPA file, or a file from 'convert'"
+_is_json_array = re.compile(rb'\s*\[\s*\{?\s*(?:(?<=[{\s])"(?:[^"\n]*)"\s*:|\Z)').match
+_is_json_object = re.compile(rb'\s*\{\s*"(?:[^"\\\n]|\\.)*"\s*:').match
+_HOPELESS = 100
+"""If so many records are bad before any is good, the fault is with the flags or the whole file."""
 
 log = logging.getLogger("foreword")
 
@@ -31,16 +36,19 @@ def bound(text: str) -> float:
 
 
 def add(new: NewCommand) -> None:
-    add = new("perplexity", perplexity, "score each line or JSON line on its own").add_argument
+    parser = new("perplexity", perplexity, "score each line or JSON line on its own")
+    add, either = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("model", type=path, metavar="MODEL", help=_MODEL)
     summary = "UTF-8, also .gz, .xz, .bz2 or .zst (default: standard input)"
     add("files", nargs="*", type=path, default=[STDIN], metavar="FILE", help=summary)
-    add("--field", metavar="KEY", help="read JSON lines, with the text under this key")
+    either("--field", metavar="KEY", help="read JSON lines, with the text under this key")
+    either("--plain", action="store_true", help="score lines as text even if they are JSON")
     add("--json", action="store_true", help="write plain lines as JSON objects")
     add("--prefix", default="", metavar="TEXT", help="put this before the keys that are added")
     add("--min", type=bound, default=0, metavar="P", help="keep only perplexities from P up")
     add("--max", type=bound, default=math.inf, metavar="P", help="keep only those up to P")
-    summary = "charge unknown words for it (default: not with n-gram models alone)"
+    add("--skip-bad", action="store_true", help="succeed even if bad records were left out")
+    summary = "charge unknown words for it (default: yes, but for an ARPA file alone)"
     add("--spelling", action=argparse.BooleanOptionalAction, help=summary)
     add("--jobs", type=count, metavar="N", help="processes (default: one for each core)")
 
@@ -80,7 +88,7 @@ def perplexity(args: Arguments) -> None:
 
     with ExitStack() as stack:
         results = in_order(work, _blocks(args, stack), args.jobs or _processes())
-        _write(stack.enter_context(closing(results)), args.files)
+        _write(stack.enter_context(closing(results)), args)
 
 
 def _processes() -> int:
@@ -101,23 +109,40 @@ def _blocks(args: Arguments, stack: ExitStack) -> Iterator[tuple[int, int, bytes
         progress = stack.enter_context(bar).update
     for number, file in enumerate(args.files):
         for block in byte_blocks(file, progress):
-            if block.first == 1 and args.field is None and block.lines.startswith(b'{"'):
-                log.warning(f"{Source(file).name}: is scored as plain text: for JSON, give --field")
+            if block.first == 1 and not args.plain:
+                _check_form(Source(file).name, block.lines, args.field)
             yield number, *block
 
 
-def _write(results: Iterator[Any], files: list[str]) -> None:
-    bad, warned = 0, False
-    for number, (output, problems, replaced) in results:
+def _check_form(name: str, start: bytes, field: str | None) -> None:
+    """Refuse JSON that would be scored as prose, or whose every line would be a bad record."""
+    if _is_json_array(start) or (field is not None and start.lstrip().startswith(b"[\n")):
+        raise InputError(f"{name}: is one JSON array: make JSON lines of it, as with jq -c '.[]'")
+    if field is None and _is_json_object(start):
+        raise InputError(f"{name}: is JSON: give its text's key as --field, or else --plain")
+
+
+def _write(results: Iterator[Any], args: Arguments) -> None:
+    """Write the results. Fail at the end if records were left out, or at once if all are."""
+    bad, good, told = 0, 0, set[str]()
+    for number, (output, problems, scored, renamed) in results:
+        name, bad, good = Source(args.files[number]).name, bad + len(problems), good + scored
+        if not good and bad >= _HOPELESS:
+            line, problem = problems[0]
+            raise InputError(f"{name}: line {line}: {problem}; none of {bad:,} records is good")
         for line, problem in problems:
-            log.warning(f"{Source(files[number]).name}: line {line}: {problem}")
-        if replaced and not warned:
-            log.warning("records' own fields of the added names are replaced: --prefix keeps them")
-        bad, warned = bad + len(problems), warned or replaced
+            log.warning(f"{name}: line {line}: {problem}")
+        for taken, key in renamed:
+            if key not in told:
+                log.warning(f"records that have a field '{taken}' keep it, and gain '{key}'")
+            told.add(key)
         sys.stdout.buffer.write(output)
         sys.stdout.buffer.flush()
+    if bad and not (good and args.skip_bad):
+        advice = "; --skip-bad accepts that" if good else ""
+        raise ForewordError(f"bad records that were left out: {bad:,} of {bad + good:,}{advice}")
     if bad:
-        log.warning(f"bad records that were left out: {bad:,}")
+        log.warning(f"bad records that were left out: {bad:,} of {bad + good:,}")
 
 
 def convert(args: Arguments) -> None:

@@ -14,7 +14,7 @@ from foreword.engine.core.vocabulary import Vocabulary
 from foreword.engine.experts import mapped, ngram_table
 from foreword.engine.experts.arpa_model import ArpaModel, codes_by_id
 from foreword.engine.experts.arpa_reader import Arpa
-from foreword.engine.storage.directory import Directory, Stored
+from foreword.engine.storage.directory import Directory, Fingerprint, Stored, fingerprint
 from foreword.engine.text.tagged_corpus import read_tagged
 from foreword.protocol.lines import Masks
 from foreword.protocol.stream_model import StreamExpert
@@ -125,7 +125,8 @@ def snapshot_of(learner: Learner) -> Tree:
     return saved[0]
 
 
-def save_learner(learner: Learner, directory: Directory) -> None:
-    """Write a snapshot, and wait for it."""
+def save_learner(learner: Learner, directory: Directory) -> Fingerprint:
+    """Write a snapshot, wait for it, and return the fingerprint that the state then has."""
     directory.start_log(learner.totals.records)
     directory.write_snapshot(learner.totals.records, snapshot_of(learner))
+    return fingerprint(directory.folder, learner.totals.records, [])

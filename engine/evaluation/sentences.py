@@ -4,15 +4,24 @@ import itertools
 import math
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from foreword.engine.core.mixer import Forecast, Mixed
 from foreword.engine.core.scored import Scored
 from foreword.engine.core.streams import Learner
+from foreword.engine.core.vocabulary import Vocabulary
+from foreword.engine.evaluation.record_perplexity import (
+    RecordFigures,
+    TokenScores,
+    filter_figures,
+    sums,
+)
 from foreword.engine.text.sentences import unwrapped
 from foreword.engine.text.spans import Spans, codes_of
 from foreword.engine.text.tokenise import new_tokeniser
+from foreword.engine.text.variants import Variants
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Ids, Probs
 
@@ -36,6 +45,8 @@ class SentenceScorer:
         self._only_ngrams = settings.pretokenized and settings.experts in (("kn",), ("arpa",))
         """If so, a line end leaves no context, and nor do more words than the order."""
         self._kept, self._numbers = OrderedDict[tuple[str, ...], int](), itertools.count()
+        self._variants: tuple[int, Variants] | None = None
+        """With how many tokens the model had learnt when they were counted."""
 
     @property
     def order(self) -> int:
@@ -84,7 +95,7 @@ class SentenceScorer:
         self._engine.drain()
         logs: Probs = np.log10(np.concatenate([[], *(each.mixture for each in results)]))
         if spelling:
-            logs += self._engine.vocabulary.encode(words, learn=False).spelling / math.log(10)
+            logs += self._spellings(words)
         return logs
 
     def log_probs(self, words: Sequence[str], bos: bool, spelling: bool) -> Probs:
@@ -116,7 +127,20 @@ class SentenceScorer:
 
     def spelling(self, word: str) -> float:
         """Return the log10 probability of a word's spelling, or 0 if it is known."""
-        return float(self._engine.vocabulary.encode([word], False).spelling[0]) / math.log(10)
+        return float(self._spellings([word])[0])
+
+    def _spellings(self, words: Sequence[str]) -> Probs:
+        vocabulary = self._engine.vocabulary
+        if self._settings.vocabulary is None:
+            return vocabulary.encode(words, learn=False).spelling / math.log(10)
+        logs, places = np.zeros(len(words)), np.flatnonzero(vocabulary.ids(words) == UNKNOWN)
+        logs[places] = self._opened.encode([words[t] for t in places.tolist()], False).spelling
+        return logs / math.log(10)
+
+    @cached_property
+    def _opened(self) -> Vocabulary:
+        """A closed vocabulary's words in an open one, which learns to spell from them."""
+        return Vocabulary(given=[*self._engine.vocabulary.words[LINE_END + 1 :], "<unk>"])
 
     def lengths(self, words: Sequence[str], bos: bool) -> Sequence[int]:
         """Return the length of the longest n-gram that the model has for each word."""
@@ -125,6 +149,20 @@ class SentenceScorer:
 
     def lines(self, text: str, bos: bool, eos: bool, spelling: bool) -> Totals:
         """Score each line of a text, which ends with a line end, as a sentence of its own."""
+        scores = self._token_scores(text, bos, eos, spelling)
+        unknown = sums(scores.unknown, scores.lengths).astype(np.int32)
+        return sums(scores.logs, scores.lengths), scores.lengths, unknown
+
+    def records(self, text: str, sentences: Ids, spelling: bool) -> RecordFigures:
+        """Return a filter's figures for records that each take so many of a text's lines."""
+        tokens = self.learner.totals.tokens
+        if not self._variants or tokens > 1.01 * self._variants[0]:
+            words, counts = self._engine.vocabulary.words, self._engine.word_counts()
+            self._variants = tokens, Variants(words, counts)
+        folded = self._variants[1].fold(text)
+        return filter_figures(self._token_scores(folded, True, True, spelling), sentences)
+
+    def _token_scores(self, text: str, bos: bool, eos: bool, spelling: bool) -> TokenScores:
         plain = bos and eos and "s>" not in text and "\ufeff" not in text
         if self._only_ngrams and plain and (spans := Spans.of(self.learner.masks.hide(text))):
             return self._in_bulk(spans, spelling)
@@ -132,27 +170,19 @@ class SentenceScorer:
         sentences = (self.words(each, bos, eos, spelling) for each in lines)
         parts = []
         while some := [*itertools.islice(sentences, _TOGETHER)]:
-            parts += self._side_by_side(some, spelling)
-        logs, tokens, unknown = np.array(parts).reshape(-1, 3).T
-        return logs, tokens.astype(np.int32), unknown.astype(np.int32)
+            parts.append(self._side_by_side(some, spelling))
+        return TokenScores(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _in_bulk(self, spans: Spans, spelling: bool) -> Totals:
-        ids = self._engine.vocabulary.ids(spans)
+    def _in_bulk(self, spans: Spans, spelling: bool) -> TokenScores:
+        ids, codes = self._engine.vocabulary.ids(spans), spans.codes.copy()
         (stand_in,), ends = codes_of(["<unk>"]), np.flatnonzero(ids == LINE_END) + 1
-        unknown = (ids == UNKNOWN) | (spans.codes == stand_in)
+        unknown = (ids == UNKNOWN) | (codes == stand_in)
         if not spelling:
             spans.codes[unknown] = stand_in
-        logs, starts = self.log_probs(spans, True, spelling), np.append(0, ends[:-1])
-        tokens = (ends - starts).astype(np.int32)
-        return (
-            np.add.reduceat(logs, starts),
-            tokens,
-            np.add.reduceat(unknown, starts, dtype=np.int32),
-        )
+        logs = self.log_probs(spans, True, spelling)
+        return TokenScores(codes, logs, logs, unknown, np.diff(ends, prepend=0).astype(np.int32))
 
-    def _side_by_side(
-        self, sentences: list[tuple[list[str], bool]], spelling: bool
-    ) -> list[tuple[float, int, int]]:
+    def _side_by_side(self, sentences: list[tuple[list[str], bool]], spelling: bool) -> TokenScores:
         """Score sentences in one batch, each in a stream of its own."""
         engine, results = self._engine, [list[Scored]() for _ in sentences]
         streams = range(SCRATCH - len(sentences), SCRATCH)
@@ -168,12 +198,20 @@ class SentenceScorer:
             engine.drain()
         finally:
             engine.batch = None
-        totals = []
-        for (words, _), scores in zip(sentences, results, strict=True):
-            log = sum(float(each.mixture.sum()) for each in scores) / math.log(10)
-            unknown = sum(int(each.unknown.sum()) for each in scores)
-            totals.append((log, len(words), unknown + words.count("<unk>") * self.knows("<unk>")))
-        return totals
+        words = [word for some, _ in sentences for word in some]
+        experts, codes = self._settings.experts, codes_of(words)
+        table = next((experts.index(each) for each in ("kn", "arpa") if each in experts), None)
+        scored = [each for scores in results for each in scores]
+        logs = np.concatenate([[], *(each.mixture for each in scored)])
+        fixed = (
+            logs if table is None else np.concatenate([[], *(e.experts[:, table] for e in scored)])
+        )
+        spelt = self._spellings(words) if spelling and self._settings.vocabulary else 0
+        unknown = (engine.vocabulary.ids(words) == UNKNOWN) | (codes == codes_of(["<unk>"])[0])
+        lengths = np.array([len(some) for some, _ in sentences], np.int32)
+        return TokenScores(
+            codes, logs / math.log(10) + spelt, fixed / math.log(10) + spelt, unknown, lengths
+        )
 
     def advance(
         self, context: tuple[str, ...], word: str, spelling: bool

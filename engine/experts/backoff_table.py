@@ -305,3 +305,23 @@ def is_sound(cells: Cells) -> bool:
         and cells[end - 2] == EMPTY
         for first, count, end in zip(firsts, homes, ends, strict=True)
     )
+
+
+@numba.njit(cache=CACHE, nogil=True)
+def is_in_order(cells: Cells) -> bool:
+    """Say whether each entry of a sound table is where a search would find it.
+
+    That shows most damage to a file of format 1, which has no checksum.
+    """
+    order = np.int64(cells[ORDER])
+    for k in range(order):
+        end = np.int64(cells[4 + 2 * k]) if k + 1 < order else len(cells)
+        before = EMPTY
+        for at in range(np.int64(cells[2 + 2 * k]), end, 2):
+            code = cells[at]
+            if code != EMPTY:
+                home = _home(cells, k, code)
+                if home > at or (home < at if before == EMPTY else before >= code):
+                    return False
+            before = code
+    return True

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import msgpack
 import numpy as np
+from zlib_ng import zlib_ng
 
 from foreword.engine.experts.arpa_reader import Arpa, read_arpa
-from foreword.engine.experts.backoff_table import is_sound
+from foreword.engine.experts.backoff_table import is_in_order, is_sound
 from foreword.engine.storage import files
 from foreword.engine.storage.mapped_head import HEAD_SIZE, KIND, is_mapped, read_head
 from foreword.engine.text.reader import Source
@@ -27,11 +28,13 @@ log = logging.getLogger("foreword")
 def write_mapped(arpa: Arpa, path: Path, origin: object = None) -> None:
     """Write a head, the table and the words. `origin` says which ARPA file a cached one is of."""
     fields = {"cells": len(arpa.cells), "names": len(arpa.names), "digest": arpa.digest}
-    head = msgpack.packb(fields | {"origin": origin})
+    cells = arpa.cells.astype("<u8", copy=False).data
+    checksum = zlib_ng.crc32(arpa.names, zlib_ng.crc32(cells))
+    head = msgpack.packb(fields | {"origin": origin, "checksum": checksum})
     room = HEAD_SIZE - files.HEADER_SIZE - files.CRC.size
     with files.replacing(path) as file:
         file.write(files.header(KIND, 0) + files.checked(head.ljust(room, b"\0")))
-        file.write(arpa.cells.astype("<u8", copy=False).data)
+        file.write(cells)
         file.write(arpa.names)
 
 
@@ -46,7 +49,13 @@ def open_mapped(path: Path) -> Arpa:
         memory = mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ)
     if not is_sound(cells := np.frombuffer(memory, np.uint64, head["cells"], HEAD_SIZE)):
         raise files.Damaged(f"{path}: is damaged: its table is not whole")
-    return Arpa(cells, memoryview(memory)[end:], head["digest"])
+    arpa = Arpa(cells, memoryview(memory)[end:], head["digest"])
+    if "checksum" not in head:
+        if not is_in_order(cells) or memory.find(bytes(64), end) >= 0:
+            raise files.Damaged(f"{path}: is damaged: some of it has been overwritten")
+    elif zlib_ng.crc32(memoryview(memory)[HEAD_SIZE:]) != head["checksum"]:
+        raise files.Damaged(f"{path}: is damaged: it fails its checksum")
+    return arpa
 
 
 def load(source: Source, waiting: Callable[[], None] = lambda: None) -> Arpa:
@@ -73,7 +82,8 @@ def _origin(path: str | bytes, encoding: str) -> list[object]:
 
 def _cached(path: Path, origin: list[object]) -> Arpa | None:
     with suppress(OSError, StorageError), open(path, "rb") as file:
-        if read_head(path, file)["origin"] == origin:
+        head = read_head(path, file)
+        if head["origin"] == origin and "checksum" in head:
             return open_mapped(path)
     return None
 

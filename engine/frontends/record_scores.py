@@ -2,7 +2,7 @@
 
 import json
 import math
-import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,9 +11,11 @@ import numpy as np
 from foreword.engine.evaluation.scored_lines import with_figures
 from foreword.engine.model import Model
 from foreword.engine.text.byte_lines import LONGEST, Block
-from foreword.protocol.messages import Ids, Probs
+from foreword.protocol.messages import Ids
 
 FIGURES = "perplexity", "token_count", "unknown_rate"
+OWN_PREFIX = "foreword_"
+"""Goes before a figure's key, as often as it takes, where a record has that key already."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Job:
     """The key of the text in JSON lines, or None for plain lines."""
     as_json: bool = False
     prefix: str = ""
-    """Of the added keys."""
+    """Goes before the JSON keys that scoring adds."""
     least: float = 0
     most: float = math.inf
 
@@ -35,8 +37,10 @@ class Result(NamedTuple):
     output: bytes
     problems: list[tuple[int, str]]
     """The number of each bad line, and its fault."""
-    replaced: bool = False
-    """Whether a record had one of the added keys already."""
+    scored: int = 0
+    """How many records were scored, whether or not they were kept."""
+    renamed: Sequence[tuple[str, str]] = ()
+    """The keys that records had already, each with the key that was added in its place."""
 
 
 def score_block(model: Model, job: Job, block: Block) -> Result:
@@ -47,11 +51,13 @@ def score_block(model: Model, job: Job, block: Block) -> Result:
     lines, problems = _valid(block)
     if not lines:
         return Result(b"", problems)
-    figures = _figures(job, *model._totals(lines), 1)
+    count = lines.count(b"\n")
+    figures = _figures(model, job, lines, np.ones(count, np.int32))
     if not job.as_json:
-        return Result(with_figures(lines, *figures).tobytes(), problems)
+        return Result(with_figures(lines, *figures).tobytes(), problems, count)
     texts = ({"text": each} for each in lines.decode().split("\n")[:-1])
-    return Result(_added(job, [*map(_dumped, texts)], figures), problems)
+    records = [json.dumps(each, ensure_ascii=False).encode() for each in texts]
+    return Result(_added(records, [_keys(job, {})] * count, figures), problems, count)
 
 
 def _valid(block: Block) -> tuple[bytes, list[tuple[int, str]]]:
@@ -71,16 +77,26 @@ def _is_utf8(data: bytes) -> bool:
     return True
 
 
-def _figures(job: Job, logs: Probs, tokens: Ids, unknown: Ids, sentences: Any) -> tuple[Any, ...]:
-    """Return the records' `FIGURES`, and which records are kept."""
-    perplexities = np.exp(np.minimum(logs * -math.log(10) / tokens, math.log(sys.float_info.max)))
+def _figures(model: Model, job: Job, lines: bytes, sentences: Ids) -> tuple[Any, ...]:
+    """Return the records' `FIGURES`, and which are kept. No limit lets an empty one through."""
+    perplexities, tokens, words, unknown = model._records(lines, sentences)
     kept = (perplexities >= job.least) & (perplexities <= job.most)
-    return perplexities, tokens, unknown / np.maximum(tokens - sentences, 1), kept
+    kept &= (words > 0) | (job.most == math.inf)
+    return perplexities, tokens, unknown / np.maximum(words, 1), kept
+
+
+def _keys(job: Job, record: dict[str, Any]) -> tuple[str, ...]:
+    """Return the keys for a record's figures, none of which it has."""
+    keys = []
+    for key in (job.prefix + each for each in FIGURES):
+        while key in record:
+            key = OWN_PREFIX + key
+        keys.append(key)
+    return tuple(keys)
 
 
 def _json_lines(model: Model, job: Job, field: str, block: Block) -> Result:
-    records, texts, problems, replaced = list[bytes](), list[bytes](), [], False
-    added = {job.prefix + each for each in FIGURES}
+    records, texts, keys, problems = list[bytes](), list[bytes](), [], []
     for number, line in enumerate(block.lines.split(b"\n")[:-1], block.first):
         if not (line := line.strip(b" \t\r")):
             continue
@@ -89,17 +105,15 @@ def _json_lines(model: Model, job: Job, field: str, block: Block) -> Result:
         except ValueError as error:
             problems.append((number, str(error)))
             continue
-        if not added.isdisjoint(record):
-            line, replaced = _dumped({k: v for k, v in record.items() if k not in added}), True
         records.append(line)
+        keys.append(_keys(job, record))
         texts.append(b"\n".join([each for each in text.split(b"\n") if each.strip()]) + b"\n")
     if not records:
         return Result(b"", problems)
-    sentences = np.array([each.count(b"\n") for each in texts])
-    starts = np.cumsum(sentences) - sentences
-    logs, tokens, unknown = (np.add.reduceat(e, starts) for e in model._totals(b"".join(texts)))
-    figures = _figures(job, logs, tokens, unknown, sentences)
-    return Result(_added(job, records, figures), problems, replaced)
+    sentences = np.array([each.count(b"\n") for each in texts], np.int32)
+    output = _added(records, keys, _figures(model, job, b"".join(texts), sentences))
+    pairs = {pair for each in {*keys} for pair in zip(_keys(job, {}), each, strict=True)}
+    return Result(output, problems, len(records), sorted((a, b) for a, b in pairs if a != b))
 
 
 def _parsed(line: bytes, field: str) -> tuple[dict[str, Any], bytes]:
@@ -113,24 +127,23 @@ def _parsed(line: bytes, field: str) -> tuple[dict[str, Any], bytes]:
     if not isinstance(record, dict):
         raise ValueError("is not a JSON object")
     if not isinstance(text := record.get(field), str):
-        raise ValueError(f"has no string in a field '{field}'")
+        others = ", ".join([key[:40] for key, each in record.items() if isinstance(each, str)][:10])
+        raise ValueError(
+            f"has no string in a field '{field}'" + f", but in {others}" * bool(others)
+        )
     try:
         return record, text.encode()
     except UnicodeError:
         raise ValueError("has a lone surrogate, which is no character") from None
 
 
-def _dumped(record: dict[str, Any]) -> bytes:
-    return json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace")
-
-
-def _added(job: Job, records: list[bytes], figures: tuple[Any, ...]) -> bytes:
+def _added(records: list[bytes], keys: list[tuple[str, ...]], figures: tuple[Any, ...]) -> bytes:
     """Add the figures to JSON objects, whose own bytes stay as they were."""
-    keys = [json.dumps(job.prefix + each).encode() for each in FIGURES]
-    rows = zip(records, *(each.tolist() for each in figures), strict=True)
+    quoted = {each: [json.dumps(key).encode() for key in each] for each in {*keys}}
+    rows = zip(records, map(quoted.__getitem__, keys), *(e.tolist() for e in figures), strict=True)
     return b"".join(
         b"%s, %s: %a, %s: %d, %s: %a}\n"
-        % (record[:-1], keys[0], round(perplexity, 4), keys[1], tokens, keys[2], round(unknown, 4))
-        for record, perplexity, tokens, unknown, kept in rows
+        % (record[:-1], key[0], round(perplexity, 4), key[1], tokens, key[2], round(unknown, 4))
+        for record, key, perplexity, tokens, unknown, kept in rows
         if kept
     )

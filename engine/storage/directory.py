@@ -21,6 +21,9 @@ _SNAPSHOT, _SPOOL = b"SNAP", b"SPOO"
 
 log = logging.getLogger("foreword")
 
+Fingerprint = tuple[int, bytes, int]
+"""Tells one state from another, even if both have had as many records."""
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -36,6 +39,7 @@ class Stored:
     """Newer snapshots that were passed over."""
     reach: int
     """How many records the snapshot and the log come to."""
+    fingerprint: Fingerprint
 
 
 def _path(folder: Path, kind: str, number: int) -> Path:
@@ -46,6 +50,13 @@ def _numbers(folder: Path, kind: str) -> list[int]:
     with naming(folder, "opened as a state directory"):
         names = (re.fullmatch(rf"{kind}-([0-9]{{16}})", path.name) for path in folder.iterdir())
         return sorted(int(name[1]) for name in names if name)
+
+
+def fingerprint(folder: Path, number: int, records: list[Record]) -> Fingerprint:
+    """Return a snapshot's number and checksum, and a hash of the text of the records since."""
+    with naming(path := _path(folder, "snapshot", number), "read"), open(path, "rb") as file:
+        file.seek(-files.CRC.size, os.SEEK_END)
+        return number, file.read(), hash(tuple((each.text, *each.tokens) for each in records))
 
 
 def holds_state(folder: Path) -> bool:
@@ -101,7 +112,8 @@ def read_state(folder: Path) -> Stored:
     assert last
     if last.torn:
         log.warning(f"{_path(folder, 'log', last_log)}: leaving out an unfinished last record")
-    return Stored(tree, records, number, last_log, last.size, list(damaged), number + len(records))
+    reach, mark = number + len(records), fingerprint(folder, number, records)
+    return Stored(tree, records, number, last_log, last.size, list(damaged), reach, mark)
 
 
 class Directory:

@@ -9,6 +9,7 @@ import sys
 from functools import partial
 from importlib.util import find_spec
 
+import msgpack
 import numpy as np
 import pytest
 from hypothesis import given
@@ -19,6 +20,8 @@ from foreword import ForewordError, InputError, Model, State
 from foreword.engine.cli import main
 from foreword.engine.core.checkpoint import snapshot_of
 from foreword.engine.experts import backoff_table, mapped
+from foreword.engine.storage import files
+from foreword.engine.storage.mapped_head import read_head
 from foreword.engine.text.spans import codes_of, feed_in_bulk
 from foreword.engine.text.tokenise import SplitTokeniser
 from foreword.protocol import trees
@@ -117,6 +120,35 @@ def test_a_converted_file_is_the_same_model_and_damage_is_named(arpa, tmp_path, 
         (tmp_path / "bad").write_bytes(data)
         with pytest.raises(ForewordError, match="bad: is damaged"):
             Model(tmp_path / "bad")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_damage_anywhere_in_a_converted_file_is_refused(arpa, tmp_path, version):
+    path = tmp_path / "m"
+    assert main(["convert", str(arpa), str(path)]) == 0
+    with path.open("rb") as file:
+        head, body = read_head(path, file), file.read()
+    if version == 1:
+        del head["checksum"]
+    start = files.header(b"GRAM", 0, version) + files.checked(
+        msgpack.packb(head).ljust(8160, b"\0")
+    )
+    path.write_bytes(start + body)
+    assert Model(path).score("w3 w4") == Model(arpa).score("w3 w4")
+    size = 128 if version == 1 else 1
+    for at in range(0, len(body) - size, len(body) // 23):
+        changed = bytes(size) if version == 1 else bytes([body[at] ^ 1])
+        path.write_bytes(start + body[:at] + changed + body[at + size :])
+        with pytest.raises(OSError, match="is damaged"):
+            Model(path)
+
+
+def test_a_model_that_cannot_be_read_raises_what_kenlm_raises(tmp_path):
+    (tmp_path / "junk").write_text("no model")
+    for name in "missing", "junk":
+        with pytest.raises(OSError, match=name) as failure:
+            Model(tmp_path / name)
+        assert isinstance(failure.value, InputError)
 
 
 def test_format_1_of_a_converted_file_opens():

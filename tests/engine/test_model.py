@@ -2,6 +2,7 @@
 
 import doctest
 import math
+import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -132,8 +133,28 @@ def test_a_mixture_charges_for_spelling_as_replay_does(tmp_path):
         assert (replayed == pytest.approx(model.perplexity("the cats"))) == model.spelling
 
 
-def test_the_count_table_alone_charges_for_spelling_only_if_asked():
-    plain, spelling = Model(experts=["kn"]), Model(experts=["kn"], spelling=True)
+@pytest.mark.parametrize("spelling", [None, False, True])
+def test_a_saved_model_scores_as_it_did(tmp_path, spelling):
+    (model := Model(experts=["kn"], spelling=spelling)).learn(LINES)
+    model.save(tmp_path)
+    assert Model(tmp_path).score("the xqzvk") == model.score("the xqzvk")
+    assert Model(tmp_path, spelling=False).spelling is False
+
+
+def test_save_refuses_a_directory_that_another_model_has_rebuilt(tmp_path):
+    first, second = Model(experts=["kn"]), Model(experts=["kn"])
+    first.learn("alpha"), first.save(tmp_path / "m"), first.save(tmp_path / "m")
+    opened = Model(tmp_path / "m")
+    shutil.rmtree(tmp_path / "m")
+    second.learn("beta"), second.save(tmp_path / "m"), second.save(tmp_path / "m")
+    for model in first, opened:
+        with pytest.raises(InputError, match="has changed since"):
+            model.save(tmp_path / "m")
+    assert "beta" in Model(tmp_path / "m")
+
+
+def test_the_count_table_alone_charges_for_spelling_unless_told_not_to():
+    plain, spelling = Model(experts=["kn"], spelling=False), Model(experts=["kn"])
     plain.learn(LINES), spelling.learn(LINES)
     assert plain.score("the cats") == plain.score("the xqztvb")
     assert plain.score("the cats") > spelling.score("the cats") > spelling.score("the xqztvb")

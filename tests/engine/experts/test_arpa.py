@@ -93,7 +93,10 @@ def test_a_file_is_scored_by_its_definition(path):
 @settings(max_examples=12)
 @given(seed=st.integers(0, 99), order=st.integers(1, 6), memory=st.sampled_from([None, "1MB"]))
 def test_an_exported_table_scores_the_same_everywhere(tmp_path_factory, seed, order, memory):
-    model, path = Model(experts=["kn"], order=order, memory=memory), tmp_path_factory.mktemp("a")
+    model, path = (
+        Model(experts=["kn"], order=order, memory=memory, spelling=False),
+        tmp_path_factory.mktemp("a"),
+    )
     model.learn(sentences(seed, 20_000 if memory else 1500, 3000 if memory else 60))
     model.export_arpa(path := path / "m.arpa")
     test, loaded = sentences(seed + 1, 150, 80), Model(path)

@@ -2,9 +2,11 @@
 
 import gzip
 import json
+import random
 from pathlib import Path
 
 import pytest
+from xopen import xopen
 
 from foreword import Model
 from foreword.engine.cli import main
@@ -67,7 +69,7 @@ def test_bad_records_are_named_and_the_rest_keep_their_bytes(score, monkeypatch)
     monkeypatch.setattr(byte_lines, "LONGEST", 100)
     good = b'{"n": 1.10,"text":"a b\\n\\nb a c"}'
     bad = b"{", b"[1]", b'{"text": 7}', b'{"text": "\xff"}', b'{"text": "\\ud800"}', b"x" * 300
-    first, last = score(b"\n".join([good, *bad, b"", good]), "--field", "text")
+    first, last = score(b"\n".join([good, *bad, b"", good]), "--field", "text", status=1)
     assert first == last
     assert first.startswith(good[:-1].decode())
     log = Model("m").score_batch(["a b", "b a c"]).sum()
@@ -75,16 +77,110 @@ def test_bad_records_are_named_and_the_rest_keep_their_bytes(score, monkeypatch)
     assert [each.split(": ")[2] for each in score.notices.splitlines()[:-1]] == [
         f"line {number}" for number in range(2, 8)
     ]
-    assert len(score(b"a\n\xff\nb\n")) == 2
+    assert score.notices.endswith("left out: 6 of 8; --skip-bad accepts that\n")
+    assert len(score(b"a\n\xff\nb\n", "--skip-bad")) == 2
     assert "line 2: is not UTF-8" in score.notices
 
 
-def test_a_record_scored_twice_has_each_key_once(score):
-    (once,) = score(b'{"text": "a b"}', "--field", "text")
-    assert score(once.encode(), "--field", "text") == [once]
-    assert "--prefix" in score.notices
-    (twice,) = score(once.encode(), "--field", "text", "--prefix", "new_")
-    assert len(strict_json(twice)) == 7
+@pytest.mark.parametrize(
+    ("data", "flags", "cause"),
+    [
+        (b'{"text": "a"}\n', "--field txet --skip-bad", "no string in a field 'txet', but in text"),
+        (b'{"text": "a"}\n' * 50_000, "--field txet", "line 1: has no string"),
+        (b'[{"text": "a"}]', "--field text", "is one JSON array"),
+        (b'[\n  {\n "text": "a"}]', "", "is one JSON array"),
+        (b'{"text": "a"}\n', "", "give its text's key as --field"),
+    ],
+    ids=range(5),
+)
+def test_a_file_that_is_misread_as_a_whole_fails_and_says_why(score, data, flags, cause):
+    assert score(data, *flags.split(), status=1) == []
+    assert (cause in score.notices, len(score.notices) < 300) == (True, True)
+    assert score(data[:14], "--plain")
+
+
+def test_a_records_own_fields_are_kept(score):
+    line = '{"text": "a b", "token_count": "theirs"}'
+    for _ in range(2):
+        (line,) = score(line.encode(), "--field", "text")
+    found = strict_json(line)
+    assert (found["token_count"], found["foreword_token_count"], len(found)) == ("theirs", 3, 8)
+    assert "'perplexity' keep it, and gain 'foreword_perplexity'" in score.notices
+    assert "new_perplexity" in score(line.encode(), "--field", "text", "--prefix", "new_")[0]
+
+
+def test_a_zstd_shard_is_read(score):
+    with xopen("shard.zst", "wb", threads=0) as shard:
+        shard.write(TEXT)
+    assert score(Path("shard.zst").read_bytes()) == score(TEXT)
+
+
+GOOD = "we don't read the plan today for the team"
+
+
+@pytest.fixture(
+    scope="module",
+    params=["--experts kn", "--experts kn --pretokenized --no-spelling", "--vocab words", ""],
+)
+def learnt(request, tmp_path_factory):
+    """A state that has read sentences which each end in a rare word, as real ones often do."""
+    rng, folder = random.Random(0), tmp_path_factory.mktemp("learnt")
+    parts = [
+        ["we", "they", "you", "the team", "my boss", "our client"],
+        ["will", "can", "should", "don't", "must"],
+        ["send", "read", "buy", "check", "sign", "print", "review"],
+        ["the report", "a ticket", "the contract", '"notes"', "the plan"],
+        ["now", "today", "tomorrow", "on Friday", "next week"],
+    ]
+    ends = ["".join(rng.choices("abdeiklmnorstu", k=6)) for _ in range(900)] + ["the team"] * 100
+    lines = [" ".join([*map(rng.choice, parts), "for", end]) for end in rng.sample(ends, 1000)]
+    (folder / "good").write_text("\n".join(lines))
+    (folder / "words").write_text(" ".join([*(word for each in parts for word in each), "for"]))
+    assert not run(
+        "replay", "good", "--save", "state", *request.param.split(), cwd=folder
+    ).returncode
+    return Model(folder / "state")
+
+
+@pytest.mark.parametrize(
+    "junk",
+    [
+        "asdkj qwpoe zxmcn lkjqw poiuy mnbvc",
+        "今天天气很好我们去公园散步",
+        "buy now " * 30,
+        " ".join(random.Random(0).choices(["buy", "now", "sign", "today"], k=80)),
+        "",
+        " \u200b\u00a0",
+    ],
+    ids=lambda text: text[:12],
+)
+def test_junk_ranks_below_good_text(learnt, junk):
+    assert learnt.perplexity(junk) > 3 * learnt.perplexity(GOOD)
+
+
+def test_repeating_good_text_hides_no_junk(learnt):
+    junk = "xqzv jkwpf zzrtq vbnmq "
+    assert learnt.perplexity(junk + f"{GOOD} " * 50) > 0.99 * learnt.perplexity(
+        junk + f"{GOOD} " * 2
+    )
+
+
+def test_typographic_variants_score_as_the_plain_text(learnt):
+    fancy = "we don’t sign “notes”\u00a0to\u00adday ｆｏｒ the team"
+    assert learnt.perplexity(fancy) == learnt.perplexity(
+        'we don\'t sign "notes" today for the team'
+    )
+
+
+def test_a_model_of_curly_text_folds_the_other_way():
+    (model := Model(experts=["kn"])).learn(["“l’eau” et l’air，oui"] * 3 + ["l'eau"])
+    assert (
+        model.perplexity("\"l'eau\" et l'air，oui") == model.perplexity("“l’eau” et l’air，oui") < 3
+    )
+
+
+def test_no_limit_keeps_an_empty_record(score):
+    assert [each.split("\t")[3] for each in score(b"a b\n\n \n", "--max", "1e9")] == ["a b"]
 
 
 def test_a_mixtures_score_depends_on_no_other_record_or_process(score):
