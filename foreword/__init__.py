@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from foreword.engine.kenlm_types import ARPALoadComplain, Config, FullScoreReturn, LoadMethod, State
 from foreword.protocol.errors import ForewordError, InputError, Refused, Unreachable
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ARPALoadComplain",
     "AsyncClient",

@@ -15,17 +15,10 @@ settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=25,
+    max_examples=40,
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if "page" in item.fixturenames and item.path.name == "test_demo.py":
-            item.add_marker(pytest.mark.slow)  # It drives a real browser.
 
 
 @pytest.fixture

@@ -125,7 +125,6 @@ def test_an_output_that_does_not_fit_leaves_the_older_file(folder, command):
     assert [each.read_text() for each in folder.glob("old*")] == ["older"]
 
 
-@pytest.mark.slow
 def test_the_first_run_says_that_it_compiles_and_the_next_does_not(folder):
     environment = ENVIRONMENT | {"NUMBA_CACHE_DIR": str(folder / "kernels")}
     command = "replay", "--experts", "kn", "--vocab", "a.txt", "a.txt"

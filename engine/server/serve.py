@@ -173,6 +173,8 @@ class Server:
         )
         if self._supervisor.device_reason:
             log.info(f"no GPU is used: {self._supervisor.device_reason}")
+        if not (settings.memory or "memory" in flags.given):
+            log.info("this state has no limit on its memory: --memory SIZE gives it one")
         if lost := sum(stream.withheld for stream in learner.streams.values()):
             log.warning(f"unfinished lines whose ends a mask held back, and are lost: {lost:,}")
         if self._metrics:

@@ -151,8 +151,9 @@ def test_a_model_that_cannot_be_read_raises_what_kenlm_raises(tmp_path):
         assert isinstance(failure.value, InputError)
 
 
-def test_format_1_of_a_converted_file_opens():
-    model = Model(ROOT / "tests" / "engine" / "storage" / "mapped-1")
+@pytest.mark.parametrize("name", ["mapped-1", "mapped-2"])
+def test_each_format_of_a_converted_file_opens(name):
+    model = Model(ROOT / "tests" / "engine" / "storage" / name)
     assert model.score("a b") == pytest.approx(-0.2 - 0.05 - 0.75 - 0.125 - 0.5228787)
     markers = backoff_table.START, backoff_table.END, backoff_table.UNK
     assert codes_of(["<s>", "</s>", "<unk>"]).tolist() == [*markers]

@@ -10,7 +10,6 @@ from foreword.workers.neural.settings import complete
 from tests.support import ROOT
 
 
-@pytest.mark.slow
 def test_a_missing_peer_is_named_and_the_rest_is_measured(tmp_path):
     (text := tmp_path / "a.txt").write_text("a b c\n")
     flags = "--kenlm", tmp_path, "--repeats", "1", "--only", "table", "machine"
@@ -21,7 +20,6 @@ def test_a_missing_peer_is_named_and_the_rest_is_measured(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["fofe", "tfrbm", "lstm"])
-@pytest.mark.slow
 def test_a_pytorch_peer_learns_a_pattern_and_cannot_see_ahead(name):
     torch = pytest.importorskip("torch")
     from tools.benchmarks import lstm

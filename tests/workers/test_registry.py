@@ -80,7 +80,6 @@ def test_replay_takes_its_settings_and_a_snapshot_goes_on_alike(tmp_path):
     assert parts + replayed(tmp_path, second, "--load", tmp_path / "state") == whole
 
 
-@pytest.mark.slow
 def test_train_counts_the_text_for_it(tmp_path):
     (text := tmp_path / "text").write_text(PROSE)
     flags = "--experts", "lbl,skipgram", "--passes", "1", "--save", tmp_path / "state"
@@ -91,7 +90,6 @@ def test_train_counts_the_text_for_it(tmp_path):
     assert valid["skipgram"]["perplexity"] < fresh["skipgram"]["perplexity"] / 2
 
 
-@pytest.mark.slow
 def test_a_server_gains_it_recovers_it_and_lets_a_worker_run_it(tmp_path, stack):
     run_json("replay", "-", "--experts", "kn", "--save", tmp_path, input=PROSE.encode())
     flags = "--add-experts", "skipgram", "--workers", "tcp://127.0.0.1:*"

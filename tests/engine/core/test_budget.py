@@ -55,7 +55,6 @@ def scores(engine, messages, streams=1):
 
 @settings(max_examples=12)
 @given(st.integers(0, 99), st.integers(1, 6), st.booleans(), st.sampled_from([1, 0.8]))
-@pytest.mark.slow
 def test_a_full_table_stays_within_its_rows_and_whole(seed, order, restart, share):
     ids, table = zipf(seed, 6000, words=200), KneserNey(order, 2, restart, uniform=restart)
     table.limit(budget := Budget(40_000 if order > 1 else 10_000, 1000), 2)
@@ -101,7 +100,6 @@ def test_eviction_leaves_the_probability_of_what_stays():
     assert_allclose(a, b, rtol=0.03)
 
 
-@pytest.mark.slow
 def test_a_half_life_halves_counts_and_follows_drift():
     def chance(**options):
         model = Model(experts=["kn"], order=2, **options)
@@ -172,7 +170,6 @@ def test_the_mixture_sums_to_one_while_ids_are_recycled(slots):
         assert scores(engine, [[newest]])[0, 0] == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.slow
 def test_memory_stops_growing():
     model, lines = Model(experts=["kn", "cache"], memory="2MB"), []
     for seed in range(6):

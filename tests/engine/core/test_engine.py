@@ -119,7 +119,6 @@ def test_gathering_streams_into_batches_changes_no_bit(seed, places, batch):
     assert_array_equal(run(batch), run(None))
 
 
-@pytest.mark.slow
 def test_a_hung_worker_is_replaced_and_leaves_no_trace(monkeypatch):
     monkeypatch.setattr(remote_host, "CHECKPOINT", 500)
     options, messages = Settings(experts=("kn", "fofe")), [text(i, 200) for i in range(9)]

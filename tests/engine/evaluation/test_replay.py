@@ -126,7 +126,6 @@ def test_odd_text_gets_finite_scores(replay, folder, text, flag):
 
 
 @pytest.mark.parametrize(("flag", "size"), [("", 10_000_000), ("--pretokenized", 1_000_000)])
-@pytest.mark.slow
 def test_a_huge_line_of_noise_costs_what_it_holds(replay, folder, flag, size):
     (folder / "b.txt").write_bytes(base64.b64encode(random.Random(0).randbytes(size * 3 // 4)))
     result = replay(f"b.txt --experts kn {flag}")
@@ -258,7 +257,6 @@ def test_gpu_check_does_not_pass_without_a_gpu():
 
 
 @pytest.mark.usefixtures("emulated")
-@pytest.mark.slow
 def test_gpu_check_passes_on_the_emulator():
     done = gpu_check(PYTHONPATH=str(ROOT / "tests" / "emulator"))
     assert done.returncode == 0, done.stdout + done.stderr

@@ -96,13 +96,15 @@ def test_a_state_goes_on_where_it_stopped_through_a_rotation(watch):
     assert places(watch(*flags, log=fresh + GOOD)) == [(LINES + 4, late), (1, fresh)]
 
 
-def test_format_1_of_a_state_opens(watch):
+@pytest.mark.parametrize(("version", "delivered"), [(1, [OTHER]), (2, [FAULT, OTHER])])
+def test_each_format_of_a_state_opens(watch, version, delivered):
     Path("state").mkdir()
-    stored = Path(__file__).with_name("format-1.xz").read_bytes()
+    stored = Path(__file__).with_name(f"format-{version}.xz").read_bytes()
     Path("state/watch").write_bytes(lzma.decompress(stored))
-    assert places(watch("log", "--json", "--state", "state", log=GOOD + OTHER)) == [
-        (LINES + 1, OTHER)
-    ]
+    found = watch("log", "--json", "--state", "state", "--exec", "cat >> got", log=GOOD + OTHER)
+    assert places(found) == [(LINES + 1, OTHER)]
+    got = map(strict_json, Path("got").read_text().splitlines())
+    assert [text for _, text in places(got)] == delivered
     assert "warming" not in watch.notices
 
 

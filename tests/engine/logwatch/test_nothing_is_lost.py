@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import os
 import time
 from pathlib import Path
@@ -217,6 +218,15 @@ def test_a_killed_server_alerts_as_if_it_had_run_on(tmp_path, stack, snapshot):
     (socket := connect(stack, zmq.SUB, server.endpoints["alerts"])).subscribe(b"app\0")
     found = [next_alert(socket) for _ in range(2)]
     assert found == [("app", LINES + 1, FAULT), ("app", LINES + 2, OTHER)]
+
+
+def test_format_1_of_the_waiting_alerts_opens(tmp_path, stack):
+    (tmp_path / "alerts").mkdir()
+    stored = Path(__file__).with_name("waiting-1.xz").read_bytes()
+    (tmp_path / "alerts/waiting").write_bytes(lzma.decompress(stored))
+    server = stack.enter_context(Server(tmp_path, "--experts", "kn", "--alerts"))
+    (socket := connect(stack, zmq.SUB, server.endpoints["alerts"])).subscribe(b"")
+    assert next_alert(socket) == ("app", LINES + 1, FAULT)
 
 
 def test_more_streams_are_watched_than_are_kept_in_memory(tmp_path, stack):

@@ -165,7 +165,6 @@ def test_an_access_log_shows_its_first_server_error():
     assert (alert["report"], marks(alert)) == ("value", [("500", ["200", "304"])])
 
 
-@pytest.mark.slow
 def test_the_threshold_rises_in_a_log_where_all_is_new_and_one_flag_moves_it():
     rng = random.Random(0)
     words = ["".join(rng.choices("aeioubdfgklmnprst", k=5)) for _ in range(500)]
@@ -247,7 +246,6 @@ def test_an_uncaught_exception_is_not_joined_to_the_line_before():
     assert found == [text[0], logs.PYTHON_TRACE, *text[-2:]]
 
 
-@pytest.mark.slow
 @needs_corpora
 def test_real_logs_meet_their_targets():
     command = " ".join([*FOREWORD, "watch - --all --json --only new"])

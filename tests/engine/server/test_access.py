@@ -65,7 +65,6 @@ def test_bad_flags_get_one_line(command, cause, capfd, tmp_path):
     assert not list(tmp_path.glob("s/snapshot*"))
 
 
-@pytest.mark.slow
 def test_a_live_address_and_a_state_in_use_are_left_alone(serve, tmp_path):
     server, client = serve("--bind", "ipc://s", "--text", FREE)
     for state, bind, cause in [

@@ -12,7 +12,6 @@ from tests.support import wait_until
 from tests.wire import PROSE, learnt
 
 
-@pytest.mark.slow
 def test_threads_share_a_client_through_a_crash_and_nothing_counts_twice(serve):
     server, client = serve()
 
@@ -70,7 +69,6 @@ def test_a_client_outlives_its_servers_state(serve):
     assert client.feed("two\n") == {"position": 2}
 
 
-@pytest.mark.slow
 def test_no_call_hangs_when_the_server_is_gone_or_frozen(serve):
     server, client = serve(timeout=0.5)
     process = psutil.Process(server.process.pid)

@@ -127,7 +127,6 @@ def test_watch_says_when_it_has_missed_events(caplog, monkeypatch):
     assert caplog.messages == ["missed 5 tokens of stream s"]
 
 
-@pytest.mark.slow
 def test_replay_evaluates_a_running_server(serve, tmp_path):
     server, client = serve()
     (tmp_path / "a").write_text(PROSE * 7)

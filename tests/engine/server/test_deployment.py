@@ -34,7 +34,6 @@ def novel(first, count):
     return "".join(f"see you tomorrow n{n}\n" for n in range(first, first + count))
 
 
-@pytest.mark.slow
 def test_a_budget_is_kept_through_kills_and_can_be_changed(serve, tmp_path):
     flags = "--experts", "kn,cache,fofe", "--preset", "fast", "--memory", "1MB", "--half-life", "5k"
     server, client = serve(*flags)
@@ -89,7 +88,6 @@ def test_metrics(serve):
 
 
 @pytest.mark.skipif(not find_spec("ray"), reason="needs Ray")
-@pytest.mark.slow
 def test_ray_places_a_worker_restarts_it_and_takes_it_away(tmp_path, stack, monkeypatch):
     for name, value in LOCAL_RAY.items():
         monkeypatch.setitem(ENVIRONMENT, name, value)

@@ -29,7 +29,6 @@ from tests.wire import PROSE, connect, replayed, run, start
 FREE = "tcp://127.0.0.1:*"
 
 
-@pytest.mark.slow
 def test_a_few_rounds_of_the_fault_driver():
     command = [sys.executable, ROOT / "tools" / "faults", "--kills", "6"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=400)
@@ -38,7 +37,6 @@ def test_a_few_rounds_of_the_fault_driver():
     assert "worker killed" in done.stdout
 
 
-@pytest.mark.slow
 def test_sigterm_learns_what_has_arrived_and_snapshots(serve, stack):
     server, client = serve("--text", FREE, "--experts", "kn,fofe")
     workers = psutil.Process(server.process.pid).children()
@@ -53,7 +51,6 @@ def test_sigterm_learns_what_has_arrived_and_snapshots(serve, stack):
     assert (stats["tokens"], stats["snapshot"]) == (2 + 8000 + 3, stats["records"])
 
 
-@pytest.mark.slow
 def test_text_that_a_stopping_server_had_no_time_for_is_learnt_once_by_the_next(serve, stack):
     server, client = serve("--text", FREE)
     lines = 100_000
@@ -106,7 +103,6 @@ def test_a_full_disk_refuses_writes_and_damages_nothing(serve, stack, tmp_path):
     ],
     ids=["shape", "NaN"],
 )
-@pytest.mark.slow
 def test_a_worker_that_answers_nonsense_is_dropped(serve, stack, reply):
     server, client = serve("--experts", "kn,fofe", "--workers", FREE)
     impostor = connect(stack, zmq.DEALER, server.endpoints["workers"])
@@ -152,7 +148,6 @@ def test_a_server_whose_state_was_replaced_stops_and_leaves_the_new_one_alone(se
     assert {path: path.read_bytes() for path in old.state.iterdir()} == before
 
 
-@pytest.mark.slow
 def test_a_worker_joins_takes_over_and_leaves(serve, stack, tmp_path):
     server, client = serve("--experts", "kn,fofe", "--workers", FREE)
 

@@ -120,7 +120,6 @@ def test_a_restart_within_a_match_leaks_none_of_it(serve):
     assert "and are lost: 1" in server.notices()
 
 
-@pytest.mark.slow
 def test_the_spool_is_masked_once(serve, stack):
     server, client = serve("--mask", r"^\S+ \S+", "--text", FREE, "--experts", "kn")
     lines = 150_000

@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 
-import pytest
 import zmq
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -22,7 +21,6 @@ def count(text):
     return len(RawTokeniser().feed(text + "\n").words) - 1
 
 
-@pytest.mark.slow
 def test_the_protocol_as_a_state_machine(serve):
     server, _ = serve("--max-streams", MAX_STREAMS, "--snapshot-every", 300)
     # The server outlives each example, so the picture of it does too.

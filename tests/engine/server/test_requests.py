@@ -136,7 +136,6 @@ def test_a_req_socket_that_numbers_its_requests_is_answered(shared, stack):
     assert ask(socket, "ping") == {"v": 1, "id": None, "ok": True}
 
 
-@pytest.mark.slow
 def test_a_client_that_reads_late_gets_every_reply_and_holds_up_nobody(serve, stack, tmp_path):
     server, client = serve("--experts", "kn", "--bind", f"ipc://{tmp_path}/s")
     socket, count = connect(stack, zmq.DEALER, server.endpoints["bind"]), 15_000
@@ -188,7 +187,6 @@ def fuzzed(rng):
     return bytes(frame) if rng.random() < 0.9 else rng.randbytes(rng.randrange(40))
 
 
-@pytest.mark.slow
 def test_a_hundred_thousand_fuzzed_frames_each_get_an_answer(serve):
     free = "tcp://127.0.0.1:*"
     server, _ = serve("--text", free, "--workers", free)

@@ -4,6 +4,7 @@ format-1 has all four experts, the neural ones tiny, and was taught made-up sent
 format-1-bounded has an ARPA expert, a half-life and a memory limit, and has evicted words both
 before its snapshot and in its log.
 format-2 is format-1 after it gained `lbl`, lost `cache` and learnt a few lines.
+format-3 has a mask for numbers, and was saved by a `Model` without spelling.
 """
 
 import lzma
@@ -59,7 +60,6 @@ def test_format_1_with_a_budget_opens_whole(tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_format_1_can_gain_and_lose_experts_and_keeps_the_others(tmp_path):
     unpack("format-1", tmp_path)
     flags = "--add-experts", "lbl", "--drop-experts", "cache"
@@ -76,3 +76,8 @@ def test_format_2_opens_whole(tmp_path):
     unpack("format-2", tmp_path)
     model = Model(tmp_path)
     assert model.score("the cat sat on a roof") == pytest.approx(-2.706, abs=0.005)
+
+
+def test_format_3_opens_whole(tmp_path):
+    unpack("format-3", tmp_path)
+    assert Model(tmp_path).score("the bird sat at 12") == pytest.approx(-3.343, abs=0.005)

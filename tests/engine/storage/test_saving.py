@@ -14,7 +14,6 @@ from tools.support.server import Server
 FAST = "--experts", "kn,cache"
 
 
-@pytest.mark.slow
 def test_a_saved_state_goes_on_exactly_in_replay_and_in_the_server(tmp_path):
     state, cpu = tmp_path / "state", ("--device", "cpu")
     whole = [line["logprob"] for line in replayed(tmp_path, 3 * PROSE, "--order", 3, *cpu)]

@@ -77,7 +77,6 @@ def test_it_learns_the_text_and_goes_on_learning_but_keeps_no_validation_text(fo
     assert read_state(trained).tree["mixer"]["output"].any()
 
 
-@pytest.mark.slow
 def test_an_interrupted_run_goes_on_to_the_same_model_however_the_text_is_stored(folder, trained):
     text = "\ufeff" + (folder / "text").read_text().replace("\n", "\r\n").rstrip()
     (folder / "windows").write_bytes(text.encode())
@@ -90,7 +89,6 @@ def test_an_interrupted_run_goes_on_to_the_same_model_however_the_text_is_stored
     assert model(folder / "resumed") == model(trained)
 
 
-@pytest.mark.slow
 def test_a_pass_that_harms_is_undone_and_ends_the_run(folder):
     (folder / "other").write_text("cat the a saw\n" * 50)
     flags = "--valid", folder / "other", "--passes", 9, "--patience", 1, "--json"
@@ -130,7 +128,6 @@ def test_vectors_are_in_word2vec_form_and_alike_for_like_words(folder, trained):
     )
 
 
-@pytest.mark.slow
 def test_callers_tags_reach_the_net_in_replay_and_in_a_server_that_is_killed(folder, trained):
     text, state = sentences(3, 2), shutil.copytree(trained, folder / "served")
     rows = replayed(folder, tagged(text, "UH"), "--tagged", "--load", trained, "--device", "cpu")

@@ -13,7 +13,6 @@ from tests.wire import PROSE, run, run_json
 from tools.support.server import Server
 
 
-@pytest.mark.slow
 def test_a_worker_scores_as_this_process_does_and_a_server_goes_on_from_it(tiny, tmp_path):
     flags = "--experts", "kn", "--pretrained", tiny, "--save", tmp_path
     figures = run_json("replay", "-", *flags, input=PROSE.encode())
