@@ -204,7 +204,8 @@ def _is_replaced(reading: _Reading) -> bool:
         if named.st_size:
             return True
         files = rotation.neighbours(reading.path, own.st_mtime_ns)
-        return bool(rotation.successors(reading.path, files, None, own.st_mtime_ns))
+        later = rotation.successors(reading.path, files, None, own.st_mtime_ns)
+        return any(not os.path.samestat(os.stat(each), own) for each in later)
     return False
 
 
