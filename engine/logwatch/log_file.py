@@ -19,6 +19,8 @@ POLL = 0.1
 """Seconds between looks at a file that has been read to its end."""
 _PROOF = 512
 """A file is known again by so many bytes at its start, and before the position."""
+_TRIES = 100
+"""Looks at a folder whose files keep changing their names, before the last is accepted."""
 ABANDONED = 30.0
 """Seconds without a write after which a line that has no end may never get one."""
 
@@ -64,10 +66,10 @@ class _Reading:
         self.stored, self._file = open_bytes(path, stack)
         self.path, self._encoding = path, encoding
         self.is_packed = self._file is not self.stored
-        self.position = Position(modified=self._modified())
+        self.position = Position(modified=self.modified())
         self._offset, self._head, self._tail, self._held = 0, b"", b"", bytearray()
 
-    def _modified(self) -> int:
+    def modified(self) -> int:
         return os.fstat(self.stored.fileno()).st_mtime_ns
 
     def start(self) -> Position:
@@ -97,7 +99,7 @@ class _Reading:
 
     def read(self) -> Chunk | None:
         """Return the whole lines that are there, or None at the end of the file."""
-        modified, before = self._modified(), self.position.lines
+        modified, before = self.modified(), self.position.lines
         if not (block := self._file.read1(BLOCK)):
             return None
         if not self._offset and block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -117,6 +119,10 @@ class _Reading:
     def to_the_end(self) -> Iterator[Chunk]:
         return (each for each in iter(self.read, None) if each.lines)
 
+    def rest(self, wait: bool) -> Iterator[Chunk]:
+        yield from self.to_the_end()
+        yield from self.last_line(wait)
+
     def last_line(self, wait: bool, seen_before: bool = False) -> list[Chunk]:
         """Return any news of a last line without an end. It is read again when it has grown.
 
@@ -126,7 +132,7 @@ class _Reading:
         old, size = self.position, self._offset - self.position.offset
         if not size or (size == old.unfinished and old.judged):
             return []
-        idle = time.time() - self._modified() / 1e9
+        idle = time.time() - self.modified() / 1e9
         stands = idle > ABANDONED or (seen_before and size == old.unfinished)
         lines = self._split(self._held) if stands or not wait else []
         judged = not wait or any(map(is_severe, lines))
@@ -157,42 +163,125 @@ def start_of(path: str) -> Position:
         return _Reading(path, "utf-8", stack).start()
 
 
-def chunks(path: str, encoding: str, position: Position | None, wait: bool) -> Iterator[Chunk]:
-    """Yield a log's lines from a position on. With `wait`, a later run finishes the last line."""
-    with read_errors("standard input" if path == STDIN else path), ExitStack() as stack:
-        reading = _Reading(path, encoding, stack)
-        if position is not None and not reading.resume(position):
-            yield from _rotated(path, encoding, position)
-        yield from reading.to_the_end()
-        yield from reading.last_line(wait and not reading.is_packed, seen_before=True)
-        if reading.is_waiting:
-            log.info(f"{path}: its last line has no end yet, and is left for the next run")
+def chunks(
+    path: str, encoding: str, position: Position | None, follow: bool = False, wait: bool = False
+) -> Iterator[Chunk]:
+    """Yield a log's lines from a position on, through rotations. A pipe has no position.
+
+    To `follow` a file is never to stop. With `wait`, a later run finishes the last line.
+    """
+    with read_errors("standard input" if path == STDIN else path):
+        if position is None:
+            with ExitStack() as stack:
+                yield from _Reading(path, encoding, stack).rest(wait=False)
+            return
+        log_file = _Log(path, encoding, position, follow, wait)
+        while (yield from log_file.read()):
+            pass
 
 
-def followed(path: str, encoding: str, position: Position | None) -> Iterator[Chunk]:
-    """Yield a file's lines from a position on, for ever, through rotations and truncations."""
-    orphan = list[Chunk]()
-    """The unfinished line of a truncated file, which is needed unless a copy has it."""
-    while True:
-        while not os.path.exists(path):
-            time.sleep(POLL)
-        with read_errors(path), ExitStack() as stack:
-            reading = _Reading(path, encoding, stack)
-            is_elsewhere = position is not None and not reading.resume(position)
-            if position and is_elsewhere and not (yield from _rotated(path, encoding, position)):
-                yield from orphan
-            while not (truncated := reading.is_truncated()):
+class _Log:
+    """A log, which is one file after another under the same name."""
+
+    def __init__(
+        self, path: str, encoding: str, position: Position, follow: bool, wait: bool
+    ) -> None:
+        self._path, self._encoding, self._position = path, encoding, position
+        self._follow, self._wait = follow, wait or follow
+        self._orphan = list[Chunk]()
+        """The unfinished line of a truncated file, which is needed unless a copy has it."""
+
+    def read(self) -> Generator[Chunk, None, bool]:
+        """Yield lines up to the end of the file that has the name. Return whether more may come."""
+        with ExitStack() as stack:
+            reading = self._opened(stack)
+            if not (reading and reading.resume(self._position)):
+                # This is read before the others are looked for, so that none can slip in between.
+                first = reading and reading.read()
+                newest = yield from self._rotated(is_over=bool(first))
+                if not (reading and first):
+                    while self._follow and not self._has_news(newest):
+                        time.sleep(POLL)
+                    return self._follow
+                yield from [first] * bool(first.lines)
+            while not reading.is_truncated():
                 if chunk := reading.read():
                     yield from [chunk] * bool(chunk.lines)
+                elif not self._follow:
+                    yield from reading.last_line(self._wait and not reading.is_packed, True)
+                    if reading.is_waiting:
+                        log.info(f"{self._path}: its unfinished last line is left for the next run")
+                    return False
                 elif _is_replaced(reading):
-                    yield from reading.to_the_end()
-                    yield from reading.last_line(wait=False)
+                    yield from reading.rest(wait=False)
                     break
                 else:
                     yield from reading.last_line(wait=True)
                     time.sleep(POLL)
-            position = reading.position
-            orphan = reading.last_line(wait=False) if truncated else []
+            self._position = reading.position
+            self._orphan = reading.last_line(wait=False)
+        return True
+
+    def _opened(self, stack: ExitStack) -> _Reading | None:
+        """Open the file, unless it is missing, as it is for a moment during a rotation."""
+        with suppress(FileNotFoundError):
+            return _Reading(self._path, self._encoding, stack)
+        return None
+
+    def _has_news(self, since: int) -> bool:
+        """Say whether the empty file has text now, or a rotated one has been written since."""
+        with suppress(FileNotFoundError):
+            if os.path.getsize(self._path):
+                return True
+        files = rotation.neighbours(self._path, since)
+        return bool(rotation.successors(self._path, files, None, since))
+
+    def _rotated(self, is_over: bool) -> Generator[Chunk, None, int]:
+        """Yield the rest of the file that the log was, and those that it has been since.
+
+        Unless the last of them `is_over`, its writer may still finish a line there. Return the
+        latest time at which any was written.
+        """
+        with ExitStack() as stack:
+            found, readings = self._open_rotated(stack)
+            newest = max([self._position.modified, *(each.modified() for each in readings)])
+            if not found and self._position.offset:
+                log.info(f"{self._path}: was truncated or replaced; reading it from its start")
+                self._position = Position(modified=newest)
+            yield from [] if found else self._orphan
+            self._orphan = []
+            for reading in readings:
+                wait = self._wait and reading is readings[-1] and not (is_over or reading.is_packed)
+                for count, chunk in enumerate(reading.rest(wait)):
+                    if not count:
+                        log.info(f"{self._path}: was rotated; reading on from {reading.path}")
+                    self._position = chunk.position
+                    yield chunk
+        return newest
+
+    def _open_rotated(self, stack: ExitStack) -> tuple[bool, list[_Reading]]:
+        """Open those files in order, and say whether the first is the one that was being read.
+
+        That is known by its bytes, whatever its name is now. All is done again if names change
+        meanwhile, since a rotation renames one file after another.
+        """
+        path, position = self._path, self._position
+        for tries_left in reversed(range(_TRIES)):
+            files = rotation.neighbours(path, position.modified)
+            likeliest = sorted(files, key=lambda each: rotation.is_rotation(each.name, path))[::-1]
+            old = next((each for each in likeliest if _holds(each.path, position)), None)
+            names = [old.path] if old else []
+            names += rotation.successors(path, files, old, position.modified)
+            with suppress(*[FileNotFoundError] * bool(tries_left)), ExitStack() as attempt:
+                readings = [_Reading(each, self._encoding, attempt) for each in names]
+                found = bool(old) and readings[0].resume(position)
+                if not tries_left or rotation.are_same(
+                    files, rotation.neighbours(path, position.modified)
+                ):
+                    stack.push(attempt.pop_all())
+                    break
+            time.sleep(POLL / 10)
+        return found, readings
 
 
 def _is_replaced(reading: _Reading) -> bool:
@@ -207,29 +296,6 @@ def _is_replaced(reading: _Reading) -> bool:
         later = rotation.successors(reading.path, files, None, own.st_mtime_ns)
         return any(not os.path.samestat(os.stat(each), own) for each in later)
     return False
-
-
-def _rotated(path: str, encoding: str, position: Position) -> Generator[Chunk, None, bool]:
-    """Yield the rest of the file that a log was, and all that it has been since.
-
-    Return whether that file was found. It is known by its bytes, whatever its name is now.
-    """
-    files = rotation.neighbours(path, position.modified)
-    likeliest_first = sorted(files, key=lambda each: rotation.is_rotation(each.name, path))[::-1]
-    with ExitStack() as stack:
-        old = next((each for each in likeliest_first if _holds(each.path, position)), None)
-        later = rotation.successors(path, files, old, position.modified)
-        # All are opened now, since the next rotation may come while they are read.
-        readings = [_Reading(each, encoding, stack) for each in ([old.path] if old else []) + later]
-        if old:
-            readings[0].resume(position)
-            log.info(f"{path}: was rotated; reading on from {old.path}")
-        elif position.offset:
-            log.info(f"{path}: was truncated or replaced; reading it from its start")
-        for reading in readings:
-            yield from reading.to_the_end()
-            yield from reading.last_line(wait=False)
-    return old is not None
 
 
 def _holds(path: str, position: Position) -> bool:

@@ -23,6 +23,7 @@ class Neighbour(NamedTuple):
     name: str
     """Without the ending of a packed file."""
     path: str
+    inode: int
 
 
 def neighbours(log: str, since: int) -> list[Neighbour]:
@@ -35,8 +36,15 @@ def neighbours(log: str, since: int) -> list[Neighbour]:
         with suppress(OSError):
             modified = entry.stat().st_mtime_ns
             if modified >= since and os.path.realpath(entry.path) != real:
-                found[plain] = Neighbour(modified, _rank(name, log), name, entry.path)
+                found[plain] = Neighbour(
+                    modified, _rank(name, log), name, entry.path, entry.inode()
+                )
     return sorted(found.values())
+
+
+def are_same(before: list[Neighbour], after: list[Neighbour]) -> bool:
+    """Return whether two lists have the same files under the same names."""
+    return {each[-2:] for each in before} == {each[-2:] for each in after}
 
 
 def is_rotation(name: str, log: str) -> bool:

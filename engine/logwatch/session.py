@@ -9,13 +9,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.logwatch import saved
 from foreword.engine.logwatch.detector import Detector
-from foreword.engine.logwatch.log_file import Chunk, Position, chunks, followed, start_of
+from foreword.engine.logwatch.log_file import Chunk, Position, chunks, start_of
 from foreword.engine.logwatch.outbox import Event, Outbox
 from foreword.engine.logwatch.reports import Settings
 from foreword.engine.logwatch.watcher import PAUSE, Watcher
@@ -80,6 +79,7 @@ class _Session:
         self._watcher = Watcher(self._detector, emit, job.every_line)
         self._saved_at, self._changed = time.monotonic(), False
         self._warming_since: float | None = None
+        self._keys = {each: _key(each) for each in (*job.baselines, *job.files)}
 
     def run(self) -> int:
         job, detector = self._job, self._detector
@@ -112,26 +112,28 @@ class _Session:
         log.info(f"learnt {self._watcher.lines:,} lines of the baseline")
 
     def _position(self, path: str) -> Position | None:
-        """Return how far a file was read, under this name or under the one that it links to."""
-        key = _key(path)
-        return self._positions.get(key) or self._positions.get(key and os.path.realpath(key))
+        """Return how far a file was read, by its name or the one it links to. A pipe has none."""
+        if not (key := self._keys[path]):
+            return None
+        if key not in self._positions:
+            self._positions[key] = self._positions.get(os.path.realpath(key)) or start_of(path)
+            self._changed = True
+        return self._positions[key]
 
     def _note_starts(self) -> None:
         """Save which files the logs are, so that they are found after a crash and a rotation."""
-        if self._job.state:
-            for path in filter(_key, self._job.files):
-                if not self._position(path):
-                    self._positions[_key(path)], self._changed = start_of(path), True
-            self._save()
+        for path in self._job.files:
+            self._position(path)
+        self._save()
 
     def _read(self, paths: Sequence[str], follow: bool) -> None:
-        is_live = follow or not all(map(_is_regular, paths))
+        is_live = follow or not all(self._keys[path] or _is_regular(path) for path in paths)
         for path, chunk in self._chunks(paths, follow, is_live):
             if chunk:
                 self._changed = True
                 if chunk.lines:
                     self._watcher.feed(_shown_name(path), chunk.lines, chunk.first)
-                if key := _key(path):
+                if key := self._keys[path]:
                     self._positions.pop(key, None)
                     self._positions[key] = chunk.position
             else:
@@ -153,19 +155,17 @@ class _Session:
         """Yield the logs' chunks as they come, and None at each pause in a live log."""
         arrived = queue.Queue[tuple[str, Chunk | Exception | None]](4)
 
-        def read(path: str) -> None:
-            position, is_file = self._position(path), bool(_key(path))
-            wait = is_file and bool(self._job.state) and not self._watcher.silent
-            reader = followed if follow and is_file else partial(chunks, wait=wait)
+        def read(path: str, position: Position | None) -> None:
+            wait = bool(self._job.state) and not self._watcher.silent
             try:
-                for chunk in reader(path, self._job.encoding, position):
+                for chunk in chunks(path, self._job.encoding, position, follow, wait):
                     arrived.put((path, chunk))
                 arrived.put((path, None))
             except Exception as error:
                 arrived.put((path, error))
 
         for path in paths:
-            threading.Thread(target=read, args=[path], daemon=True).start()
+            threading.Thread(target=read, args=[path, self._position(path)], daemon=True).start()
         unfinished = len(paths)
         while unfinished and not (self._interrupts.signal or self._outbox.full):
             try:
@@ -219,7 +219,7 @@ def _is_regular(path: str) -> bool:
 
 def _key(path: str) -> bytes:
     """Return what a file's position is kept under. A pipe has none."""
-    if path == STDIN or not _is_regular(path):
+    if path == STDIN or (os.path.exists(path) and not _is_regular(path)):
         return b""
     folder, name = os.path.split(path)  # A link that is pointed at each new file stays one log.
     return os.fsencode(os.path.join(os.path.realpath(folder), name))

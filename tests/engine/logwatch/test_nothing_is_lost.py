@@ -4,6 +4,9 @@ import gzip
 import json
 import lzma
 import os
+import random
+import shutil
+import threading
 import time
 from pathlib import Path
 
@@ -14,7 +17,7 @@ import zmq
 from foreword import Client
 from foreword.engine.logwatch import log_file, outbox
 from foreword.engine.logwatch.detector import Detector
-from foreword.engine.logwatch.log_file import followed
+from foreword.engine.logwatch.log_file import chunks, start_of
 from foreword.engine.logwatch.reports import Settings
 from foreword.engine.logwatch.watcher import Watcher
 from foreword.engine.server.alerts import LOADED
@@ -97,7 +100,8 @@ def following(tmp_path, monkeypatch):
     """Follows app.log, which has been read up to half a line. Returns the next so many lines."""
     monkeypatch.chdir(tmp_path), monkeypatch.setattr(log_file, "POLL", 0)
     append("app.log", "one\ntw")
-    lines = (line for chunk in followed("app.log", "utf-8", None) for line in chunk.lines)
+    read = chunks("app.log", "utf-8", start_of("app.log"), follow=True)
+    lines = (line for chunk in read for line in chunk.lines)
     assert next(lines) == "one"
     yield lambda count: [next(lines) for _ in range(count)]
     lines.close()
@@ -117,6 +121,28 @@ def test_following_reads_a_copy_and_what_comes_after_its_truncation(following, h
     append("app.log.1", "one\ntwo\n")
     Path("app.log").write_text("\0" * hole + "three\n")
     assert following(2) == ["two", "three"]
+
+
+def test_following_loses_nothing_to_rotations_that_come_as_it_reads(following):
+    def write():
+        rng = random.Random(0)
+        append("app.log", "o\n")
+        for rotations in range(40):
+            for line in range(3):
+                append("app.log", f"line {3 * rotations + line}\n")
+                time.sleep(rng.choice([0, 0.005]))
+            for number in range(rotations, 0, -1):
+                os.rename(f"app.log.{number}", f"app.log.{number + 1}")
+            if rng.random() < 0.5:
+                os.rename("app.log", "app.log.1")
+            else:
+                shutil.copy("app.log", "app.log.1"), os.truncate("app.log", 0)
+        append("app.log", "end\n")
+
+    (writer := threading.Thread(target=write)).start()
+    seen = set(iter(lambda: following(1)[0], "end"))
+    writer.join()
+    assert seen == {"two", *(f"line {number}" for number in range(120))}
 
 
 def test_following_keeps_the_half_line_of_a_file_that_is_truncated_without_a_copy(following):
