@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
@@ -24,6 +25,7 @@ ROOT = Path(__file__).resolve().parent.parent
 REPLAY = [sys.executable, str(ROOT / "tools" / "replay")]
 CORPORA = ROOT.parent / "shared" / "corpora"
 needs_corpora = pytest.mark.skipif(not CORPORA.is_dir(), reason="needs ../shared/corpora")
+needs_trigram = pytest.mark.skipif(not find_spec("pocketsphinx"), reason="needs pocketsphinx")
 
 cuts = st.lists(st.integers(0, 400), max_size=8)
 

@@ -41,6 +41,7 @@ LEAVES = {
     "engine.guard",
     "engine.interrupts",
     "engine.kenlm_types",
+    "engine.progress",
 }
 """Anyone may import these, which import nothing but `protocol` and each other."""
 SOURCES = sorted(

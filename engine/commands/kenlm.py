@@ -101,11 +101,11 @@ def _blocks(args: Arguments, stack: ExitStack) -> Iterator[tuple[int, int, bytes
     """Yield each block after its file's number, and show on a terminal how far reading is."""
     progress: Callable[[int], object] = int
     if sys.stderr.isatty() and not sys.stdout.isatty():
-        from tqdm import tqdm
+        from foreword.engine.progress import Bar
 
         sizes = [Source(each).size for each in args.files]
         total = None if None in sizes else sum(filter(None, sizes))
-        bar = tqdm(total=total, unit="B", unit_scale=True, leave=False)
+        bar = Bar(total=total, unit="B", unit_scale=True, leave=False)
         progress = stack.enter_context(bar).update
     for number, file in enumerate(args.files):
         for block in byte_blocks(file, progress):

@@ -48,8 +48,7 @@ def demo(args: Arguments) -> None:
 def keystrokes(args: Arguments, train: Sequence[Source], files: Sequence[Source]) -> int:
     """Count keys saved on `files`, after training on `train`. A throwaway profile learns lines."""
     with Interrupts() as interrupts, ExitStack() as stack:
-        from tqdm import tqdm
-
+        from foreword.engine.progress import Bar
         from foreword.engine.suggest.keystrokes import Typist, table
 
         predictor = _trained_predictor(args, train, interrupts, stack)
@@ -57,7 +56,7 @@ def keystrokes(args: Arguments, train: Sequence[Source], files: Sequence[Source]
         typist = Typist(predictor, args.keystrokes)
         lines = (line for file in files for line in single_lines(file))
         with suppress(KeyboardInterrupt):
-            for line in tqdm(
+            for line in Bar(
                 interrupts.awaited(lines), "typing", unit=" lines", leave=False, disable=None
             ):
                 typist.type(line + "\n")

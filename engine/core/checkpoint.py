@@ -88,10 +88,10 @@ def open_learner(
     if 0 < settings.memory < (before.memory or math.inf):
         learner.engine.limit(replace(before.budget, memory=settings.memory))
     if stored and stored.records:
-        from tqdm import tqdm
+        from foreword.engine.progress import Bar
 
         learner.engine.batch = 1024
-        for record in tqdm(
+        for record in Bar(
             stored.records, "reading the log", leave=False, disable=quiet or None, delay=1
         ):
             learner.run(learner.take(record))

@@ -9,14 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tqdm import tqdm
-
 from foreword.engine.core.scored import Scored
 from foreword.engine.evaluation.backends import Backend
 from foreword.engine.evaluation.metrics import ScoreTotals
 from foreword.engine.evaluation.plot import Curves
 from foreword.engine.evaluation.report import score_lines
 from foreword.engine.interrupts import Interrupts
+from foreword.engine.progress import Bar
 from foreword.engine.storage.files import naming, replacing, write_whole
 from foreword.engine.text.reader import Source, printable
 from foreword.engine.text.tagged_corpus import read_tagged
@@ -24,7 +23,7 @@ from foreword.engine.text.tokenise import Tokens
 from foreword.protocol.errors import InputError
 from foreword.protocol.lines import whole_lines
 
-_progress = partial(tqdm, leave=False, disable=None)  # Only on a terminal.
+_progress = partial(Bar, leave=False, disable=None)  # Only on a terminal.
 
 
 @dataclass(frozen=True)

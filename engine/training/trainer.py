@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from foreword.engine.config.loader import Flags
 from foreword.engine.core.checkpoint import learner_from, snapshot_of
@@ -27,6 +26,7 @@ from foreword.engine.core.supervisor import Supervisor
 from foreword.engine.core.upgrading import upgrade
 from foreword.engine.evaluation.metrics import ScoreTotals
 from foreword.engine.interrupts import Interrupts
+from foreword.engine.progress import Bar
 from foreword.engine.storage.directory import Directory
 from foreword.engine.text.tokenise import Tokens
 from foreword.engine.training.hyperparameters import Hyperparameters
@@ -120,7 +120,7 @@ class Trainer:
         engine = learner.engine
         stream = learner.stream(DEFAULT_STREAM)
         digest, parts = hashlib.sha256(), []
-        bar = tqdm(desc="reading", unit=" tokens", unit_scale=True, leave=False, disable=None)
+        bar = Bar(desc="reading", unit=" tokens", unit_scale=True, leave=False, disable=None)
         with bar:
             for piece in _equal_pieces(self._interrupts.awaited(pieces)):
                 if self._tree:
@@ -162,7 +162,7 @@ class Trainer:
         orders = {n: _shuffled(tokens, n, [self._settings.seed, done]) for n in {*spans.values()}}
         halved = {name: 0.5 ** sum(progress.setbacks(name)) for name in experts}
         title = f"pass {done + 1} of {hp.passes}"
-        with tqdm(None, title, tokens, False, unit=" tokens", unit_scale=True, disable=None) as bar:
+        with Bar(None, title, tokens, False, unit=" tokens", unit_scale=True, disable=None) as bar:
             for start in range(0, tokens, ROWS):
                 count, batches = min(ROWS, tokens - start), dict[str, TrainBatch]()
                 share = _rate_share(done * tokens + start, hp.passes * tokens)

@@ -17,6 +17,7 @@ from foreword.engine.suggest.local_backend import LocalBackend, shared_model
 from foreword.protocol import trees
 from tests.engine.suggest.conftest import TEXT
 from tests.engine.suggest.test_suggestions import texts
+from tests.support import needs_trigram
 from tests.wire import PROSE
 from tests.workers.pretrained.conftest import make_model
 
@@ -58,6 +59,7 @@ def test_the_gate_turns_from_a_starter_that_does_not_suit(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["Hi ", "thank ", "Hi Tom, ", "send me the "])
+@needs_trigram
 def test_the_last_word_is_not_offered_again(typist, text):
     assert text.split()[-1].strip(",").lower() not in map(str.lower, texts(typist, text))
 

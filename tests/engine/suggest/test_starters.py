@@ -12,6 +12,7 @@ from foreword import InputError, Predictor
 from foreword.engine.suggest.starters import language, sphinx
 from foreword.engine.suggest.starters.ngrams import distribution
 from tests.engine.suggest.test_suggestions import texts
+from tests.support import needs_trigram
 from tests.wire import run
 from tools.support.server import ENVIRONMENT
 
@@ -30,6 +31,7 @@ from tools.support.server import ENVIRONMENT
         ("back to the US", "USA"),
     ],
 )
+@needs_trigram
 def test_english_has_context_chat_words_and_british_spellings(typist, text, word):
     assert word in texts(typist, text, 1 if text.endswith(" ") else 8)
 
@@ -106,6 +108,7 @@ def test_a_model_of_much_english_gets_the_starter_unless_refused(tmp_path, line,
     assert texts(Predictor.open(tmp_path, starter=False), "so tomo") == []
 
 
+@needs_trigram
 def test_the_word_list_of_the_first_release_stands_for_english(tmp_path):
     shutil.copy(Path(__file__).with_name("starter-0.1"), tmp_path / "starter")
     assert texts(Predictor.open(tmp_path), "thank you very ", 1) == ["much"]
@@ -150,6 +153,7 @@ def test_without_the_trigram_english_has_word_pairs_and_says_so_once(tmp_path, m
         assert english.keys[probs.argmax()] == word
 
 
+@needs_trigram
 def test_the_trigram_is_read_as_pocketsphinx_reads_it():
     from pocketsphinx import NGramModel
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from foreword import Client, ForewordError, InputError, Predictor
 from foreword.engine.suggest.lexicon import STRAY, TYPO, Lexicon
 from tests.engine.suggest.conftest import TEXT
+from tests.support import needs_trigram
 from tools.support.server import ENVIRONMENT, Server
 
 
@@ -40,6 +41,7 @@ def texts(predictor, text, k=3, **options):
         ("a half-finishe", "half-finished"),
     ],
 )
+@needs_trigram
 def test_the_first_minute(typist, text, first):
     assert texts(typist, text)[0] == first
 

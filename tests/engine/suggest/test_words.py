@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from foreword import Predictor
 from foreword.engine.suggest.words import PIECE, Cursor, is_unspaced
+from tests.support import needs_trigram
 
 WALES = "\U0001f3f4" + "".join(chr(0xE0000 + ord(each)) for each in "gbwls") + "\U000e007f"
 
@@ -73,7 +74,7 @@ def test_boundaries(text, pieces):
         ("we recieve it", "you rec", "you receive"),
         ("", "thanks alot", "thanks a lot"),
         ("", "on thefirs", "on the first"),
-        ("", "my freind", "my friend"),
+        pytest.param("", "my freind", "my friend", marks=needs_trigram),
     ],
 )
 def test_the_best_suggestion(typist, lines, typed, wanted):
@@ -82,6 +83,7 @@ def test_the_best_suggestion(typist, lines, typed, wanted):
     assert taken(typist, typed)[:1] == [wanted or lines]
 
 
+@needs_trigram
 def test_an_ending_is_not_taken_for_a_word(typist):
     assert set(taken(typist, "I don'", 9)) == {"I don't", "I don's", "I don'ts"}
     assert taken(typist, "Zorblat's") == []
