@@ -27,7 +27,7 @@ class Neighbour(NamedTuple):
 
 
 def neighbours(log: str, since: int) -> list[Neighbour]:
-    """Return the other files beside a log or in a folder of old logs that are new enough."""
+    """Return the files beside a log or in a folder of old logs that are new or named after it."""
     real, found = os.path.realpath(log), dict[str, Neighbour]()
     # A file that is being packed is there twice, and its plain form comes last and so counts.
     for entry in sorted(_files(os.path.dirname(real)), key=lambda each: -len(each.name)):
@@ -35,7 +35,8 @@ def neighbours(log: str, since: int) -> list[Neighbour]:
         name = os.path.basename(plain := stem if suffix in PACKED else entry.path)
         with suppress(OSError):
             modified = entry.stat().st_mtime_ns
-            if modified >= since and os.path.realpath(entry.path) != real:
+            wanted = modified >= since or is_rotation(name, log)
+            if wanted and os.path.realpath(entry.path) != real:
                 found[plain] = Neighbour(
                     modified, _rank(name, log), name, entry.path, entry.inode()
                 )
@@ -60,7 +61,7 @@ def successors(log: str, files: list[Neighbour], old: Neighbour | None, since: i
     if not old:
         newer = (each for each in files if 0 < since < each.modified)
         return [each.path for each in newer if is_rotation(each.name, log)]
-    start = since or old.modified, old.rank
+    start = min(since or old.modified, old.modified), old.rank
     later = [each for each in files if each != old and each[:2] > start]
     if is_rotation(old.name, log):
         return [each.path for each in later if is_rotation(each.name, log)]

@@ -32,8 +32,10 @@ _NO_VALUE = (
 _LABELLED = regex.compile(
     rf"{_LABEL}s?{_WORDS}{{0,4}}?{_SIGN}(?P<value>(?:(?!\. (?-i:\p{{Lu}})).)*+)"
     rf"""|{_VAGUE_LABEL}{_SIGN}(?P<value>"[^"]*"|'[^']*'|(?:[).,;。]*+[^\s).,;。]++)++)"""
+    rf"|{_LABEL}{_VERB}(?P<value>\s*$)"
     r"|--(?:password|passphrase|token)[ \t]++(?P<value>[^\s-]\S*)"
-    rf"|{_LABEL}{_VERB}(?:(?<![a-zèé])| )(?: ?(?:now|still|just|simply) )?+ ?+(?!(?:{_NO_VALUE})\b)"
+    rf"|{_LABEL}{_VERB}(?:(?<![a-zèé])| )(?: ?(?:now|still|just|simply) )?+ ?+"
+    rf"(?!(?:{_NO_VALUE})(?![\w-]))"
     r"(?P<value>(?:(?![.,;!?](?:\s|$))[^。，])++)",
     regex.IGNORECASE,
 )
@@ -43,18 +45,7 @@ _has_label = regex.compile(
 _is_heading = regex.compile(rf"[\W_]*(?:\w+ )?{_LABEL}s[\W_]*", regex.IGNORECASE).fullmatch
 _opens_key = regex.compile(r"-----BEGIN [A-Z ]*(?:PRIVATE KEY|MESSAGE)").search
 
-_SECRET_SUFFIXES = {
-    ".age",
-    ".asc",
-    ".enc",
-    ".env",
-    ".gpg",
-    ".kdbx",
-    ".key",
-    ".pem",
-    ".pgp",
-    ".vault",
-}
+_is_secret_suffix = regex.compile(r"\.(?:age|asc|enc|env|gpg|kdbx|key|pem|pgp|vault)").fullmatch
 _is_secret_name = regex.compile(
     r"\.(?:env|envrc|authinfo|netrc|npmrc|pgpass|pypirc)\b|kubectl-edit-"
     rf"|(?:.*[\W_])?(?:{_LONG_LABELS}|secret|credential|logins)s?(?:\.|$)",
@@ -73,7 +64,7 @@ def is_secret_file(path: str) -> bool:
     if path.startswith("/run/media/"):  # That is where drives are mounted.
         path = path.removeprefix("/run")
     name = PurePosixPath(path).name.strip("~#").lower()
-    encrypted = not _SECRET_SUFFIXES.isdisjoint(PurePosixPath(name).suffixes)
+    encrypted = any(map(_is_secret_suffix, PurePosixPath(name).suffixes))
     return encrypted or bool(_is_secret_name(name) or _in_secret_folder(path))
 
 

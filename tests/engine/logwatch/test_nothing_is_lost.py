@@ -83,6 +83,15 @@ def test_two_rotations_between_runs_under_any_name(watch, older, old, middle):
     assert watch(*CRON, "--all") == []
 
 
+def test_rotated_files_whose_times_were_set_back(watch):
+    append("app.log", GOOD)
+    watch(*CRON)
+    for number, text in enumerate([OTHER, GOOD + FAULT, "FATAL from before\n"], 1):
+        append(f"app.log.{number}", text), age(f"app.log.{number}", 100 * number)
+    Path("app.log").write_text(THIRD)
+    assert texts(watch(*CRON)) == [FAULT, OTHER, THIRD]
+
+
 def test_a_log_that_was_empty_and_one_that_is_a_link(watch):
     append("good", GOOD), Path("app.log").touch(), Path("current").symlink_to("day-1")
     append("day-1", GOOD)

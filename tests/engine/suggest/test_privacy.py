@@ -64,6 +64,8 @@ def test_ordinary_text_is_kept_whole(p, stored, line):
         ("password: correct horse battery", "password: _"),
         ('{"dbPassword": "swordfish", "a": 1}', '{"dbPassword": _'),
         ("password: a. b. Then go", "password: _. Then go"),
+        ("my password is\nswordfish\nnext", "my password is|_|next"),
+        ("the password is my-dog", "the password is _"),
         ("**Password:** swordfish", "**Password:** _"),
         ("DB_PASSWD = swordfish", "DB_PASSWD = _"),
         ("Password for the wifi: swordfish", "Password for the wifi: _"),
