@@ -20,7 +20,13 @@ from foreword.engine.experts import backoff_table, mapped
 from foreword.engine.experts.arpa_reader import Arpa
 from foreword.engine.guard import Guard
 from foreword.engine.kenlm_types import STATE_BYTES, Config, FullScoreReturn, State
-from foreword.engine.storage.directory import Directory, Fingerprint, holds_state, read_state
+from foreword.engine.storage.directory import (
+    Directory,
+    Fingerprint,
+    fingerprint,
+    holds_state,
+    read_state,
+)
 from foreword.engine.text.reader import Source
 from foreword.engine.text.sentences import Text, as_text, batches, blocks
 from foreword.protocol import trees
@@ -113,7 +119,7 @@ class Model:
         stored = read_state(folder) if folder else None
         settings = flags.settings(stored.tree["settings"] if stored else None, folder)
         if folder and stored:
-            self._own_dirs[folder.resolve()] = stored.fingerprint
+            self._own_dirs[folder.resolve()] = fingerprint(folder, stored.number, stored.records)
         return self._use(open_learner(settings, stored, flags=flags, quiet=True))
 
     def _open(self, path: str, encoding: str, flags: Flags) -> Settings:
@@ -368,13 +374,15 @@ class Model:
             learner, ours = self._scorer.learner, self._own_dirs.get(folder.resolve())
             if ours is None and holds_state(folder):
                 raise InputError(f"{folder}: holds another model's state already")
-            if (found := opened.recover()) and found.fingerprint != ours:
+            found = opened.recover()
+            if found and fingerprint(folder, found.number, found.records) != ours:
                 raise InputError(f"{folder}: has changed since this model used it")
             del found
             learner.totals.records += 1  # The text is in no log.
             self._scorer.drop_contexts()
             learner.spelling = self.spelling
-            self._own_dirs[folder.resolve()] = save_learner(learner, opened)
+            save_learner(learner, opened)
+            self._own_dirs[folder.resolve()] = fingerprint(folder, learner.totals.records, [])
 
     def export_arpa(self, path: "PathLike") -> None:
         """Write the count table as an ARPA file."""

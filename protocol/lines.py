@@ -56,6 +56,11 @@ class Masks:
             except (regex.error, RecursionError, OverflowError) as error:
                 raise InputError(f"--mask {pattern}: not a regular expression: {error}") from None
 
+    @classmethod
+    def union(cls, *lists: Iterable[str]) -> "Masks":
+        """Return masks for all these patterns, in order and each once."""
+        return cls([*dict.fromkeys(pattern for each in lists for pattern in each)])
+
     def __bool__(self) -> bool:
         return bool(self.patterns)
 

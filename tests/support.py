@@ -150,6 +150,10 @@ def strict_json(text):
     return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
 
 
+def stored(folder):
+    return b"".join(each.read_bytes() for each in folder.rglob("*") if each.is_file())
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 120
     while not condition():

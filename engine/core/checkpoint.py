@@ -14,7 +14,7 @@ from foreword.engine.core.vocabulary import Vocabulary
 from foreword.engine.experts import mapped, ngram_table
 from foreword.engine.experts.arpa_model import ArpaModel, codes_by_id
 from foreword.engine.experts.arpa_reader import Arpa
-from foreword.engine.storage.directory import Directory, Fingerprint, Stored, fingerprint
+from foreword.engine.storage.directory import Directory, Stored
 from foreword.engine.text.tagged_corpus import read_tagged
 from foreword.protocol.lines import Masks
 from foreword.protocol.stream_model import StreamExpert
@@ -76,9 +76,9 @@ def open_learner(
 ) -> Learner:
     """Build a model and replay its log, emptying `stored` so that no second copy is kept.
 
-    A change of budget, experts or masks counts as a record that is in
-    no log, so a writer must save a snapshot before it logs any more. The log is read within the
-    lower limit on memory, since it may be what used the memory up.
+    A change of budget, experts or masks counts as a record that is in no log, so a writer must
+    save a snapshot before it logs any more. The log is read within the lower limit on memory,
+    since it may be what used the memory up.
     """
     other_experts = bool(stored and upgrade(stored.tree, settings))
     before = Settings(**stored.tree["settings"]) if stored else settings
@@ -102,7 +102,7 @@ def open_learner(
         learner.engine.limit(settings.budget)
     had = learner.masks.sources
     if flags:
-        learner.masks = Masks([*dict.fromkeys([*(() if flags.drop_masks else had), *flags.masks])])
+        learner.masks = Masks.union(() if flags.drop_masks else had, flags.masks)
     if (
         settings.budget != before.budget
         or other_experts
@@ -125,8 +125,7 @@ def snapshot_of(learner: Learner) -> Tree:
     return saved[0]
 
 
-def save_learner(learner: Learner, directory: Directory) -> Fingerprint:
-    """Write a snapshot, wait for it, and return the fingerprint that the state then has."""
+def save_learner(learner: Learner, directory: Directory) -> None:
+    """Write a snapshot, and wait for it."""
     directory.start_log(learner.totals.records)
     directory.write_snapshot(learner.totals.records, snapshot_of(learner))
-    return fingerprint(directory.folder, learner.totals.records, [])

@@ -31,8 +31,7 @@ def merged(settings: Settings, parts: Mapping[str, Learner]) -> Learner:
         own_ids = part.engine.vocabulary.ids(known)
         prebuilt[name] = {"model": snapshot_of(part), "ids": own_ids, "tail": None}
     learner = learner_from(settings, None, given=(words, prebuilt))
-    masks = (mask for part in parts.values() for mask in part.masks.sources)
-    learner.masks = Masks([*dict.fromkeys(masks)])
+    learner.masks = Masks.union(*(part.masks.sources for part in parts.values()))
     return learner
 
 

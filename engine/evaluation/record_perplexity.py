@@ -58,7 +58,7 @@ def filter_figures(scores: TokenScores, sentences: Ids) -> RecordFigures:
     The perplexity is the higher of that with repeats and that without. An empty record is `WORST`.
     """
     logs, tokens = scores.logs, sums(scores.lengths, sentences).astype(np.int32)
-    if scores.fixed_logs is not logs:
+    if (scores.fixed_logs < logs).any():
         is_worn = _uses_before(_run_keys(scores.codes, scores.lengths, 1)) >= FREE_USES
         logs = np.where(is_worn, np.minimum(logs, scores.fixed_logs), logs)
     fresh = _uses_before(_run_keys(scores.codes, tokens, REPEAT)) == 0

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterator
 from itertools import pairwise
 
-from foreword.engine.logwatch.outbox import Event, Outbox
+from foreword.engine.logwatch.alerts import Event
+from foreword.engine.logwatch.outbox import Outbox
 from foreword.engine.text.reader import printable
 
 WIDEST, TRACE_LINES = 400, 12

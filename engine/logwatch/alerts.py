@@ -4,10 +4,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from foreword.engine.logwatch.outbox import Event
 from foreword.engine.logwatch.reports import Finding
 from foreword.engine.logwatch.rhythm import GAP
+
+Event = dict[str, Any]
+"""An alert, a count or a line that is not shown, as docs/watch.md lists its fields."""
 
 RECOUNT = 10.0
 """Seconds between counts of a burst that goes on after it was shown."""

@@ -1,6 +1,6 @@
 """Scores each record of a log, decides which to show, and then learns from it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from foreword.engine.logwatch.kinds import Kind, Kinds
@@ -98,13 +98,10 @@ class Detector:
     def _pause_others(self, source: str, kinds: Sequence[Kind], start: int) -> None:
         """Move other sources' bursts on by the records since `start`, which are no gap in them."""
         latest = [*self.open_bursts.pop(source, ()), *(each.rhythm.burst for each in kinds[-GAP:])]
-        for burst in {
-            id(each): each for some in self.open_bursts.values() for each in some
-        }.values():
+        for burst in _distinct(each for some in self.open_bursts.values() for each in some):
             if start - GAP < burst.last <= start:
                 burst.first, burst.last = burst.first + len(kinds), burst.last + len(kinds)
-        still_open = {id(each): each for each in latest if self.now - each.last < GAP}
-        self.open_bursts[source] = [*still_open.values()]
+        self.open_bursts[source] = _distinct(each for each in latest if self.now - each.last < GAP)
 
     def _trail(self, source: str) -> Trail:
         """Return a source's trail, as the latest used. A new one may replace the oldest."""
@@ -151,6 +148,11 @@ class Detector:
                 verdicts.scores[index] = max(verdicts.scores[index], each.score)
                 if passes and not self.warm_up:
                     verdicts.shown.setdefault(index, each)
+
+
+def _distinct(bursts: Iterable[Burst]) -> list[Burst]:
+    """Return each burst once. Two may be equal and still be of different kinds."""
+    return [*{id(each): each for each in bursts}.values()]
 
 
 def _flood(rhythm: Rhythm) -> Finding | None:

@@ -234,7 +234,7 @@ class _Log:
             if os.path.getsize(self._path):
                 return True
         files = rotation.neighbours(self._path, since)
-        return bool(rotation.successors(self._path, files, None, since))
+        return bool(rotation.successors(files, None, since))
 
     def _rotated(self, is_over: bool) -> Generator[Chunk, None, int]:
         """Yield the rest of the file that the log was, and those that it has been since.
@@ -268,10 +268,10 @@ class _Log:
         path, position = self._path, self._position
         for tries_left in reversed(range(_TRIES)):
             files = rotation.neighbours(path, position.modified)
-            likeliest = sorted(files, key=lambda each: rotation.is_rotation(each.name, path))[::-1]
+            likeliest = sorted(files, key=lambda each: each.is_rotation)[::-1]
             old = next((each for each in likeliest if _holds(each.path, position)), None)
             names = [old.path] if old else []
-            names += rotation.successors(path, files, old, position.modified)
+            names += rotation.successors(files, old, position.modified)
             with suppress(*[FileNotFoundError] * bool(tries_left)), ExitStack() as attempt:
                 readings = [_Reading(each, self._encoding, attempt) for each in names]
                 found = bool(old) and readings[0].resume(position)
@@ -293,7 +293,7 @@ def _is_replaced(reading: _Reading) -> bool:
         if named.st_size:
             return True
         files = rotation.neighbours(reading.path, own.st_mtime_ns)
-        later = rotation.successors(reading.path, files, None, own.st_mtime_ns)
+        later = rotation.successors(files, None, own.st_mtime_ns)
         return any(not os.path.samestat(os.stat(each), own) for each in later)
     return False
 

@@ -8,12 +8,10 @@ import subprocess
 import time
 from collections import deque
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO
 
+from foreword.engine.logwatch.alerts import Event
 from foreword.protocol.errors import ForewordError
-
-Event = dict[str, Any]
-"""An alert, a count or a line that is not shown, as docs/watch.md lists its fields."""
 
 COMMAND_TIMEOUT = 60
 MOST_WAITING = 10_000

@@ -24,48 +24,49 @@ class Neighbour(NamedTuple):
     """Without the ending of a packed file."""
     path: str
     inode: int
+    is_rotation: bool
+    """Whether its name is the log's with a number or a date, as app.log.1 or app-2031.log."""
 
 
 def neighbours(log: str, since: int) -> list[Neighbour]:
     """Return the files beside a log or in a folder of old logs that are new or named after it."""
     real, found = os.path.realpath(log), dict[str, Neighbour]()
+    rotated_name = _rotated_names(os.path.basename(real))
     # A file that is being packed is there twice, and its plain form comes last and so counts.
     for entry in sorted(_files(os.path.dirname(real)), key=lambda each: -len(each.name)):
         stem, suffix = os.path.splitext(entry.path)
         name = os.path.basename(plain := stem if suffix in PACKED else entry.path)
         with suppress(OSError):
             modified = entry.stat().st_mtime_ns
-            wanted = modified >= since or is_rotation(name, log)
-            if wanted and os.path.realpath(entry.path) != real:
+            is_rotation = bool(rotated_name.fullmatch(name))
+            if (modified >= since or is_rotation) and os.path.realpath(entry.path) != real:
                 found[plain] = Neighbour(
-                    modified, _rank(name, log), name, entry.path, entry.inode()
+                    modified, _rank(name, log), name, entry.path, entry.inode(), is_rotation
                 )
     return sorted(found.values())
 
 
 def are_same(before: list[Neighbour], after: list[Neighbour]) -> bool:
     """Return whether two lists have the same files under the same names."""
-    return {each[-2:] for each in before} == {each[-2:] for each in after}
+    return {(e.path, e.inode) for e in before} == {(e.path, e.inode) for e in after}
 
 
-def is_rotation(name: str, log: str) -> bool:
-    """Return whether a name is a log's with a number or a date, as app.log.1 or app-2031.log."""
-    whole = os.path.basename(os.path.realpath(log))
-    stem, suffix = map(re.escape, os.path.splitext(whole))
-    forms = rf"{stem}{suffix}[._-]{_STAMP}|{stem}[._-]{_STAMP}{suffix}|{_STAMP}[._-]{stem}{suffix}"
-    return bool(re.fullmatch(forms, name))
-
-
-def successors(log: str, files: list[Neighbour], old: Neighbour | None, since: int) -> list[str]:
+def successors(files: list[Neighbour], old: Neighbour | None, since: int) -> list[str]:
     """Return, oldest first, the files that the log has been since it was `old`, but for itself."""
     if not old:
         newer = (each for each in files if 0 < since < each.modified)
-        return [each.path for each in newer if is_rotation(each.name, log)]
+        return [each.path for each in newer if each.is_rotation]
     start = min(since or old.modified, old.modified), old.rank
     later = [each for each in files if each != old and each[:2] > start]
-    if is_rotation(old.name, log):
-        return [each.path for each in later if is_rotation(each.name, log)]
+    if old.is_rotation:
+        return [each.path for each in later if each.is_rotation]
     return [each.path for each in later if _without_digits(each.name) == _without_digits(old.name)]
+
+
+def _rotated_names(name: str) -> re.Pattern[str]:
+    stem, suffix = map(re.escape, os.path.splitext(name))
+    forms = rf"{stem}{suffix}[._-]{_STAMP}|{stem}[._-]{_STAMP}{suffix}|{_STAMP}[._-]{stem}{suffix}"
+    return re.compile(forms)
 
 
 def _files(folder: str, depth: int = 1) -> Iterator[os.DirEntry[str]]:

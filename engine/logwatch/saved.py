@@ -4,12 +4,12 @@ from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from foreword.engine.logwatch.alerts import Event
 from foreword.engine.logwatch.detector import Detector, Trail
 from foreword.engine.logwatch.edits import Places
 from foreword.engine.logwatch.fields import Field
 from foreword.engine.logwatch.kinds import Kind, Kinds
 from foreword.engine.logwatch.log_file import Position
-from foreword.engine.logwatch.outbox import Event
 from foreword.engine.logwatch.reports import Settings
 from foreword.engine.logwatch.rhythm import Burst, Rhythm
 from foreword.engine.logwatch.thresholds import Threshold

@@ -13,9 +13,10 @@ from pathlib import Path
 
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.logwatch import saved
+from foreword.engine.logwatch.alerts import Event
 from foreword.engine.logwatch.detector import Detector
 from foreword.engine.logwatch.log_file import Chunk, Position, chunks, start_of
-from foreword.engine.logwatch.outbox import Event, Outbox
+from foreword.engine.logwatch.outbox import Outbox
 from foreword.engine.logwatch.reports import Settings
 from foreword.engine.logwatch.watcher import PAUSE, Watcher
 from foreword.engine.storage.directory import Directory

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from foreword.engine.logwatch.alerts import Bursts, alert
+from foreword.engine.logwatch.alerts import Bursts, Event, alert
 from foreword.engine.logwatch.detector import Detector, Verdicts
-from foreword.engine.logwatch.outbox import Event
 from foreword.engine.logwatch.records import Records
 
 PAUSE = 0.25

@@ -144,12 +144,11 @@ class AccessControl:
                 probe.connect(path)
                 raise InputError(f"ipc://{path}: cannot be bound: Address already in use")
             os.unlink(path)
-        if bound.type == zmq.PULL:
-            with self._socket_permissions():
+        with self._socket_permissions():
+            if bound.type == zmq.PULL:
                 self._stack.callback((relay := Relay(path)).close)
-            bound.bind(f"ipc://{relay.inner}")
-        else:
-            with self._socket_permissions():
+                bound.bind(f"ipc://{relay.inner}")
+            else:
                 bound.bind(f"ipc://{path}")
         whole = os.path.abspath(path)
         self._stack.callback(Path(whole).unlink, missing_ok=True)

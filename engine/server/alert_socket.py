@@ -8,7 +8,7 @@ from pathlib import Path
 import msgpack
 import zmq
 
-from foreword.engine.logwatch.outbox import Event
+from foreword.engine.logwatch.alerts import Event
 from foreword.engine.server.access import AccessControl
 from foreword.engine.storage import files
 from foreword.protocol import api

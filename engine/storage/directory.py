@@ -39,7 +39,6 @@ class Stored:
     """Newer snapshots that were passed over."""
     reach: int
     """How many records the snapshot and the log come to."""
-    fingerprint: Fingerprint
 
 
 def _path(folder: Path, kind: str, number: int) -> Path:
@@ -112,8 +111,7 @@ def read_state(folder: Path) -> Stored:
     assert last
     if last.torn:
         log.warning(f"{_path(folder, 'log', last_log)}: leaving out an unfinished last record")
-    reach, mark = number + len(records), fingerprint(folder, number, records)
-    return Stored(tree, records, number, last_log, last.size, list(damaged), reach, mark)
+    return Stored(tree, records, number, last_log, last.size, list(damaged), number + len(records))
 
 
 class Directory:

@@ -67,7 +67,7 @@ def manage(profile: Profile, call: Call, shared_words: Iterable[str]) -> Reply:
     elif call.action == "export":
         return profile.export(shared_words)
     elif call.action == "blocked":
-        return {"words": profile.listed(BLOCKED)}
+        return {"words": profile.texts()[BLOCKED]}
     elif call.action == "delete":
         profile.delete()
     elif call.action == "forgotten":

@@ -67,8 +67,8 @@ class Profile:
         with self.database.writing() as writer:
             if producer is None or writer.is_new(producer, seq):
                 added = cache(lambda: {words.key(word) for *_, word in writer.listed(ADDED)})
-                lines = self._masks.hide("\n".join(text.splitlines())).split("\n")
-                kept = lines if verbatim else screened(lines, lambda key: key in added())
+                masked = map(self._masks.hide, text.splitlines())
+                kept = masked if verbatim else screened(masked, lambda key: key in added())
                 _unforget(writer, lines := [*filter(str.strip, kept)])
                 for line in lines:
                     writer.add(LINE, line)
@@ -78,8 +78,9 @@ class Profile:
 
         Lines that it has are passed over and forgotten words stay out, so the notes may come again.
         """
-        had, added = Counter(map(hash, self.listed(LINE))), {*map(words.key, self.listed(ADDED))}
-        forgotten, new = {*self.listed(FORGOTTEN)}, 0
+        held = self.texts()
+        had, added = Counter(map(hash, held.pop(LINE))), {*map(words.key, held[ADDED])}
+        forgotten, new = {*held[FORGOTTEN]}, 0
         split = ((each for line in note for each in line.splitlines() or [""]) for note in notes)
         masked = (map(self._masks.hide, note) for note in split)
         lines = (each for note in masked for each in screened(note, added.__contains__))
@@ -153,10 +154,10 @@ class Profile:
         self.database.delete()
         self._memory, self._stamp = Memory(), None
 
-    def listed(self, kind: str) -> list[str]:
-        """Return the texts of all entries of one kind."""
-        texts = list[str]()
-        self.database.read(Place(), lambda each: texts.extend([each[2]] * (each[1] == kind)))
+    def texts(self) -> dict[str, list[str]]:
+        """Return the texts of all entries, by kind."""
+        texts = {kind: list[str]() for kind in KINDS}
+        self.database.read(Place(), lambda entry: texts[entry[1]].append(entry[2]))
         return texts
 
     def export(self, shared_words: Iterable[str]) -> Reply:
@@ -165,8 +166,7 @@ class Profile:
         A word can be guessed from its hash, so only those of `shared_words` are given. Anyone may
         know them, and they would be offered again if their hashes were left out.
         """
-        texts = {kind: list[str]() for kind in KINDS}
-        self.database.read(Place(), lambda entry: texts[entry[1]].append(entry[2]))
+        texts = self.texts()
         if hashes := texts[FORGOTTEN]:
             public = (word for word in shared_words if not is_secret(word))
             shared = {digest(fold) for word in public for fold in folds(word)}

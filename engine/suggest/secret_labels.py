@@ -14,7 +14,8 @@ _LONG_LABELS = (
     "|(?:api|access|secret|private|wi-?fi|wpa|licen[cs]e|recovery|encryption)[ _-]?key"
     "|(?:seed|recovery) phrase"
 )
-_LABEL = rf"(?:{_LONG_LABELS}|(?<!\p{{L}})(?:pwd?|mdp|senha|hasło|heslo|şifre|비번)(?!\p{{L}}))"
+_SHORT_LABELS = "pwd?|mdp|senha|hasło|heslo|şifre|비번"
+_LABEL = rf"(?:{_LONG_LABELS}|(?<!\p{{L}})(?:{_SHORT_LABELS})(?!\p{{L}}))"
 """Words for a password. The long ones may end a compound, as in dbPassword."""
 _VAGUE_LABEL = r"(?<!\p{L})(?:pass|pin|psk|otp|secret|token)"
 """These have other meanings too, and so hide one word, and only after a colon or the like."""
@@ -39,9 +40,7 @@ _LABELLED = regex.compile(
     r"(?P<value>(?:(?![.,;!?](?:\s|$))[^。，])++)",
     regex.IGNORECASE,
 )
-_has_label = regex.compile(
-    rf"{_LONG_LABELS}|pw|mdp|senha|hasło|heslo|şifre|비번|{_VAGUE_LABEL}"
-).search
+_has_label = regex.compile(rf"{_LONG_LABELS}|{_SHORT_LABELS}|{_VAGUE_LABEL}").search
 _is_heading = regex.compile(rf"[\W_]*(?:\w+ )?{_LABEL}s[\W_]*", regex.IGNORECASE).fullmatch
 _opens_key = regex.compile(r"-----BEGIN [A-Z ]*(?:PRIVATE KEY|MESSAGE)").search
 

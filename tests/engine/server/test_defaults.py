@@ -14,15 +14,11 @@ from foreword.engine.server.machine import available_memory
 from foreword.engine.storage.directory import read_state
 from foreword.protocol.default_endpoint import default_endpoint
 from foreword.protocol.lines import MASK
-from tests.support import wait_until
+from tests.support import stored, wait_until
 from tests.wire import ask, connect, learnt, run, run_json, start
 
 SECRET, PASSWORD = "Xk7pQz9w", r"password=\S+"
 LINE = f"login password={SECRET} ok\n"
-
-
-def stored(folder):
-    return b"".join(each.read_bytes() for each in folder.rglob("*") if each.is_file())
 
 
 def test_clients_find_a_server_that_only_its_owner_can_reach(own_default, stack, tmp_path):

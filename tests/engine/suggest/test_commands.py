@@ -9,7 +9,7 @@ from prompt_toolkit.output import DummyOutput
 
 from foreword import Predictor
 from foreword.engine.suggest import history
-from tests.support import ROOT
+from tests.support import ROOT, stored
 from tests.wire import run, run_json
 
 
@@ -78,10 +78,6 @@ def test_build_takes_named_files_and_other_suffixes(tmp_path):
 
 
 NOTES = "Dinner with Zorvath tonight. Use Xk7pQz9w\npassword:\nswordfishtango\nSo long\n" * 3
-
-
-def stored(folder):
-    return b"".join(each.read_bytes() for each in folder.rglob("*") if each.is_file())
 
 
 def offered(state, profile=None):
