@@ -69,20 +69,23 @@ def is_secret_file(path: str) -> bool:
 
 def without_labelled(lines: Iterable[str]) -> Iterator[str]:
     """Yield lines with `GAP` for what follows a label, a heading or the start of a private key."""
-    lines = iter(lines)
+    lines = _without_keys(lines)
     for line in lines:
-        if _opens_key(line):
-            yield GAP
-            for each in lines if "-----END" not in line else ():
-                yield GAP
-                if "-----END" in each:
-                    break
-        elif not _has_label(line.lower()):
+        if not _has_label(line.lower()):
             yield line
         else:
             yield _LABELLED.sub(_hide_value, line)
             if (is_list := bool(_is_heading(line))) or _awaits_value(line):
                 yield from _hide_next(lines, is_list)
+
+
+def _without_keys(lines: Iterable[str]) -> Iterator[str]:
+    """Yield `GAP` for each line of a private key or an encrypted message, and the rest as it is."""
+    in_key = False
+    for line in lines:
+        in_key = in_key or bool(_opens_key(line))
+        yield GAP if in_key else line
+        in_key = in_key and "-----END" not in line
 
 
 def _hide_value(found: regex.Match[str]) -> str:

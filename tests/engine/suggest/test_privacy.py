@@ -87,6 +87,14 @@ def test_ordinary_text_is_kept_whole(p, stored, line):
             "-----BEGIN RSA PRIVATE KEY-----\nabcd\n-----END RSA PRIVATE KEY-----\nnext",
             "_|_|_|next",
         ),
+        (
+            "password:\n-----BEGIN PRIVATE KEY-----\nabcd\n-----END PRIVATE KEY-----\nnext",
+            "password:|_|_|_|next",
+        ),
+        (
+            "Passwords\n-----BEGIN PGP MESSAGE-----\n\nabcd\n-----END PGP MESSAGE-----\n\nnext",
+            "Passwords|_|_|_|_|next",
+        ),
     ],
     ids=lambda text: text[:12],
 )
