@@ -14,12 +14,12 @@ import numpy as np
 from foreword.engine.config.loader import Flags, arpa_source
 from foreword.engine.config.model_options import flags_of
 from foreword.engine.config.settings import Settings, part_names
-from foreword.engine.evaluation.fixed_sentences import FixedScorer
-from foreword.engine.evaluation.record_perplexity import RecordFigures, plain_figures
 from foreword.engine.experts import backoff_table, mapped
 from foreword.engine.experts.arpa_reader import Arpa
 from foreword.engine.guard import Guard
-from foreword.engine.kenlm_types import STATE_BYTES, Config, FullScoreReturn, State
+from foreword.engine.sentences.arpa_scorer import FixedScorer
+from foreword.engine.sentences.kenlm_types import STATE_BYTES, Config, FullScoreReturn, State
+from foreword.engine.sentences.record_perplexity import RecordFigures, plain_figures
 from foreword.engine.storage.directory import (
     Directory,
     Fingerprint,
@@ -36,7 +36,7 @@ from foreword.protocol.messages import Ids, Probs
 
 if TYPE_CHECKING:  # An ARPA file alone opens and scores without loading the engine.
     from foreword.engine.core.streams import Learner, Listener
-    from foreword.engine.evaluation.sentences import SentenceScorer, Totals
+    from foreword.engine.sentences.scorer import SentenceScorer, Totals
     from foreword.protocol.keys import PathLike
 
 
@@ -107,7 +107,7 @@ class Model:
             self._built.learner.engine.drain()
 
     def _use(self, learner: "Learner") -> Settings:
-        from foreword.engine.evaluation.sentences import SentenceScorer
+        from foreword.engine.sentences.scorer import SentenceScorer
 
         learner.stream(DEFAULT_STREAM)
         self._built = SentenceScorer(learner)

@@ -4,7 +4,13 @@ import logging
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from foreword.engine.kenlm_types import ARPALoadComplain, Config, FullScoreReturn, LoadMethod, State
+from foreword.engine.sentences.kenlm_types import (
+    ARPALoadComplain,
+    Config,
+    FullScoreReturn,
+    LoadMethod,
+    State,
+)
 from foreword.protocol.errors import ForewordError, InputError, Refused, Unreachable
 
 __version__ = "0.3.0"

@@ -20,15 +20,18 @@ LAYERS = [
     "engine.text",
     "engine.storage",
     "engine.config",
+    "engine.alphabets",
     "engine.experts",
     "engine.core",
+    "engine.sentences",
     "engine.evaluation",
     "engine.training",
     "engine.suggest",
     "engine.logwatch",
     "engine.server",
     "engine.model",
-    "engine.frontends",
+    "engine.editors",
+    "engine.demo",
     "engine.commands",
     "engine.cli",
 ]
@@ -40,7 +43,6 @@ LEAVES = {
     "workers.unigram",
     "engine.guard",
     "engine.interrupts",
-    "engine.kenlm_types",
     "engine.progress",
 }
 """Anyone may import these, which import nothing but `protocol` and each other."""

@@ -41,7 +41,7 @@ def suggest(args: Arguments) -> None:
 
 
 def _print_suggestions(args: Arguments) -> None:
-    from foreword.engine.frontends.json_lines import suggestions
+    from foreword.engine.editors.json_lines import suggestions
 
     with predictor_options.open_predictor(args) as predictor:
         found = suggestions(predictor, " ".join(args.text), args.k)
@@ -54,7 +54,7 @@ def _print_suggestions(args: Arguments) -> None:
 
 
 def _answer_lines(args: Arguments) -> None:
-    from foreword.engine.frontends.json_lines import serve
+    from foreword.engine.editors.json_lines import serve
 
     requests, replies = _take_stdio('requests such as {"text": "see you tomo"}, one a line')
     with predictor_options.open_predictor(args) as predictor:
@@ -65,8 +65,8 @@ def lsp(args: Arguments) -> int:
     requests, replies = _take_stdio("an editor to speak the Language Server Protocol")
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Or Ctrl-C waits for the thread that reads.
     logging.getLogger("pygls").setLevel(logging.ERROR)  # It warns of each late cancellation.
-    from foreword.engine.frontends.lsp import ProseServer
-    from foreword.engine.frontends.saved_table import SavedTable
+    from foreword.engine.editors.lsp import ProseServer
+    from foreword.engine.editors.saved_table import SavedTable
 
     table = SavedTable(predictor_options.state_folder(args), args.profile)
     server = ProseServer(partial(predictor_options.open_predictor, args), table)

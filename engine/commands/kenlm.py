@@ -75,8 +75,8 @@ def perplexity(args: Arguments) -> None:
     for each in args.files:
         check_readable(each)
 
-    from foreword.engine.frontends.forked import in_order
-    from foreword.engine.frontends.record_scores import Job, Result, score_block
+    from foreword.engine.commands.forked import in_order
+    from foreword.engine.commands.record_scores import Job, Result, score_block
     from foreword.engine.model import Model
 
     model = Model(args.model, spelling=args.spelling)

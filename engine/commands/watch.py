@@ -8,9 +8,9 @@ from pathlib import Path
 
 from foreword.engine.commands import options, watch_server
 from foreword.engine.commands.options import Arguments, NewCommand, path
-from foreword.engine.frontends.log_view import View
 from foreword.engine.logwatch.log_file import check_encoding
 from foreword.engine.logwatch.reports import REPORTS, Settings
+from foreword.engine.logwatch.view import View
 from foreword.engine.text.reader import check_readable
 from foreword.protocol.errors import InputError
 

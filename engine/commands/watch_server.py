@@ -16,8 +16,8 @@ import msgpack
 import zmq
 
 from foreword.engine.commands.options import Arguments
-from foreword.engine.frontends.log_view import View
 from foreword.engine.logwatch.reports import REPORTS
+from foreword.engine.logwatch.view import View
 from foreword.engine.text.reader import printable
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.discovery import discover

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from foreword.engine.alphabets.vocabulary import Vocabulary
 from foreword.engine.config.settings import Settings
 from foreword.engine.core.engine import Engine
 from foreword.engine.core.streams import Learner
 from foreword.engine.core.tagger import Tagger
 from foreword.engine.core.upgrading import upgrade
-from foreword.engine.core.vocabulary import Vocabulary
 from foreword.engine.experts import mapped, ngram_table
 from foreword.engine.experts.arpa_model import ArpaModel, codes_by_id
 from foreword.engine.experts.arpa_reader import Arpa

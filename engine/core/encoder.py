@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from foreword.engine.alphabets.vocabulary import Encoded, Vocabulary
 from foreword.engine.config.budget import STEPS, Budget
 from foreword.engine.core.batcher import Batch
 from foreword.engine.core.tagger import Tagger
-from foreword.engine.core.vocabulary import Encoded, Vocabulary
 from foreword.engine.text.tokenise import Tokeniser
 from foreword.protocol.messages import Close, Copy, Forget, Ids, Read, Request, Text, no_tags
 from foreword.protocol.trees import Tree

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from foreword.engine.alphabets.vocabulary import Encoded, Vocabulary
 from foreword.engine.config.budget import Budget
 from foreword.engine.config.settings import Settings
 from foreword.engine.core.batcher import Batch, OnScored
@@ -17,7 +18,6 @@ from foreword.engine.core.mixer import Forecast, Mixed, Mixer
 from foreword.engine.core.mixer_queue import Callback, MixerQueue
 from foreword.engine.core.scored import Scored
 from foreword.engine.core.tagger import Tagger
-from foreword.engine.core.vocabulary import Encoded, Vocabulary
 from foreword.engine.text.tokenise import new_tokeniser
 from foreword.protocol.messages import (
     BREAK,

@@ -6,10 +6,10 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from foreword.engine.alphabets.vocabulary import Vocabulary
 from foreword.engine.config.settings import Settings
 from foreword.engine.core.counts_host import CountsHost, SharingHost
 from foreword.engine.core.thread_host import ThreadHost
-from foreword.engine.core.vocabulary import Vocabulary
 from foreword.engine.experts.builders import COUNTING_SPECS, as_expert
 from foreword.protocol import trees
 from foreword.protocol.expert import ExpertContext

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from foreword.engine.alphabets.vocabulary import Vocabulary
 from foreword.engine.config.settings import Settings
 from foreword.engine.core.checkpoint import learner_from, snapshot_of
 from foreword.engine.core.mixer import Forecast, Mixed
 from foreword.engine.core.streams import Learner
-from foreword.engine.core.vocabulary import Vocabulary
 from foreword.protocol.errors import InputError
 from foreword.protocol.expert import Expert, TokenBatch
 from foreword.protocol.lines import Masks

@@ -1,7 +1,7 @@
 """The Predictor's mixer: a frozen net that weighs the columns, given their signals.
 
 It has the form of the engine's `Mixer`, less its table of previous words, and needs no numba.
-`tools/train-gate` fits it.
+`python -m tools.train_gate` fits it.
 """
 
 import json

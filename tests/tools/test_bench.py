@@ -13,8 +13,8 @@ from tests.support import ROOT
 def test_a_missing_peer_is_named_and_the_rest_is_measured(tmp_path):
     (text := tmp_path / "a.txt").write_text("a b c\n")
     flags = "--kenlm", tmp_path, "--repeats", "1", "--only", "table", "machine"
-    command = [sys.executable, ROOT / "tools" / "bench", text, text, *flags]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    command = [sys.executable, "-m", "tools.bench", text, text, *flags]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=ROOT)
     assert (done.returncode, "lmplz was not found" in done.stderr) == (0, True)
     assert "| Our kernel for the TFRBM's |" in done.stdout
 

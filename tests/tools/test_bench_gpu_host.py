@@ -17,8 +17,9 @@ head = {}
 def launches(folder, head):
     (folder / "text").write_text(" ".join(map(str, zipf(0, 20_000))).replace(" 5 ", "\n"))
     (folder / "config").write_text(CONFIG.format(head))
-    command = [sys.executable, ROOT / "tools" / "bench-gpu-host", "text", "--config", "config"]
-    rows = subprocess.check_output([*command, "--streams", "1", "50"], cwd=folder, text=True)
+    command = [sys.executable, "-m", "tools.bench_gpu_host", folder / "text"]
+    command += ["--config", folder / "config"]
+    rows = subprocess.check_output([*command, "--streams", "1", "50"], cwd=ROOT, text=True)
     return [float(row.split("|")[4]) for row in rows.splitlines() if "fofe" in row]
 
 

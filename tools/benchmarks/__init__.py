@@ -1,1 +1,1 @@
-"""The parts of `tools/bench` and `tools/reproduce`, and the peers that they run."""
+"""The parts of `tools.bench` and `tools.reproduce`, and the peers that they run."""

@@ -9,13 +9,23 @@ from collections.abc import Iterator
 from itertools import accumulate, takewhile
 
 import numpy as np
-from support.timing import Inputs, Run, left_out, ratios, replay, show, spread, tokens_in, word_ids
 
-from benchmarks.table import kenlm_pass
-from benchmarks.workers import has_pytorch, race
 from foreword.engine.storage.directory import read_state
 from foreword.workers.devices.cpu import Cpu
 from foreword.workers.neural.settings import complete
+from tools.benchmarks.table import kenlm_pass
+from tools.benchmarks.workers import has_pytorch, race
+from tools.support.timing import (
+    Inputs,
+    Run,
+    left_out,
+    ratios,
+    replay,
+    show,
+    spread,
+    tokens_in,
+    word_ids,
+)
 
 MODELS = ["--experts kn", "--preset fast", "--preset balanced", "--preset best"]
 LEAST_ROW = 37
@@ -38,7 +48,7 @@ def _lstm(inputs: Inputs) -> Iterator[tuple[float, float]]:
     """For each turn's share of one pass: tokens/s, and the test perplexity once it is known."""
     import torch
 
-    from benchmarks.lstm import LstmSettings, start
+    from tools.benchmarks.lstm import LstmSettings, start
 
     torch.set_num_threads(CORES)
     model, (train, test) = start(word_ids(inputs.train, inputs.test), LstmSettings())

@@ -1,4 +1,4 @@
-"""What `tools/reproduce` measures that no command of Foreword does."""
+"""What `python -m tools.reproduce` measures that no command of Foreword does."""
 
 import itertools
 import statistics
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from foreword.engine.alphabets.vocabulary import Vocabulary
 from foreword.engine.config.loader import read_config
 from foreword.engine.core.tagger import CAUSAL, WHOLE, Tagger
-from foreword.engine.core.vocabulary import Vocabulary
 from foreword.engine.text.reader import Source
 from foreword.engine.text.tagged_corpus import read_tagged
 from foreword.engine.text.tokenise import SplitTokeniser, Tokens

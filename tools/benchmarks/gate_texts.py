@@ -1,4 +1,4 @@
-"""Imaginary users for `tools/train-gate`, who type the text of some Debian packages."""
+"""Imaginary users for `python -m tools.train_gate`, who type the text of some Debian packages."""
 
 import gzip
 import random

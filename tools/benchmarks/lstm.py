@@ -12,7 +12,7 @@ from foreword.protocol.messages import Ids
 
 @dataclass(frozen=True)
 class LstmSettings:
-    """The defaults are the best that `tools/tune-lstm` found on the Penn Treebank."""
+    """The defaults are the best that `python -m tools.tune_lstm` found on the Penn Treebank."""
 
     width: int = 512
     layers: int = 1

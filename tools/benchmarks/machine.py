@@ -4,11 +4,11 @@ from functools import partial
 
 import numba
 import numpy as np
-from support.timing import Inputs, rate, ratios, show, spread
 
 from foreword.protocol.messages import Floats, Ids
 from foreword.workers.devices.cpu import Cpu
 from foreword.workers.kernels.tiles import WIDTH, fma, full, load, store
+from tools.support.timing import Inputs, rate, ratios, show, spread
 
 STEPS, CHAINS = 1_000_000, 7
 TOKENS, WORDS, UNITS = 128, 10240, 128

@@ -7,14 +7,24 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
-from support.timing import Inputs, Run, left_out, measure, ratios, replay, show, spread, tokens_in
 
 import foreword
-from foreword.engine.core.vocabulary import Vocabulary
+from foreword.engine.alphabets.vocabulary import Vocabulary
 from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.engine.text.reader import Source
 from foreword.engine.text.tokenise import RawTokeniser
 from foreword.protocol.messages import Ids
+from tools.support.timing import (
+    Inputs,
+    Run,
+    left_out,
+    measure,
+    ratios,
+    replay,
+    show,
+    spread,
+    tokens_in,
+)
 
 
 def _lmplz(inputs: Inputs, text: Path) -> Run:

@@ -6,7 +6,6 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-from support.timing import left_out, rate, ratios, spread
 
 from foreword.protocol.expert import ExpertContext
 from foreword.protocol.messages import CountOnly, Ids, Read, Scores, no_tags
@@ -14,6 +13,7 @@ from foreword.workers import heap
 from foreword.workers.devices.base import Device
 from foreword.workers.host import LocalHost
 from foreword.workers.neural.factory import build
+from tools.support.timing import left_out, rate, ratios, spread
 
 Step = Callable[[Ids], float]
 """Scores and learns (streams, steps) ids, and returns their cost in nats."""
@@ -36,7 +36,7 @@ def _ours(recipe: Mapping[str, Any], device: Device, text: Ids) -> Step:
 def _pytorch(recipe: Mapping[str, Any], device: str, text: Ids, streams: int, threads: int) -> Step:
     import torch
 
-    from benchmarks.torch_baselines import Fofe, Tfrbm
+    from tools.benchmarks.torch_baselines import Fofe, Tfrbm
 
     counts, kind = np.bincount(text) + 1, Fofe if recipe["model"] == "fofe" else Tfrbm
     torch.manual_seed(0)

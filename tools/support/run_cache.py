@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from support.server import ENVIRONMENT, FOREWORD
+from tools.support.server import ENVIRONMENT, FOREWORD
 
 
 class Runs:

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from foreword.engine.core.vocabulary import Vocabulary
+from foreword.engine.alphabets.vocabulary import Vocabulary
 from foreword.engine.text.reader import Source
 from foreword.engine.text.tokenise import SplitTokeniser
 from foreword.protocol.messages import Ids
-from support.server import ENVIRONMENT, FOREWORD
+from tools.support.server import ENVIRONMENT, FOREWORD
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from foreword import Model
+from foreword.engine.alphabets.vocabulary import Vocabulary
 from foreword.engine.config.budget import Budget, parse_size, parse_tokens
 from foreword.engine.config.settings import Settings
 from foreword.engine.core.engine import Engine
-from foreword.engine.core.vocabulary import Vocabulary
 from foreword.engine.experts import ngram_table
 from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.protocol import trees

@@ -30,8 +30,8 @@ FREE = "tcp://127.0.0.1:*"
 
 
 def test_a_few_rounds_of_the_fault_driver():
-    command = [sys.executable, ROOT / "tools" / "faults", "--kills", "6"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=400)
+    command = [sys.executable, "-m", "tools.faults", "--kills", "6"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=400, cwd=ROOT)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "coordinator killed" in done.stdout
     assert "worker killed" in done.stdout

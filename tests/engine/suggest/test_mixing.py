@@ -46,7 +46,7 @@ def test_the_mixture_is_a_distribution(built, tmp_path, request, with_transforme
         assert 0.5 < personal.probs.sum() <= 1
         assert sum(personal.weights.values()) == pytest.approx(1, abs=1e-3)
         assert ("pretrained" in personal.weights) == with_transformer
-    assert {*columns.signals} <= {*gate.shipped("words").signals}, "run tools/train-gate"
+    assert {*columns.signals} <= {*gate.shipped("words").signals}, "run python -m tools.train_gate"
 
 
 def test_the_gate_turns_from_a_starter_that_does_not_suit(tmp_path):

@@ -6,8 +6,8 @@ from itertools import compress, islice
 
 import regex
 
-from foreword.engine.frontends import word_diff
-from foreword.engine.frontends.saved_table import SavedTable, Version
+from foreword.engine.editors import word_diff
+from foreword.engine.editors.saved_table import SavedTable, Version
 from foreword.engine.suggest import forgetting, words
 from foreword.engine.suggest.passwords import is_secret
 from foreword.engine.suggest.predictor import Predictor

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Fit one of the Predictor's gates, and write it into the source. docs/design.md has the steps.
 
 Run it after changing a column or a signal: first for "words", and then with --pretrained.
@@ -12,21 +11,16 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import _checkout
-
-if __name__ == "__main__":
-    _checkout.enter()
-
-from benchmarks.gate_texts import MODELS, Model, draw, first, read_texts, styled
-from benchmarks.gate_training import Example, examples, fit
-from support.timing import replay
-
 from foreword.engine.suggest.base_model import BaseModel
 from foreword.engine.suggest.local_backend import LocalBackend, shared_model
 from foreword.engine.suggest.pretrained_words import PretrainedWords
 from foreword.workers.pretrained.weights import locate
+from tools._checkout import ROOT
+from tools.benchmarks.gate_texts import MODELS, Model, draw, first, read_texts, styled
+from tools.benchmarks.gate_training import Example, examples, fit
+from tools.support.timing import replay
 
-GATES = _checkout.ROOT / "engine" / "suggest" / "gates.json"
+GATES = ROOT / "engine" / "suggest" / "gates.json"
 
 
 def state_of(model: Model | None, texts: dict[str, list[str]], work: Path) -> Path:

@@ -14,10 +14,10 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from foreword import __version__
-from foreword.engine.frontends import completion
-from foreword.engine.frontends.document import Document
-from foreword.engine.frontends.saved_table import SavedTable
-from foreword.engine.frontends.saving import learn_saved
+from foreword.engine.editors import completion
+from foreword.engine.editors.document import Document
+from foreword.engine.editors.saved_table import SavedTable
+from foreword.engine.editors.saving import learn_saved
 from foreword.engine.suggest import words
 from foreword.engine.suggest.predictor import Predictor
 from foreword.engine.suggest.secret_labels import is_secret_file

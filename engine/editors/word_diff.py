@@ -5,7 +5,7 @@ from itertools import compress
 
 import numpy as np
 
-from foreword.engine.frontends.saved_table import Version
+from foreword.engine.editors.saved_table import Version
 
 BLOCK, PHRASE = 16, 4
 """Runs of so many words are paired first. A shorter one may be the same by chance."""

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """`foreword watch` beside Drain3: lines a second on one core, start-up, and memory over a long log.
 
 Each LOG is repeated to the wanted length. The made-up log has ever new ids. Both programs run as
@@ -15,18 +14,13 @@ import time
 from itertools import cycle, islice
 from pathlib import Path
 
-import _checkout
-
-if __name__ == "__main__":
-    _checkout.enter()
-
 import numpy as np
 import psutil
-from support import shop_log
-from support.server import ENVIRONMENT, FOREWORD
-from support.timing import ratios, show, spread
 
 from foreword.engine.text.reader import Source
+from tools.support import shop_log
+from tools.support.server import ENVIRONMENT, FOREWORD
+from tools.support.timing import ratios, show, spread
 
 DRAIN = """
 import sys

@@ -2,7 +2,7 @@
 
 from lsprotocol import types
 
-from foreword.engine.frontends.document import Document
+from foreword.engine.editors.document import Document
 from foreword.engine.suggest import words
 from foreword.engine.suggest.ranking import Suggestion
 

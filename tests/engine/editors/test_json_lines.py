@@ -11,7 +11,7 @@ import pytest
 from foreword import Predictor
 from foreword.engine import cli
 from foreword.engine.commands import predictor_options
-from foreword.engine.frontends import json_lines
+from foreword.engine.editors import json_lines
 from tests.support import ROOT, strict_json
 from tools.support.server import ENVIRONMENT
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foreword.engine.evaluation.scored_lines import with_figures
 from foreword.engine.model import Model
+from foreword.engine.sentences.scored_lines import with_figures
 from foreword.engine.text.byte_lines import LONGEST, Block
 from foreword.protocol.messages import Ids
 

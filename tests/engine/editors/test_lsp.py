@@ -10,9 +10,9 @@ import pytest
 from lsprotocol import types
 
 from foreword import Predictor
-from foreword.engine.frontends import completion, saved_table, saving
-from foreword.engine.frontends.document import Document
-from foreword.engine.frontends.saved_table import SavedTable
+from foreword.engine.editors import completion, saved_table, saving
+from foreword.engine.editors.document import Document
+from foreword.engine.editors.saved_table import SavedTable
 from foreword.engine.suggest.words import GAP
 from foreword.protocol.errors import StorageError
 from tests.wire import run

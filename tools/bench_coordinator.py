@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Tokens a second of the default model's coordinator, on one core, with workers that cost nothing.
 
 It tokenises, counts, spells and mixes as `replay` does. The neural experts answer with constants.
@@ -11,13 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 from unittest.mock import patch
 
-import _checkout
-
-if __name__ == "__main__":
-    _checkout.enter()
-
 import numpy as np
-from support.timing import spread
 
 from foreword.engine.config.loader import Flags
 from foreword.engine.core.checkpoint import learner_from
@@ -26,6 +19,7 @@ from foreword.protocol.lines import PIECE
 from foreword.protocol.messages import Done, Read, Request, Scores
 from foreword.workers import registry
 from foreword.workers.host import LocalHost, Reply
+from tools.support.timing import spread
 
 
 class FreeHost(LocalHost):

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Speed, memory and perplexity, beside the peers and the machine's own limits in the same run.
 
 Prints Markdown tables of medians and ranges. docs/performance.md explains each. A peer that is not
@@ -12,15 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import _checkout
-
-if __name__ == "__main__":
-    _checkout.enter()
-
-from support.timing import Inputs, replay
-
 from foreword.engine.text.reader import Source
 from foreword.protocol.errors import InputError
+from tools.support.timing import Inputs, replay
 
 PARTS = ["machine", "table", "arpa", "workers", "engine", "squeezed", "endless"]
 
@@ -49,8 +42,9 @@ def main() -> None:
     add("--plot", metavar="FILE.png", help="draw speed against perplexity")
     args = parser.parse_args()
 
-    from benchmarks import engine, machine, table
     from threadpoolctl import threadpool_limits
+
+    from tools.benchmarks import engine, machine, table
 
     parts = vars(machine) | vars(table) | vars(engine)
     lmplz = shutil.which("lmplz", path=args.kenlm)

@@ -3,8 +3,8 @@ from itertools import product
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from foreword.engine.core.spelling import Speller
-from foreword.engine.core.vocabulary import Vocabulary
+from foreword.engine.alphabets.spelling import Speller
+from foreword.engine.alphabets.vocabulary import Vocabulary
 
 
 def test_a_new_word_is_spelt_once():

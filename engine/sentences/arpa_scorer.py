@@ -12,7 +12,7 @@ import numba
 from foreword.engine.experts import backoff_table
 from foreword.engine.experts.arpa_reader import Arpa
 from foreword.engine.experts.backoff_table import UNK, Cells
-from foreword.engine.kenlm_types import STATE_BYTES
+from foreword.engine.sentences.kenlm_types import STATE_BYTES
 from foreword.workers import compiling
 
 _CELLS = numba.types.Array(numba.uint64, 1, "C", readonly=True)

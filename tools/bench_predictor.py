@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """A Predictor's start-up time and memory, and its keystrokes' latency, on one core.
 
 Start-up is a fresh process's import, open and first suggestion, from launch to exit.
@@ -12,7 +11,7 @@ import subprocess
 import sys
 import time
 
-from support.server import ENVIRONMENT, FOREWORD
+from tools.support.server import ENVIRONMENT, FOREWORD
 
 START = "import sys, foreword; foreword.Predictor.open(sys.argv[1]).suggest('see you tomo')"
 

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Tune the online LSTM peer: one pass over TRAIN and then VALID, a setting at a time.
 
 Each change that lowers the validation perplexity is kept. Results are stored in WORK, so a run that
@@ -12,17 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import _checkout
-
-if __name__ == "__main__":
-    _checkout.enter()
-
 import torch
-from benchmarks.lstm import LstmSettings, start
-from support.run_cache import Runs
-from support.timing import word_ids
 
 from foreword.protocol.messages import Ids
+from tools.benchmarks.lstm import LstmSettings, start
+from tools.support.run_cache import Runs
+from tools.support.timing import word_ids
 
 FIRST = LstmSettings(256, 1, True, 8, 35, 4e-3, 0.9, 10**9, 0.0)
 CHANGES: list[dict[str, Any]] = [

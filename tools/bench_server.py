@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """The server with many streams, beside itself with one and beside replay, on the same text.
 
 Every row starts from a copy of STATE, which `replay --save` wrote, and learns TEXT. The clients run
@@ -19,16 +18,11 @@ from collections.abc import Awaitable, Callable
 from itertools import cycle
 from pathlib import Path
 
-import _checkout
-
-if __name__ == "__main__":
-    _checkout.enter()
-
 import psutil
-from support.server import ENVIRONMENT, FOREWORD, Server
 
 from foreword import AsyncClient, ForewordError
 from foreword.engine.text.reader import Source
+from tools.support.server import ENVIRONMENT, FOREWORD, Server
 
 PREDICTIONS = 20
 """A second."""
@@ -109,7 +103,7 @@ class Bench:
                 "--ask",
                 server.endpoints["bind"],
             )
-            command = sys.executable, __file__, str(self._state), self._text, *flags
+            command = sys.executable, "-m", __spec__.name, str(self._state), self._text, *flags
             asker = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE)
             assert asker.stdout
             await asker.stdout.readline()

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Bits per byte, speed and memory with `--pretrained`, beside the transformer and the preset alone.
 
 Each run is a process of its own on the CPU, and its time includes loading the model.
@@ -10,16 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-import _checkout
-
-if __name__ == "__main__":
-    _checkout.enter()
-
-from support.timing import Run, measure, replay, show
-
 from foreword.engine.text.reader import Source
 from foreword.workers.pretrained.settings import PretrainedSettings
 from foreword.workers.pretrained.weights import locate
+from tools.support.timing import Run, measure, replay, show
 
 PEER = Path(__file__).with_name("benchmarks") / "sliding_window.py"
 HEADS = ["Text", "Default", "Transformer", "Its expert", "`--pretrained`", "Gain"]

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """How often one typo lowers a sentence's score, for a default `Model` that has learnt TRAIN.
 
 The sentences are drawn from TEST. A typo swaps, drops, adds or replaces one letter of one word.
@@ -8,11 +7,6 @@ import argparse
 import random
 import re
 import string
-
-import _checkout
-
-if __name__ == "__main__":
-    _checkout.enter()
 
 from foreword import Model
 from foreword.engine.text.reader import Source

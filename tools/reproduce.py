@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Measure the tables of docs/results.md, and write them into it, with their plots.
 
 CORPORA has the folders that docs/results.md names. Results are kept in WORK, so a run that was
@@ -15,17 +14,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import _checkout
+from foreword.workers import ONE_THREAD
 
 if __name__ == "__main__":
-    _checkout.enter()
-    from foreword.workers import ONE_THREAD
-
     os.environ.update(ONE_THREAD)
 
-from benchmarks import experiments
 from matplotlib.figure import Figure
-from support.run_cache import Runs
+
+from tools._checkout import ROOT
+from tools.benchmarks import experiments
+from tools.support.run_cache import Runs
 
 PTB = {part: f"ptb/{part}.txt.xz" for part in ("train", "valid", "test")}
 AHEAD = {part: f"--tagged ahead-{part}.tsv" for part in PTB} | {"valid": "ahead-valid.tsv"}
@@ -258,7 +256,7 @@ def main() -> None:
     parser.add_argument(
         "--large", type=Path, metavar="FILE", help="text of over 80,000 different words"
     )
-    parser.add_argument("--docs", type=Path, default=_checkout.ROOT / "docs", metavar="DIR")
+    parser.add_argument("--docs", type=Path, default=ROOT / "docs", metavar="DIR")
     parser.add_argument("--jobs", type=int, default=2, metavar="N", help="rows measured at once")
     args = parser.parse_args()
     names, work = args.table or TABLES, args.work
@@ -267,7 +265,7 @@ def main() -> None:
     if "objectives" in names and not (args.large and args.large.is_file()):
         parser.error("the objectives table needs --large FILE")
     work.mkdir(parents=True, exist_ok=True)
-    links = {each.name: each for each in [*args.corpora.iterdir(), _checkout.ROOT / "configs"]}
+    links = {each.name: each for each in [*args.corpora.iterdir(), ROOT / "configs"]}
     for name, target in (links | {"large.txt": args.large}).items():
         if target and not (work / name).exists():
             (work / name).symlink_to(target.resolve())

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """KenLM's jobs, beside its programs and Python module, on one core, with a 5-gram model of TEXT.
 
 WORK keeps the models between runs. OTHER is text that the model has not learnt.
@@ -16,17 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import _checkout
-
-if __name__ == "__main__":
-    _checkout.enter()
-
 import kenlm
 import numpy as np
-from support.server import FOREWORD
-from support.timing import measure, ratios, replay, show, spread
 
 import foreword
+from tools.support.server import FOREWORD
+from tools.support.timing import measure, ratios, replay, show, spread
 
 OPEN = "import sys, time, foreword; from foreword import Model; t = time.perf_counter(); "
 OPEN += "Model(sys.argv[1]); print(time.perf_counter() - t)"

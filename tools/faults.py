@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Kill a loaded server's coordinator and workers at random, then compare with an undisturbed one.
 
 Exits with 0 if no acknowledged token was lost or counted twice and every score is the same.
@@ -19,17 +18,12 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
-import _checkout
-
-if __name__ == "__main__":
-    _checkout.enter()
-
 import psutil
-from support.server import Server
 
 from foreword import Client, ForewordError
 from foreword.protocol.api import Reply
 from foreword.protocol.connection import Connection
+from tools.support.server import Server
 
 STREAMS, WINDOW, PATIENCE = 20, 16, 120
 TEXT = "\n".join(topics.values())

@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from foreword.engine.alphabets.vocabulary import Vocabulary
 from foreword.engine.core.mixer import Forecast, Mixed
 from foreword.engine.core.scored import Scored
 from foreword.engine.core.streams import Learner
-from foreword.engine.core.vocabulary import Vocabulary
-from foreword.engine.evaluation.record_perplexity import (
+from foreword.engine.sentences.record_perplexity import (
     RecordFigures,
     TokenScores,
     filter_figures,

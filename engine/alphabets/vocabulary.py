@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from foreword.engine.alphabets.spelling import Speller
+from foreword.engine.alphabets.word_index import WordIndex
 from foreword.engine.config.budget import COOLING, KEPT, Budget
-from foreword.engine.core.spelling import Speller
-from foreword.engine.core.word_index import WordIndex
 from foreword.engine.text.spans import Spans
 from foreword.protocol.letters import starts_word
 from foreword.protocol.messages import LINE_END, UNKNOWN, Ids, Probs

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """How fast a worker's host could feed a GPU, and with how many launches. It needs no GPU.
 
 Each neural expert of CONFIG learns TEXT on one core, on a device that does nothing. The lines are
@@ -13,14 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import _checkout
-
-if __name__ == "__main__":
-    _checkout.enter()
-
 import numpy as np
-from support.idle_gpu import IdleGpu
-from support.timing import show, spread, word_ids
 
 from foreword.engine.config.loader import Flags, read_config
 from foreword.engine.evaluation.backends import GPU_MESSAGE
@@ -29,6 +21,9 @@ from foreword.protocol.expert import ExpertContext, TokenBatch
 from foreword.protocol.messages import LINE_END, Ids, no_tags
 from foreword.workers.devices.cuda import Cuda
 from foreword.workers.neural.factory import build
+from tools._checkout import ROOT
+from tools.support.idle_gpu import IdleGpu
+from tools.support.timing import show, spread, word_ids
 
 
 def messages(ids: Ids, streams: int) -> Iterator[TokenBatch]:
@@ -60,7 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("text", type=Path, metavar="TEXT", help="words between spaces, a sentence a line")
-    add("--config", default=str(_checkout.ROOT / "configs/gpu.toml"), help="default: gpu.toml")
+    add("--config", default=str(ROOT / "configs/gpu.toml"), help="default: gpu.toml")
     add("--batch", type=int, nargs="+", default=[], help="steps to try besides the config's")
     add("--streams", type=int, nargs="+", default=[1, 1000])
     args = parser.parse_args()

@@ -1,0 +1,1 @@
+"""What a model's tokens are, and how they get their ids."""

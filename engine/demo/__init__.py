@@ -1,0 +1,1 @@
+"""The page to type in, and its server."""

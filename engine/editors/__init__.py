@@ -1,0 +1,1 @@
+"""Completion in editors and other programs: a language server, and JSON lines."""

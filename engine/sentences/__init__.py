@@ -1,0 +1,1 @@
+"""Scoring whole sentences by KenLM's conventions."""
