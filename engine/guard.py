@@ -1,15 +1,15 @@
 """A lock that shields an embedded engine from its program's threads, signals and forks."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` wraps this, at ten times the cost.
 import os
 import signal
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from foreword.protocol.errors import OutOfMemory
 
-_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, n)]
+_SIGNALS = [int(getattr(signal, n)) for n in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, n)]
 """The signals whose handlers are apt to raise an exception."""
 
 _guards: "weakref.WeakSet[Guard]" = weakref.WeakSet()
@@ -26,39 +26,46 @@ class Guard:
 
     def __init__(self, settle: Callable[[], None] = lambda: None) -> None:
         self._lock, self._settle, self._exhausted = threading.Lock(), settle, False
+        self._handlers: dict[int, Callable[[int, None], object]] = {}
+        self._received: dict[int, None] = {}
         with _guards_lock:
             _guards.add(self)
 
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock, _signals_held():
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        try:
             if self._exhausted:
                 raise OutOfMemory("this model ran out of memory earlier: open its saved state")
-            try:
-                yield
-            except MemoryError:
-                self._exhausted = True
-                raise OutOfMemory(
-                    "out of memory: what was saved still opens, and a 'memory' limit bounds a model"
-                ) from None
+            if threading.current_thread() is threading.main_thread():
+                for number in _SIGNALS:
+                    if callable(handler := _signal.getsignal(number)):
+                        self._handlers[number] = handler
+                        _signal.signal(number, self._note)
+        except BaseException:
+            self._leave()
+            raise
 
+    def _note(self, number: int, _: object) -> None:
+        self._received[number] = None
 
-@contextmanager
-def _signals_held() -> Iterator[None]:
-    """Defer the Python handlers of `_SIGNALS` until the block ends."""
-    received: list[int] = []
-    handlers = {}
-    try:
-        if threading.current_thread() is threading.main_thread():
-            for number in _SIGNALS:
-                if callable(handler := signal.getsignal(number)):
-                    handlers[number] = handler
-                    signal.signal(number, lambda number, _: received.append(number))
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for number in dict.fromkeys(received):
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        exhausted = self._exhausted = bool(kind and issubclass(kind, MemoryError))
+        self._leave()
+        if exhausted:
+            raise OutOfMemory(
+                "out of memory: what was saved still opens, and a 'memory' limit bounds a model"
+            ) from None
+
+    def _leave(self) -> None:
+        """Give the signals their handlers back, and call those of any that came meanwhile."""
+        handlers, received = self._handlers, self._received
+        try:
+            for number, handler in handlers.items():
+                _signal.signal(number, handler)
+        finally:
+            self._handlers, self._received = {}, {}
+            self._lock.release()
+        for number in received:
             handlers[number](number, None)
 
 

@@ -1,4 +1,4 @@
-"""`foreword.Model`: scoring, learning and sampling in this process, by KenLM's conventions."""
+"""`foreword.Model`: a model in this process, with streams and KenLM's methods."""
 
 import math
 import os
@@ -35,7 +35,9 @@ from foreword.protocol.errors import InputError, StorageError, UnreadableModel
 from foreword.protocol.messages import Ids, Probs
 
 if TYPE_CHECKING:  # An ARPA file alone opens and scores without loading the engine.
-    from foreword.engine.core.streams import Learner, Listener
+    from foreword.engine.core.learner import Learner
+    from foreword.engine.core.text_stream import Listener, TextStream
+    from foreword.engine.model_stream import Stream
     from foreword.engine.sentences.scorer import SentenceScorer, Totals
     from foreword.protocol.keys import PathLike
 
@@ -60,6 +62,7 @@ class Model:
         path: "PathLike | bytes | Sequence[PathLike] | None" = None,
         config: Config | None = None,
         *,
+        vocab_size: int | None = None,
         preset: str | None = None,
         experts: Sequence[str] | None = None,
         order: int | None = None,
@@ -78,12 +81,13 @@ class Model:
         if not isinstance(config, Config | None):
             raise InputError("the second argument is a Config: give several models as one list")
         sizes = {"order": order, "memory": memory, "half_life": half_life, "seed": seed}
+        sizes["vocab_size"] = vocab_size
         flags = flags_of(
             preset, experts, pretokenized, pretrained, add_experts, drop_experts, sizes
         )
         self._reset()
         if path is None:
-            settings = self._create(flags.defaulting(pretokenized=True))
+            settings = self._create(flags.defaulting(pretokenized=vocab_size is None))
         elif not isinstance(path, str | bytes | os.PathLike):
             settings = self._merge([Model(each, encoding=encoding) for each in path], flags)
         else:
@@ -101,6 +105,7 @@ class Model:
         self._file: tuple[Settings, Flags, Arpa] | None = None
         self._fixed: FixedScorer | None = None
         """With `_file`, set while the model is an ARPA file alone that has learnt nothing."""
+        self._dropped: list[TextStream] = []
 
     def _settle(self) -> None:
         if self._built:
@@ -114,10 +119,10 @@ class Model:
         return learner.engine.settings
 
     def _create(self, flags: Flags, folder: Path | None = None) -> Settings:
-        from foreword.engine.core.checkpoint import open_learner
+        from foreword.engine.core.checkpoint import open_learner, settings_for
 
         stored = read_state(folder) if folder else None
-        settings = flags.settings(stored.tree["settings"] if stored else None, folder)
+        settings = settings_for(flags, stored, folder)
         if folder and stored:
             self._own_dirs[folder.resolve()] = fingerprint(folder, stored.number, stored.records)
         return self._use(open_learner(settings, stored, flags=flags, quiet=True))
@@ -169,7 +174,7 @@ class Model:
     def _snapshot(self) -> trees.Tree:
         from foreword.engine.core.checkpoint import snapshot_of
 
-        self._scorer.drop_contexts()
+        self._scorer.contexts.clear()
         return snapshot_of(self._scorer.learner)
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -184,20 +189,19 @@ class Model:
             if not isinstance(arpa.names, memoryview):
                 tree |= {"cells": arpa.cells.view(np.int64), "names": arpa.names}
         else:
-            with self._guard():
+            with self._guard:
                 return b"".join(trees.pack(self._snapshot())), self.spelling, self.path
         return b"".join(trees.pack(tree)), self.spelling, self.path
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._reset()
-        packed, self.spelling = state[:2]
-        self.path = b"".join(state[2:])  # Release 0.1 kept none.
+        packed, self.spelling, self.path = state
         tree, path = trees.unpack(packed), os.fsdecode(self.path)
         settings = Settings(**tree["settings"])
         if "encoding" not in tree:
-            from foreword.engine.core.checkpoint import learner_from
+            from foreword.engine.core.checkpoint import restored
 
-            self._use(learner_from(settings, tree))
+            self._use(restored(tree))
             return
         if "cells" in tree:
             arpa = Arpa(tree["cells"].view(np.uint64), tree["names"], settings.arpa or "")
@@ -221,6 +225,20 @@ class Model:
             )
         return word in ("<s>", "</s>") or (word != "<unk>" and self._scorer.knows(word))
 
+    def stream(self, *, learn: bool = True) -> "Stream":
+        """Start a stream of tokens. Unless it may `learn`, only its own caches keep them."""
+        from foreword.engine.model_stream import Stream
+
+        with self._guard:
+            learner = self._scorer.learner
+            text = learner.open() if learn else learner.empty.fork()
+            text.spelt = self.spelling
+            return Stream(learner, text, self._guard, self._before_learning, self._dropped)
+
+    def _before_learning(self) -> None:
+        self._scorer.contexts.clear()
+        self._fixed = None
+
     def learn(self, text: Text | Iterable[Text]) -> None:
         """Learn a string or an iterable of lines. Each is a sentence, with or without a newline."""
         if not isinstance(text, Iterable):
@@ -232,21 +250,19 @@ class Model:
         from foreword.engine.evaluation.metrics import ScoreTotals
 
         totals = ScoreTotals(self._scorer.learner.engine.settings.experts)
-        self._learn(lines, lambda passage: totals.add(passage.scored, passage.tokens.size))
+        self._learn(lines, totals.add_passage)
         return totals.figures()
 
     def _learn(self, lines: Iterable[Text], listener: "Listener | None") -> None:
         for block in blocks(lines):
-            with self._guard():
-                learner, self._fixed = self._scorer.learner, None
-                self._scorer.drop_contexts()
+            with self._guard:
+                self._before_learning()
+                stream = (learner := self._scorer.learner).stream(DEFAULT_STREAM)
                 # The speller catches up with the new words when a spelling is first wanted.
-                learner.engine.charges_spelling = bool(
-                    self.spelling or learner.engine.experts.reading_text
-                )
-                stream = learner.stream(DEFAULT_STREAM)
-                learner.run(learner.read(stream, learner.masks.hide(block), (), True, listener))
-        with self._guard():
+                stream.spelt = bool(self.spelling or learner.engine.experts.reading_text)
+                learner.engine.alphabet.check(block, ())
+                learner.run(learner.read(stream, learner.masks.hide(block), (), listener))
+        with self._guard:
             self._settle()
 
     def score(self, sentence: Text, bos: bool = True, eos: bool = True) -> float:
@@ -257,8 +273,9 @@ class Model:
             except (TypeError, UnicodeError):
                 data = as_text(sentence).encode()
             return fixed.score(fixed.cells, data, bos, eos)
-        with self._guard():
-            return math.fsum(self._log_probs(sentence, bos, eos))
+        with self._guard:
+            words = self._scorer.words(as_text(sentence), bos, eos, self.spelling)
+            return math.fsum(self._scorer.log_probs(*words, self.spelling))
 
     def score_batch(self, sentences: Iterable[Text], bos: bool = True, eos: bool = True) -> Probs:
         """Return an array of what `score` gives for each sentence."""
@@ -271,7 +288,7 @@ class Model:
         """Score lines of valid UTF-8, which all have their ends."""
         if (fixed := self._fixed) and not self.spelling:
             return backoff_table.score_lines(fixed.cells, lines, bool(bos), bool(eos))
-        with self._guard():
+        with self._guard:
             return self._scorer.lines(lines.decode(), bos, eos, self.spelling)
 
     def full_scores(
@@ -280,7 +297,7 @@ class Model:
         """Yield each word's log10 probability, longest n-gram length and whether it is unknown."""
         if self._fixed and not self.spelling:
             return iter(self._fixed.full_scores(as_text(sentence).encode(), bool(bos), bool(eos)))
-        with self._guard():
+        with self._guard:
             scorer = self._scorer
             words, bos = scorer.words(as_text(sentence), bos, eos, self.spelling)
             logs = scorer.log_probs(words, bos, self.spelling).tolist()
@@ -298,7 +315,7 @@ class Model:
         """Return a filter's figures for records that each take so many of these lines."""
         if self._fixed or self._scorer.learner.engine.settings.experts == ("arpa",):
             return plain_figures(*self._totals(lines), sentences)
-        with self._guard():
+        with self._guard:
             return self._scorer.records(lines.decode(), sentences, self.spelling)
 
     def BeginSentenceWrite(self, state: State) -> None:
@@ -327,12 +344,12 @@ class Model:
             log = fixed.advance(fixed.cells, in_state._packed, word.encode(), out_state._packed)
             length = int.from_bytes(out_state._packed[-4:], sys.byteorder, signed=True)
             if length < 0 and self.spelling:
-                with self._guard():
+                with self._guard:
                     log += self._scorer.spelling(word)
             return FullScoreReturn(log, abs(length), length < 0)
         if any(in_state._packed):
             raise InputError("this state is of another model, or from before this one first learnt")
-        with self._guard():
+        with self._guard:
             scorer, context = self._scorer, in_state._words
             (word,) = scorer.as_scored([word], self.spelling)
             log, out_state._words = scorer.advance(context, word, self.spelling)
@@ -342,10 +359,10 @@ class Model:
 
     def distribution(self, context: Text = "", bos: bool = True) -> dict[str, float]:
         """Return next-word probabilities, highest first. With `</s>` and `<unk>` they sum to 1."""
-        with self._guard():
-            self._log_probs(context, bos, None)
-            probs, words = self._scorer.next_probs(), self._scorer.learner.engine.vocabulary.words
-            names = ["<unk>", "</s>", *words[2:]]
+        with self._guard:
+            scorer = self._scorer
+            probs = scorer.next_probs(*scorer.words(as_text(context), bos, None, self.spelling))
+            names = ["<unk>", "</s>", *scorer.learner.engine.vocabulary.words[2:]]
         whole = dict[str, float]()
         for name, probability in zip(names, probs.tolist(), strict=True):
             whole[name] = whole.get(name, 0) + probability
@@ -362,15 +379,15 @@ class Model:
         """Draw the rest of a sentence that starts with `context`, using only known words."""
         if not 0 <= temperature < math.inf or max_words < 0 or (seed or 0) < 0:
             raise InputError("'temperature', 'max_words' and 'seed' must be finite and 0 or more")
-        with self._guard():
-            self._log_probs(context, True, None)
-            return self._scorer.sample(max_words, temperature, np.random.default_rng(seed))
+        with self._guard:
+            words, _ = self._scorer.words(as_text(context), True, None, self.spelling)
+            return self._scorer.sample(words, max_words, temperature, np.random.default_rng(seed))
 
     def save(self, directory: "PathLike") -> None:
         """Save to a state directory, refusing one that holds another model or has changed since."""
         from foreword.engine.core.checkpoint import save_learner
 
-        with self._guard(), Directory(folder := Path(directory)) as opened:
+        with self._guard, Directory(folder := Path(directory)) as opened:
             learner, ours = self._scorer.learner, self._own_dirs.get(folder.resolve())
             if ours is None and holds_state(folder):
                 raise InputError(f"{folder}: holds another model's state already")
@@ -379,7 +396,7 @@ class Model:
                 raise InputError(f"{folder}: has changed since this model used it")
             del found
             learner.totals.records += 1  # The text is in no log.
-            self._scorer.drop_contexts()
+            self._scorer.contexts.clear()
             learner.spelling = self.spelling
             save_learner(learner, opened)
             self._own_dirs[folder.resolve()] = fingerprint(folder, learner.totals.records, [])
@@ -388,12 +405,8 @@ class Model:
         """Write the count table as an ARPA file."""
         from foreword.engine.core.exports import export_arpa
 
-        with self._guard():
+        with self._guard:
             export_arpa(self._scorer.learner.engine, Path(path))
-
-    def _log_probs(self, text: Text, bos: bool, eos: bool | None) -> Probs:
-        words, bos = self._scorer.words(as_text(text), bos, eos, self.spelling)
-        return self._scorer.log_probs(words, bos, self.spelling)
 
 
 LanguageModel = Model

@@ -28,6 +28,7 @@ __all__ = [
     "Predictor",
     "Refused",
     "State",
+    "Stream",
     "Suggestion",
     "Unreachable",
 ]
@@ -36,6 +37,7 @@ logging.getLogger("foreword").addHandler(logging.NullHandler())
 
 if TYPE_CHECKING:
     from foreword.engine.model import LanguageModel, Model
+    from foreword.engine.model_stream import Stream
     from foreword.engine.suggest.predictor import Predictor
     from foreword.engine.suggest.ranking import Suggestion
     from foreword.protocol.client import AsyncClient, Client
@@ -50,6 +52,7 @@ else:
             "AsyncClient": "protocol.client",
             "Model": "engine.model",
             "LanguageModel": "engine.model",
+            "Stream": "engine.model_stream",
         }
         return getattr(
             import_module(f"foreword.{homes.get(name, 'engine.suggest.predictor')}"), name

@@ -1,9 +1,12 @@
 """Clients' requests to a server, with their limits and checks. docs/protocol.md defines them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import msgpack
+import msgspec
+from msgspec import Meta
 
 from foreword.protocol.errors import Refused
 from foreword.protocol.tags import NUMBERS
@@ -24,22 +27,29 @@ ACTIONS = "words", "blocked", "add", "forget", "block", "unblock", "export", "fo
 Reply = dict[str, Any]
 
 
-class Call(NamedTuple):
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME, pattern=r"\A[^\0]*\Z")]
+Count = Annotated[int, Meta(ge=1, le=2**53)]
+
+
+class Call(msgspec.Struct, frozen=True):
     """A request that has passed its checks."""
 
     op: str
-    stream: str = DEFAULT_STREAM
+    stream: Name = DEFAULT_STREAM
     text: str = ""
     tokens: Sequence[str] = ()
+    ids: bytes | Sequence[Annotated[int, Meta(ge=0, lt=2**31)]] = b""
     masked: Sequence[str] = ()
-    producer: str | None = None
-    seq: int = 0
+    producer: Name | None = None
+    seq: Count = 0
     scores: bool = False
-    k: int = 10
+    k: Annotated[int, Meta(ge=1, le=MAX_K)] = 10
+    all: bool = False
     more: bool = False
-    cursor: int | None = None
+    whole: bool = False
+    cursor: Count | None = None
     tags: Sequence[str] = ()
-    profile: str = "default"
+    profile: Name = "default"
     phrases: bool = False
     repeats: bool = True
     action: str = ""
@@ -47,12 +57,13 @@ class Call(NamedTuple):
     verbatim: bool = False
 
 
-_INPUT = "stream", "text", "tokens", "tags", "masked"
+_INPUT = "stream", "text", "tokens", "ids", "tags", "masked"
 _OPS = {
-    "feed": (*_INPUT, "producer", "seq", "scores"),
-    "score": (*_INPUT, "more", "cursor"),
-    "predict": (*_INPUT, "k"),
-    "close": ("stream", "producer", "seq"),
+    "feed": (*_INPUT, "producer", "seq", "scores", "whole"),
+    "score": (*_INPUT, "more", "cursor", "whole"),
+    "predict": (*_INPUT, "k", "all", "cursor"),
+    "fork": ("stream", "cursor"),
+    "close": ("stream", "producer", "seq", "cursor", "whole"),
     "suggest": ("profile", "text", "k", "phrases", "repeats"),
     "learn": ("profile", "text", "producer", "seq", "verbatim"),
     "profile": ("profile", "action", "words"),
@@ -60,49 +71,27 @@ _OPS = {
     "snapshot": (),
     "ping": (),
 }
+_NAME = f"a string of 1 to {MAX_NAME} characters, without NUL"
+_MUST_BE = {
+    **dict.fromkeys(["stream", "producer", "profile"], _NAME),
+    **dict.fromkeys(["masked", "words"], "a list of strings"),
+    **dict.fromkeys(["seq", "cursor"], "a whole number from 1 to 2^53"),
+    "text": "a string",
+    "tokens": "a list of strings, none empty, with each newline a token of its own",
+    "ids": "a list of whole numbers from 0, or their bytes as little-endian 32-bit integers",
+    "tags": "a list of Penn Treebank tags",
+    "k": f"a whole number from 1 to {MAX_K}",
+    "action": f"one of {', '.join(ACTIONS)}",
+}
+"""What each field that is not a flag must be. msgspec's own errors may quote the request."""
 
 
-def _is_name(value: Any) -> bool:
+def is_name(value: Any) -> bool:
     return type(value) is str and 0 < len(value) <= MAX_NAME and "\0" not in value
 
 
-def _whole_number_up_to(most: int) -> Callable[[Any], bool]:
-    return lambda value: type(value) is int and 1 <= value <= most
-
-
-def _is_string_list(value: Any) -> bool:
-    return type(value) is list and all(type(each) is str for each in value)
-
-
-def _is_tokens(value: Any) -> bool:
-    return _is_string_list(value) and all(t == "\n" or (t and "\n" not in t) for t in value)
-
-
-_NAME = _is_name, f"a string of 1 to {MAX_NAME} characters, without NUL"
-_FLAG = (lambda value: type(value) is bool), "true or false"
-_COUNT = _whole_number_up_to(2**53), "a whole number from 1 to 2^53"
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "stream": _NAME,
-    "producer": _NAME,
-    "text": (lambda value: type(value) is str, "a string"),
-    "tokens": (_is_tokens, "a list of strings, none empty, with each newline a token of its own"),
-    "tags": (
-        lambda value: _is_string_list(value) and {*value} <= NUMBERS.keys(),
-        "a list of Penn Treebank tags",
-    ),
-    "masked": (_is_string_list, "a list of strings"),
-    "seq": _COUNT,
-    "cursor": _COUNT,
-    "k": (_whole_number_up_to(MAX_K), f"a whole number from 1 to {MAX_K}"),
-    "scores": _FLAG,
-    "more": _FLAG,
-    "profile": _NAME,
-    "phrases": _FLAG,
-    "repeats": _FLAG,
-    "verbatim": _FLAG,
-    "action": (lambda value: value in ACTIONS, f"one of {', '.join(ACTIONS)}"),
-    "words": (_is_string_list, "a list of strings"),
-}
+def _bad(field: str) -> Refused:
+    return Refused("bad_request", f"'{field}' must be {_MUST_BE.get(field, 'true or false')}")
 
 
 def read_frame(frames: Sequence[bytes]) -> dict[str, Any]:
@@ -133,11 +122,11 @@ def read_frame(frames: Sequence[bytes]) -> dict[str, Any]:
         raise Refused(
             "malformed",
             "a request is one msgpack map, with strings in UTF-8 "
-            f"and nothing deeper than a list of at most {MAX_LIST:,} of them",
+            f"and nothing deeper than a list of at most {MAX_LIST:,} strings or ids",
         )
     tag = request.get("id")
-    if not (tag is None or type(tag) is int or _is_name(tag)):
-        raise Refused("bad_request", f"'id' must be an integer, or {_NAME[1]}")
+    if not (tag is None or type(tag) is int or is_name(tag)):
+        raise Refused("bad_request", f"'id' must be an integer, or {_NAME}")
     return request
 
 
@@ -148,24 +137,35 @@ def check(request: dict[str, Any]) -> Call:
     if type(op) is not str or op not in _OPS:
         raise Refused("unknown_op", f"'op' must be one of {', '.join(_OPS)}")
     given = {k: v for k, v in request.items() if k not in ("v", "op", "id") and v is not None}
-    for name, value in given.items():
-        if name not in _OPS[op]:
-            takes = ", ".join(("v", "op", "id", *_OPS[op]))
-            raise Refused("bad_request", f"{op} takes only these fields: {takes}")
-        if not _RULES[name][0](value):
-            raise Refused("bad_request", f"'{name}' must be {_RULES[name][1]}")
-    inputs = len(given.keys() & {"text", "tokens"})
+    if given.keys() - _OPS[op]:
+        takes = ", ".join(("v", "op", "id", *_OPS[op]))
+        raise Refused("bad_request", f"{op} takes only these fields: {takes}")
+    try:
+        call = msgspec.convert(given | {"op": op}, Call, builtin_types=(bytes,))
+    except msgspec.ValidationError as error:
+        raise _bad(re.findall(r"`\$\.(\w+)", str(error))[-1]) from None
+    if not all(each == "\n" or (each and "\n" not in each) for each in call.tokens):
+        raise _bad("tokens")
+    if not NUMBERS.keys() >= {*call.tags}:
+        raise _bad("tags")
+    if isinstance(call.ids, bytes) and len(call.ids) % 4:
+        raise _bad("ids")
+    if "action" in given and call.action not in ACTIONS:
+        raise _bad("action")
+    inputs = len(given.keys() & {"text", "tokens", "ids"})
     if inputs > 1 or (not inputs and op in ("feed", "score")):
-        raise Refused("bad_request", f"{op} takes either 'text' or 'tokens'")
+        raise Refused("bad_request", f"{op} takes one of 'text', 'tokens' and 'ids'")
     if op in TYPING and (needed := "action" if op == "profile" else "text") not in given:
         raise Refused("bad_request", f"{op} needs '{needed}'")
     if "tags" in given and len(given["tags"]) != len(given.get("tokens", ())):
         raise Refused("bad_request", "'tags' must have one tag for each of 'tokens'")
+    if op == "close" and call.cursor and call.producer:
+        raise Refused("bad_request", "close takes either 'cursor' or 'producer'")
     if ("producer" in given) != ("seq" in given):
         raise Refused("bad_request", "'producer' and 'seq' go together")
     if max(map(len, given.get("tokens", ())), default=0) > MAX_TOKEN:
         raise Refused("too_large", f"a token holds at most {MAX_TOKEN:,} characters")
-    return Call(op, **given)
+    return call
 
 
 def reply_frame(tag: int | str | None, result: Reply | Refused) -> bytes:

@@ -4,10 +4,10 @@ import asyncio
 import secrets
 import weakref
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from foreword.protocol import api
 from foreword.protocol.api import DEFAULT_STREAM, Reply
@@ -17,12 +17,17 @@ from foreword.protocol.keys import PathLike, client_keys
 from foreword.protocol.lines import LONGEST_LINE, Masks, pieces
 from foreword.protocol.masking import NEW_LINE, OpenLine, mask_piece, mask_tokens
 
+if TYPE_CHECKING:
+    from foreword.protocol.remote_stream import RemoteStream
+
 WINDOW = 4
 """Pieces of one feed that may await their acknowledgement."""
 _TOKENS_PER_PIECE = 60
 """Tokens per request: this many fit even if each is as long as allowed."""
+_IDS_PER_PIECE = 4096
 
-Text = str | Sequence[str]
+Text = Any
+"""A string, a list of tokens, or token ids as a list, an array or bytes."""
 Tags = Sequence[str] | None
 Steps = Generator[Future[Reply], Reply, Reply]
 
@@ -48,20 +53,22 @@ def join_scores(parts: Iterable[Reply]) -> Reply:
     return whole
 
 
-def _check(text: Text, tags: Tags) -> None:
-    if not isinstance(text, str | list | tuple):
-        raise InputError(f"expected a string or a list of tokens, not {type(text).__name__}")
-    if tags is not None and (isinstance(text, str) or not isinstance(tags, list | tuple)):
-        raise InputError("tags are a list, and go with a list of tokens")
-    if not isinstance(text, str):
-        given = {"tokens": list(text), "tags": None if tags is None else list(tags)}
+def _checked(text: Any, tags: Tags) -> Any:
+    """Return text, a list of tokens, or an array of ids."""
+    if type(text) is str and text.isascii() and tags is None:
+        return text  # Commands that send such text need no numpy.
+    from foreword.protocol.token_ids import as_input
+
+    if is_list := isinstance(text, list | tuple) and all(type(each) is str for each in text):
+        given = {
+            "tokens": list(text),
+            "tags": list(tags) if isinstance(tags, list | tuple) else None,
+        }
         api.check({"v": api.VERSION, "op": "feed"} | given)
-    try:
-        (text if isinstance(text, str) else "".join(text)).encode()
-    except UnicodeEncodeError:
-        raise InputError(
-            "the text is not valid Unicode: was it read in the wrong encoding?"
-        ) from None
+    if tags is not None and not (is_list and isinstance(tags, list | tuple)):
+        raise InputError("tags are a list, and go with a list of tokens")
+    own, tokens = as_input(text)
+    return own if isinstance(text, str) else tokens
 
 
 def _wait_for(steps: Steps) -> Reply:
@@ -106,6 +113,9 @@ class _Operations:
     ) -> tuple[list[dict[str, Any]], OpenLine]:
         """Return the fields of a request for each piece, and what the masks hold after them."""
         requests: list[dict[str, Any]] = []
+        if not isinstance(text, str | list | tuple):
+            starts = range(0, len(text) or 1, _IDS_PER_PIECE)
+            return [{"ids": text[at : at + _IDS_PER_PIECE].tobytes()} for at in starts], line
         if not isinstance(text, str):
             for start in range(0, len(text) or 1, _TOKENS_PER_PIECE):
                 at = slice(start, start + _TOKENS_PER_PIECE)
@@ -130,9 +140,15 @@ class _Operations:
         self._lines.pop(stream, None)
         return {}
 
-    def _close_stream(self, stream: str) -> Steps:
+    def _close_stream(self, stream: str, whole: bool | None = None) -> Steps:
         yield from self._flush_held(stream)
-        return (yield from self._write("close", [{}], stream=stream))
+        return (yield from self._write("close", [{"whole": whole}], stream=stream))
+
+    def _check_ids(self, inputs: list[dict[str, Any]], ids: Text) -> Steps:
+        """Have the server refuse an id outside its alphabet before any piece is read."""
+        if len(inputs) > 1 and "ids" in inputs[0]:
+            yield self._connection.send("predict", ids=[int(ids.max())], k=1)
+        return {}
 
     def _call(self, op: str, **fields: Any) -> Steps:
         return (yield self._connection.send(op, **fields))
@@ -164,10 +180,14 @@ class _Operations:
             result["scores"] = None if None in parts else join_scores(parts)
         return result
 
-    def _feed(self, text: Text, tags: Tags, stream: str, scores: bool) -> Steps:
-        _check(text, tags)
+    def _feed(
+        self, text: Text, tags: Tags, stream: str, scores: bool, whole: bool = False
+    ) -> Steps:
+        text = _checked(text, tags)
         api.check({"v": api.VERSION, "op": "close", "stream": stream})
         inputs, line = self._inputs(text, tags, self._lines.get(stream, NEW_LINE), False)
+        inputs[-1]["whole"] = whole or None
+        yield from self._check_ids(inputs, text)
         reply = yield from self._write("feed", inputs, stream=stream, scores=scores)
         if line == NEW_LINE:
             self._lines.pop(stream, None)
@@ -175,9 +195,19 @@ class _Operations:
             self._lines[stream] = line
         return reply
 
-    def _score(self, text: Text, tags: Tags, stream: str, more: bool, cursor: int | None) -> Steps:
-        _check(text, tags)
+    def _score(
+        self,
+        text: Text,
+        tags: Tags,
+        stream: str,
+        more: bool,
+        cursor: int | None,
+        whole: bool = False,
+    ) -> Steps:
+        text = _checked(text, tags)
         inputs, parts = self._inputs(text, tags, NEW_LINE, True)[0], []
+        inputs[-1]["whole"] = whole or None
+        yield from self._check_ids(inputs, text)
         for i, fields in enumerate(inputs, 1):
             fields |= {"more": more or i < len(inputs), "cursor": cursor}
             reply = yield self._connection.send("score", stream=stream, **fields)
@@ -186,7 +216,8 @@ class _Operations:
         return {"scores": join_scores(parts), "cursor": cursor}
 
     def _predict(self, text: Text, tags: Tags, stream: str, k: int) -> Steps:
-        _check(text, tags)
+        if not isinstance(text := _checked(text, tags), str | list | tuple):
+            return self._call("predict", ids=text[-_IDS_PER_PIECE:].tobytes(), stream=stream, k=k)
         if isinstance(text, str):
             return self._call(
                 "predict", text=self._masks.hide(text[-LONGEST_LINE:]), stream=stream, k=k
@@ -197,7 +228,7 @@ class _Operations:
 
 
 class Client(_Operations):
-    """A blocking client, safe to share between threads. docs/clients.md describes each call."""
+    """A blocking client, safe to share between threads. docs/api.md describes each call."""
 
     def __enter__(self) -> Self:
         return self
@@ -228,6 +259,20 @@ class Client(_Operations):
     ) -> Reply:
         """Return the `k` likeliest tokens after `text`, a line's start, or else after `stream`."""
         return _wait_for(self._predict(text, tags, stream, k))
+
+    def stream(self, name: str | None = None) -> "RemoteStream":
+        """Return the stream of this name, or else a new one, with the methods of a `Stream`."""
+        from foreword.protocol.remote_stream import RemoteStream
+
+        return RemoteStream(self._for_stream, secrets.token_urlsafe(12) if name is None else name)
+
+    def _for_stream(self, op: str, **fields: Any) -> Reply:
+        if op == "close" and not fields["cursor"]:
+            return _wait_for(self._close_stream(fields["stream"], whole=True))
+        if op in ("feed", "score"):
+            read: Callable[..., Steps] = self._feed if op == "feed" else self._score
+            return _wait_for(read(tags=None, **fields))
+        return _wait_for(self._call(op, **fields))
 
     def stats(self) -> Reply:
         return _wait_for(self._call("stats"))

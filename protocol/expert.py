@@ -1,15 +1,16 @@
 """The interface between the engine and an expert, which is a model of the next word."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foreword.protocol.errors import ProtocolError
-from foreword.protocol.messages import Forget, Ids, Probs, Scores, Text, TrainBatch, no_tags
+from foreword.protocol.messages import Floats, Forget, Ids, Probs, Scores, Text, TrainBatch, no_tags
 from foreword.protocol.spec import ExpertSpec, Outputs
 from foreword.protocol.trees import Tree
 
@@ -26,13 +27,17 @@ class ExpertContext:
     known: int
     """How many ids the vocabulary has, `UNKNOWN` and `LINE_END` included."""
     words: Sequence[str] = ()
-    """Those words by id. Only an expert that `needs_text` gets them."""
+    """The known words by id. Only an expert that `needs_text` gets them."""
     seed: int = 0
     device: str = "cpu"
     """`cpu`, `cuda`, or `auto` for a GPU if there is one."""
     pretokenized: bool = False
     in_worker: bool = False
     """Whether the process is its own. Numerical libraries are then limited to one thread."""
+    fixed: bool = False
+    """Whether the ids are a fixed alphabet, in which 0 and 1 are tokens like any other."""
+    widths: Callable[[], Ids] | None = None
+    """In the coordinator: returns each word's length, as `Alphabet.widths` describes it."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ class TokenBatch:
     """Each token's part of speech, if a neural expert of the model uses them."""
     text: Text = field(default_factory=Text)
     """Empty unless the expert `needs_text`."""
+    remember: bool = False
+    """Whether tokens that are not learnt should still enter their own stream's caches."""
 
     @classmethod
     def of(
@@ -69,16 +76,50 @@ class TokenBatch:
         return np.exp(np.clip(logs - self.text.spelling, -_LARGEST_LOG, _LARGEST_LOG))[:, None]
 
 
+class Outlook(Protocol):
+    """An expert's prediction, in a form that the mixer can weigh without listing every id.
+
+    With weights for its columns, an id's probability is its peak, which only the ids in `peaked`
+    have, plus its rest, which is small.
+    """
+
+    @property
+    def signals(self) -> Floats: ...
+
+    @property
+    def peaked(self) -> Ids: ...
+
+    def add_peaks(self, weights: Probs, sums: Probs) -> float:
+        """Add the weighted peaks to `sums`, which is by id. Return a bound on any id's rest."""
+
+    def add_rest(self, weights: Probs, ids: Ids, probs: Probs) -> None:
+        """Add the weighted rest of each of `ids` to its place in `probs`."""
+
+
+class Prediction(NamedTuple):
+    """The scores of some context, and the outlook after it."""
+
+    context: Scores | None
+    outlook: Outlook
+
+
 class Expert(ABC):
     """A model of the next word. Its weights are shared, and each stream has a context of its own.
 
     Words get their ids in order of first sight. An id that is not yet known is scored as `UNKNOWN`;
     if it is learnt, it is the next id in line, and is known from then on. A stream starts when its
-    number is first used.
+    number is first used. One with a negative number is temporary, and `save` should leave it out.
     """
 
     device = "cpu"
     """Where it runs, for reports."""
+    order = 0
+    """The length of its longest n-grams, if it has any."""
+
+    @property
+    def counts(self) -> NDArray[np.integer] | None:
+        """How often each id has come, if it keeps count."""
+        return None
 
     @abstractmethod
     def score(self, batch: TokenBatch, learn: bool) -> Scores:
@@ -121,6 +162,20 @@ class Expert(ABC):
     def train_batch(self, request: TrainBatch) -> None:  # noqa: B027
         """Take steps of a training pass. Only the built-in neural experts get any."""
 
+    def limit(self, memory: int, half_life: int, free: int) -> None:  # noqa: B027
+        """Keep within the model's budget from now on. The first `free` ids are outside it."""
+
+    def matches(self, ids: Ids) -> Sequence[int]:
+        """Return the length of the longest n-gram that it has for each id, at least 1."""
+        return [1] * len(ids)
+
+    def forecast(self, stream: int, ids: Ids, live: bool) -> Prediction | None:
+        """Do as `predict_after` in a quicker form, or return None if there is none.
+
+        A `live` outlook is used before the expert next changes, and so may consult it.
+        """
+        return None
+
     def predict_after(self, context: TokenBatch) -> Scores:
         """Return the scores of `context` and then the prediction after it. Change nothing."""
         self.copy_stream(int(context.streams[0]), _SCRATCH)
@@ -154,7 +209,7 @@ def check_scores(
 
     With `known`, a prediction over that many ids must follow them.
     """
-    probs = tokens + known, len(outputs.columns)
+    probs = tokens + known, outputs.width
     signals = tokens + bool(known), len(outputs.signals)
     if (scores.probs.shape, scores.signals.shape) != (probs, signals):
         raise ProtocolError(f"its scores are of the wrong shape: expected {probs} and {signals}")

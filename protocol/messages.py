@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from foreword.protocol.errors import ProtocolError
 
-VERSION = 1
+VERSION = 2
 
 Ids = NDArray[np.int32]
 Probs = NDArray[np.float64]
@@ -75,8 +75,9 @@ class Setup:
     words: int
     state: bytes
     vocabulary: Words = ()
-    """Those words by id, if the expert needs text."""
+    """The known words by id, if the expert needs text."""
     pretokenized: bool = False
+    fixed: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,9 @@ class Read:
     ids: Ids
     learn: bool
     tags: Ids = field(default_factory=no_tags)
-    """One for each id, if any expert uses them."""
+    """The part of speech of each id, if any expert uses them."""
     text: Text = field(default_factory=Text)
+    remember: bool = False
 
 
 @dataclass(frozen=True)

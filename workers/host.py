@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from foreword.protocol.errors import ProtocolError, WorkerError
-from foreword.protocol.expert import Expert, ExpertContext, TokenBatch, check_scores
+from foreword.protocol.expert import Expert, ExpertContext, Prediction, TokenBatch, check_scores
 from foreword.protocol.messages import (
     Close,
     Copy,
@@ -26,7 +26,7 @@ from foreword.protocol.trees import Tree
 from foreword.workers import registry
 from foreword.workers.neural import settings as neural
 
-Reply = Scores | Done | Tree
+Reply = Scores | Prediction | Done | Tree
 
 
 class Host(Protocol):
@@ -59,10 +59,11 @@ class LocalHost:
     def _answer(self, request: Request) -> Reply:
         expert = self.expert
         match request:
-            case Read(streams, lengths, ids, learn, tags, text):
-                return expert.score(TokenBatch(streams, lengths, ids, tags, text), learn)
+            case Read(streams, lengths, ids, learn, tags, text, remember):
+                return expert.score(TokenBatch(streams, lengths, ids, tags, text, remember), learn)
             case Predict(stream=stream, ids=ids, tags=tags, text=text):
-                return expert.predict_after(TokenBatch.of(stream, ids, tags, text))
+                quick = expert.forecast(stream, ids, False)
+                return quick or expert.predict_after(TokenBatch.of(stream, ids, tags, text))
             case Save():
                 return expert.save()
             case CountOnly(stream, ids, tags, text):
@@ -109,8 +110,7 @@ def build_expert(recipe: Mapping[str, Any], context: ExpertContext) -> Expert:
 
 def host_expert(recipe: Mapping[str, Any], context: ExpertContext, saved: Tree | None) -> LocalHost:
     """Host a new expert, or a saved one."""
-    if recipe["model"] not in neural.MODELS:
-        return CheckedHost(context.name, recipe, build_expert(recipe, context), saved)
-    if saved:  # It keeps the sizes and rates that it was made with.
-        recipe = {"model": recipe["model"]} | saved["settings"] | saved["schedule"]
-    return LocalHost(build_expert(recipe, context), saved)
+    expert = build_expert(recipe, context)
+    if recipe["model"] in neural.MODELS:
+        return LocalHost(expert, saved)
+    return CheckedHost(context.name, recipe, expert, saved)

@@ -12,7 +12,7 @@ from foreword import __version__
 from foreword.protocol import trees
 from foreword.protocol.discovery import discover
 from foreword.protocol.errors import ForewordError, ProtocolError, Unreachable
-from foreword.protocol.expert import ExpertContext
+from foreword.protocol.expert import ExpertContext, Prediction
 from foreword.protocol.keys import Keys
 from foreword.protocol.messages import (
     Failed,
@@ -46,9 +46,8 @@ def work(link: Link, device: str, setup: Setup, requests: Iterator[Message]) -> 
     """Build the expert of a `Setup`, and answer requests until the connection ends."""
     heap.keep()
     saved = trees.unpack(setup.state) if setup.state else None
-    context = ExpertContext(
-        setup.expert, setup.words, setup.vocabulary, setup.seed, device, setup.pretokenized, True
-    )
+    model = setup.words, setup.vocabulary, setup.seed, device, setup.pretokenized
+    context = ExpertContext(setup.expert, *model, in_worker=True, fixed=setup.fixed)
     host = host_expert(json.loads(setup.recipe), context, saved)
     link.send(encode(Ready(host.expert.device)))
     worked = True
@@ -60,6 +59,7 @@ def work(link: Link, device: str, setup: Setup, requests: Iterator[Message]) -> 
         worked = not isinstance(request, Ping)
         host.submit(request)
         reply = host.replies.popleft()
+        assert not isinstance(reply, Prediction)  # Only the coordinator's experts give one.
         link.send(state_frame(trees.pack(reply)) if isinstance(reply, dict) else encode(reply))
 
 

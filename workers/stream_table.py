@@ -1,19 +1,19 @@
 """Streams' states as the rows of arrays, so that a kernel can move all of them on in one call."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import repeat
 from typing import Any, NamedTuple, Self
 
 import numba
 import numpy as np
 
-from foreword.protocol.expert import TokenBatch
-from foreword.protocol.messages import Ids, Read
+from foreword.protocol.expert import Expert, TokenBatch
+from foreword.protocol.messages import Close, Copy, Ids, Read, Scores
 from foreword.protocol.trees import Tree
 from foreword.workers.compiling import CACHE
 
-SPARE = 0
-"""The row that no stream has."""
+SPARE, FRESH = 0, 1
+"""The rows that no stream has: one to work in, and one that stays as a new stream's would be."""
 
 
 class RowRuns(NamedTuple):
@@ -31,7 +31,7 @@ class RowRuns(NamedTuple):
 
     def by_token(self) -> Ids:
         """Return each token's row."""
-        return np.repeat(self.rows, np.diff(self.edges))
+        return self.rows.repeat(self.edges[1:] - self.edges[:-1])
 
     def clipped(self, start: int, stop: int) -> "RowRuns":
         """Return the runs of the tokens from `start` to `stop`, counted from `start`."""
@@ -50,10 +50,10 @@ class Column:
 
     def __init__(self, fresh: Any, xp: Any = np, upload: Callable[[Any], Any] = np.asarray) -> None:
         self._fresh, self._xp, self._upload = fresh, xp, upload
-        self.values = xp.empty((0, *fresh.shape), fresh.dtype)
+        self.values = xp.zeros((0, *fresh.shape), fresh.dtype)
 
     def grow(self, rows: int) -> None:
-        larger = self._xp.empty((rows, *self._fresh.shape), self._fresh.dtype)
+        larger = self._xp.zeros((rows, *self._fresh.shape), self._fresh.dtype)
         larger[: len(self.values)] = self.values
         self.values = larger
 
@@ -61,6 +61,7 @@ class Column:
         self.values[self._upload(rows)] = self._fresh
 
     def copy(self, source: int, target: int) -> None:
+        """Copy a row to one that holds nothing."""
         self.values[target] = self.values[source]
 
     def release(self, row: int) -> None:
@@ -74,7 +75,7 @@ class Column:
         return _slide(self.values, *runs, ids)
 
     def save(self, rows: Ids, download: Callable[[Any], Any] = np.asarray) -> Tree:
-        """Return some rows, in the form of `trees.stack`."""
+        """Return some rows for a snapshot, joined end to end."""
         first, *rest = self._fresh.shape
         values = download(self.values[self._upload(rows)]).reshape(len(rows) * first, *rest)
         return {"values": values, "lengths": np.full(len(rows), first, np.int32)}
@@ -89,13 +90,16 @@ class StreamTable:
     """Gives each stream a row in all of `columns`. A stream starts when it is first used."""
 
     def __init__(self, *columns: Column) -> None:
-        self._columns, self._capacity, self._used = columns, 0, SPARE + 1
+        self._columns, self._capacity, self._used = columns, 0, FRESH + 1
         self._row_of: dict[int, int] = {}
         self._free: list[int] = []
         self._make_room()
+        for column in columns:
+            column.reset(np.array([FRESH], np.int32))
 
-    def __iter__(self) -> Iterator[int]:
-        return iter(self._row_of)
+    def row(self, stream: int) -> int:
+        """Return a row to read a stream's state from, without starting the stream."""
+        return self._row_of.get(stream, FRESH)
 
     def rows(self, streams: list[int]) -> Ids:
         """Return the streams' rows. The columns' `values` may be replaced by larger arrays."""
@@ -103,18 +107,23 @@ class StreamTable:
         if rows.all():
             return rows
         new = [each for each in dict.fromkeys(streams) if each not in self._row_of]
-        for stream in new:
-            self._row_of[stream] = self._free.pop() if self._free else self._used
-            self._used = max(self._used, self._row_of[stream] + 1)
-        self._make_room()
-        started = self.rows(new)
+        started = np.array([*map(self._claim, new)], np.int32)
         for column in self._columns:
             column.reset(started)
         return self.rows(streams)
 
-    def open_rows(self) -> Ids:
-        """Return every stream's row, in the order in which the table lists the streams."""
-        return np.fromiter(self._row_of.values(), np.int32)
+    def _claim(self, stream: int) -> int:
+        if not self._free:
+            self._free.append(self._used)
+            self._used += 1
+            self._make_room()
+        row = self._row_of[stream] = self._free.pop()
+        return row
+
+    def stored(self) -> tuple[list[int], Ids]:
+        """Return the streams that belong in a snapshot, which the temporary do not, and rows."""
+        streams = [each for each in self._row_of if each >= 0]
+        return streams, self.rows(streams)
 
     def runs(self, batch: TokenBatch | Read) -> RowRuns:
         edges = np.zeros(len(batch.lengths) + 1, np.int32)
@@ -126,20 +135,23 @@ class StreamTable:
 
         It shares whatever a column holds outside `values`, so it must learn nothing.
         """
-        runs = RowRuns.of(SPARE, tokens)
+        row = self.row(stream)
         for column in self._columns:
-            if stream in self._row_of:
-                column.values[SPARE] = column.values[self._row_of[stream]]
-            else:
-                column.reset(runs.rows)
-        return runs
+            column.values[SPARE] = column.values[row]
+        return RowRuns.of(SPARE, tokens)
 
     def copy(self, source: int, target: int) -> None:
-        if source not in self._row_of:
-            return self.close(target)
-        old, new = self.rows([source, target]).tolist()
-        for column in self._columns:
-            column.copy(old, new)
+        self.close(target)
+        if old := self._row_of.get(source):
+            new = self._claim(target)
+            for column in self._columns:
+                column.copy(old, new)
+
+    def change(self, request: Copy | Close) -> None:
+        if isinstance(request, Copy):
+            self.copy(request.source, request.target)
+        else:
+            self.close(request.stream)
 
     def close(self, stream: int) -> None:
         if stream in self._row_of:
@@ -152,6 +164,21 @@ class StreamTable:
             self._capacity = max(self._used * 3 // 2, 8)
             for column in self._columns:
                 column.grow(self._capacity)
+
+
+class TabledExpert(Expert):
+    """An expert that keeps its streams in the table `states`, and predicts by `predict_after`."""
+
+    states: StreamTable
+
+    def predict(self, stream: int) -> Scores:
+        return self.predict_after(TokenBatch.of(stream, np.empty(0, np.int32)))
+
+    def copy_stream(self, source: int, target: int) -> None:
+        self.states.copy(source, target)
+
+    def close_stream(self, stream: int) -> None:
+        self.states.close(stream)
 
 
 @numba.njit(cache=CACHE)

@@ -21,12 +21,17 @@ class Unigram:
 
     `UNKNOWN` gets its recent share, and the words split the rest by their counts. Words that are
     known before they are seen start with a count of 1. Those under `first` start out excluded,
-    and so do any that the mask `excluded` has.
+    and so do any that the mask `excluded` has. In a `fixed` alphabet, id 0 goes by its count too.
     """
 
     def __init__(
-        self, words: int, first: int = 1, excluded: NDArray[np.bool_] | None = None
+        self,
+        words: int,
+        first: int = 1,
+        excluded: NDArray[np.bool_] | None = None,
+        fixed: bool = False,
     ) -> None:
+        self._fixed = fixed
         self._counts = np.ones(words, np.int64)
         self._included = np.ones(words, np.bool_) if excluded is None else ~excluded
         self._included[UNKNOWN + 1 : first] = False
@@ -35,7 +40,7 @@ class Unigram:
     @property
     def words(self) -> int:
         """The number of known ids."""
-        return int(self._tally["words"][0])
+        return int(self._tally.item()[0])
 
     @property
     def counts(self) -> NDArray[np.int64]:
@@ -53,17 +58,21 @@ class Unigram:
 
     def read(self, ids: Ids, learn: bool) -> tuple[Probs, Ids]:
         """Return each id's probability (1 if excluded), and the ids with new ones `UNKNOWN`."""
-        room = self.words + len(ids)
+        room = self.words + len(ids) * (learn and not self._fixed)
         if room > len(self._counts):
             self._counts = np.pad(self._counts, (0, room))
             self._included = np.pad(self._included, (0, room), constant_values=True)
         probs, targets = np.ones(len(ids)), ids.copy()
-        _read(self._counts, self._included, self._tally, targets, learn, probs)
+        _read(self._counts, self._included, self._tally, self._fixed, targets, learn, probs)
         return probs, targets
 
     def predict(self) -> Probs:
         """Return the probability that `read` would give each known id."""
-        return _predict(self._counts, self._included, self._tally)
+        return _predict(self._counts, self._included, *self.shares(), self.words)
+
+    def shares(self) -> tuple[float, float]:
+        """Return the probability of `UNKNOWN`, and that of any other word for each of its uses."""
+        return _shares(self._counts, self._tally, self._fixed)
 
     def forget(self, request: Forget) -> None:
         counts, included = self.counts, self._included[: self.words]
@@ -88,17 +97,19 @@ class Unigram:
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _unknown_share(tally: Any) -> float:
-    return float((tally.unknown + 0.5) / (tally.seen + 1.0) if tally.mass else 1.0)
+def _shares(counts: NDArray[np.int64], tallies: Any, fixed: bool) -> tuple[float, float]:
+    tally = tallies[0]
+    share = (tally.unknown + 0.5) / (tally.seen + 1.0) if tally.mass else 1.0
+    if fixed:
+        share = counts[UNKNOWN] / (counts[UNKNOWN] + tally.mass)
+    return share, (1.0 - share) / max(tally.mass, 1)
 
 
 @numba.njit(cache=CACHE)
 def _predict(
-    counts: NDArray[np.int64], included: NDArray[np.bool_], tallies: NDArray[np.void]
+    counts: NDArray[np.int64], included: NDArray[np.bool_], share: float, each: float, words: int
 ) -> Probs:
-    tally = tallies[0]
-    probs, share = np.empty(tally.words), _unknown_share(tally)
-    each = (1.0 - share) / max(tally.mass, 1)
+    probs = np.empty(words)
     for word in range(len(probs)):
         probs[word] = each * counts[word] if included[word] else 1.0
     probs[UNKNOWN] = share
@@ -110,6 +121,7 @@ def _read(
     counts: NDArray[np.int64],
     included: NDArray[np.bool_],
     tallies: NDArray[np.void],
+    fixed: bool,
     ids: Ids,
     learn: bool,
     probs: Probs,
@@ -118,7 +130,7 @@ def _read(
     for t in range(len(ids)):
         word = ids[t]
         unknown = word == UNKNOWN or word >= tally.words
-        share = _unknown_share(tally)
+        share, _ = _shares(counts, tallies, fixed)
         if unknown:
             probs[t], ids[t] = share, UNKNOWN
         elif included[word]:

@@ -5,15 +5,16 @@ import struct
 import zlib
 from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from foreword.engine.alphabets.base import Alphabet, Encoded, Symbols
 from foreword.engine.alphabets.spelling import Speller
 from foreword.engine.alphabets.word_index import WordIndex
 from foreword.engine.config.budget import COOLING, KEPT, Budget
 from foreword.engine.text.spans import Spans
+from foreword.engine.text.tokenise import Tokeniser, new_tokeniser
+from foreword.protocol.errors import InputError
 from foreword.protocol.letters import starts_word
 from foreword.protocol.messages import LINE_END, UNKNOWN, Ids, Probs
 from foreword.protocol.trees import Tree
@@ -22,19 +23,6 @@ _TAUGHT = 50_000
 """Given words that the speller learns from, which takes about a second."""
 _USUAL_WIDTH = 7
 """What an unknown word is taken to add to a line."""
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """The ids of a run of tokens, with the spelling cost of the unknown ones."""
-
-    ids: Ids
-    unknown: NDArray[np.bool_]
-    """Which tokens were outside the vocabulary when they came."""
-    spelling: Probs
-    """The log probability of each unknown word's spelling, and 0 for the other tokens."""
-    filled: bool = False
-    """Whether it stops at a new word that has filled the vocabulary."""
 
 
 def _unspaced(words: Iterable[str]) -> list[str]:
@@ -50,37 +38,44 @@ def _size(word: str) -> int:
     return len(word) if word.isascii() else 4 * len(word)
 
 
-class Vocabulary:
+class Vocabulary(Alphabet):
     """A map of words to ids that starts with those `given`. It is open unless `closed` is passed.
 
     While it is open, an unknown word costs `UNKNOWN` plus its spelling, and learning gives it the
     next id. Once closed, all other words are the one word `UNKNOWN`, written `<unk>`, and a
-    listed symbol stands for itself however it is spaced.
+    listed symbol stands for itself however it is spaced. With `split`, text is pretokenized.
     """
 
-    def __init__(self, closed: Iterable[str] | None = None, given: Sequence[str] = ()) -> None:
+    words: list[str]
+
+    def __init__(
+        self, closed: Iterable[str] | None = None, given: Sequence[str] = (), split: bool = False
+    ) -> None:
+        self._split = split
         # No token is empty, so "" keeps UNKNOWN's place.
         self._ids = {"": UNKNOWN, "\n": LINE_END}
         self._speller = Speller() if closed is None else None
         for word in [*given, *(each for each in _unspaced(closed or ()) if each != "<unk>")]:
             self._ids.setdefault(word, len(self._ids))
         self.words = list(self._ids)
-        """The words by id. The list only grows, until `evict` replaces it with another."""
         self.fixed = len(self.words)
-        """How many of the first words are never evicted, and are outside the budget."""
         self._budget, self._text_bytes, self._uses = Budget(), 0, np.zeros(0)
         self._untaught = True
         """Whether the speller has yet to learn from the given words."""
         self._taught = self.fixed
-        """It has yet to learn the words from this id on, which came when no spelling was wanted."""
+        """The speller has yet to learn the words from this id on, as no spelling was wanted."""
         self._index = WordIndex()
         self._widths = array("i", [-_USUAL_WIDTH])
 
     def __contains__(self, word: str) -> bool:
         return word in self._ids
 
-    def __len__(self) -> int:
-        return len(self._ids)
+    def tokeniser(self, held: str = "") -> Tokeniser:
+        return new_tokeniser(self._split, held)
+
+    def check(self, text: str, tokens: Symbols) -> None:
+        if isinstance(tokens, np.ndarray) and len(tokens):
+            raise InputError("this model reads words: one for token ids is made with a vocab size")
 
     @property
     def full(self) -> bool:
@@ -88,22 +83,18 @@ class Vocabulary:
         return learnt >= self._budget.words or self._text_bytes >= self._budget.text
 
     def limit(self, budget: Budget, counts: Probs) -> None:
-        """Apply a budget. `counts` stands in for the words' uses, if none have been kept yet."""
         self._budget = budget
         if not (budget.memory and len(self._uses)):
             self._uses = counts if budget.memory else np.zeros(0)
         self._text_bytes = sum(map(_size, self.words[self.fixed :])) if budget.memory else 0
 
     def widths(self) -> Ids:
-        """Return each id's length, negated for a word, which is set apart from the word before.
-
-        The result must be dropped before the next call.
-        """
+        """The result must be dropped before the next call."""
         new = self.words[len(self._widths) :]
         self._widths.fromlist([-len(each) if starts_word(each) else len(each) for each in new])
         return np.frombuffer(self._widths, np.int32)
 
-    def ids(self, words: Sequence[str]) -> Ids:
+    def ids(self, words: Symbols) -> Ids:
         if isinstance(words, Spans):
             return self._index.ids(self.words, words)
         if not self._speller:
@@ -115,12 +106,9 @@ class Vocabulary:
         return ids
 
     def encode(
-        self, words: Sequence[str], learn: bool, whole: bool = False, spelt: bool = True
+        self, words: Symbols, learn: bool, spelt: bool = True, whole: bool = False
     ) -> Encoded:
-        """Encode words, adding new ones if `learn`. Unless `whole`, stop on becoming `full`.
-
-        Unless they are `spelt`, no word's spelling costs anything.
-        """
+        """Unless `whole`, it stops at a word that fills the vocabulary."""
         ids, filled = self.ids(words), False
         unknown, spelling = ids == UNKNOWN, np.zeros(len(words))
         if self._speller and (learn or spelt) and len(places := np.flatnonzero(unknown)):
@@ -174,11 +162,10 @@ class Vocabulary:
     def fade(self, share: float) -> None:
         self._uses *= share
 
-    def evict(self) -> Ids:
-        """Drop the words that have been used least of late, and return each old id's new one.
-
-        The newest words move into the gaps, so the rest keep their ids.
-        """
+    def evict_if_full(self) -> Ids | None:
+        """The newest words move into the gaps, so the rest keep their ids."""
+        if not self.full:
+            return None
         self._catch_up()
         words, budget = np.array(self.words, object), self._budget
         newest_first = self._uses[self.fixed : len(words)][::-1]
@@ -214,12 +201,7 @@ class Vocabulary:
 
     def load(self, tree: Tree) -> None:
         self._set_words(tree["words"])
-        self.fixed, self._uses = tree.get("fixed", self.fixed), tree.get("uses", self._uses)
-        if not (self._speller and tree["speller"]):
-            return
-        self._taught = tree.get("taught", self._taught)
-        self._untaught = not len(tree["speller"].get("buckets", [0]))
-        if "table" in tree["speller"]:  # An n-gram speller's: teach this one.
-            self._speller.read(self.words[LINE_END + 1 :], learn=True)
-        else:
+        self.fixed, self._uses, self._taught = tree["fixed"], tree["uses"], tree["taught"]
+        if self._speller and tree["speller"]:
+            self._untaught = not len(tree["speller"]["buckets"])
             self._speller.load(tree["speller"])

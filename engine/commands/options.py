@@ -6,14 +6,20 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from foreword.engine.config.budget import parse_size, parse_tokens
-from foreword.engine.config.loader import Flags, arpa_source, read_config
-from foreword.engine.config.presets import DEFAULT, PRESETS
-from foreword.engine.config.settings import CHANGEABLE, COUNTING, DEVICES, MAX_ORDER, Settings
+from foreword.engine.config.loader import PRESETS, Flags, arpa_source, read_config
+from foreword.engine.config.settings import (
+    BYTES,
+    CHANGEABLE,
+    COUNTING,
+    DEVICES,
+    MAX_ORDER,
+    Settings,
+)
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.text.reader import STDIN, Source
 from foreword.protocol.api import DEFAULT_STREAM
@@ -25,6 +31,7 @@ from foreword.workers.pretrained.settings import model_name
 
 if TYPE_CHECKING:
     from foreword.engine.evaluation.backends import Backend
+    from foreword.engine.evaluation.inputs import HubTokenizer
 
 Parser = argparse.ArgumentParser
 Arguments = argparse.Namespace
@@ -101,9 +108,9 @@ def add_model(parser: Parser) -> None:
     add("--drop-experts", metavar="LIST", help="leave these out; a stored model loses them")
     summary = "add a frozen transformer, from a folder or downloaded from Hugging Face"
     add("--pretrained", metavar="NAME", help=summary)
-    add("--preset", choices=PRESETS, help=f"default: {DEFAULT}")
+    add("--preset", choices=PRESETS, help="default: balanced for words, else ids or bytes")
     add_file("--config", help="experts and their sizes, in TOML")
-    summary = f"of kn, 1 to {MAX_ORDER} (default: {Settings.order})"
+    summary = f"of kn, 1 to {MAX_ORDER} (default: {Settings.order} for words)"
     add("--order", type=int, metavar="N", help=summary)
     add_file("--vocab", help="know only the words in FILE; all others are <unk>")
     add_file("--tagger", help="CoNLL-U or word-and-tag text for the tagger")
@@ -116,12 +123,31 @@ def add_model(parser: Parser) -> None:
     add("--device", choices=DEVICES, default="auto", help="of the neural experts (default: auto)")
 
 
+def add_alphabet(parser: Parser) -> None:
+    """Add the flags that make a model one of token ids, and not of words."""
+    add = parser.add_argument_group("token ids").add_mutually_exclusive_group().add_argument
+    add("--bytes", action="store_true", help="each byte is a token, so any file is read exactly")
+    summary = "the ids of this Hugging Face tokenizer, or of one in a folder or a file"
+    add("--tokenizer", type=path, metavar="NAME", help=summary)
+    add("--vocab-size", type=count, metavar="N", help="the ids from 0 to N - 1")
+
+
 def _names(listed: str | None) -> tuple[str, ...]:
     return () if listed is None else tuple(name.strip() for name in listed.split(","))
 
 
+@cache
+def tokenizer(name: str) -> "HubTokenizer":
+    from foreword.engine.evaluation.inputs import HubTokenizer
+
+    return HubTokenizer(name)
+
+
 def model_flags(args: Arguments) -> Flags:
     given = {name: getattr(args, name) for name in ("pretokenized", "order", "seed", *CHANGEABLE)}
+    if "vocab_size" in args:
+        given["vocab_size"] = BYTES if args.bytes else args.vocab_size
+        given |= tokenizer(args.tokenizer).settings if args.tokenizer else {}
     if args.experts is not None:
         given["experts"] = _names(args.experts)
     vocabulary = Source(args.vocab, args.encoding) if args.vocab else None

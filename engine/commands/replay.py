@@ -2,13 +2,16 @@
 
 import argparse
 import json
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, count, path
 from foreword.engine.commands.suggest import keystrokes
 from foreword.engine.interrupts import Interrupts
-from foreword.engine.text.reader import Source
+from foreword.engine.text.reader import Source, check_readable
 from foreword.protocol.api import MAX_K
 from foreword.protocol.errors import InputError
 
@@ -31,9 +34,11 @@ def add(new: NewCommand) -> None:
     add("--save", type=path, metavar="DIR", help="keep the state in DIR")
     options.add_stream(parser)
     options.add_mask(parser, stored=True)
+    add("--field", metavar="KEY", help="read JSON lines, with the text under this key")
     options.add_tagged(parser)
     options.add_encoding(parser)
     options.add_model(parser)
+    options.add_alphabet(parser)
     options.add_connection(parser, default="none")
 
     add = parser.add_argument_group("output").add_argument
@@ -42,6 +47,21 @@ def add(new: NewCommand) -> None:
     add(
         "--plot", type=path, metavar="FILE.png", help="draw the learning curves and mixture weights"
     )
+
+
+def _reader(args: Arguments) -> Callable[[Source], Iterator[Any]]:
+    """Return the function that reads a file as the flags say."""
+    from foreword.engine.evaluation.inputs import exact_bytes, field_texts
+    from foreword.engine.text.tagged_corpus import read_tagged
+
+    texts: Callable[[Source], Iterator[str]] = iter
+    if args.field is not None:
+        texts = partial(field_texts, key=args.field)
+    elif args.bytes or args.tagged:
+        return exact_bytes if args.bytes else read_tagged
+    if args.tokenizer:
+        return lambda source: options.tokenizer(args.tokenizer).read(texts(source))
+    return texts
 
 
 def replay(args: Arguments) -> int:
@@ -65,6 +85,11 @@ def replay(args: Arguments) -> int:
         raise InputError("--mask works on plain text, so not with --tagged")
     if args.keystrokes and (args.scores or args.plot or args.mask or args.tagged):
         raise InputError("--keystrokes does not go with --scores, --plot, --mask or --tagged")
+    as_ids = args.bytes or args.tokenizer or args.vocab_size
+    if (as_ids or args.field is not None) and (args.keystrokes or args.tagged):
+        raise InputError("--keystrokes and --tagged read words, and not from --field")
+    if as_ids and args.mask:
+        raise InputError("--mask needs a model of words, not of token ids or bytes")
     if args.keystrokes and args.save and not args.train:
         raise InputError("with --keystrokes, --save keeps only what --train has taught")
     if (args.keystrokes or 0) > MAX_K:
@@ -72,7 +97,10 @@ def replay(args: Arguments) -> int:
     train = [Source(each, args.encoding) for each in args.train]
     files = [Source(each, args.encoding) for each in args.files]
     for source in *train, *files:
-        source.check()
+        if args.bytes and args.field is None:
+            check_readable(source.path)
+        else:
+            source.check()
     groups = (
         (args.vocab, args.config, args.tagger, args.arpa, *args.train, *args.files),
         (args.scores, args.plot),
@@ -86,10 +114,14 @@ def replay(args: Arguments) -> int:
         from foreword.engine.evaluation.replay import Job, Replay
         from foreword.engine.evaluation.report import table
 
-        job = Job(train, files, args.frozen, args.scores, args.plot, args.tagged)
+        job = Job(train, files, args.frozen, args.scores, args.plot, _reader(args))
         run = Replay(job, interrupts)
         save = Path(args.save) if args.save else None
         result = run.run(options.target(args, options.model_flags(args), save))
+    if args.tokenizer and not options.tokenizer(args.tokenizer).lossless:
+        for figures in filter(None, (result, result["train"])):
+            for each in figures, *figures["experts"].values():
+                each["bits_per_byte"] = None
     print(json.dumps(result, allow_nan=False) if args.json else table(result), flush=True)
     run.draw()
     return 128 + interrupts.signal if result["interrupted"] else 0

@@ -28,6 +28,7 @@ def add(new: NewCommand) -> None:
     options.add_mask(parser, stored=True)
     options.add_encoding(parser)
     options.add_model(parser)
+    options.add_alphabet(parser)
 
     default = "(default: %(default)s)"
     about = "tcp://HOST:PORT or ipc://PATH; port * is any free one."

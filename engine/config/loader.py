@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from foreword.engine.config.budget import parse_size, parse_tokens
-from foreword.engine.config.presets import DEFAULT, FORMER_PRESETS, PRESETS, Presets
-from foreword.engine.config.settings import CHANGEABLE, COUNTING, Settings
+from foreword.engine.config.settings import BYTES, CHANGEABLE, COUNTING, Settings
 from foreword.engine.text.reader import Source
 from foreword.engine.text.tagged_corpus import read_tagged
 from foreword.engine.text.tokenise import new_tokeniser
@@ -22,19 +23,31 @@ from foreword.workers.neural.settings import MODELS
 from foreword.workers.pretrained.settings import KIND as PRETRAINED
 from foreword.workers.registry import complete
 
+PRESETS = "fast", "balanced", "best", "ids", "bytes"
 MAX_CONFIG = 1 << 16
-_KEYS = {"experts": list, "order": int, "seed": int, "pretokenized": bool}
+_TYPES = {list[str]: "a list of names", int: "a whole number", bool: "true or false"}
+_KEYS: dict[str, Any] = {"experts": list[str], "order": int, "seed": int, "pretokenized": bool}
 _KEYS |= dict.fromkeys(CHANGEABLE, int)
 _AMOUNTS = {"memory": parse_size, "half_life": parse_tokens}
 
 log = logging.getLogger("foreword.flags")
 
 
+def read_preset(name: str) -> dict[str, Any]:
+    """Return a preset, in the form of a `--config` file."""
+    return tomllib.loads((Path(__file__).with_name("presets") / f"{name}.toml").read_text("utf-8"))
+
+
+def default_preset(vocab_size: int | None) -> str:
+    return "balanced" if vocab_size is None else "bytes" if vocab_size <= BYTES else "ids"
+
+
 @dataclass(frozen=True)
 class Flags:
     """A command's model options. A flag overrides the config, which overrides the preset.
 
-    A config without a preset starts from the plain settings, so that its meaning never changes.
+    Without a preset, a config that lists its experts starts from their plain settings, so that its
+    meaning never changes.
     """
 
     given: dict[str, Any]
@@ -74,13 +87,7 @@ class Flags:
 
     def settings(self, stored: dict[str, Any] | None = None, owner: object = None) -> Settings:
         """Combine the flags with a `stored` model's settings, which they must agree with."""
-        if stored and self.preset:  # It may have been made when the preset stood for another model.
-            with suppress(InputError):
-                return self._settings(stored, owner, FORMER_PRESETS)
-        return self._settings(stored, owner, PRESETS)
-
-    def _settings(self, stored: dict[str, Any] | None, owner: object, presets: Presets) -> Settings:
-        asked = self._asked(stored, presets)
+        asked = self._asked(stored)
         settings = Settings(**self._with_changes(stored or asked, asked, is_stored=bool(stored)))
         settings = replace(settings, **{key: asked[key] for key in CHANGEABLE if key in asked})
         if "experts" not in self.config | self.given:
@@ -90,23 +97,35 @@ class Flags:
             asked["vocabulary"] = _read_vocabulary(self.vocabulary, settings.pretokenized)
         if not stored:
             return replace(settings, vocabulary=asked.get("vocabulary"))
+        if not settings.tokenizer:  # It was given only the number of ids.
+            asked.pop("tokenizer", None)
         if "experts" in asked:
             asked["experts"] = self._changed_experts(asked["experts"])
-        if self.preset:  # It stands for the default settings too.
+        if self.preset not in (None, settings.preset):  # It stands for the default settings too.
             plain: dict[str, Any] = {name: {} for name in asked["experts"] if name in MODELS}
             asked["recipes"] = plain | asked.get("recipes", {})
         settings.insist(asked, owner)
         return settings
 
-    def _asked(self, stored: dict[str, Any] | None, presets: Presets) -> dict[str, Any]:
+    def _base(self, stored: dict[str, Any] | None) -> dict[str, Any]:
+        """Return what the config extends. A stored model stands for its own preset, as that was."""
+        extends = self.preset or "experts" not in self.config
+        if stored and self.preset in (None, stored.get("preset")):
+            recipes = stored["recipes"] if extends else {}
+            return {name: recipes[name] for name in self.config if name in recipes}
+        default = default_preset((stored or self.given).get("vocab_size"))
+        base = read_preset(self.preset or default) if extends else {}
+        if stored:
+            return base
+        order = read_preset(default).get("order", Settings.order)
+        return {"order": order, "preset": (self.preset or default) if extends else None} | base
+
+    def _asked(self, stored: dict[str, Any] | None) -> dict[str, Any]:
         """Layer the preset, the config and the flags into fields of `Settings`."""
-        preset = presets[self.preset or DEFAULT] if self.preset or not stored else {}
-        if preset and self.config and not self.preset:
-            preset = {"experts": Settings.experts}
         asked: dict[str, Any] = {}
-        for layer in preset, self.config:
+        for layer in self._base(stored), self.config:
             for key, value in layer.items():
-                if key in _KEYS:
+                if key in _KEYS or key == "preset":
                     asked[key] = value
                 else:
                     recipes = asked.setdefault("recipes", {})
@@ -152,7 +171,7 @@ class Flags:
             if name in asked.get("recipes", {}):
                 recipes[name] = asked["recipes"][name]
             elif name in MODELS and not self.preset:
-                recipes[name] = PRESETS[DEFAULT].get(name, {})
+                recipes[name] = read_preset(default_preset(fields.get("vocab_size"))).get(name, {})
         changed = fields | {"experts": experts, "recipes": recipes}
         if "arpa" in self.drop:
             changed["arpa"] = None
@@ -178,11 +197,11 @@ def read_config(source: Source) -> dict[str, Any]:
                 )
             elif key in _AMOUNTS:
                 config[key] = _AMOUNTS[key](str(value))
-            elif type(value) is not _KEYS[key] or (
-                key == "experts" and {*map(type, config[key])} - {str}
-            ):
-                kind = {list: "a list of names", int: "a whole number", bool: "true or false"}
-                raise InputError(f"'{key}' must be {kind[_KEYS[key]]}")
+            else:
+                try:
+                    msgspec.convert(value, _KEYS[key])
+                except msgspec.ValidationError:
+                    raise InputError(f"'{key}' must be {_TYPES[_KEYS[key]]}") from None
     except (ValueError, RecursionError, InputError) as error:
         raise InputError(f"{source.name}: {error}") from None
     return config

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 from foreword.engine.config.budget import parse_size, parse_tokens
-from foreword.engine.config.loader import Flags
-from foreword.engine.config.presets import PRESETS
+from foreword.engine.config.loader import PRESETS, Flags
 from foreword.protocol.errors import InputError
 from foreword.workers.pretrained.settings import model_name
 
@@ -24,13 +24,14 @@ def flags_of(
     drop: Sequence[str],
     sizes: Mapping[str, Any],
 ) -> Flags:
-    """Return the flags. `sizes` has `order`, `seed`, `memory` and `half_life`."""
+    """Return the flags. `sizes` has `order`, `seed`, `vocab_size`, `memory` and `half_life`."""
     if preset is not None and preset not in PRESETS:
         raise InputError(f"'preset' must be one of {', '.join(PRESETS)}")
-    if {type(sizes["order"]), type(sizes["seed"])} - {int, type(None)}:
-        raise InputError("'order' and 'seed' must be whole numbers")
+    counts = {key: sizes[key] for key in ("order", "seed", "vocab_size") if sizes[key] is not None}
+    if not all(type(each) is not bool and isinstance(each, Integral) for each in counts.values()):
+        raise InputError("'order', 'seed' and 'vocab_size' must be whole numbers")
     given = {
-        **sizes,
+        **{key: int(each) for key, each in counts.items()},
         "experts": None if experts is None else _names(experts),
         "pretokenized": None if pretokenized is None else pretokenized is not False,
         "memory": sizes["memory"] and parse_size(str(sizes["memory"])),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from foreword.engine.config import kinds
 from foreword.engine.config.budget import (
     LEAST_HALF_LIFE,
     LEAST_MEMORY,
@@ -13,6 +14,7 @@ from foreword.engine.config.budget import (
     Budget,
 )
 from foreword.protocol.errors import InputError
+from foreword.protocol.spec import ExpertSpec
 from foreword.workers import registry
 from foreword.workers.neural.settings import MODELS
 from foreword.workers.pretrained.settings import KIND as PRETRAINED
@@ -21,9 +23,11 @@ COUNTING = ("kn", "counts", "cache", "arpa")
 DEVICES = ("auto", "cpu", "cuda")
 MAX_ORDER = MAX_EXPERTS = 16
 MAX_SEED = 2**63 - 1
+BYTES, MAX_VOCAB_SIZE = 256, 1 << 24
 CHANGEABLE = ("memory", "half_life")
 """The settings that a stored model can be given anew."""
 _FILE_FLAGS = {"vocabulary": "--vocab", "tagger": "--tagger", "arpa": "--arpa"}
+_FILE_FLAGS |= {"tokenizer": "--tokenizer"}
 
 
 def part_names(count: int) -> list[str]:
@@ -35,7 +39,7 @@ def part_names(count: int) -> list[str]:
 class Settings:
     """A model's validated configuration, which is stored with it."""
 
-    experts: tuple[str, ...] = ("kn", "cache", "fofe", "tfrbm")
+    experts: tuple[str, ...]
     order: int = 5
     seed: int = 0
     pretokenized: bool = False
@@ -49,6 +53,14 @@ class Settings:
     """A digest of the ARPA file."""
     memory: int = 0
     half_life: int = 0
+    vocab_size: int | None = None
+    """How many token ids there are, in a model that reads ids and not words."""
+    tokenizer: str | None = None
+    """A digest of the vocabulary of the tokenizer whose ids those are, if that is known."""
+    preset: str | None = None
+    """The name of the preset that it was made from."""
+    line_ends: bool = True
+    """Whether the cache predicts where the lines of raw text wrap."""
 
     def __post_init__(self) -> None:
         built_in = [*filter(self._is_local, COUNTING), *MODELS]
@@ -89,6 +101,24 @@ class Settings:
             object.__setattr__(self, "vocabulary", tuple(self.vocabulary))
         if self.tagger and not self.uses_tags:
             raise InputError("--tagger needs an expert that uses tags: set 'pos' in --config")
+        if self.vocab_size is not None:
+            self._check_ids(self.vocab_size)
+
+    def _check_ids(self, size: int) -> None:
+        if not 2 <= size <= MAX_VOCAB_SIZE:
+            raise InputError(f"the vocab size must be from 2 to {MAX_VOCAB_SIZE}, not {size}")
+        needs_words = {
+            "--pretokenized or --arpa": self.pretokenized,
+            "--vocab": self.vocabulary,
+            "the setting 'pos'": self.uses_tags,
+        } | {f"the expert '{name}'": self.spec(name).needs_text for name in self.recipes}
+        for what in filter(needs_words.get, needs_words):
+            raise InputError(f"{what} needs a model of words, not of token ids or bytes")
+
+    def spec(self, name: str) -> ExpertSpec:
+        if name in self.recipes:
+            return registry.find(self.recipes[name]["model"])
+        return kinds.SPECS.get(name, kinds.PART)
 
     def _is_local(self, name: str) -> bool:
         if name == "counts" or name in part_names(MAX_EXPERTS):  # A config may take these names.
@@ -115,6 +145,9 @@ class Settings:
 
     def insist(self, asked: Mapping[str, Any], owner: object) -> None:
         """Raise `InputError` if `asked` conflicts with these settings, the model at `owner`."""
+        if asked.get("vocab_size", self.vocab_size) != self.vocab_size:
+            made = f"{self.vocab_size} token ids" if self.vocab_size else "words"
+            raise InputError(f"{owner}: this model was made for {made}, which cannot be changed")
         recipes = self.recipes | asked.get("recipes", {})
         wanted = replace(self, **{**asked, "recipes": recipes})
         for name in sorted(asked):

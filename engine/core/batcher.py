@@ -1,46 +1,63 @@
 """Gathering the words of several streams into one batch, and handing each its scores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import IntEnum
 
+import numpy as np
+
+from foreword.engine.alphabets.base import Symbols
 from foreword.engine.core.scored import Scored
 from foreword.protocol.messages import Ids
 
-OnScored = Callable[[Scored], None] | None
+OnScored = Callable[[Scored], None]
+
+
+class Keep(IntEnum):
+    """How much is kept of tokens that have been scored."""
+
+    CONTEXT = 0
+    """The stream moves on."""
+    STREAM = 1
+    """They also enter the stream's own caches."""
+    ALL = 2
+    """The model also learns from them."""
 
 
 @dataclass
 class Batch:
-    """Runs of words, one after another, that are all to be learnt or all only scored."""
+    """Runs of words, one after another, that are all to be kept and spelt alike."""
 
-    learn: bool = True
-    words: Sequence[str] = ()
+    keep: Keep = Keep.ALL
+    spelt: bool = True
+    runs: list[Symbols] = field(default_factory=list)
     written: list[str] = field(default_factory=list)
     """The words with the spaces before them, if an expert needs that."""
     tags: list[Ids] = field(default_factory=list)
     streams: list[int] = field(default_factory=list)
     edges: list[int] = field(default_factory=lambda: [0])
-    """Where each run starts in `words`, and where the last ends."""
+    """Where each run starts, and where the last ends."""
     callbacks: list[OnScored] = field(default_factory=list)
-    _joined: list[str] = field(default_factory=list)
 
     def add(
-        self, stream: int, words: Sequence[str], written: list[str], tags: Ids, done: OnScored
+        self, stream: int, words: Symbols, written: list[str], tags: Ids, done: OnScored
     ) -> None:
-        if not self.streams:
-            self.words = words  # A run alone is not copied, and so `Spans` make no strings.
-        else:
-            self._joined = self._joined or [*self.words]
-            self._joined += words
-            self.words = self._joined
+        self.runs.append(words)
         self.written += written
         self.tags.append(tags)
         self.streams.append(stream)
-        self.edges.append(len(self.words))
+        self.edges.append(self.edges[-1] + len(words))
         self.callbacks.append(done)
+
+    def words(self) -> Symbols:
+        """Return all the runs joined. One alone is not copied, and so `Spans` make no strings."""
+        if len(self.runs) == 1:
+            return self.runs[0]
+        if isinstance(self.runs[0], np.ndarray):
+            return np.concatenate(self.runs)
+        return [word for run in self.runs for word in run]
 
     def deliver(self, scored: Scored) -> None:
         """Pass each run's part of the batch's scores to its callback."""
         for done, start, stop in zip(self.callbacks, self.edges, self.edges[1:], strict=False):
-            if done:
-                done(scored[start:stop])
+            done(scored[start:stop])

@@ -2,22 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from foreword.engine.alphabets.vocabulary import Vocabulary
-from foreword.engine.config.settings import Settings
+from foreword.engine.config.settings import CHANGEABLE, Settings
 from foreword.engine.core.engine import Engine
-from foreword.engine.core.streams import Learner
+from foreword.engine.core.learner import Learner
+from foreword.engine.core.migrations import migrate
 from foreword.engine.core.tagger import Tagger
-from foreword.engine.core.upgrading import upgrade
 from foreword.engine.experts import mapped, ngram_table
-from foreword.engine.experts.arpa_model import ArpaModel, codes_by_id
+from foreword.engine.experts.arpa_model import first_state
 from foreword.engine.experts.arpa_reader import Arpa
 from foreword.engine.storage.directory import Directory, Stored
 from foreword.engine.text.tagged_corpus import read_tagged
+from foreword.protocol.errors import InputError
 from foreword.protocol.lines import Masks
-from foreword.protocol.stream_model import StreamExpert
 from foreword.protocol.trees import Tree
 from foreword.workers import compiling
 from foreword.workers.pretrained.settings import KIND as PRETRAINED
@@ -34,7 +34,37 @@ Given = tuple[Sequence[str], dict[str, Tree]]
 def arpa_expert(arpa: Arpa, settings: Settings) -> Given:
     words = arpa.words
     known = len(Vocabulary(settings.vocabulary, words))
-    return words, {"arpa": StreamExpert(ArpaModel(arpa.cells, codes_by_id(words), known)).save()}
+    return words, {"arpa": first_state(arpa.cells, words, known)}
+
+
+def settings_for(flags: "Flags", stored: Stored | None, owner: object) -> Settings:
+    """Combine flags with the settings of the state at `owner`, if any, which is migrated."""
+    return flags.settings(migrate(stored.tree)["settings"] if stored else None, owner)
+
+
+def refit(tree: Tree, settings: Settings) -> bool:
+    """Fit a snapshot to the experts of `settings`, and say if those are others than it had.
+
+    An expert that is gained has no state in the tree, and so starts afresh.
+    """
+    changed = set(tree["settings"]["experts"]) != set(settings.experts)
+    tree["experts"] = {n: each for n, each in tree["experts"].items() if n in settings.experts}
+    for name in tree["experts"].keys() & settings.recipes.keys():
+        saved, installed = tree["versions"].get(name, 1), settings.spec(name).version
+        if saved != installed:
+            raise InputError(
+                f"the expert '{name}' was saved by version {saved} of its code, but version "
+                f"{installed} is installed: install that one, or add --drop-experts {name}"
+            )
+    if changed:
+        budget = {key: tree["settings"].get(key, 0) for key in CHANGEABLE}
+        tree["settings"] = asdict(settings) | budget
+    return changed
+
+
+def restored(tree: Tree) -> Learner:
+    """Return the model that a snapshot of any format holds, in this process."""
+    return learner_from(Settings(**migrate(tree)["settings"]), tree)
 
 
 def learner_from(
@@ -46,8 +76,6 @@ def learner_from(
     given: Given | None = None,
 ) -> Learner:
     """Build a model, taking over the arrays of `tree`. A new one reads the files of `flags`."""
-    if tree:
-        upgrade(tree, settings)
     if "kn" in settings.experts and not compiling.is_compiled(ngram_table.read):
         compiling.announce()
     for name, recipe in settings.recipes.items():
@@ -80,7 +108,7 @@ def open_learner(
     save a snapshot before it logs any more. The log is read within the lower limit on memory,
     since it may be what used the memory up.
     """
-    other_experts = bool(stored and upgrade(stored.tree, settings))
+    other_experts = bool(stored and refit(stored.tree, settings))
     before = Settings(**stored.tree["settings"]) if stored else settings
     learner = learner_from(before, stored.tree if stored else None, supervisor, waiting, flags)
     if stored:
@@ -103,6 +131,8 @@ def open_learner(
     had = learner.masks.sources
     if flags:
         learner.masks = Masks.union(() if flags.drop_masks else had, flags.masks)
+    if learner.masks and settings.vocab_size:
+        raise InputError("--mask needs a model of words, not of token ids or bytes")
     if (
         settings.budget != before.budget
         or other_experts
@@ -114,7 +144,7 @@ def open_learner(
 
 def open_for_predictions(stored: Stored) -> Learner:
     """Open a stored model in this process, on the CPU, without printing anything."""
-    return open_learner(Settings(**stored.tree["settings"]), stored, quiet=True)
+    return open_learner(Settings(**migrate(stored.tree)["settings"]), stored, quiet=True)
 
 
 def snapshot_of(learner: Learner) -> Tree:

@@ -5,102 +5,105 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from foreword.engine.alphabets.vocabulary import Encoded, Vocabulary
+from foreword.engine.alphabets.base import Alphabet, Encoded, Symbols
 from foreword.engine.config.budget import STEPS, Budget
-from foreword.engine.core.batcher import Batch
+from foreword.engine.core.batcher import Batch, Keep
 from foreword.engine.core.tagger import Tagger
 from foreword.engine.text.tokenise import Tokeniser
-from foreword.protocol.messages import Close, Copy, Forget, Ids, Read, Request, Text, no_tags
+from foreword.protocol.messages import Close, Copy, Forget, Ids, Read, Text, no_tags
 from foreword.protocol.trees import Tree
+
+_NO_TAGS, _NO_TEXT = no_tags(), Text()
 
 
 class Encoder:
-    """Holds the vocabulary, the tagger and each stream's last word.
+    """Holds the alphabet, the tagger and each stream's last word.
 
     `tokeniser` puts the spaces back between words, and is given only if an expert needs text.
     """
 
-    def __init__(self, vocabulary: Vocabulary, tagger: Tagger | None, saved: Tree | None) -> None:
-        self.vocabulary, self._tagger = vocabulary, tagger
+    def __init__(self, alphabet: Alphabet, tagger: Tagger | None, saved: Tree | None) -> None:
+        self._alphabet, self._tagger = alphabet, tagger
         self.tokeniser: Tokeniser | None = None
         self.learnt: int = saved["learnt"] if saved else 0
         """How many tokens have been learnt."""
-        self._last_words: dict[int, str] = dict(saved.get("last_words", ())) if saved else {}
+        self._last_words: dict[int, str] = dict(saved["last_words"] if saved else ())
 
-    def tags(
-        self, stream: int, words: Sequence[str], given: Sequence[str], peek: bool = False
-    ) -> Ids:
+    def tags(self, stream: int, words: Symbols, given: Sequence[str], peek: bool = False) -> Ids:
         """Tag a stream's next words, where no tag is given. With `peek` the stream stays put."""
-        if not (tagger := self._tagger):
-            return no_tags()
-        return tagger.tag(
-            tagger.trails.spare(stream) if peek else tagger.trails[stream], words, given
-        )
+        return self._tagger.tag(stream, [*words], given, peek) if self._tagger else _NO_TAGS
 
-    def written(self, stream: int, words: Sequence[str], peek: bool = False) -> list[str]:
+    def written(self, stream: int, words: Symbols, peek: bool = False) -> list[str]:
         """Return a stream's next words as they were written, if an expert needs that."""
-        if not (self.tokeniser and words):
+        if not (self.tokeniser and len(words)):
             return []
         written = self.tokeniser.written([*words], self._last_words.get(stream, "\n"))
         if not peek:
             self._last_words[stream] = words[-1]
         return written
 
-    def text(self, stream: int, words: Sequence[str], spelt: bool, peek: bool = False) -> Text:
-        """Return the `Text` of words that are not being learnt."""
-        if not (written := self.written(stream, words, peek)):
-            return Text()
-        spelling = self.vocabulary.encode(words, False).spelling if spelt else np.zeros(len(words))
-        return Text(tuple(words), tuple(written), spelling)
+    def describe(
+        self,
+        stream: int,
+        words: Symbols,
+        tags: Sequence[str] = (),
+        spelt: bool = True,
+        peek: bool = False,
+    ) -> tuple[Ids, Text]:
+        """Return the tags and the `Text` of a stream's next words, which are not being learnt."""
+        text = _NO_TEXT
+        if written := self.written(stream, words, peek):
+            spelling = self._alphabet.encode(words, False, spelt).spelling
+            text = Text(tuple(words), tuple(written), spelling)
+        return self.tags(stream, words, tags, peek), text
 
     def requests(
-        self, batch: Batch, budget: Budget, spelt: bool
+        self, batch: Batch, budget: Budget
     ) -> Iterator[tuple[Read, Encoded] | tuple[Forget, None]]:
         """Encode a batch, cutting it wherever something must be forgotten.
 
         So only the tokens decide when that happens, and not the size of a batch.
         """
-        streams, edges = np.array(batch.streams, np.int64), np.array(batch.edges)
-        tags = np.concatenate(batch.tags)
-        period = budget.period if batch.learn else sys.maxsize
+        streams, edges = np.array(batch.streams, np.int64), np.array(batch.edges, np.int32)
+        words, tags, learn = batch.words(), np.concatenate(batch.tags), batch.keep == Keep.ALL
+        period = budget.period if learn else sys.maxsize
         start = 0
         while True:
             due = start + period - self.learnt % period
-            encoded = self.vocabulary.encode(batch.words[start:due], batch.learn, spelt=spelt)
-            stop = start + len(encoded.ids)
-            if batch.learn:
+            encoded = self._alphabet.encode(words[start:due], learn, batch.spelt)
+            at = slice(start, stop := start + len(encoded.ids))
+            if learn:
                 self.learnt += stop - start
-            text = Text()
+            text = _NO_TEXT
             if batch.written:
-                words, written = batch.words[start:stop], batch.written[start:stop]
-                text = Text(tuple(words), tuple(written), encoded.spelling * spelt)
-            lengths = np.diff(edges.clip(start, stop)).astype(np.int32)
-            yield Read(streams, lengths, encoded.ids, batch.learn, tags[start:stop], text), encoded
-            if encoded.filled:
-                yield Forget(self.vocabulary.evict(), 1.0), None
+                text = Text(tuple(words[at]), tuple(batch.written[at]), encoded.spelling)
+            ends = edges if stop - start == len(words) else edges.clip(start, stop)
+            runs = streams, ends[1:] - ends[:-1], encoded.ids
+            yield Read(*runs, learn, tags[at], text, batch.keep == Keep.STREAM), encoded
+            if encoded.filled and (ids := self._alphabet.evict_if_full()) is not None:
+                yield Forget(ids, 1.0), None
             if stop == due:
                 share = 0.5 ** (1 / STEPS)
-                self.vocabulary.fade(share)
+                self._alphabet.fade(share)
                 yield Forget(np.empty(0, np.int32), share), None
-            if stop == len(batch.words):
+            if stop == len(words):
                 return
             start = stop
 
-    def change(self, request: Request) -> None:
+    def change(self, request: Copy | Close) -> None:
         """Follow a request that copies or closes a stream."""
         if self._tagger:
-            self._tagger.trails.change(request)
-        if isinstance(request, Copy) and self.tokeniser:
-            self._last_words[request.target] = self._last_words.get(request.source, "\n")
-        elif isinstance(request, Close):
+            self._tagger.states.change(request)
+        if isinstance(request, Close):
             self._last_words.pop(request.stream, None)
+        elif self.tokeniser:
+            self._last_words[request.target] = self._last_words.get(request.source, "\n")
 
     def start_save(self) -> tuple[Tree, list[tuple[Tree, Callable[[], Tree]]]]:
         """Return its part of a snapshot, and each branch to fill in with its function."""
-        tree: Tree = {"vocabulary": {}, "learnt": self.learnt}
-        if self.tokeniser:
-            tree["last_words"] = [list(each) for each in self._last_words.items()]
-        copies = [(tree["vocabulary"], self.vocabulary.save)]
+        last_words = [[*each] for each in self._last_words.items() if each[0] >= 0]
+        tree: Tree = {"vocabulary": {}, "learnt": self.learnt, "last_words": last_words}
+        copies = [(tree["vocabulary"], self._alphabet.save)]
         if self._tagger:
             tree["tagger"] = {}
             copies.append((tree["tagger"], self._tagger.save))

@@ -1,5 +1,7 @@
 """The one scoring loop: tokens to ids, ids to every expert, their answers to the mixer."""
 
+import itertools
+import secrets
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -8,42 +10,30 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from foreword.engine.alphabets.vocabulary import Encoded, Vocabulary
+from foreword.engine.alphabets.base import Alphabet, Encoded, Symbols
+from foreword.engine.alphabets.token_ids import TokenIds
+from foreword.engine.alphabets.vocabulary import Vocabulary
 from foreword.engine.config.budget import Budget
 from foreword.engine.config.settings import Settings
-from foreword.engine.core.batcher import Batch, OnScored
+from foreword.engine.core.batcher import Batch, Keep, OnScored
 from foreword.engine.core.encoder import Encoder
 from foreword.engine.core.expert_pool import ExpertPool
-from foreword.engine.core.mixer import Forecast, Mixed, Mixer
+from foreword.engine.core.forecast import Forecast, best_of
+from foreword.engine.core.mixer import Mixed, Mixer
 from foreword.engine.core.mixer_queue import Callback, MixerQueue
 from foreword.engine.core.scored import Scored
 from foreword.engine.core.tagger import Tagger
-from foreword.engine.text.tokenise import new_tokeniser
-from foreword.protocol.messages import (
-    BREAK,
-    Close,
-    Copy,
-    CountOnly,
-    Forget,
-    Ids,
-    Ping,
-    Predict,
-    Probs,
-    Read,
-    Request,
-    Save,
-    TrainBatch,
-)
+from foreword.engine.experts.ranking import LISTED, NO_IDS
+from foreword.protocol.errors import InputError
+from foreword.protocol.messages import Close, Copy, Forget, Ping, Predict, Probs, Request, Save
 from foreword.protocol.trees import Tree
 
 if TYPE_CHECKING:
     from foreword.engine.core.supervisor import Supervisor
 
-_PROBE = -1
-
 
 class Engine:
-    """The experts and their mixture, shared by any number of streams.
+    """The experts and their mixture, shared by any number of `Stream`s.
 
     Calls only queue work. It is done in their order, and each result is passed to its `done` by a
     later `pump`. Without a supervisor, every expert runs in this process, on the CPU.
@@ -69,49 +59,60 @@ class Engine:
         """Whether the batch is complete, so that the next read would flush it."""
         self.in_flight = 0
         """Reads that have been sent and not answered."""
-        self.charges_spelling = True
-        """Whether a new word's score includes its spelling. KenLM's does not."""
-        self.on_learnt: OnScored = None
+        self.on_learnt: OnScored | None = None
         """Gets the scores of each whole batch that is learnt, before its readers get theirs."""
-        self.vocabulary = Vocabulary(settings.vocabulary, words)
+        self.alphabet: Alphabet = (
+            TokenIds(settings.vocab_size)
+            if settings.vocab_size
+            else Vocabulary(settings.vocabulary, words, settings.pretokenized)
+        )
         if saved:
-            self.vocabulary.load(saved["vocabulary"])
+            self.alphabet.load(saved["vocabulary"])
         states = saved["experts"] if saved else prebuilt or {}
-        self.experts = ExpertPool(settings, supervisor, self.vocabulary, states)
+        self.experts = ExpertPool(settings, supervisor, self.alphabet, states)
         self._supervisor, self._waiting = supervisor, waiting
-        self._gathered = Batch()
-        self._encoder = Encoder(self.vocabulary, tagger, saved)
+        self._all_local = len(self.experts.local) == len(self.experts.hosts)
+        self._gathered, self._sums = Batch(), np.zeros(0)
+        self.encoder = Encoder(self.alphabet, tagger, saved)
         if self.experts.reading_text:
-            self._encoder.tokeniser = new_tokeniser(settings.pretokenized)
+            self.encoder.tokeniser = self.alphabet.tokeniser()
         self._apply(settings.budget)
-        mixer = Mixer(self.experts.outputs, np.random.default_rng(settings.seed))
+        self._mixer = Mixer(self.experts.outputs, np.random.default_rng(settings.seed))
         if saved:
-            mixer.load(saved["mixer"])
-        self._queue = MixerQueue(mixer, self.experts.hosts)
+            self._mixer.load(saved["mixer"])
+        self._queue = MixerQueue(self._mixer, self.experts.hosts)
+        # An expert may have stored temporary streams, so their numbers are never used again.
+        self.temporary_numbers = itertools.count(-(1 << 41) - (secrets.randbits(20) << 40), -1)
         self._warm_up()
-        for stream in {_PROBE, *(each for each in mixer.states if each < 0)}:
-            self.close(stream)
 
     def _warm_up(self) -> None:
-        """Score one word, which waits for every worker and loads all the kernels."""
-        self.score(_PROBE, ["\0"], False, None)
+        """Score one token, which waits for every worker and loads the kernels."""
+        probe = next(self.temporary_numbers)
+        self.gather(probe, self.alphabet.words[1:2], (), Keep.CONTEXT, False, lambda _: None)
+        self.change(Close(probe))
         self.drain()
         if self._supervisor:
             self._supervisor.started = True
 
     def _apply(self, budget: Budget) -> None:
-        self.vocabulary.limit(budget, self.word_counts())
-        for model in self.experts.counting:
-            if hasattr(model, "limit"):
-                model.limit(budget, self.vocabulary.fixed)
+        self.alphabet.limit(budget, self.word_counts())
+        for expert in self.experts.local:
+            expert.limit(budget.memory, budget.half_life, self.alphabet.fixed)
 
     def limit(self, budget: Budget) -> None:
         """Keep to another budget from now on."""
         self.drain()
         self.settings = replace(self.settings, memory=budget.memory, half_life=budget.half_life)
         self._apply(budget)
-        if self.vocabulary.full:
-            self._submit(Forget(self.vocabulary.evict(), 1.0), None)
+        if (ids := self.alphabet.evict_if_full()) is not None:
+            self.submit(Forget(ids, 1.0), None)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The alphabet, for a job that needs words."""
+        if not isinstance(self.alphabet, Vocabulary):
+            raise InputError("this needs a model of words: one of token ids is read by streams")
+        return self.alphabet
 
     @property
     def device(self) -> str:
@@ -131,29 +132,24 @@ class Engine:
         """How many more words fill the batch. Batches end where the workers' learning steps do."""
         if not self.batch:
             return sys.maxsize
-        return self.batch - (self._encoder.learnt + len(self._gathered.words)) % self.batch
+        return self.batch - (self.encoder.learnt + self._gathered.edges[-1]) % self.batch
 
-    def read(
+    def gather(
         self,
         stream: int,
-        words: Sequence[str],
-        learn: bool,
+        words: Symbols,
+        tags: Sequence[str],
+        keep: Keep,
+        spelt: bool,
         done: OnScored,
-        tags: Sequence[str] = (),
     ) -> None:
-        """Score a stream's next words and, if `learn`, learn them. Negative streams are scratch.
-
-        The tagger fills in the `tags` that are empty or not given.
-        """
-        if learn != self._gathered.learn or self.full:
+        """Add a stream's next words to the batch, for `Stream.read`."""
+        if (keep, spelt) != (self._gathered.keep, self._gathered.spelt) or self.full:
             self.flush()
         self.full = len(words) >= self.room
-        written, tag_ids = (
-            self._encoder.written(stream, words),
-            self._encoder.tags(stream, words, tags),
-        )
-        self._gathered.learn = learn
-        self._gathered.add(stream, words, written, tag_ids, done)
+        written = self.encoder.written(stream, words)
+        self._gathered.keep, self._gathered.spelt = keep, spelt
+        self._gathered.add(stream, words, written, self.encoder.tags(stream, words, tags), done)
         if not self.batch:
             self.flush()
 
@@ -165,11 +161,8 @@ class Engine:
         self.full = False
         self.in_flight += 1
         parts: list[Scored] = []
-        requests = self._encoder.requests(batch, self.settings.budget, self.charges_spelling)
-        for request, encoded in requests:
-            self._submit(
-                request, partial(self._collect, batch, parts, encoded) if encoded else None
-            )
+        for request, encoded in self.encoder.requests(batch, self.settings.budget):
+            self._send(request, partial(self._collect, batch, parts, encoded) if encoded else None)
 
     def _collect(self, batch: Batch, parts: list[Scored], encoded: Encoded, mixed: Mixed) -> None:
         """Add the spelling to one part of a batch's scores, and deliver them after the last."""
@@ -179,107 +172,83 @@ class Engine:
             experts = np.log(mixed.probs)
             experts[encoded.unknown] += encoded.spelling[encoded.unknown, None]
         parts.append(Scored(encoded.unknown, mixture, experts, mixed.weights))
-        if sum(len(each.mixture) for each in parts) == len(batch.words):
+        if sum(len(each.mixture) for each in parts) == batch.edges[-1]:
             self.in_flight -= 1
             scored = Scored.joined(parts)
-            if batch.learn and self.on_learnt:
+            if batch.keep == Keep.ALL and self.on_learnt:
                 self.on_learnt(scored)
             batch.deliver(scored)
 
-    def score(
-        self,
-        stream: int,
-        words: Sequence[str],
-        apart: bool,
-        done: Callable[[Mixed], None] | None,
-        spelt: bool = True,
+    def submit(
+        self, request: Request, done: Callback, instead: Mapping[str, Request] | None = None
     ) -> None:
-        """Score words without learning them or charging for spelling.
-
-        If `apart`, a BREAK comes first, and has a row of the result. `spelt` says whether the
-        caller will charge for spelling, which matters to an expert that spells by itself.
-        """
+        """Queue a request after all that has been read. The experts in `instead` get others."""
         self.flush()
-        words = ["", *words] if apart else words
-        ids, tags = self.look_up(stream, words, ())
-        ids[:apart] = BREAK
-        text = self._encoder.text(stream, words, spelt)
-        streams, lengths = np.array([stream], np.int64), np.array([len(ids)], np.int32)
-        self._submit(Read(streams, lengths, ids, False, tags, text), done)
+        self._send(request, done, instead)
 
-    def look_up(self, stream: int, words: Sequence[str], tags: Sequence[str]) -> tuple[Ids, Ids]:
-        """Return the ids and tags of a scratch stream's next words."""
-        return self.vocabulary.ids(words), self._encoder.tags(stream, words, tags)
+    def _send(
+        self, request: Request, done: Callback, instead: Mapping[str, Request] | None = None
+    ) -> None:
+        self._queue.add(request, done)
+        self.experts.submit(request, instead)
 
-    def count_only(self, stream: int, words: Sequence[str], tags: Sequence[str]) -> tuple[Ids, Ids]:
-        """Count words without scoring them or changing neural weights. Return their ids and tags.
+    def train(self, request: Request, instead: Mapping[str, Request]) -> None:
+        """Submit a step of training, which counts as a read that is in flight."""
 
-        No word is evicted meanwhile, so the ids stay valid.
-        """
-        self.flush()
-        ids = self.vocabulary.encode(words, True, whole=True).ids
-        tag_ids = self._encoder.tags(stream, words, tags)
-        text = self._encoder.text(stream, words, spelt=False)
-        self._train(CountOnly(stream, ids, tag_ids, text), {})
-        return ids, tag_ids
-
-    def train_batch(self, requests: Mapping[str, TrainBatch]) -> None:
-        """Send each expert that is named its steps of a training pass."""
-        self.flush()
-        self._train(Ping(), requests)
-
-    def _train(self, request: Request, instead: Mapping[str, Request]) -> None:
         def done(_: None) -> None:
             self.in_flight -= 1
 
         self.in_flight += 1
-        self._submit(request, done, instead)
+        self.submit(request, done, instead)
 
-    def predict(
-        self,
-        stream: int,
-        words: Sequence[str],
-        done: Callable[[Forecast | None], None],
-        tags: Sequence[str] = (),
-        caches: bool = True,
-    ) -> None:
-        """Predict what would follow `words` in the stream. With no expert there, that is None.
+    @property
+    def _at_rest(self) -> bool:
+        """Whether the experts and the mixer are all here and up to date, to be called directly."""
+        return self._all_local and not (self._queue or self._gathered.streams)
 
-        It goes ahead of a batch that is being gathered, unless that has some of the stream. Without
-        `caches`, experts that only repeat learnt text are left out, if there are others.
-        """
-        if stream in self._gathered.streams:
+    def change(self, request: Copy | Close) -> None:
+        """Copy or close a stream."""
+        self.encoder.change(request)
+        if not self._at_rest:
+            return self.submit(request, None)
+        self._mixer.states.change(request)
+        for expert in self.experts.local:
+            if isinstance(request, Copy):
+                expert.copy_stream(request.source, request.target)
+            else:
+                expert.close_stream(request.stream)
+
+    def predict(self, request: Predict, caches: bool, done: Callback) -> None:
+        """Queue a prediction, ahead of a batch being gathered unless that has its stream."""
+        if request.stream in self._gathered.streams:
             self.flush()
-        caches = caches or len(self.experts.repeating) == len(self.settings.experts)
-        known = self.vocabulary.words
-        tag_ids = self._encoder.tags(stream, words, tags, peek=True)
-        text = self._encoder.text(stream, words, spelt=True, peek=True)
-        request = Predict(stream, self.vocabulary.ids(words), len(known), tag_ids, text=text)
+        without = not caches and len(self.experts.hosts) > 1
+        self._send(request, done, {"cache": Ping()} if without else None)
 
-        def named(forecast: Forecast | None) -> None:
-            done(forecast and replace(forecast, words=known))
-
-        self._submit(
-            request, named, None if caches else dict.fromkeys(self.experts.repeating, Ping())
-        )
+    def top(self, stream: int, k: int) -> Forecast | None:
+        """Return a stream's best `k` ids at once, if that can be done without scoring them all."""
+        if k > LISTED or not self._at_rest:
+            return None
+        outlooks, words = [], self.alphabet.words
+        for expert in reversed(self.experts.local):  # Those that have no outlook come last.
+            if not (prediction := expert.forecast(stream, NO_IDS, True)):
+                return None
+            outlooks.append(prediction.outlook)
+        outlooks.reverse()
+        signals = [each.signals for each in outlooks]
+        weights, totals = self._mixer.next_weights(self._mixer.states.row(stream), signals)
+        if len(self._sums) < len(words):
+            self._sums = np.zeros(2 * len(words))
+        found = best_of([*zip(outlooks, weights, strict=True)], self._sums, k)
+        return found and Forecast(*found, totals, words)
 
     def word_counts(self) -> Probs:
         """Return each id's count, as nearly as the experts in this process know it. At least 1."""
-        counts = np.ones(len(self.vocabulary))
-        if counters := [each for each in self.experts.counting if hasattr(each, "counts")]:
-            known = counters[-1].counts[: len(counts)]
+        counts = np.ones(len(self.alphabet))
+        if counters := [each.counts for each in self.experts.local if each.counts is not None]:
+            known = counters[-1][: len(counts)]
             counts[: len(known)] = np.maximum(known, 1)
         return counts
-
-    def copy(self, source: int, target: int) -> None:
-        """Give stream `target` the context of `source`."""
-        self.flush()
-        self._submit(Copy(source, target), None)
-
-    def close(self, stream: int) -> None:
-        """Drop a stream's context."""
-        self.flush()
-        self._submit(Close(stream), None)
 
     def save(self, done: Callable[[Tree], None], lend: bool = True) -> Callable[[], None]:
         """Pass `done` the state as of this call, once every worker has got this far.
@@ -289,7 +258,7 @@ class Engine:
         table is not copied until it next changes, and then only if the state is still held.
         """
         self.flush()
-        own, copies = self._encoder.start_save()
+        own, copies = self.encoder.start_save()
         own["versions"] = self.experts.versions.copy()
         self._queue.add(Save(), lambda tree: done(tree | own))
         copies += self.experts.request_saves(lend)
@@ -299,13 +268,6 @@ class Engine:
                 branch.update(source())
 
         return copy
-
-    def _submit(
-        self, request: Request, done: Callback, instead: Mapping[str, Request] | None = None
-    ) -> None:
-        self._queue.add(request, done)
-        self._encoder.change(request)
-        self.experts.submit(request, instead)
 
     def pump(self) -> bool:
         """Pass on every result that is ready, and say if any was. A `done` must not call back."""

@@ -4,17 +4,18 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
-from foreword.engine.alphabets.vocabulary import Vocabulary
+from foreword.engine.alphabets.base import Alphabet
+from foreword.engine.config.kinds import ArpaSettings, CacheSettings, TableSettings
 from foreword.engine.config.settings import Settings
-from foreword.engine.core.counts_host import CountsHost, SharingHost
 from foreword.engine.core.thread_host import ThreadHost
-from foreword.engine.experts.builders import COUNTING_SPECS, as_expert
+from foreword.engine.experts.backoff_table import ORDER
+from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.protocol import trees
 from foreword.protocol.expert import ExpertContext
 from foreword.protocol.messages import CountOnly, Ids, Predict, Read, Request, Save, Setup, Text
-from foreword.protocol.spec import Outputs
 from foreword.protocol.trees import Tree
 from foreword.workers import registry
 from foreword.workers.host import Host, LocalHost, host_expert
@@ -22,98 +23,68 @@ from foreword.workers.host import Host, LocalHost, host_expert
 if TYPE_CHECKING:  # An engine in one process needs no ZeroMQ.
     from foreword.engine.core.supervisor import Supervisor
 
-Kind = TypeVar("Kind")
 
-
-def outputs_of(settings: Settings, saved: Mapping[str, Tree]) -> dict[str, Outputs]:
-    """Name the columns and signals of each expert, in the mixer's order."""
-
-    def outputs(name: str) -> Outputs:
-        if name in settings.recipes:
-            return registry.outputs(settings.recipes[name])
-        if name == "counts":
-            return Outputs([f"order {n}" for n in range(2, settings.order + 1)])
-        if name in COUNTING_SPECS:
-            return COUNTING_SPECS[name].outputs(settings, saved.get(name))
-        return Outputs(["main"])  # A merged model.
-
-    return {name: outputs(name) for name in settings.experts}
+def own_settings(name: str, model: Settings, saved: Any) -> Any:
+    """Return the settings that an expert's spec takes, given the model's and what it saved."""
+    if name in model.recipes:
+        return registry.settings(model.recipes[name])
+    raw_text = not (model.pretokenized or model.vocab_size)
+    if name == "kn":
+        uniform, alone = not raw_text or model.vocabulary is not None, len(model.experts) == 1
+        return TableSettings(model.order, model.pretokenized, uniform, alone, model.unsmoothed)
+    if name == "cache":
+        return CacheSettings(model.line_ends and raw_text)
+    return ArpaSettings(int(saved["cells"][ORDER])) if name == "arpa" else saved
 
 
 class ExpertPool:
-    """Holds a host for each expert. Those with recipes run in workers, if there is a supervisor."""
+    """Holds a host for each expert, in a worker if its spec says so and there is a supervisor."""
 
     def __init__(
         self,
         settings: Settings,
         supervisor: "Supervisor | None",
-        words: Vocabulary,
+        alphabet: Alphabet,
         saved: Mapping[str, Tree],
     ) -> None:
-        self.supervisor, self.outputs = supervisor, outputs_of(settings, saved)
-        specs = {name: registry.find(each["model"]) for name, each in settings.recipes.items()}
-        self.versions = {name: spec.version for name, spec in specs.items()}
-        self.reading_text = {name for name, spec in specs.items() if spec.needs_text}
+        self.supervisor, self._settings, self._alphabet = supervisor, settings, alphabet
+        names = [name for name in settings.experts if name != "counts" or not settings.unsmoothed]
+        own = {name: own_settings(name, settings, saved.get(name)) for name in names}
+        self.outputs = {name: settings.spec(name).outputs(own[name]) for name in names}
+        self.versions = {name: settings.spec(name).version for name in settings.recipes}
+        self.reading_text = {name for name in names if settings.spec(name).needs_text}
         """The experts that get words as well as ids."""
-        self.repeating = [n for n in settings.experts if n not in specs and _repeats_stream(n)]
-        """The experts that are no use without a stream."""
-        self.counting: list[Any] = []
-        """The count-based models, in order."""
-        self._counts = CountsHost() if settings.unsmoothed else None
         # Workers are listed last, and must hear first to work beside the local experts.
-        self._by_urgency = {
-            name: (self._host_recipe if name in specs else self._host_counting)(
-                name, settings, words, saved.get(name)
-            )
-            for name in reversed(settings.experts)
-        }
-        self.hosts = {name: self._by_urgency[name] for name in settings.experts}
+        self._by_urgency = {n: self._host(n, own[n], saved.get(n)) for n in reversed(names)}
+        self.hosts = {name: self._by_urgency[name] for name in names}
         self._threaded = [each for each in self.hosts.values() if isinstance(each, ThreadHost)]
+        self.local = [each.expert for each in self.hosts.values() if isinstance(each, LocalHost)]
+        """The experts in this process."""
+        self.table = next((each for each in self.local if isinstance(each, KneserNey)), None)
 
-    def _host_counting(
-        self, name: str, settings: Settings, words: Vocabulary, saved: Tree | None
-    ) -> Host:
-        if name == "counts" and self._counts:
-            return self._counts
-        if not (spec := COUNTING_SPECS.get(name)):
-            from foreword.engine.core.parts import Part  # It has an engine of its own.
-
-            self.counting.insert(0, part := Part(saved))
-            return LocalHost(part, saved)
-        model = spec.build(settings, words, saved)
-        self.counting.insert(0, model)
-        if name == "kn" and self._counts:
-            return SharingHost(as_expert(model), saved, self._counts)
-        return (ThreadHost if spec.threaded else LocalHost)(as_expert(model), saved)
-
-    def _host_recipe(
-        self, name: str, settings: Settings, words: Vocabulary, saved: Tree | None
-    ) -> Host:
-        recipe = settings.recipes[name]
-        text = tuple(words.words) if name in self.reading_text else ()
-        if not self.supervisor:
-            context = ExpertContext(
-                name, len(words), text, settings.seed, "cpu", settings.pretokenized
-            )
-            return host_expert(recipe, context, saved)
-        state = b"" if saved is None else b"".join(trees.pack(saved))
-        setup = Setup(
-            name, json.dumps(recipe), settings.seed, len(words), state, text, settings.pretokenized
-        )
-        return self.supervisor.add(setup)
-
-    def find(self, kind: type[Kind]) -> Kind | None:
-        """Return the count-based model of this class, if there is one."""
-        return next((each for each in self.counting if isinstance(each, kind)), None)
+    def _host(self, name: str, own: Any, saved: Tree | None) -> Host:
+        model, spec, words = self._settings, self._settings.spec(name), self._alphabet
+        text = tuple(words.words) if spec.needs_text else ()
+        fixed = model.vocab_size is not None
+        if spec.place == "worker" and self.supervisor:
+            state = b"" if saved is None else b"".join(trees.pack(saved))
+            start = json.dumps(model.recipes[name]), model.seed, len(words), state, text
+            return self.supervisor.add(Setup(name, *start, model.pretokenized, fixed))
+        facts = len(words), text, model.seed, "cpu", model.pretokenized
+        context = ExpertContext(name, *facts, fixed=fixed, widths=words.widths)
+        if name in model.recipes:
+            return host_expert(model.recipes[name], context, saved)
+        expert = resolve_name(spec.factory)(own, context)
+        return (ThreadHost if spec.place == "thread" else LocalHost)(expert, saved)
 
     @property
-    def ngrams(self) -> list[Any]:
-        """The models that have an `order`, and n-grams to match."""
-        return [each for each in self.counting if hasattr(each, "matches")]
+    def order(self) -> int:
+        """The length of the longest n-grams that any expert has, or else 1."""
+        return max([1, *(each.order for each in self.local)])
 
     def matches(self, ids: Ids) -> Sequence[int]:
-        """Return the length of the longest n-gram that any model has for each id, at least 1."""
-        found = (each.matches(ids) for each in self.ngrams)
+        """Return the length of the longest n-gram that any expert has for each id, at least 1."""
+        found = (each.matches(ids) for each in self.local)
         return [max(each) for each in zip([1] * len(ids), *found, strict=True)]
 
     def submit(self, request: Request, instead: Mapping[str, Request] | None = None) -> None:
@@ -148,10 +119,6 @@ class ExpertPool:
         """Block until a thread or a worker may have answered."""
         if not any(host.wait() for host in self._threaded) and self.supervisor:
             self.supervisor.wait()
-
-
-def _repeats_stream(name: str) -> bool:
-    return name in COUNTING_SPECS and COUNTING_SPECS[name].repeats_stream
 
 
 def _copying(save: Callable[[], Tree]) -> Callable[[], Tree]:

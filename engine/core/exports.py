@@ -6,16 +6,15 @@ import numpy as np
 
 from foreword.engine.core.checkpoint import snapshot_of
 from foreword.engine.core.engine import Engine
-from foreword.engine.core.streams import Learner
+from foreword.engine.core.learner import Learner
 from foreword.engine.experts.arpa_writer import write_arpa
-from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.engine.storage.files import replacing
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import LINE_END, UNKNOWN
 
 
 def export_arpa(engine: Engine, target: Path) -> None:
-    if (table := engine.experts.find(KneserNey)) is None:
+    if (table := engine.experts.table) is None:
         raise InputError("an ARPA file comes from the expert 'kn', which this model lacks")
     engine.drain()
     restart = engine.settings.pretokenized
@@ -28,8 +27,7 @@ def export_vectors(learner: Learner, expert: str | None, target: Path) -> None:
     if (expert := expert or next(iter(settings.neural), "")) not in settings.neural:
         choices = ", ".join(settings.neural) or "there are none"
         raise InputError(f"word vectors come from a neural expert: {choices}")
-    tree = snapshot_of(learner)
-    words, saved = tree["vocabulary"]["words"], tree["experts"][expert]
+    words, saved = learner.engine.vocabulary.words, snapshot_of(learner)["experts"][expert]
     table = (saved["weights"].get("embedding") or saved["weights"]["features"])["values"]
     ids, slots = saved["shortlist"]["words"], dict[str, int]()
     for slot in np.argsort(-saved["shortlist"]["tail"]["counts"][ids], kind="stable"):

@@ -1,27 +1,30 @@
 """The gated linear mixture: a small net chooses the weights for each token, and learns from it."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from foreword.engine.core.forecast import mixture_of
 from foreword.engine.core.mixer_kernel import (
     BUCKETS,
     HIDDEN,
     MEMORIES,
     Layer,
-    add_columns,
     by_expert,
     copy_columns,
     weigh,
+    weigh_next,
 )
-from foreword.protocol.expert import renumbered
+from foreword.protocol.expert import Outlook, Prediction, renumbered
 from foreword.protocol.messages import LINE_END, Floats, Ids, Predict, Probs, Read, Scores
 from foreword.protocol.spec import Outputs
 from foreword.protocol.trees import Tree
-from foreword.workers.stream_table import Column, RowRuns, StreamTable
+from foreword.workers.stream_table import SPARE, Column, RowRuns, StreamTable
 
 
 @dataclass(frozen=True)
@@ -33,19 +36,18 @@ class Mixed:
     weights: Probs
 
 
-@dataclass(frozen=True)
-class Forecast:
-    """The mixture's probability of each known id, and each expert's weight in it."""
+def _reported(outputs: Mapping[str, Outputs]) -> dict[str, Sequence[str]]:
+    """Return the columns by the name of the expert that they are reported as."""
+    return {
+        name: columns
+        for own, each in outputs.items()
+        for name, columns in {own: each.columns, **each.lent}.items()
+    }
 
-    mixture: Probs
-    weights: Probs
-    words: Sequence[str] = ()
-    """By id, as they were numbered when it was asked for."""
 
-
-def row_names(outputs: Mapping[str, Outputs]) -> dict[str, list[str]]:
+def _row_names(outputs: Mapping[str, Outputs]) -> dict[str, list[str]]:
     """Name the rows of a mixer's input and output matrices, as a snapshot stores them."""
-    columns = [f"{name}/{column}" for name, each in outputs.items() for column in each.columns]
+    columns = [f"{name}/{column}" for name, own in _reported(outputs).items() for column in own]
     signals = [f"{name}/{signal}" for name, each in outputs.items() for signal in each.signals]
     credits = [f"credit {m}:{column}" for m in range(len(MEMORIES)) for column in columns]
     return {"inputs": ["bias", *signals, *credits], "columns": columns}
@@ -74,9 +76,10 @@ class Mixer:
     """Mixes all the columns of all the experts, whose outputs are given by name."""
 
     def __init__(self, outputs: Mapping[str, Outputs], rng: np.random.Generator) -> None:
-        self._outputs, self._names = outputs, row_names(outputs)
-        self._shapes = [(len(each.columns), len(each.signals)) for each in outputs.values()]
-        columns = np.array(self._shapes)[:, 0]
+        self._names = _row_names(outputs)
+        self._shapes = [(each.width, len(each.signals)) for each in outputs.values()]
+        self._places = [*starmap(slice, pairwise([0, *accumulate(c for c, _ in self._shapes)]))]
+        columns = np.array([*map(len, _reported(outputs).values())])
         self._edges, self._columns = np.cumsum([0, *columns], dtype=np.int32), int(columns.sum())
         inputs = len(self._names["inputs"])
         self._hidden, self._output = _zeros(inputs), _zeros(self._columns)
@@ -92,35 +95,55 @@ class Mixer:
         """Mix the experts' scores. One without scores gets no weight, and NaN probabilities."""
         if self._columns == 1 and (only := scores[0]):
             return Mixed(only.probs[:, 0], only.probs, np.ones(only.probs.shape))
-        probs, signals, bias = self._inputs(scores)
-        learn = request.learn and None not in scores
+        (probs, signals), bias = self._inputs(scores), self._bias_of(scores)
+        learn = request.learn and all(scores)
         weights = self._weigh(self.states.runs(request), bias, request.ids, probs, signals, learn)
         return Mixed(*by_expert(probs, weights, self._edges))
 
-    def predict(self, request: Predict, scores: Sequence[Scores | None]) -> Forecast:
-        rows = len(request.ids)
-        context = [each and Scores(each.probs[: rows + 1], each.signals) for each in scores]
-        probs, signals, bias = self._inputs(context)
-        ids = np.append(request.ids, np.int32(LINE_END))
-        runs = self.states.spare(request.stream, len(ids))
-        weights = self._weigh(runs, bias, ids, probs, signals, False)
-        mixture = np.zeros(request.known)
-        for each, shares in zip(scores, np.split(weights[-1], self._edges[1:-1]), strict=True):
-            if each:
-                add_columns(each.probs[rows:], shares, mixture)
-        return Forecast(mixture, np.add.reduceat(weights[-1], self._edges[:-1]))
+    def predict(
+        self, request: Predict, replies: Sequence[Scores | Prediction | None]
+    ) -> tuple[Probs, Probs]:
+        """Return every id's probability after the request's ids, and each expert's weight."""
+        rows, before = len(request.ids), list[Scores | None]()
+        after, signals = list[Outlook | Probs | None](), list[Floats]()
+        for reply, (_, count) in zip(replies, self._shapes, strict=True):
+            if isinstance(reply, Scores):
+                before.append(Scores(reply.probs[:rows], reply.signals[:rows]))
+                after.append(reply.probs[rows:])
+                signals.append(reply.signals[rows])
+            else:
+                before.append(reply and reply.context)
+                after.append(reply and reply.outlook)
+                signals.append(reply.outlook.signals if reply else np.zeros(count, np.float32))
+        row, bias = self.states.row(request.stream), self._bias_of(replies)
+        if rows and self._columns > 1:
+            row, runs = SPARE, self.states.spare(request.stream, rows)
+            self._weigh(runs, bias, request.ids, *self._inputs(before), False)
+        weights, totals = self.next_weights(row, signals, bias)
+        parts = [(a, b) for a, b in zip(after, weights, strict=True) if a is not None]
+        return mixture_of(parts, request.known), totals
+
+    def next_weights(
+        self, row: int, signals: list[Floats], bias: Probs | None = None
+    ) -> tuple[list[Probs], Probs]:
+        """Return a stream's next weights: those of each host's columns, and each expert's."""
+        bias = self._bias if bias is None else bias
+        net = *self._hidden, *self._output, self._words, bias
+        state = self._previous.values, self._credit.values, row
+        weights, totals = weigh_next(*net, *state, np.concatenate(signals), self._edges)
+        return [weights[each] for each in self._places], totals
 
     def renumber(self, ids: Ids) -> None:
         if len(ids):
             self._previous.values[:] = renumbered(self._previous.values, ids)
 
     def save(self) -> Tree:
-        rows = self.states.open_rows()
+        streams, rows = self.states.stored()
         return self._names | {
             "hidden": self._hidden.stored(),
             "words": self._words.copy(),
             "output": self._output.stored(),
-            "streams": list(self.states),
+            "streams": streams,
             "previous": self._previous.save(rows),
             "credit": self._credit.save(rows),
         }
@@ -141,28 +164,34 @@ class Mixer:
         self._credit.values[places] = credit[:, :, stored]
 
     def twin(self) -> "Mixer":
-        twin = Mixer(self._outputs, np.random.default_rng(0))
-        twin.load(self.save())
+        """Return a copy that has the temporary streams too."""
+        twin = deepcopy(self)
+        twin._hidden, twin._output = (
+            Layer.of(self._hidden.stored()),
+            Layer.of(self._output.stored()),
+        )
         return twin
 
-    def _inputs(self, scores: Sequence[Scores | None]) -> tuple[Probs, Floats, Probs]:
-        """Return all experts' probabilities, signals and biases. An absent one's bias is -inf."""
-        filled, bias = [each for each in scores if each], self._bias
-        if len(filled) < len(scores):
-            some, filled = filled[0], []
-            for each, (columns, signals) in zip(scores, self._shapes, strict=True):
-                blank = (len(some.probs), columns), (len(some.signals), signals)
-                filled.append(each or Scores(np.zeros(blank[0]), np.zeros(blank[1], np.float32)))
-            present = np.repeat([each is not None for each in scores], [c for c, _ in self._shapes])
-            bias = np.where(present, bias, -np.inf)
+    def _bias_of(self, replies: Sequence[object]) -> Probs:
+        """Return the columns' biases. An absent expert's are minus infinity."""
+        if all(replies):
+            return self._bias
+        present = np.repeat([each is not None for each in replies], [c for c, _ in self._shapes])
+        return np.asarray(np.where(present, self._bias, -np.inf))
+
+    def _inputs(self, scores: Sequence[Scores | None]) -> tuple[Probs, Floats]:
+        """Return all experts' probabilities and signals, with zeros for an absent one's."""
+        rows = len(next(filter(None, scores)).probs)
+        filled = [
+            each or Scores(np.zeros((rows, columns)), np.zeros((rows, signals), np.float32))
+            for each, (columns, signals) in zip(scores, self._shapes, strict=True)
+        ]
         probs = _side_by_side([each.probs for each in filled], np.float64)
-        return probs, _side_by_side([each.signals for each in filled], np.float32), bias
+        return probs, _side_by_side([each.signals for each in filled], np.float32)
 
     def _weigh(
         self, runs: RowRuns, bias: Probs, ids: Ids, probs: Probs, signals: Floats, learn: bool
     ) -> Probs:
-        if self._columns == 1:
-            return np.ones((len(ids), 1))
         net, weights = (*self._hidden, *self._output, self._words, bias), np.empty(probs.shape)
         states = self._previous.values, self._credit.values, runs.by_token()
         weigh(*net, *states, ids, probs, signals, learn, weights)

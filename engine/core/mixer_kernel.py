@@ -173,6 +173,29 @@ def weigh(
             _move(words, row, full(step), low, high)
 
 
+@numba.njit(cache=CACHE)
+def weigh_next(
+    first: Floats,
+    first_energy: Floats,
+    second: Floats,
+    second_energy: Floats,
+    words: Floats,
+    bias: Probs,
+    previous: Ids,
+    credits: Floats,
+    row: int,
+    signals: Floats,
+    edges: Ids,
+) -> tuple[Probs, Probs]:
+    """Return each column's weight and each expert's for a stream's next token. Change nothing."""
+    net, none = (first, first_energy, second, second_energy, words, bias), np.zeros(1, np.int32)
+    state = previous[row : row + 1].copy(), credits[row : row + 1].copy(), none
+    probs, weights = np.ones((1, len(second))), np.empty((1, len(second)))
+    # A literal False for `learn` would have `weigh` compiled a second time.
+    weigh(*net, *state, none, probs, signals.reshape(1, len(signals)), row < 0, weights)
+    return weights[0], by_expert(weights, weights, edges)[2][0]
+
+
 @numba.njit(cache=CACHE, error_model="numpy")
 def by_expert(probs: Probs, weights: Probs, edges: Ids) -> tuple[Probs, Probs, Probs]:
     """Return the mixture, and each expert's probability and weight, given its columns' edges."""
@@ -206,6 +229,6 @@ def copy_columns(source: Floats, out: Floats, first: int) -> None:
 def add_columns(probs: Probs, weights: Probs, mixture: Probs) -> None:
     """Add the weighted columns to `mixture`. They must have a row for each of its words."""
     assert len(probs) >= len(mixture)
-    for word in range(len(mixture)):
-        for column in range(len(weights)):
-            mixture[word] += probs[word, column] * weights[column]
+    for column, weight in enumerate(weights):
+        for word in range(len(mixture)):
+            mixture[word] += probs[word, column] * weight

@@ -7,6 +7,7 @@ from itertools import compress
 from typing import Any
 
 from foreword.engine.core.mixer import Mixer
+from foreword.protocol.expert import Prediction
 from foreword.protocol.messages import (
     Close,
     Copy,
@@ -92,17 +93,15 @@ class MixerQueue:
 
     def _take(self, mixer: Mixer, request: Request, replies: Sequence[Reply]) -> Any:
         """Give a mixer one request with its replies, and return the request's result."""
-        scores = [reply if isinstance(reply, Scores) else None for reply in replies]
         if isinstance(request, Read):
-            return mixer.read(request, scores)
+            return mixer.read(request, [e if isinstance(e, Scores) else None for e in replies])
         if isinstance(request, Predict):
-            return mixer.predict(request, scores) if any(scores) else None
+            present = [e if isinstance(e, Scores | Prediction) else None for e in replies]
+            return mixer.predict(request, present) if any(present) else None
         if isinstance(request, Forget):
             return mixer.renumber(request.ids)
         if isinstance(request, Save):
             return {"experts": dict(zip(self._names, replies, strict=True)), "mixer": mixer.save()}
-        if isinstance(request, Copy):
-            mixer.states.copy(request.source, request.target)
-        elif isinstance(request, Close):
-            mixer.states.close(request.stream)
+        if isinstance(request, Copy | Close):
+            mixer.states.change(request)
         return None

@@ -7,13 +7,24 @@ import numpy as np
 
 from foreword.engine.alphabets.vocabulary import Vocabulary
 from foreword.engine.config.settings import Settings
-from foreword.engine.core.checkpoint import learner_from, snapshot_of
-from foreword.engine.core.mixer import Forecast, Mixed
-from foreword.engine.core.streams import Learner
+from foreword.engine.core.batcher import Keep
+from foreword.engine.core.checkpoint import learner_from, restored, snapshot_of
+from foreword.engine.core.learner import Learner
+from foreword.engine.core.stream import Stream
 from foreword.protocol.errors import InputError
-from foreword.protocol.expert import Expert, TokenBatch
+from foreword.protocol.expert import Expert, ExpertContext, TokenBatch
 from foreword.protocol.lines import Masks
-from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Forget, Ids, Probs, Scores
+from foreword.protocol.messages import (
+    BREAK,
+    LINE_END,
+    UNKNOWN,
+    Close,
+    Copy,
+    Forget,
+    Ids,
+    Probs,
+    Scores,
+)
 from foreword.protocol.trees import Tree
 from foreword.workers.unigram import Unigram
 
@@ -38,28 +49,29 @@ def merged(settings: Settings, parts: Mapping[str, Learner]) -> Learner:
 class Part(Expert):
     """A model that learns no more. Words that it lacks divide its unknown word by their counts."""
 
-    def __init__(self, saved: Tree | None) -> None:
+    def __init__(self, saved: Tree | None, context: ExpertContext) -> None:
         if not saved:
             raise InputError("the experts 'part1' and so on come only from 'foreword merge'")
-        self._learner = learner_from(Settings(**saved["model"]["settings"]), saved["model"])
+        self._learner = restored(saved["model"])
         self._engine, self._ids = self._learner.engine, saved["ids"]
         self._lock = threading.Lock()  # A server predicts while another thread saves.
         self._tail = Unigram(len(self._ids), excluded=self._ids != UNKNOWN)
-        self.order = max((each.order for each in self._engine.experts.ngrams), default=1)
+        self.order = self._engine.experts.order
 
     def _own(self, ids: Ids) -> Ids:
         own: Ids = np.where(ids < len(self._ids), self._ids.take(ids, mode="clip"), UNKNOWN)
         own[ids == BREAK] = BREAK
         return own
 
-    def _read(self, stream: int, ids: Ids) -> Probs:
-        results, names = list[Mixed](), self._engine.vocabulary.words
+    def _read(self, number: int, ids: Ids) -> Probs:
+        stream, names = Stream(self._engine, number), self._engine.vocabulary.words
+        probs = [np.empty(0)]
         for run in filter(len, np.split(own := self._own(ids), np.flatnonzero(own == BREAK))):
-            apart = bool(run[0] == BREAK)
-            words = [names[each] for each in run[apart:].tolist()]
-            self._engine.score(stream, words, apart, results.append, spelt=False)
-        self._engine.drain()
-        return np.concatenate([[], *(each.mixture for each in results)])
+            if run[0] == BREAK:
+                probs.append(stream.interrupt().result().mixture)
+            if words := [names[each] for each in run[run != BREAK].tolist()]:
+                probs.append(np.exp(stream.read(words, Keep.CONTEXT, spelt=False).result().mixture))
+        return np.concatenate(probs)
 
     def score(self, batch: TokenBatch, learn: bool) -> Scores:
         runs = np.split(batch.ids, np.cumsum(batch.lengths))
@@ -69,13 +81,11 @@ class Part(Expert):
         return Scores(probs[:, None], np.empty((len(probs), 0), np.float32))
 
     def predict(self, stream: int) -> Scores:
-        results: list[Forecast | None] = []
         with self._lock:
-            self._engine.predict(stream, [], results.append)
-            self._engine.drain()
-        assert results[0]
+            forecast = Stream(self._engine, stream).predict(None).result()
+        assert forecast
         own = self._own(np.arange(self._tail.words, dtype=np.int32))
-        probs = results[0].mixture[own] * self._tail.predict()
+        probs = forecast.probs[own] * self._tail.predict()
         return Scores(probs[:, None], np.empty((1, 0), np.float32))
 
     def matches(self, ids: Ids) -> Sequence[int]:
@@ -83,13 +93,11 @@ class Part(Expert):
 
     def copy_stream(self, source: int, target: int) -> None:
         with self._lock:
-            self._engine.copy(source, target)
-            self._engine.drain()
+            self._engine.change(Copy(source, target))
 
     def close_stream(self, stream: int) -> None:
         with self._lock:
-            self._engine.close(stream)
-            self._engine.drain()
+            self._engine.change(Close(stream))
 
     def forget(self, request: Forget) -> None:
         self._tail.forget(request)

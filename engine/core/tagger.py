@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 from typing import Self
@@ -13,10 +12,10 @@ import numpy as np
 from foreword.engine.text.pos_lexicon import likeliest_tags
 from foreword.engine.text.tokenise import Tokens
 from foreword.protocol.messages import Floats, Ids
-from foreword.protocol.stream_model import States
 from foreword.protocol.tags import NUMBERS, TAGS, UNTAGGED
-from foreword.protocol.trees import Tree, stack, unstack
+from foreword.protocol.trees import Tree
 from foreword.workers.compiling import CACHE
+from foreword.workers.stream_table import Column, StreamTable
 
 ROWS = 1 << 16
 """Features are hashed into these. The first `TAGS` stand for the word's tag in the lexicon."""
@@ -25,27 +24,18 @@ SPELLING, CAUSAL, WHOLE = 7, 17, 22
 """How many features are used: of a word's letters, also of the past, or also of what follows."""
 
 _LISTED, _ENDING, _WORD = 0, 3, 7
-
-
-@dataclass
-class Trail:
-    """What the tagger remembers of a stream's last two words."""
-
-    last: Ids
-    """The last two tags, the last two words, and the last word's ending."""
-
-
-def _start() -> Trail:
-    return Trail(np.zeros(5, np.int32))
+_TRAIL = 5
+"""A stream's state is its last two tags, its last two words, and its last word's ending."""
 
 
 class Tagger:
-    """A part-of-speech tagger with fixed weights. `trails` holds each stream's state."""
+    """A part-of-speech tagger with fixed weights. `states` holds its streams."""
 
     def __init__(self, lexicon: dict[str, int], weights: Floats, features: int) -> None:
         self._lexicon, self._weights, self._features = lexicon, weights, features
         self._described = lru_cache(1 << 15)(self._describe)
-        self.trails = States[Trail](_start)
+        self._trails = Column(np.zeros(_TRAIL, np.int32))
+        self.states = StreamTable(self._trails)
 
     @classmethod
     def from_lexicon(cls) -> Self:
@@ -73,7 +63,8 @@ class Tagger:
         described, sums = self._rows_for(words), np.zeros((ROWS, TAGS))
         for done in range(PASSES):
             training = tags, sums, 1 + done * len(words)
-            _tag(self._weights, self._features, described, _start().last, tags.copy(), *training)
+            trail = np.zeros(_TRAIL, np.int32)
+            _tag(self._weights, self._features, described, trail, tags.copy(), *training)
         self._weights -= sums / (PASSES * len(words))
 
     def _describe(self, word: str) -> tuple[int, ...]:
@@ -91,28 +82,33 @@ class Tagger:
     def _rows_for(self, words: Sequence[str]) -> Ids:
         return np.array([*map(self._described, words)], np.int32).reshape(len(words), _WORD + 1)
 
-    def tag(self, trail: Trail, words: Sequence[str], given: Sequence[str] = ()) -> Ids:
-        """Return the words' tag numbers, keeping any non-empty tags that are `given`."""
+    def tag(
+        self, stream: int, words: Sequence[str], given: Sequence[str] = (), peek: bool = False
+    ) -> Ids:
+        """Tag a stream's next words, where no tag is `given`. With `peek` the stream stays put."""
+        (row,) = self.states.spare(stream, 0).rows if peek else self.states.rows([stream])
+        trail = self._trails.values[row]
         tags, no_training = _numbered(words, given), (np.empty(0, np.int32), np.empty((0, 0)), 0)
-        _tag(self._weights, self._features, self._rows_for(words), trail.last, tags, *no_training)
+        _tag(self._weights, self._features, self._rows_for(words), trail, tags, *no_training)
         return tags
 
     def save(self) -> Tree:
         used = np.flatnonzero(self._weights.any(axis=1)).astype(np.int32)
+        streams, rows = self.states.stored()
         return {
             "lexicon": self._lexicon,
             "rows": used,
             "weights": self._weights[used],
             "features": self._features,
-            "streams": list(self.trails),
-            "trails": stack([trail.last for trail in self.trails.values()]),
+            "streams": streams,
+            "trails": self._trails.save(rows),
         }
 
     @classmethod
     def load(cls, tree: Tree) -> Self:
         self = cls(tree["lexicon"], np.zeros((ROWS, TAGS), np.float32), tree["features"])
         self._weights[tree["rows"]] = tree["weights"]
-        self.trails.update(zip(tree["streams"], map(Trail, unstack(tree["trails"])), strict=True))
+        self._trails.load(self.states.rows(tree["streams"]), tree["trails"])
         return self
 
 

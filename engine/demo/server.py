@@ -68,7 +68,7 @@ class Demo:
         """Return the suggestions after `text`, their weights, and the surprises that come cheap."""
         surprise = self._surprise(text, _SLICE if len(self._unscored(text)) <= _FEW_WORDS else 0)
         backend, handlers = self._backend, self._backend.profile_handlers
-        with backend.guard():
+        with backend.guard:
             suggester, profile = handlers.suggester(self._profile), handlers.profile(self._profile)
             personal = backend.run(suggester.personal(Cursor.after(text).before, profile.memory()))
             weights = {"sources": dict(personal.weights), "experts": dict(personal.experts)}
@@ -107,7 +107,7 @@ class Demo:
         if len(self._bits) > _CACHED_SURPRISES:
             self._bits.clear()
         backend, handlers = self._backend, self._backend.profile_handlers
-        with backend.guard():
+        with backend.guard:
             suggester = handlers.suggester(self._profile)
             memory = handlers.profile(self._profile).memory()
             deadline = time.monotonic() + seconds
@@ -129,7 +129,7 @@ class Demo:
     def _teach(self, text: str) -> None:
         self._bits.clear()
         if self._scratch_model:
-            with self._backend.guard():
+            with self._backend.guard:
                 self._scratch_model.run(self._scratch_model.take(Record("demo", text)))
                 self._scratch_model.engine.drain()
 

@@ -9,10 +9,11 @@ from typing import Any, Protocol
 
 from foreword.engine.config.loader import Flags
 from foreword.engine.config.settings import CHANGEABLE, Settings
-from foreword.engine.core.checkpoint import open_learner, save_learner
+from foreword.engine.core.batcher import Keep
+from foreword.engine.core.checkpoint import open_learner, save_learner, settings_for
 from foreword.engine.core.scored import Scored
-from foreword.engine.core.streams import Passage
 from foreword.engine.core.supervisor import Supervisor
+from foreword.engine.core.text_stream import Passage
 from foreword.engine.evaluation.report import from_columns
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.storage.directory import (
@@ -30,6 +31,9 @@ from foreword.protocol.lines import Unmasker, pieces
 from foreword.protocol.masking import NEW_LINE, mask_piece, mask_tokens
 
 _WRAPPED = re.compile(r"<s> .* </s> *$", re.MULTILINE)
+
+_OPTIONAL = "arpa", "vocab_size", "tokenizer", "preset", *CHANGEABLE
+"""The settings that a server may report as none."""
 
 log = logging.getLogger("foreword")
 
@@ -94,7 +98,7 @@ class LocalModel:
         supervisor = stack.enter_context(closing(Supervisor(device)))
         self._saving = False
         stored, self._directory = _starting_state(load, save, stack)
-        settings = flags.settings(stored.tree["settings"] if stored else None, load)
+        settings = settings_for(flags, stored, load)
         self._learner = open_learner(
             settings,
             stored,
@@ -108,7 +112,7 @@ class LocalModel:
         """Whether the first line is yet to be checked for written markers."""
         # A frozen ARPA file alone learns nothing, and so is scored as KenLM scores it.
         like_kenlm = frozen and settings.experts == ("arpa",)
-        self._learner.engine.charges_spelling = not like_kenlm if spelling is None else spelling
+        self._stream.spelt = not like_kenlm if spelling is None else spelling
         self.experts, self.device = settings.experts, self._learner.engine.device
         self.device_reason = supervisor.device_reason or None
         if self.device != "cpu":
@@ -117,6 +121,8 @@ class LocalModel:
     def read(self, text: str | Tokens, learn: bool, listener: Listener) -> None:
         masks, written = self._learner.masks, self._stream.tokeniser.written
         tokens: Sequence[str] = ()
+        given = ("", text.words) if isinstance(text, Tokens) else (text, ())
+        self._learner.engine.alphabet.check(*given)
         if isinstance(text, Tokens):
             tags = text.tags
             tokens, piece = mask_tokens(masks, self._line, text.words, written)
@@ -133,8 +139,8 @@ class LocalModel:
                 size = passage.tokens.size
                 listener(passage.scored, size, lambda: unmasker.restore(passage.shown()))
 
-        job = self._learner.read(self._stream, text, tokens, learn, on_scored, tags=tags)
-        self._learner.run(job)
+        self._stream.keep = Keep.ALL if learn else Keep.CONTEXT
+        self._learner.run(self._learner.read(self._stream, text, tokens, on_scored, tags=tags))
 
     def settle(self) -> None:
         self._learner.engine.drain()
@@ -150,7 +156,7 @@ class LocalModel:
 def _check_agreement(flags: Flags, reported: dict[str, Any], endpoint: str) -> None:
     """Refuse model flags that differ from the settings that a server reports."""
     theirs = {n: reported[n] for n in ("experts", "order", "seed", "pretokenized", "recipes")}
-    theirs |= {name: reported[name] for name in ("arpa", *CHANGEABLE) if reported.get(name)}
+    theirs |= {name: reported[name] for name in _OPTIONAL if reported.get(name)}
     settings = flags.settings(theirs, endpoint)
     if settings.budget != Settings(**theirs).budget:
         raise InputError(f"{endpoint}: only 'serve' can change its --memory or --half-life")

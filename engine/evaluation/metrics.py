@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from foreword.engine.core.scored import Scored
 from foreword.engine.evaluation.perplexity import perplexity
+
+if TYPE_CHECKING:
+    from foreword.engine.core.text_stream import Passage
 
 
 class ScoreTotals:
@@ -26,6 +29,9 @@ class ScoreTotals:
         self._nats -= float(scored.mixture.sum())
         self._expert_nats -= scored.charged().sum(axis=0)
         self._weights += scored.weights.sum(axis=0)
+
+    def add_passage(self, passage: "Passage") -> None:
+        self.add(passage.scored, passage.tokens.size)
 
     def figures(self) -> dict[str, Any]:
         """Return the totals as `--json` prints them. With no tokens, every rate is None."""

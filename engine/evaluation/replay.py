@@ -2,12 +2,15 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import numpy as np
 
 from foreword.engine.core.scored import Scored
 from foreword.engine.evaluation.backends import Backend
@@ -18,7 +21,6 @@ from foreword.engine.interrupts import Interrupts
 from foreword.engine.progress import Bar
 from foreword.engine.storage.files import naming, replacing, write_whole
 from foreword.engine.text.reader import Source, printable
-from foreword.engine.text.tagged_corpus import read_tagged
 from foreword.engine.text.tokenise import Tokens
 from foreword.protocol.errors import InputError
 from foreword.protocol.lines import whole_lines
@@ -35,7 +37,8 @@ class Job:
     frozen: bool
     scores: str | None
     plot: str | None
-    tagged: bool = False
+    blocks: Callable[[Source], Iterator[str] | Iterator[Tokens]] = iter
+    """Reads a file as text or as tokens."""
 
 
 @contextmanager
@@ -49,6 +52,19 @@ def _scores_file(path: Path, live: bool) -> Iterator[BinaryIO]:
         write_whole(path, [])
     with naming(path, "written"), open(path, "ab") as file:
         yield file
+
+
+def _take(sizes: deque[tuple[int, int]], tokens: int) -> int:
+    """Take so many tokens from blocks of (tokens, bytes), and return their share of the bytes."""
+    taken = 0
+    while sizes and sizes[0][0] <= tokens:
+        count, size = sizes.popleft()
+        tokens, taken = tokens - count, taken + size
+    if tokens:
+        count, size = sizes[0]
+        sizes[0] = count - tokens, size - size * tokens // count
+        taken += size * tokens // count
+    return taken
 
 
 class Replay:
@@ -99,11 +115,14 @@ class Replay:
 
     def _read(self, backend: Backend, source: Source, totals: ScoreTotals, learn: bool) -> None:
         started = time.perf_counter() - self._seconds
-        blocks: Iterator[str | Tokens] = whole_lines(source) if backend.by_line else iter(source)
-        blocks = read_tagged(source) if self._job.tagged else blocks
+        blocks: Iterator[Any] = self._job.blocks(source)
+        if backend.by_line and self._job.blocks is iter:
+            blocks = whole_lines(blocks)
+        sizes = deque[tuple[int, int]]()  # Blocks of ids, whose size in bytes no model knows.
         name, position = printable(os.path.basename(source.name)), 0
 
         def on_scored(scored: Scored, size: int, shown: Callable[[], list[str]]) -> None:
+            size = _take(sizes, len(scored.mixture)) if sizes else size
             self._record(scored, size, shown, totals)
             self._seconds = time.perf_counter() - started
             bar.update(min(size * stored_per_byte, source.position - bar.n))
@@ -112,7 +131,9 @@ class Replay:
             try:
                 for block in self._interrupts.awaited(blocks):
                     size = len(block.encode()) if isinstance(block, str) else block.size
-                    stored_per_byte = (source.position - position) / size
+                    stored_per_byte = (source.position - position) / max(size, 1)
+                    if not isinstance(block, str) and isinstance(block.words, np.ndarray):
+                        sizes.append((len(block.words), size))
                     position = source.position
                     backend.read(block, learn, on_scored)
                     if source.size is None:  # The next block may be long in coming.

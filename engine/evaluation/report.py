@@ -41,9 +41,10 @@ def expert_rows(figures: dict[str, Any]) -> Iterator[str]:
     yield f"{'expert':<{wide}}{'perplexity':>13}{'bits/word':>11}{'bits/byte':>11}{'weight':>8}"
     for name, row in [*figures["experts"].items(), ("mixture", figures | {"weight": 1})]:
         perplexity = format(row["perplexity"], ".3f" if row["perplexity"] < 1e8 else ".3e")
+        per_byte = "-" if row["bits_per_byte"] is None else format(row["bits_per_byte"], ".3f")
         yield (
             f"{name:<{wide}}{perplexity:>13}{row['bits_per_word']:>11.3f}"
-            f"{row['bits_per_byte']:>11.3f}{row['weight']:>8.3f}"
+            f"{per_byte:>11}{row['weight']:>8.3f}"
         )
 
 

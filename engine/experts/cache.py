@@ -1,18 +1,23 @@
 """Decaying word and n-gram caches, which predict that a stream will repeat its recent text."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numba
 import numpy as np
+from numpy.typing import NDArray
 
+from foreword.engine.config.kinds import CacheSettings
 from foreword.engine.experts import line_ends
-from foreword.engine.experts.windows import NOTHING, WINDOW, Windows
-from foreword.protocol.expert import Expert, TokenBatch, renumbered
-from foreword.protocol.messages import UNKNOWN, Floats, Forget, Ids, Probs, Scores
+from foreword.engine.experts.ranking import MARK, NO_IDS, Leaders, written_out
+from foreword.engine.experts.windows import NOTHING, WINDOW, Windows, read_window
+from foreword.protocol.expert import ExpertContext, Prediction, TokenBatch, renumbered
+from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Forget, Ids, Probs, Scores
 from foreword.protocol.trees import Tree
 from foreword.workers.compiling import CACHE
-from foreword.workers.stream_table import Column, RowRuns, StreamTable
+from foreword.workers.stream_table import SPARE, Column, RowRuns, StreamTable, TabledExpert
 from foreword.workers.unigram import Unigram
+
+Counts = NDArray[np.int64]
 
 LONGEST = 3
 """Words of context in the longest cache."""
@@ -26,80 +31,96 @@ _SUMS = np.pad(np.cumsum([_FAST_BY_AGE, _SLOW_BY_AGE], axis=1, dtype=float), [(0
 """The summed weights of so many of the latest ids."""
 _PRIORS = np.array([10.0, 20.0, 0.01, 0.01, 0.01])
 """How many decayed counts' worth of trust each cache gives to the one it backs off to."""
+_UNCAPPED = 2**62
 
 
-class Cache(Expert):
+class _Outlook(NamedTuple):
+    """The caches' `Outlook`. Its peaks are the window, and what the commonest words have extra."""
+
+    signals: Floats
+    peaked: Ids
+    """So many `leaders` of the unigram, then the window, then a line end."""
+    totals: Probs
+    latest: Ids
+    leaders: int
+    counts: Counts
+    shares: tuple[float, float]
+
+    def add_peaks(self, weights: Probs, sums: Probs) -> float:
+        return _add_peaks(*self[1:6], *self.shares, weights, sums)
+
+    def add_rest(self, weights: Probs, ids: Ids, probs: Probs) -> None:
+        cap = self.counts.item(self.peaked.item(self.leaders - 1)) if self.leaders else _UNCAPPED
+        _add_rest(self.totals, self.counts, cap, self.shares[1], weights, ids, probs)
+
+
+class Cache(TabledExpert):
     """The `cache` expert. It offers the mixer each cache, smoothed, as a column of its own.
 
-    A stream's counts are summed afresh from its window. Remembering is learning, so text that is
-    only scored gives context but does not enter that. Its signals are the contexts' decayed counts.
-
-    Given the words' `widths`, it also offers a line end, with the signals of `line_ends`.
+    A stream's counts are summed afresh from its window. Text that is neither learnt nor remembered
+    gives context, but does not enter the window. Its signals are the contexts' decayed counts.
     """
 
-    def __init__(self, words: int, widths: Callable[[], Ids] | None = None) -> None:
-        self._unigram, self._widths = Unigram(words), widths
-        self._tallies = line_ends.new_tallies()
+    def __init__(self, settings: CacheSettings, context: ExpertContext) -> None:
+        self._unigram, self._leaders = Unigram(context.known, fixed=context.fixed), Leaders()
+        self._widths = context.widths if settings.line_ends else None
+        self._tallies = line_ends.new_tallies()[: line_ends.SIGNALS * settings.line_ends]
         self._windows, self._lines = Windows(), Column(line_ends.start())
         self._contexts = Column(np.full(LONGEST, NOTHING - 1, np.int32))
         """The last ids that were read."""
-        self._states = StreamTable(self._windows, self._contexts, self._lines)
+        self.states = StreamTable(self._windows, self._contexts, self._lines)
 
     @property
-    def counts(self) -> np.ndarray:
-        """The unigram counts, by id."""
+    def counts(self) -> Counts:
         return self._unigram.counts
 
     def score(self, batch: TokenBatch, learn: bool) -> Scores:
-        return self._read(self._states.runs(batch), batch.ids, learn)
+        return self._read(self.states.runs(batch), batch.ids, learn, learn or batch.remember)
 
-    def _read(self, runs: RowRuns, ids: Ids, learn: bool) -> Scores:
+    def _read(self, runs: RowRuns, ids: Ids, learn: bool, remember: bool) -> Scores:
         base, targets = self._unigram.read(ids, learn)
-        windows = self._windows.lay_out(runs, ids, learn, LONGEST)
+        if learn:
+            self._leaders.note(ids)
+        windows = self._windows.lay_out(runs, ids if learn else targets, remember, LONGEST)
         _, contexts = self._contexts.slide(runs, ids)
-        hits, totals = _count_runs(*windows, learn, runs.edges, contexts, targets)
+        hits, totals = _count_runs(*windows, remember, runs.edges, contexts, targets)
         probs = _backed_off(base, hits, totals)
         signals = (np.log1p(totals.T[2:].copy() / np.float32(_PRIORS[2])) / np.float32(4)).T
         if not self._widths:
             return Scores(probs, signals)
         lines = self._lines.values, runs.by_token()
-        of_ends = line_ends.read(self._tallies, *lines, self._widths(), ids, learn)
+        of_ends = line_ends.read(self._tallies, *lines, self._widths(), ids, learn, remember)
         probs = np.column_stack([probs, line_ends.certain(base, targets)])
         return Scores(probs, np.hstack([signals, of_ends]))
 
-    def predict(self, stream: int) -> Scores:
-        return self.predict_after(TokenBatch.of(stream, np.empty(0, np.int32)))
+    def forecast(self, stream: int, ids: Ids, live: bool) -> Prediction:
+        context, row, counts = None, self.states.row(stream), self.counts
+        if len(ids):
+            context, row = self._read(self.states.spare(stream, len(ids)), ids, False, False), SPARE
+        leaders, latest = self._leaders.of(counts) if live else NO_IDS, self._contexts.values[row]
+        states = self._windows.values, self._windows.pages, self._lines.values, self._tallies
+        if not live:
+            counts, latest = counts.copy(), latest.copy()
+        found = _look_ahead(*states, row, latest, leaders)
+        outlook = _Outlook(*found, latest, len(leaders), counts, self._unigram.shares())
+        return Prediction(context, outlook)
 
     def predict_after(self, context: TokenBatch) -> Scores:
-        ids, rows = np.append(context.ids, np.int32(UNKNOWN)), len(context.ids)
-        runs = self._states.spare(int(context.streams[0]), len(ids))
-        latest = np.append(self._contexts.values[runs.rows[0]], context.ids)[-LONGEST:]
-        scored, base = self._read(runs, ids, False), self._unigram.predict()
-        probs = np.empty((rows + len(base), scored.probs.shape[1]))
-        probs[:rows] = scored.probs[:rows]
-        starts, words = self._windows.lay_out(runs, ids, False, LONGEST)
-        _distributions(words[: starts[1]], latest, base, probs[rows:])
-        if self._widths:
-            probs[rows:, CACHES] = line_ends.certain(base, np.arange(len(base), dtype=np.int32))
-        return Scores(probs, scored.signals)
-
-    def copy_stream(self, source: int, target: int) -> None:
-        self._states.copy(source, target)
-
-    def close_stream(self, stream: int) -> None:
-        self._states.close(stream)
+        prediction = self.forecast(int(context.streams[0]), context.ids, live=False)
+        return written_out(prediction, self._unigram.words, CACHES + bool(self._widths))
 
     def forget(self, request: Forget) -> None:
         self._unigram.forget(request)
+        self._leaders = Leaders()
         if len(request.ids):
             self._windows.renumber(request.ids)
             self._contexts.values = renumbered(self._contexts.values, request.ids)
 
     def save(self) -> Tree:
-        rows = self._states.open_rows()
+        streams, rows = self.states.stored()
         tree: Tree = {
             "unigram": self._unigram.save(),
-            "streams": list(self._states),
+            "streams": streams,
             "windows": self._windows.save(rows),
             "contexts": self._contexts.save(rows),
         }
@@ -109,10 +130,10 @@ class Cache(Expert):
 
     def load(self, tree: Tree) -> None:
         self._unigram.load(tree["unigram"])
-        rows = self._states.rows(tree["streams"])
+        rows = self.states.rows(tree["streams"])
         self._windows.load(rows, tree["windows"])
         self._contexts.load(rows, tree["contexts"])
-        if "ends" in tree:
+        if self._widths:
             self._tallies = tree["ends"]
             self._lines.load(rows, tree["lines"])
 
@@ -128,38 +149,86 @@ def _backed_off(base: Probs, hits: Floats, totals: Floats) -> Probs:
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _weigh(words: Ids, place: int, latest: Ids, weights: Probs) -> None:
-    """Set what the word at one place of a window counts for in each cache."""
-    age = len(words) - 1 - place
-    weights[0], weights[1] = _FAST_BY_AGE[age], _SLOW_BY_AGE[age]
-    for back in range(1, LONGEST + 1):
-        weights[1 + back] = weights[back] * (words[place - back] == latest[LONGEST - back])
+def _matched(words: Ids, place: int, latest: Ids) -> int:
+    """Return how many of the ids before a place of the window are the `latest` ones."""
+    length = 0
+    while length < min(place, LONGEST) and words[place - 1 - length] == latest[-1 - length]:
+        length += 1
+    return length
 
 
-@numba.njit(cache=CACHE, error_model="numpy")
-def _distributions(words: Ids, latest: Ids, base: Probs, probs: Probs) -> None:
-    """Fill each cache's column for every word, after the ids `latest`.
+@numba.njit(cache=CACHE)
+def _look_ahead(
+    windows: Ids, pages: Ids, lines: Ids, tallies: Floats, row: int, latest: Ids, leaders: Ids
+) -> tuple[Floats, Ids, Probs]:
+    """Return a stream's signals, the leaders with its window, and each cache's total and prior."""
+    peaked, totals = np.empty(len(leaders) + WINDOW + 1, np.int32), _PRIORS.copy()
+    for i in range(len(leaders)):
+        peaked[i] = leaders[i]
+    length = read_window(windows[row], pages, peaked[len(leaders) :])
+    words, first = peaked[len(leaders) :][:length], max(length - _REACH, 0)
+    peaked[len(leaders) + length] = LINE_END
+    totals[0] += _SUMS[0, length - first]
+    totals[1] += _SUMS[1, length - first]
+    last, signals = latest[-1], np.empty(LONGEST + len(tallies), np.float32)
+    for place in range(max(first, 1), length):
+        if words[np.uint32(place - 1)] == last:
+            for k in range(_matched(words, place, latest)):
+                totals[2 + k] += _SLOW_BY_AGE[length - 1 - place]
+    for k in range(LONGEST):
+        signals[k] = np.log(totals[2 + k] / _PRIORS[2]) / 4
+    for k in range(len(tallies)):
+        signals[LONGEST + k] = line_ends.signal(tallies, lines[row], k)
+    return signals, peaked[: len(leaders) + length + 1], totals
 
-    Smoothing is linear, so a column is a multiple of `base` plus a term for each place in `words`.
-    """
-    places = range(max(len(words) - _REACH, LONGEST), len(words))
-    weights, totals, scales = np.empty(CACHES), _PRIORS.copy(), np.empty(CACHES)
-    for place in places:
-        _weigh(words, place, latest, weights)
-        for k in range(CACHES):
-            totals[k] += weights[k]
-    for k in range(CACHES):
-        scales[k] = _PRIORS[k] * (1 if k < 2 else scales[k - 1]) / totals[k]
-    for word in range(len(base)):
-        for k in range(CACHES):
-            probs[word, k] = scales[k] * base[word]
-    each = 1 / totals
-    for place in places:
-        _weigh(words, place, latest, weights)
-        word, term = words[place] if words[place] < len(base) else UNKNOWN, 0.0
-        for k in range(CACHES):
-            term = (weights[k] + (0 if k < 2 else _PRIORS[k] * term)) * each[k]
-            probs[word, k] += term
+
+@numba.njit(cache=CACHE, error_model="numpy", forceinline=True)
+def _worths(totals: Probs, weights: Probs) -> tuple[Probs, float]:
+    """Return what a count is worth in each cache, and the weight that is left to the unigram."""
+    worths, passed = np.empty(CACHES), 0.0
+    for k in range(CACHES - 1, 0, -1):
+        worths[k] = (weights[k] + passed) / totals[k]
+        passed = worths[k] * _PRIORS[k]
+    worths[0] = weights[0] / totals[0]
+    return worths, passed + worths[0] * _PRIORS[0] + weights[CACHES:].sum() * (1 - line_ends.SURE)
+
+
+@numba.njit(cache=CACHE)
+def _add_peaks(
+    peaked: Ids,
+    totals: Probs,
+    latest: Ids,
+    leaders: int,
+    counts: Counts,
+    unknown: float,
+    each: float,
+    weights: Probs,
+    sums: Probs,
+) -> float:
+    (worths, left), words = _worths(totals, weights), peaked[leaders:-1]
+    cap = counts[peaked[leaders - 1]] if leaders else _UNCAPPED
+    for word in peaked[:leaders]:
+        sums[word] += MARK + left * each * (counts[word] - cap) * (word != UNKNOWN)
+    sums[UNKNOWN] += left * unknown
+    sums[LINE_END] += weights[CACHES:].sum() * line_ends.SURE
+    fast, slow, last = worths[0], worths[1], latest[-1]
+    for age in range(min(len(words), _REACH)):
+        place = len(words) - 1 - age
+        worth = slow
+        if place and words[np.uint32(place - 1)] == last:
+            worth += worths[2 : 2 + _matched(words, place, latest)].sum()
+        word = np.uint32(words[np.uint32(place)])
+        sums[word] += fast * _FAST_BY_AGE[np.uint32(age)] + worth * _SLOW_BY_AGE[np.uint32(age)]
+    return float(left * each * cap)
+
+
+@numba.njit(cache=CACHE)
+def _add_rest(
+    totals: Probs, counts: Counts, cap: int, each: float, weights: Probs, ids: Ids, out: Probs
+) -> None:
+    worth = _worths(totals, weights)[1] * each
+    for i in range(len(ids)):
+        out[i] += worth * min(counts[np.uint32(ids[i])], cap) * (ids[i] != UNKNOWN)
 
 
 @numba.njit(cache=CACHE)

@@ -5,36 +5,31 @@ far. `ngram_table` has the layout and the loops. This owns the arrays and keeps 
 """
 
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foreword.engine.config.budget import COOLING, KEPT, ROW, WORD, Budget
+from foreword.engine.config.kinds import TableSettings
 from foreword.engine.experts import ngram_table
 from foreword.engine.experts.ngram_table import PREFIX, ROOT, ROWS, START, TOTAL, WORDS
+from foreword.engine.experts.ranking import LISTED, NO_IDS, Leaders, written_out
 from foreword.protocol.errors import InputError
-from foreword.protocol.expert import joined, renumbered
-from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Forget, Ids, Probs, Scores
-from foreword.protocol.stream_model import Runs
-from foreword.protocol.trees import Tree, stack, unstack
+from foreword.protocol.expert import ExpertContext, Prediction, TokenBatch, renumbered
+from foreword.protocol.messages import LINE_END, Floats, Forget, Ids, Probs, Scores
+from foreword.protocol.trees import Tree
+from foreword.workers.stream_table import SPARE, Column, RowRuns, StreamTable, TabledExpert
 
 LIMIT = 2**31 - 1
 """Most rows in a table. When a context has been counted this often, all counts are halved."""
 SPARSEST, PLANNED, FULLEST = 0.55, 0.7, 0.8
 """Loads of the index: when it has just grown, at a budget's last row, and when it has to grow."""
 _OWN_PAGES = 33 << 20
-_NO_IDS = np.empty(0, np.int32)
-
-
-@dataclass
-class History:
-    """The n-gram context of one stream."""
-
-    ids: Ids
-    """The last `order - 1` ids, oldest first, or fewer if they begin with START."""
+_RANKED = 1 << 14
+"""Contexts whose commonest followers are kept from one prediction to the next."""
+_NO_TABLE = np.empty((0, 8), np.int32), np.empty(0, np.uint32)
 
 
 @dataclass(frozen=True)
@@ -48,56 +43,71 @@ class Estimates:
     unigrams: Probs
 
 
-class _Bigrams:
-    """Each word's followers, for predictions. It catches up with the table when one is made."""
+class _Followers:
+    """Finds each context's followers, for predictions. It catches up with the table when asked."""
 
     def __init__(self) -> None:
-        self.latest, self.links = np.zeros(1, np.int32), np.zeros((64, 2), np.int32)
-        self._next_row, self._used = 2, 1
+        self._heads, self._links = np.zeros(0, np.int32), np.zeros((64, 2), np.int32)
+        self._ranks = np.zeros((0, 0), np.int32)
+        self._next_row = self._used = 0
 
-    def update(self, rows: ngram_table.Table, words: int) -> None:
-        if words >= len(self.latest):
-            self.latest = np.pad(self.latest, (0, words + 1))
+    def of(self, rows: ngram_table.Table) -> tuple[Ids, Ids, Ids]:
+        """Return the heads, links and ranks that `ngram_table.look_ahead` takes."""
+        if len(rows) > 16 * len(self._heads):
+            self._heads = np.zeros(1 << (len(rows) // 8).bit_length(), np.int32)
+            self._ranks = np.zeros((min(len(self._heads), _RANKED), 3 + LISTED), np.int32)
+            self._next_row, self._used = 2, 1
         while self._next_row < len(rows):
-            if self._used == len(self.links):
-                self.links = np.pad(self.links, [(0, self._used // 2), (0, 0)])
-            self._next_row, self._used = ngram_table.chain_bigrams(
-                rows, self._next_row, self.latest, self.links, self._used
+            if self._used == len(self._links):
+                _resize(self._links, self._used * 3 // 2)
+            self._next_row, self._used = ngram_table.chain(
+                rows, self._next_row, self._heads, self._links, self._used
             )
+        return self._heads, self._links, self._ranks
 
 
-class KneserNey:
+class _Outlook(NamedTuple):
+    """The table's `Outlook`. Unless it is live, it has its own unigrams and needs no table."""
+
+    signals: Floats
+    levels: Probs
+    peaks: Ids
+    table: tuple[ngram_table.Table, ngram_table.Index]
+    unigrams: Ids
+
+    @property
+    def peaked(self) -> Ids:
+        return self.peaks[0]  # type: ignore[no-any-return]
+
+    def add_peaks(self, weights: Probs, sums: Probs) -> float:
+        return ngram_table.add_peaks(self.levels, self.peaks, weights, sums)
+
+    def add_rest(self, weights: Probs, ids: Ids, probs: Probs) -> None:
+        ngram_table.add_rest(*self.table, self.unigrams, self.levels, weights, ids, probs)
+
+
+class KneserNey(TabledExpert):
     """The `kn` expert: an n-gram model that updates its counts after every token.
 
-    With `restart`, each line is a sentence with no context. With `uniform`, the lowest order backs
-    off evenly to all ids, as in KenLM. Without it, `UNKNOWN` gets the Good-Turing estimate, which
-    is far closer where new words keep coming.
-
-    Its signals are each context's log count and the weight that it leaves to the shorter one. If it
-    is `alone`, no mixer reads them, and they are left at 0. With `unsmoothed`, its scores have one
-    more column for each length of context, and those are the `counts` expert's.
+    Its signals are each context's log count and the weight that it leaves to the shorter one.
     """
 
-    def __init__(
-        self,
-        order: int,
-        words: int,
-        restart: bool,
-        uniform: bool,
-        alone: bool = False,
-        unsmoothed: bool = False,
-    ) -> None:
-        self.order, self._restart, self._uniform = order, restart, uniform
-        self._alone, self._columns = alone, order if unsmoothed else 1
+    def __init__(self, settings: TableSettings, context: ExpertContext) -> None:
+        self.order = order = settings.order
+        self._restart, self._uniform = settings.restart, settings.uniform
+        self._alone, self._columns = settings.alone, order if settings.unsmoothed else 1
+        self._histories, words = Column(np.full(order - 1, START, np.int32)), context.known
+        """Each stream's last ids, oldest first."""
+        self.states = StreamTable(self._histories)
         self._rows = _mapped(np.array([[0] * 8, [ROOT, START, *[0] * 6]], np.int32))
         self._heat = _mapped(np.empty(0, np.uint16))  # How much each row has been used lately.
         self._index = _mapped(np.empty(0, np.uint32))
         self._sizes = np.array([2, words], np.int64)
-        self._unigrams = np.zeros(words, np.int32)  # Their counts again, by word, for `predict`.
+        self._unigrams = np.zeros(words, np.int32)  # Their counts again, by word.
         # For each order, how many n-grams have a count of 1 to 4.
         self._spectrum = np.zeros((order, 5), np.int64)
         self._budget, self._free_words, self._headroom = Budget(), 0, 0
-        self._bigrams = _Bigrams()
+        self._followers, self._leaders = _Followers(), Leaders()
         self._reindex(2)
 
     def __len__(self) -> int:
@@ -117,109 +127,109 @@ class KneserNey:
     def _capacity(self) -> int:
         return min(self._budget.rows(int(self._sizes[WORDS]) - self._free_words), LIMIT)
 
-    def limit(self, budget: Budget, free_words: int) -> None:
-        """Keep the table within `budget` from now on. The first `free_words` ids are free."""
-        self._budget, self._free_words = budget, free_words
+    def limit(self, memory: int, half_life: int, free: int) -> None:
+        self._budget, self._free_words = (budget := Budget(memory, half_life)), free
         if bool(budget) != bool(len(self._heat)):
             length = len(self._rows) if budget else 0
             self._heat = _mapped(np.full(length, ngram_table.USE, np.uint16))
         if self._used > self._capacity:
-            self._sweep(_NO_IDS, 1.0, KEPT * self._capacity)
+            self._sweep(NO_IDS, 1.0, KEPT * self._capacity)
         elif PLANNED * len(self._index) > self._capacity:
             self._reindex(self._used)
 
-    def start(self) -> History:
-        return History(np.array([START][: self.order - 1], np.int32))
+    def score(self, batch: TokenBatch, learn: bool) -> Scores:
+        return self._read(self.states.runs(batch), batch.ids, learn)
 
-    def read(self, runs: Runs[History], ids: Ids, learn: bool) -> Scores:
+    def _read(self, runs: RowRuns, ids: Ids, learn: bool) -> Scores:
         probs, shape = np.empty((len(ids), self._columns)), (len(ids), 2 * self.order)
         signals = np.zeros((0 if self._alone else len(ids), self.order, 2), np.float32)
-        fitting = 0 if learn else len(ids)  # The tokens up to here have room.
-        for state, part in runs:
-            start, end, _ = part.indices(len(ids))
+        start, fitting = 0, 0 if learn else len(ids)  # The tokens up to `fitting` have room.
+        for row, end in zip(runs.rows.tolist(), runs.edges[1:].tolist(), strict=True):
             while start < end:
                 if start == fitting:
                     fitting += self._make_room(len(ids) - start)
                 at = slice(start, min(end, fitting))
-                self._read(state, ids[at], learn, probs[at], signals[at])
+                self._read_run(row, ids[at], learn, probs[at], signals[at])
                 start = at.stop
+        if learn:
+            self._leaders.note(ids)
         if self._alone:
             return Scores(probs, np.broadcast_to(np.float32(0), shape))
         totals = signals.reshape(-1)[::2]
         totals[:] = np.log1p(totals.copy()) / 4
         return Scores(probs, signals.reshape(shape))
 
-    def _read(self, state: History, ids: Ids, learn: bool, probs: Probs, signals: Floats) -> None:
+    def _read_run(self, row: int, ids: Ids, learn: bool, probs: Probs, signals: Floats) -> None:
         table = self._rows, self._index, self._heat, self._unigrams, self._sizes, self._spectrum
         options = learn, self._restart, self._uniform
-        ngram_table.read(*table, state.ids, ids, *options, probs, signals)
-        state.ids = self._history_after(state.ids, ids)
+        ngram_table.read(*table, self._histories.values[row], ids, *options, probs, signals)
 
-    def _history_after(self, history: Ids, ids: Ids) -> Ids:
-        last = [*history.tolist(), *ids[-self.order :].tolist()]
-        while self._restart and LINE_END in last:
-            last = [START, *last[last.index(LINE_END) + 1 :]]
-        return np.array(last[max(0, len(last) - self.order + 1) :], np.int32)
+    def forecast(self, stream: int, ids: Ids, live: bool) -> Prediction:
+        if not len(ids):
+            history = self._histories.values[self.states.row(stream)]
+            return Prediction(None, self._outlook(history, live))
+        context = self._read(self.states.spare(stream, len(ids)), ids, learn=False)
+        return Prediction(context, self._outlook(self._histories.values[SPARE], live))
 
-    def predict(self, state: History, ids: Ids) -> Scores:
-        context = self.read([(state, slice(None))], ids, learn=False)
-        probs = self._distributions(state.ids, self._columns).T
-        signals = self.read([(state, slice(None))], np.array([UNKNOWN], np.int32), False).signals
-        return joined([context, Scores(probs, signals)])
+    def _outlook(self, history: Ids, live: bool) -> _Outlook:
+        used, words = self._sizes.tolist()
+        rows, unigrams = self._rows[:used], self._unigrams[:words]
+        leaders = self._leaders.of(unigrams) if live else NO_IDS
+        table = rows, self._index, *self._followers.of(rows), unigrams, leaders, self._spectrum
+        signals, levels, peaks = ngram_table.look_ahead(*table, history, self._uniform)
+        if self._alone:
+            signals[:] = 0
+        if live:
+            return _Outlook(signals, levels, peaks, (rows, self._index), unigrams)
+        return _Outlook(signals, levels, peaks, _NO_TABLE, unigrams.copy())
 
-    def _distributions(self, history: Ids, columns: int) -> Probs:
-        probs, bigrams = np.zeros((columns, self._sizes[WORDS])), self._bigrams
-        if len(history):
-            bigrams.update(self._rows[: self._used], probs.shape[1])
-        table = self._rows, self._index, bigrams.latest, bigrams.links, self._unigrams
-        ngram_table.predict(*table, self._spectrum, history, self._uniform, probs)
-        return probs
+    def predict_after(self, context: TokenBatch) -> Scores:
+        prediction = self.forecast(int(context.streams[0]), context.ids, live=False)
+        return written_out(prediction, self._sizes[WORDS], self._columns)
 
     def matches(self, ids: Ids) -> list[int]:
-        """Return the length of the longest stored n-gram that ends in each id, at least 1."""
-        history, lengths = _NO_IDS, list[int]()
-        for t in range(len(ids)):
-            gram = np.append(history, ids[t])
+        history, lengths = list[int](), list[int]()
+        for word in ids.tolist():
+            gram = np.array([*history[-self.order :], word], np.int32)
             _, depth = ngram_table.find_suffixes(self._rows, self._index, gram, self.order + 1)
             lengths.append(max(depth - 1, 1))
-            history = self._history_after(history, ids[t : t + 1])
+            history.append(START if self._restart and word == LINE_END else word)
         return lengths
 
     def estimates(self) -> Estimates:
-        rows, unigrams = self._rows[: self._used], self._distributions(_NO_IDS, 1)[0]
+        rows, lowest = self._rows[: self._used], Prediction(None, self._outlook(NO_IDS, False))
+        unigrams = written_out(lowest, self._sizes[WORDS], 1).probs[:, 0].copy()
         by_row = ngram_table.interpolate(rows, self._index, self._spectrum, unigrams)
         return Estimates(rows, *by_row, unigrams)
 
-    def forget(self, states: Sequence[History], request: Forget) -> None:
+    def forget(self, request: Forget) -> None:
         if len(request.ids):
             self._sizes[WORDS] = request.ids.max() + 1
-            for state in states:
-                state.ids = renumbered(state.ids, request.ids)
+            self._histories.values = renumbered(self._histories.values, request.ids)
         self._sweep(request.ids, request.share, LIMIT)
 
-    def save(self, states: Sequence[History]) -> Tree:
+    def save(self) -> Tree:
         """Return the state. Its large arrays are views, copied if still held at a change."""
+        streams, rows = self.states.stored()
         return {
             "rows": self._rows[: self._used],
             "heat": self._heat[: self._used],
             "words": int(self._sizes[WORDS]),
             "spectrum": self._spectrum.copy(),
-            "histories": stack([state.ids for state in states]),
+            "streams": streams,
+            "histories": self._histories.save(rows),
         }
 
-    def load(self, tree: Tree) -> list[History]:
-        self._rows, self._spectrum = tree["rows"], tree["spectrum"]
-        self._heat = tree.get("heat", np.empty(0, np.uint16))
-        if "heat" not in tree:  # A table from before eviction has a chain of bigrams there.
-            self._rows[:, ngram_table.LOST] = 0
+    def load(self, tree: Tree) -> None:
+        self._rows, self._heat, self._spectrum = tree["rows"], tree["heat"], tree["spectrum"]
         self._sizes[:] = len(self._rows), tree["words"]
         self._headroom = 0
         self._reindex(len(self._rows))
         self._rebuild_unigrams()
-        return list(map(History, unstack(tree["histories"])))
+        self._histories.load(self.states.rows(tree["streams"]), tree["histories"])
 
     def _rebuild_unigrams(self) -> None:
-        rows, self._bigrams = self._rows[2 : self._used], _Bigrams()
+        rows, self._followers, self._leaders = self._rows[2 : self._used], _Followers(), Leaders()
         unigrams = rows[rows[:, PREFIX] == ROOT]
         self._unigrams = np.zeros(self._sizes[WORDS], np.int32)
         self._unigrams[unigrams[:, ngram_table.WORD]] = unigrams[:, ngram_table.COUNT]
@@ -237,11 +247,11 @@ class KneserNey:
         if self._capacity - self._used < cost:
             if not self._budget.memory:
                 raise InputError(f"the count table is full at {LIMIT:,} n-grams: set --memory")
-            self._sweep(_NO_IDS, 1.0, KEPT * self._capacity)
+            self._sweep(NO_IDS, 1.0, KEPT * self._capacity)
         while not self._headroom:
             self._headroom = LIMIT - int(self._rows[: self._used, TOTAL].max())
             if not self._headroom:
-                self._sweep(_NO_IDS, 0.5, LIMIT)
+                self._sweep(NO_IDS, 0.5, LIMIT)
         # Stopping here puts an eviction at the same token however the text is cut.
         tokens = min(wanted, (self._capacity - self._used) // cost, self._headroom)
         self._headroom -= tokens

@@ -11,12 +11,13 @@ from foreword.workers.compiling import CACHE
 
 WIDEST = 256
 """Longer lines count as this long."""
-SIGNALS = ["end at this column", "end at this gap"]
+SIGNALS = 2
+"""The odds of a line end at this column, and at this distance from the margin."""
 _RECENT = 3
 """Lines whose longest stands for the stream's margin."""
 _COLUMN, _AFTER_WORD, _LENGTHS = range(3)
 _MEMORY = 0.99
-_SURE = 0.999
+SURE = 0.999
 
 
 def start() -> Ids:
@@ -26,31 +27,46 @@ def start() -> Ids:
 
 def new_tallies() -> Floats:
     """Return the fading counts of line ends and of all tokens, by column and by gap to a margin."""
-    return np.zeros((len(SIGNALS), 2 * WIDEST + 1, 2), np.float32)
+    return np.zeros((SIGNALS, 2 * WIDEST + 1, 2), np.float32)
 
 
 def certain(base: Probs, ids: Ids) -> Probs:
     """Return the probabilities of `ids` if a line is all but sure to end. The mixer says when."""
-    return np.asarray(_SURE * (ids == LINE_END) + (1 - _SURE) * base)
+    return np.asarray(SURE * (ids == LINE_END) + (1 - SURE) * base)
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _place(line: Ids, k: int) -> int:
+    return int(WIDEST + line[_COLUMN] - line[_LENGTHS:].max() if k else line[_COLUMN])
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def signal(tallies: Floats, line: Ids, k: int) -> float:
+    """Return one of a stream's signals, which are the log odds of a line end there."""
+    place = _place(line, k)
+    ends, seen = tallies[k, place, 0], tallies[k, place, 1]
+    return float(np.log((ends + 0.1) / (seen - ends + 1)) / 3 + 0.75)
 
 
 @numba.njit(cache=CACHE)
-def read(tallies: Floats, lines: Ids, rows: Ids, widths: Ids, ids: Ids, learn: bool) -> Floats:
-    """Return each token's signals, which are the log odds of a line end there.
+def read(
+    tallies: Floats, lines: Ids, rows: Ids, widths: Ids, ids: Ids, learn: bool, remember: bool
+) -> Floats:
+    """Return each token's signals.
 
-    Token t advances the state `lines[rows[t]]`. `widths` are as `Vocabulary.widths` gives them.
+    Token t advances the state `lines[rows[t]]`. `widths` are as `Alphabet.widths` gives them.
     """
     signals = np.empty((len(ids), tallies.shape[0]), np.float32)
     for t, word in enumerate(ids):
         line = lines[rows[t]]
         column = line[_COLUMN]
-        for k, place in enumerate((np.int64(column), WIDEST + column - line[_LENGTHS:].max())):
-            ends, seen = tallies[k, place, 0], tallies[k, place, 1]
-            signals[t, k] = np.log((ends + 0.1) / (seen - ends + 1)) / 3 + 0.75
+        for k in range(SIGNALS):
+            signals[t, k] = signal(tallies, line, k)
             if learn:
-                tallies[k, place, 0] = _MEMORY * ends + (word == LINE_END)
-                tallies[k, place, 1] = _MEMORY * seen + 1
-        if word == LINE_END and learn and column:
+                place = _place(line, k)
+                tallies[k, place, 0] = _MEMORY * tallies[k, place, 0] + (word == LINE_END)
+                tallies[k, place, 1] = _MEMORY * tallies[k, place, 1] + 1
+        if word == LINE_END and remember and column:
             for back in range(len(line) - 1, _LENGTHS, -1):
                 line[back] = line[back - 1]
             line[_LENGTHS] = column

@@ -12,6 +12,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from foreword.engine.experts.ranking import LISTED, MARK, best
 from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Ids, Probs
 from foreword.workers.compiling import CACHE
 from foreword.workers.kernels.tiles import prefetch
@@ -47,6 +48,14 @@ _SLACK = 0.01
 """The count that an unsmoothed estimate leaves to the smoothed one, so that it has no zero."""
 _FAR, _NEAR = 8, 4
 """Tokens ahead at which the index is fetched, and then the rows that it names."""
+
+# A level describes one context of a prediction. After its four discounts come its total, spare and
+# lost counts; the cap on its followers' rests; its row; where its peaks end; what a smoothed and a
+# plain count are worth; and for the first, the lowest order's probability of a word and of UNKNOWN.
+_TOTAL, _SPARE, _LOST, _CAP, _CONTEXT, _END, _SMOOTHED, _PLAIN, _OTHER, _UNKNOWN = range(4, 14)
+_UNCAPPED = 2**31 - 1
+_ADJACENT = 16
+"""A row that is no further than this from its prefix is not chained."""
 
 
 @numba.njit(cache=CACHE, forceinline=True)
@@ -182,82 +191,172 @@ def _lowest(rows: Table, spare: float, words: int, word: int) -> float:
 
 
 @numba.njit(cache=CACHE)
-def chain_bigrams(rows: Table, start: int, latest: Ids, links: Table, used: int) -> tuple[int, int]:
-    """Chain the bigrams from row `start` on by their first word, for as long as `links` has room.
+def chain(rows: Table, start: int, heads: Ids, links: Table, used: int) -> tuple[int, int]:
+    """Chain the rows from `start` on by their prefix, for as long as `links` has room.
 
-    A link is a row and the link before it, and `latest` has the last link for each word, after
-    START's. Return the next row and the next link.
+    Most rows lie just after their prefix, where they need no link to be found. A link is a row and
+    the link before it, and `heads` has the last for each prefix, folded into its length. Return the
+    next row and the next link.
     """
     for row in range(start, len(rows)):
-        prefetch(rows, 8 * np.int64(rows[min(row + 32, len(rows) - 1), PREFIX]))
         prefix = rows[row, PREFIX]
-        if prefix != ROOT and rows[prefix, PREFIX] == ROOT:
+        if prefix != ROOT and row - prefix > _ADJACENT:
             if used == len(links):
                 return row, used
-            first = rows[prefix, WORD] - START
-            links[used, 0], links[used, 1], latest[first] = row, latest[first], used
+            head = prefix & (len(heads) - 1)
+            links[used, 0], links[used, 1], heads[head] = row, heads[head], used
             used += 1
     return len(rows), used
 
 
+@numba.njit(cache=CACHE)
+def _followers(rows: Table, heads: Ids, links: Table, context: int) -> Ids:
+    """Return the rows whose prefix is `context`."""
+    kinds = rows[context, ONCE] + rows[context, TWICE] + rows[context, MORE]
+    found, size, link = np.empty(kinds, np.int32), 0, heads[context & (len(heads) - 1)]
+    row, last = context, min(context + _ADJACENT, len(rows) - 1)
+    while size < kinds and (row < last or link):
+        if row < last:
+            found[size] = row = row + 1
+        else:
+            found[size], link = links[link]
+        size += rows[found[size], PREFIX] == context
+    return found[:size]
+
+
+@numba.njit(cache=CACHE)
+def _commonest(rows: Table, heads: Ids, links: Table, context: int, kept: Ids) -> tuple[Ids, int]:
+    """Return the rows of a context's commonest followers, and a bound on the others' counts.
+
+    `kept` has them from last time, after the context, that bound, and the others' summed counts. No
+    other can have gained more than that sum has, so they serve until the bound has grown too loose.
+    """
+    listed, others = kept[3:], rows[context, TOTAL]
+    if kept[0] == context:
+        for row in listed:
+            others -= rows[row, COUNT]
+        if 2 * (others - kept[2]) <= kept[1]:
+            return listed, kept[1] + others - kept[2]
+    found = _followers(rows, heads, links, context)
+    counts = np.empty(len(found))
+    for i in range(len(found)):
+        counts[i] = rows[found[i], COUNT]
+    found, counts = best(counts, found, LISTED)
+    kept[0], kept[1], kept[2] = context, counts[-1], rows[context, TOTAL] - counts.sum()
+    for i in range(LISTED):
+        listed[i] = found[i]
+    return listed, kept[1]
+
+
 @numba.njit(cache=CACHE, error_model="numpy")
-def predict(
+def look_ahead(
     rows: Table,
     index: Index,
-    latest: Ids,
+    heads: Ids,
     links: Table,
+    ranks: Table,
     unigrams: Table,
+    leaders: Ids,
     spectrum: Longs,
     history: Ids,
     uniform: bool,
-    columns: Probs,
-) -> None:
-    """Fill `columns`, as `read` does, for every word. They are (columns, words) here.
+) -> tuple[Floats, Probs, Table]:
+    """Return the signals after `history`, a level for each context, and the peaks' ids and counts.
 
-    Each order looks up only the shorter one's followers.
+    A peak is the part of a count above its level's `_CAP`. Given the `leaders` of the unigrams, a
+    context lists only its commonest followers, which `ranks` keeps. Otherwise it lists them all.
     """
-    probs, rests = columns[0], np.ones(len(columns))
-    discounts, words, mask = _discounts(spectrum), len(probs), _row_bits(index)
     contexts, depth = find_suffixes(rows, index, history, len(spectrum))
-    followers, counts, found = np.arange(words), unigrams[:words].copy(), words
-    probs[:] = 1.0 / words
+    signals, levels = np.zeros(2 * len(spectrum), np.float32), np.zeros((depth + 1, _UNKNOWN + 1))
+    discounts, words, size = _discounts(spectrum), len(unigrams), len(leaders)
+    levels[0, _OTHER] = levels[0, _UNKNOWN] = 1 / words
+    peaks = np.empty((2, depth * (LISTED if size else words)), np.int32)
+    for i in range(size):
+        peaks[0, i], peaks[1, i] = leaders[i], unigrams[leaders[i]]
+    cap = peaks[1, size - 1] if size else _UNCAPPED
     for k in range(depth):
-        context, total = contexts[k], rows[contexts[k], TOTAL]
+        context, level, total = contexts[k], levels[k], rows[contexts[k], TOTAL]
         if not total:
             break
         spare = _spare(rows, context, discounts, k)
-        if k == 0 and not uniform:
-            probs[:] = _lowest(rows, spare, words, LINE_END)
-            probs[UNKNOWN] = _lowest(rows, spare, words, UNKNOWN)
-        elif k == 1:
-            link, found = latest[rows[context, WORD] - START], 0
-            while link:
-                row, link = links[link]
-                followers[found], counts[found] = rows[row, WORD], rows[row, COUNT]
-                found += 1
-        elif k:
-            code, candidates, found = _code(rows, context), found, 0
+        signals[2 * k], signals[2 * k + 1] = np.log1p(total) / 4, spare / total
+        if k:
             kinds = rows[context, ONCE] + rows[context, TWICE] + rows[context, MORE]
-            for i in range(candidates):
-                if found == kinds:
-                    break
-                ahead = followers[min(i + 16, candidates - 1)]
-                prefetch(index, _home(index, _extended(code, ahead)))
-                row = _find(rows, index, mask, _extended(code, followers[i]), context, followers[i])
-                if row:
-                    followers[found], counts[found] = followers[i], rows[row, COUNT]
-                    found += 1
-        for word in range(words):
-            probs[word] *= spare / total
-        for i in range(found):
-            probs[followers[i]] += (counts[i] - discounts[k, min(counts[i], 3)]) / total
-        if 0 < k < len(columns):
-            rests[k] = (rows[context, LOST] + _SLACK) / (total + _SLACK)
-            for i in range(found):
-                columns[k, followers[i]] = counts[i] / (total + _SLACK)
-    for k in range(1, len(columns)):
-        for word in range(words):
-            columns[k, word] += rests[k] * probs[word]
+            if len(leaders) and kinds > LISTED:
+                found, cap = _commonest(rows, heads, links, context, ranks[context % len(ranks)])
+            else:
+                found, cap = _followers(rows, heads, links, context), 0
+            for row in found:
+                peaks[0, size], peaks[1, size], size = rows[row, WORD], rows[row, COUNT], size + 1
+        elif not uniform:
+            level[_OTHER] = _lowest(rows, spare, words, LINE_END)
+            level[_UNKNOWN] = _lowest(rows, spare, words, UNKNOWN)
+        for count in range(4):
+            level[count] = discounts[k, count]
+        level[_TOTAL], level[_SPARE], level[_LOST] = total, spare, rows[context, LOST]
+        level[_CAP], level[_CONTEXT], level[_END] = cap, context, size
+    return signals, levels, peaks[:, :size].copy()
+
+
+@numba.njit(cache=CACHE, error_model="numpy", forceinline=True)
+def _weigh(levels: Probs, weights: Probs) -> tuple[int, float]:
+    """Set what a count is worth at each level. Return how many there are, and the weight left."""
+    depth, smoothed = 0, weights[0]
+    while levels[depth, _TOTAL]:
+        depth += 1
+    for k in range(1, len(weights)):
+        left = (levels[k, _LOST] + _SLACK) / (levels[k, _TOTAL] + _SLACK) if k < depth else 1
+        smoothed += weights[k] * left
+    for k in range(depth - 1, -1, -1):
+        levels[k, _SMOOTHED] = smoothed / levels[k, _TOTAL]
+        levels[k, _PLAIN] = weights[k] / (levels[k, _TOTAL] + _SLACK) if 0 < k < len(weights) else 0
+        smoothed = levels[k, _SMOOTHED] * levels[k, _SPARE]
+    return depth, smoothed
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _worth(levels: Probs, k: int, count: int) -> float:
+    discounted = count - levels[k, min(count, 3)]
+    return float(levels[k, _SMOOTHED] * discounted + levels[k, _PLAIN] * count)
+
+
+@numba.njit(cache=CACHE)
+def add_peaks(levels: Probs, peaks: Table, weights: Probs, sums: Probs) -> float:
+    """Do as `Outlook.add_peaks`, with the results of `look_ahead`."""
+    depth, left = _weigh(levels, weights)
+    sums[UNKNOWN] += left * (levels[0, _UNKNOWN] - levels[0, _OTHER])
+    slack, start = left * levels[0, _OTHER], 0
+    for word in peaks[0]:
+        sums[word] += MARK
+    for k in range(depth):
+        cap, end, most = int(levels[k, _CAP]), int(levels[k, _END]), 0.0
+        for i in range(start, end):
+            count = peaks[1, i]
+            sums[peaks[0, i]] += _worth(levels, k, count) - _worth(levels, k, min(count, cap))
+        for count in 1, 2, cap:  # The first discounts need not rise with the count.
+            most = max(most, _worth(levels, k, min(count, cap)))
+        slack, start = slack + most, end
+    return float(slack)
+
+
+@numba.njit(cache=CACHE)
+def add_rest(
+    rows: Table, index: Index, unigrams: Table, levels: Probs, weights: Probs, ids: Ids, out: Probs
+) -> None:
+    """Do as `Outlook.add_rest`. The table is looked at only for contexts that are capped."""
+    (depth, left), mask, cap = _weigh(levels, weights), _row_bits(index), int(levels[0, _CAP])
+    flat = left * levels[0, _OTHER]
+    for i in range(len(ids)):
+        out[i] += flat + _worth(levels, 0, min(unigrams[np.uint32(ids[i])], cap))
+    for k in range(1, depth):
+        context, cap = int(levels[k, _CONTEXT]), int(levels[k, _CAP])
+        if cap:
+            code = _code(rows, context)
+            for word in ids:
+                prefetch(index, _home(index, _extended(code, word)))
+            for i in range(len(ids)):
+                row = _find(rows, index, mask, _extended(code, ids[i]), context, ids[i])
+                out[i] += _worth(levels, k, min(rows[row, COUNT], cap)) if row else 0
 
 
 @numba.njit(cache=CACHE)
@@ -293,7 +392,7 @@ def read(
     probs: Probs,
     signals: Floats,
 ) -> None:
-    """Score `ids` one after another. To `learn`, there must be room for a row per order and id.
+    """Score `ids` and move `history` on. To `learn`, it needs room for a row per order and id.
 
     Column 0 of `probs` is the smoothed estimate. Any column k after it is the plain share among
     the followers of the last k words or, if they have none, the same as column 0.
@@ -390,6 +489,11 @@ def read(
         depth = min(found + 1, order)
         for k in range(1, depth):
             contexts[k] = grams[k - 1]
+
+    for word in ids[max(len(ids) - len(history), 0) :]:
+        for k in range(1, len(history)):
+            history[k - 1] = history[k]
+        history[-1] = START if restart and word == LINE_END else word
 
 
 @numba.njit(cache=CACHE, forceinline=True)

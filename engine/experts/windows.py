@@ -23,7 +23,7 @@ class Windows(Column):
 
     def __init__(self) -> None:
         super().__init__(np.zeros(_END + 1, np.int32))
-        self._pages = np.zeros((0, _PAGE), np.int32)
+        self.pages = np.zeros((0, _PAGE), np.int32)
         self._free = np.zeros(1, np.int32)
         """The number of unused pages, and then those pages."""
 
@@ -35,48 +35,44 @@ class Windows(Column):
         """
         if learn:
             self._make_room(len(runs.rows), len(ids))
-        return _lay_out(self.values, self._pages, self._free, *runs, ids, learn, gap)
+        return _lay_out(self.values, self.pages, self._free, *runs, ids, learn, gap)
 
     def _make_room(self, runs: int, tokens: int) -> None:
-        spare, old = int(self._free[0]), len(self._pages)
+        spare, old = int(self._free[0]), len(self.pages)
         wanted = min(runs + tokens // _PAGE, runs * _PAGES)
         if wanted > spare:
             more = wanted + old // 4
-            self._pages = np.pad(self._pages, [(0, more), (0, 0)])
+            self.pages = np.pad(self.pages, [(0, more), (0, 0)])
             self._free = np.pad(self._free, (0, more))
-            self._release(np.arange(old, old + more, dtype=np.int32))
-
-    def _release(self, pages: Ids) -> None:
-        self._free[1 + self._free[0] :][: len(pages)] = pages
-        self._free[0] += len(pages)
+            self._free[1 + spare :][:more] = np.arange(old, old + more)
+            self._free[0] += more
 
     def release(self, row: int) -> None:
-        self._release(self.values[row, : -(-self.values[row, _LENGTH] // _PAGE)])
+        _release(self.values[row], self._free)
 
     def copy(self, source: int, target: int) -> None:
-        rows, window = np.array([target], np.int32), self.save(np.array([source], np.int32))
-        self.release(target)
-        self.reset(rows)
-        self.load(rows, window)
+        if self._free[0] < _PAGES:
+            self._make_room(1, WINDOW)
+        _copy(self.values, self.pages, self._free, source, target)
 
     def renumber(self, ids: Ids) -> None:
-        self._pages = renumbered(self._pages, ids)
+        self.pages = renumbered(self.pages, ids)
 
     def save(self, rows: Ids, download: object = None) -> Tree:
         lengths = self.values[rows, _LENGTH]
         values = np.empty(lengths.sum(dtype=np.int64), np.int32)
-        _read_all(self.values, self._pages, rows, values)
+        _read_all(self.values, self.pages, rows, values)
         return {"values": values, "lengths": lengths}
 
     def load(self, rows: Ids, tree: Tree) -> None:
         edges = np.append(0, np.cumsum(tree["lengths"], dtype=np.int64))
         self._make_room(len(rows), int(edges[-1]))
         ids = np.asarray(tree["values"], np.int32)
-        _append_all(self.values, self._pages, self._free, rows, edges, ids)
+        _append_all(self.values, self.pages, self._free, rows, edges, ids)
 
 
 @numba.njit(cache=CACHE)
-def _read(row: Ids, pages: Ids, out: Ids) -> int:
+def read_window(row: Ids, pages: Ids, out: Ids) -> int:
     """Copy a stream's window to the start of `out`, oldest first, and return its length."""
     length, done = np.int64(row[_LENGTH]), 0
     while done < length:
@@ -87,6 +83,25 @@ def _read(row: Ids, pages: Ids, out: Ids) -> int:
             part[i] = page[i]
         done += count
     return int(length)
+
+
+@numba.njit(cache=CACHE)
+def _release(row: Ids, free: Ids) -> None:
+    for page in row[: -(-row[_LENGTH] // _PAGE)]:
+        free[0] += 1
+        free[free[0]] = page
+
+
+@numba.njit(cache=CACHE)
+def _copy(values: Ids, pages: Ids, free: Ids, source: int, target: int) -> None:
+    old, new = values[source], values[target]
+    new[_LENGTH], new[_END] = old[_LENGTH], old[_END]
+    for place in range(-(-old[_LENGTH] // _PAGE)):
+        new[place] = free[free[0]]
+        free[0] -= 1
+        page, copy = pages[old[place]], pages[new[place]]
+        for i in range(_PAGE):
+            copy[i] = page[i]
 
 
 @numba.njit(cache=CACHE)
@@ -111,7 +126,7 @@ def _lay_out(
     for run, row in enumerate(rows):
         end, new = starts[run] + gap, ids[edges[run] : edges[run + 1] if learn else 0]
         words[starts[run] : end] = NOTHING
-        end += _read(values[row], pages, words[end:])
+        end += read_window(values[row], pages, words[end:])
         for word in new:
             words[end] = word
             end += 1
@@ -124,7 +139,7 @@ def _lay_out(
 def _read_all(values: Ids, pages: Ids, rows: Ids, out: Ids) -> None:
     done = 0
     for row in rows:
-        done += _read(values[row], pages, out[done:])
+        done += read_window(values[row], pages, out[done:])
 
 
 @numba.njit(cache=CACHE)

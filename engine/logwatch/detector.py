@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from foreword.engine.core.learner import Learner
 from foreword.engine.logwatch.kinds import Kind, Kinds
 from foreword.engine.logwatch.reports import FLOOD, NEW, ORDER, REPORTS, Finding, Mark, Settings
 from foreword.engine.logwatch.rhythm import GAP, Burst, Rhythm
 from foreword.engine.logwatch.thresholds import Threshold
-from foreword.engine.logwatch.token_model import TokenModel
+from foreword.engine.logwatch.token_model import new_model, surprises
 from foreword.engine.logwatch.wording import Wording
 
 WARM_UP = 200
@@ -16,23 +17,23 @@ _BITS_PER_MISS = 0.7
 """An order scores at most this for each time that it would have come by chance, and did not."""
 _SETTLING = 3
 """Records after a finding in which the order is not judged, since that finding upset it."""
-_SHOWN_WORDS, _MOST_SOURCES = 12, 1000
+_SHOWN_WORDS = 12
+_MOST_SOURCES = 1000
 
 
 @dataclass
 class Verdicts:
-    """The result for a run of records."""
+    """The scores of a run of records, and the findings to show."""
 
     scores: list[float]
     shown: dict[int, Finding] = field(default_factory=dict)
-    """By index, the records to show."""
+    """The finding of each record that is to be shown, by the record's index."""
 
 
 @dataclass
 class Trail:
     """Where one source's sequence of kinds stands."""
 
-    stream: int
     last: Kind | None = None
     settled: int = 0
     """The time from which its order is judged again."""
@@ -42,11 +43,11 @@ class Detector:
     """One model of any sources of records. Its results do not depend on how they are cut."""
 
     def __init__(
-        self, settings: Settings, wording: Wording | None = None, sequence: TokenModel | None = None
+        self, settings: Settings, wording: Wording | None = None, sequence: Learner | None = None
     ) -> None:
-        self.wording = wording or Wording(Kinds(), TokenModel(), {})
-        self.sequence = sequence or TokenModel()
-        """A model of the log with each record as one token, its kind."""
+        self.wording = wording or Wording(Kinds(), new_model(), {})
+        self.sequence = sequence or new_model()
+        """A model that reads each record as one token, its kind, in a stream for each source."""
         self.thresholds = {each: Threshold(each, settings.sensitivity) for each in REPORTS}
         self.trails = dict[str, Trail]()
         self.now = 0
@@ -61,7 +62,7 @@ class Detector:
         """Judge and learn a source's next records, of which there must be some."""
         trail = self._trail(source)
         kinds, findings = self.wording.read(records, self.now)
-        bits = self.sequence.read(trail.stream, [each.token for each in kinds])
+        bits = surprises(self.sequence, source, [each.token for each in kinds])
         verdicts, rarity = Verdicts([]), float(NEW in self._reports)
         start = self.now
         now, before, score = self.now, trail.last, verdicts.scores.append
@@ -106,10 +107,10 @@ class Detector:
     def _trail(self, source: str) -> Trail:
         """Return a source's trail, as the latest used. A new one may replace the oldest."""
         if not (trail := self.trails.pop(source, None)):
-            trail = Trail(len(self.trails) + 1)
+            trail = Trail()
             if len(self.trails) >= _MOST_SOURCES:
-                trail.stream = self.trails.pop(next(iter(self.trails))).stream
-                self.sequence.close(trail.stream)
+                del self.trails[oldest := next(iter(self.trails))]
+                self.sequence.close(oldest)
         self.trails[source] = trail
         return trail
 

@@ -4,6 +4,8 @@ from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from foreword.engine.core.checkpoint import restored, snapshot_of
+from foreword.engine.core.migrations import migrate_watcher
 from foreword.engine.logwatch.alerts import Event
 from foreword.engine.logwatch.detector import Detector, Trail
 from foreword.engine.logwatch.edits import Places
@@ -13,17 +15,15 @@ from foreword.engine.logwatch.log_file import Position
 from foreword.engine.logwatch.reports import Settings
 from foreword.engine.logwatch.rhythm import Burst, Rhythm
 from foreword.engine.logwatch.thresholds import Threshold
-from foreword.engine.logwatch.token_model import TokenModel
 from foreword.engine.logwatch.wording import Wording
 from foreword.engine.storage import files
-from foreword.protocol.trees import Tree
 
 _KIND = b"WTCH"
 _MOST_FILES = 10_000
 """Positions that are kept: those of the files read last."""
 
 Positions = dict[bytes, Position]
-"""By a file's absolute path."""
+"""How far each file has been read, by its absolute path."""
 
 
 @dataclass
@@ -50,11 +50,9 @@ def save(path: Path, detector: Detector, progress: Progress) -> None:
         "places": wording.kinds.places.held,
         "values": [*wording.kinds.places.values],
         "changes": wording.changes,
-        "words": wording.model.save(),
-        "sequence": detector.sequence.save(),
-        "trails": [
-            [name, t.stream, t.last.number if t.last else 0, t.settled] for name, t in trails
-        ],
+        "words": snapshot_of(wording.model),
+        "sequence": snapshot_of(detector.sequence),
+        "trails": [[name, t.last.number if t.last else 0, t.settled] for name, t in trails],
         "thresholds": {name: [*each.recent] for name, each in detector.thresholds.items()},
         "positions": [*progress.positions.items()][-_MOST_FILES:],
         "undelivered": progress.undelivered,
@@ -67,27 +65,18 @@ def load(path: Path, settings: Settings) -> tuple[Detector, Progress]:
     """Return what is stored at `path`, or a new detector if nothing is."""
     if not path.exists():
         return Detector(settings), Progress()
-    tree = files.read_tree(path, _KIND, 0)
-    if "stream" not in tree:
-        _upgrade_format_1(tree)
+    tree = migrate_watcher(files.read_tree(path, _KIND, 0))
     places = Places(tree["places"], tree["values"])
     kinds = Kinds(map(_unpack_kind, tree["kinds"]), places, tree["made"])
-    wording = Wording(kinds, TokenModel(tree["words"]), tree["changes"])
-    detector = Detector(settings, wording, TokenModel(tree["sequence"]))
+    wording = Wording(kinds, restored(tree["words"]), tree["changes"])
+    detector = Detector(settings, wording, restored(tree["sequence"]))
     detector.now, detector.warm_up = tree["now"], tree["warm_up"]
-    for name, stream, last, settled in tree["trails"]:
-        detector.trails[name] = Trail(stream, kinds.by_number.get(last), settled)
+    for name, last, settled in tree["trails"]:
+        detector.trails[name] = Trail(kinds.by_number.get(last), settled)
     for name, recent in tree["thresholds"].items():
         detector.thresholds[name] = Threshold(name, settings.sensitivity, recent)
     positions = {file: Position(*position) for file, position in tree["positions"]}
     return detector, Progress(positions, tree["undelivered"], *tree["stream"])
-
-
-def _upgrade_format_1(tree: Tree) -> None:
-    """Format 1 could stop within a line, which it counted. The rest is now read as that line."""
-    for _, position in tree["positions"]:
-        position[1] -= position.pop()
-    tree |= {"undelivered": [], "stream": []}
 
 
 def _pack_kind(kind: Kind) -> list[Any]:

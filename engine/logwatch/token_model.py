@@ -2,46 +2,30 @@
 
 import math
 
-import numpy as np
-
 from foreword.engine.config.settings import Settings
-from foreword.engine.core.checkpoint import learner_from, snapshot_of
-from foreword.engine.core.mixer import Forecast
-from foreword.engine.core.scored import Scored
-from foreword.protocol.messages import LINE_END
-from foreword.protocol.trees import Tree
+from foreword.engine.core.batcher import Keep
+from foreword.engine.core.checkpoint import learner_from
+from foreword.engine.core.learner import Learner
 
 _SETTINGS = Settings(("kn",), order=3, pretokenized=True, memory=8 * 10**6)
-_SCRATCH = -1
 
 
-class TokenModel:
-    """Scores tokens and then learns them, in bounded memory."""
+def new_model() -> Learner:
+    return learner_from(_SETTINGS, None)
 
-    def __init__(self, saved: Tree | None = None) -> None:
-        self._learner = learner_from(Settings(**saved["settings"]) if saved else _SETTINGS, saved)
-        self._engine = self._learner.engine
 
-    def read(self, stream: int, tokens: list[str]) -> list[float]:
-        """Return the bits of surprise of a stream's next tokens, spelling included."""
-        results: list[Scored] = []
-        self._engine.read(stream, tokens, True, results.append)
-        self._engine.drain()
-        bits: list[float] = (results[0].mixture / -math.log(2)).tolist()
-        return bits
+def surprises(model: Learner, stream: str, tokens: list[str]) -> list[float]:
+    """Score and learn a stream's next tokens. Return their bits of surprise, spelling included."""
+    scored = model.stream(stream).tokens.read(tokens, Keep.ALL).result()
+    return list((scored.mixture / -math.log(2)).tolist())
 
-    def likeliest(self, context: list[str], but: str, count: int = 3) -> list[str]:
-        """Return the likeliest words after the start of a line, leaving out one."""
-        results: list[Forecast | None] = []
-        self._engine.predict(_SCRATCH, context[-_SETTINGS.order :], results.append)
-        self._engine.drain()
-        assert results[0]
-        probs, words = results[0].mixture[LINE_END + 1 :], results[0].words[LINE_END + 1 :]
-        best = np.argsort(-probs, kind="stable")[: count + 1].tolist()
-        return [words[each] for each in best if words[each] != but][:count]
 
-    def close(self, stream: int) -> None:
-        self._engine.close(stream)
-
-    def save(self) -> Tree:
-        return snapshot_of(self._learner)
+def likeliest(model: Learner, context: list[str], but: str, count: int = 3) -> list[str]:
+    """Return the likeliest words after the start of a line, leaving out one."""
+    left_out = "", "\n", but
+    forecast = model.empty.tokens.predict(
+        count + len(left_out), context[-_SETTINGS.order :]
+    ).result()
+    assert forecast
+    words = (forecast.words[each] for each in forecast.ids)
+    return [each for each in words if each not in left_out][:count]

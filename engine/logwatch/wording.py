@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from foreword.engine.core.learner import Learner
 from foreword.engine.logwatch.edits import SAME, Edit
 from foreword.engine.logwatch.fields import Field
 from foreword.engine.logwatch.kinds import Kind, Kinds, Match
@@ -13,7 +14,7 @@ from foreword.engine.logwatch.masks import Masked
 from foreword.engine.logwatch.reports import NEW, VALUE, Finding, Mark, listed
 from foreword.engine.logwatch.syntax import HOLE, Span
 from foreword.engine.logwatch.thresholds import LOWEST
-from foreword.engine.logwatch.token_model import TokenModel
+from foreword.engine.logwatch.token_model import likeliest, surprises
 
 _CACHE_SIZE = 10_000_000
 """About so many bytes of shapes are remembered, so that they need not be read again."""
@@ -24,7 +25,6 @@ _SURPRISING, _MOST_MARKS = 8.0, 12
 """A word is marked from so many bits on."""
 _ECHO = 2000
 """The same change of a value is reported once in so many records, whatever the kind."""
-_STREAM = 1
 
 
 @dataclass(slots=True)
@@ -41,7 +41,7 @@ class _Shape:
 class Wording:
     """Learns a log's kinds of line, their fields, and a model of their words."""
 
-    def __init__(self, kinds: Kinds, model: TokenModel, changes: dict[str, int]) -> None:
+    def __init__(self, kinds: Kinds, model: Learner, changes: dict[str, int]) -> None:
         self.kinds, self.model, self.changes = kinds, model, changes
         """`changes` has when each of the latest odd values came."""
         self._shapes = dict[int, _Shape]()
@@ -133,7 +133,7 @@ class Wording:
         else:
             kind, bits = (
                 self.kinds.add(layout, now),
-                self.model.read(_STREAM, [*layout.words, "\n"]),
+                surprises(self.model, "words", [*layout.words, "\n"]),
             )
             score = (4 + 2 * math.log2(1 + sum(bits))) * (nearest.weight if nearest else 1)
             marks = marks or self._surprises(layout, bits)
@@ -178,7 +178,7 @@ class Wording:
         marked = sorted({min(costly), *costly[:_MOST_MARKS]}) if costly else []
         marks = [Mark(layout.spans[at], ()) for at in marked]
         for at in marked[:1]:
-            expected = self.model.likeliest(layout.words[:at], but=layout.words[at])
+            expected = likeliest(self.model, layout.words[:at], but=layout.words[at])
             marks[0] = Mark(layout.spans[at], expected)
         return marks
 

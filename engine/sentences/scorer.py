@@ -2,16 +2,19 @@
 
 import itertools
 import math
-from collections import OrderedDict
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import closing
+from functools import cached_property, partial
 
 import numpy as np
 
 from foreword.engine.alphabets.vocabulary import Vocabulary
-from foreword.engine.core.mixer import Forecast, Mixed
+from foreword.engine.core.batcher import Keep
+from foreword.engine.core.learner import Learner
+from foreword.engine.core.pending import Pending
+from foreword.engine.core.prefix_cache import Prefix, PrefixCache
 from foreword.engine.core.scored import Scored
-from foreword.engine.core.streams import Learner
+from foreword.engine.core.stream import Stream
 from foreword.engine.sentences.record_perplexity import (
     RecordFigures,
     TokenScores,
@@ -20,7 +23,6 @@ from foreword.engine.sentences.record_perplexity import (
 )
 from foreword.engine.text.sentences import unwrapped
 from foreword.engine.text.spans import Spans, codes_of
-from foreword.engine.text.tokenise import new_tokeniser
 from foreword.engine.text.variants import Variants
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Ids, Probs
@@ -28,12 +30,12 @@ from foreword.protocol.messages import BREAK, LINE_END, UNKNOWN, Ids, Probs
 Totals = tuple[Probs, Ids, Ids]
 """For each sentence: its log10 probability, its tokens, and how many of those are unknown."""
 
-SCRATCH = -1
-_BATCH, _TOGETHER = 1 << 14, 64
-"""Words in one request, and sentences of a mixture that are scored side by side."""
+_BATCH = 1 << 14
+"""Words in one request."""
+_TOGETHER = 64
+"""Sentences of a mixture that are scored side by side."""
 _KEPT = 2000
 """Contexts of `advance` that keep a stream. Any other is read again."""
-_FIRST_KEPT = -(1 << 20)
 
 
 class SentenceScorer:
@@ -44,13 +46,14 @@ class SentenceScorer:
         self._settings = settings = learner.engine.settings
         self._only_ngrams = settings.pretokenized and settings.experts in (("kn",), ("arpa",))
         """If so, a line end leaves no context, and nor do more words than the order."""
-        self._kept, self._numbers = OrderedDict[tuple[str, ...], int](), itertools.count()
+        self.contexts = PrefixCache(_KEPT)
+        """The forks of `advance`. Learning makes them stale."""
         self._variants: tuple[int, Variants] | None = None
-        """With how many tokens the model had learnt when they were counted."""
+        """How many tokens the model had learnt when its variants were counted, and those."""
 
     @property
     def order(self) -> int:
-        return max((each.order for each in self._engine.experts.ngrams), default=1)
+        return self._engine.experts.order
 
     def knows(self, word: str) -> bool:
         return bool(self._engine.vocabulary.ids([word])[0] != UNKNOWN)
@@ -67,8 +70,8 @@ class SentenceScorer:
             text, started, ended = unwrapped(text)
             bos, eos = bos or started, ended or eos
         if not self._settings.pretokenized and eos is None:
-            return self.learner.context(text), bos
-        tokens = new_tokeniser(self._settings.pretokenized).feed(text + "\n").words
+            return self.learner.empty.context(text), bos
+        tokens = self._engine.vocabulary.tokeniser().feed(text + "\n").words
         return self.as_scored(tokens[: None if eos else -1], spelling), bos
 
     def as_scored(self, tokens: Sequence[str], spelling: bool) -> list[str]:
@@ -81,48 +84,54 @@ class SentenceScorer:
                 words[t] = "<unk>"
         return words
 
-    def _start(self, stream: int, bos: bool) -> None:
-        """Make a scratch stream that has the latest caches, at a sentence's start or nowhere."""
-        self.learner.scratch(DEFAULT_STREAM, stream)
+    def _start(self, bos: bool, words: Sequence[str] = ()) -> Stream:
+        """Return a fork with the latest caches that has read `words`, after a sentence's start."""
+        stream = self.learner.stream(DEFAULT_STREAM).next_line().tokens
         if not (bos and self._settings.pretokenized):
-            self._engine.score(stream, ["\n"] if bos else [], True, None)
+            stream.interrupt()
+            if bos:
+                stream.read(["\n"], Keep.CONTEXT)
+        self._read(stream, words, False)
+        return stream
 
-    def _read(self, stream: int, words: Sequence[str], spelling: bool) -> Probs:
-        results = list[Mixed]()
-        for start in range(0, len(words), _BATCH):
-            batch = words[start : start + _BATCH]
-            self._engine.score(stream, batch, False, results.append, spelling)
-        self._engine.drain()
-        logs: Probs = np.log10(np.concatenate([[], *(each.mixture for each in results)]))
-        if spelling:
-            logs += self._spellings(words)
-        return logs
+    def _read(self, stream: Stream, words: Sequence[str], spelling: bool) -> list[Pending[Scored]]:
+        pieces = (words[start : start + _BATCH] for start in range(0, len(words), _BATCH))
+        return [stream.read(each, Keep.CONTEXT, spelt=spelling) for each in pieces]
+
+    def _log10(self, logs: list[Probs], words: Sequence[str], spelling: bool) -> Probs:
+        """Join natural logs as log10, and add any spelling that a closed vocabulary left out."""
+        joined: Probs = np.concatenate([[], *logs]) / math.log(10)
+        return joined + self._spellings(words) if spelling and self._settings.vocabulary else joined
+
+    def _log_probs(self, stream: Stream, words: Sequence[str], spelling: bool) -> Probs:
+        logs = [each.result().mixture for each in self._read(stream, words, spelling)]
+        return self._log10(logs, words, spelling)
 
     def log_probs(self, words: Sequence[str], bos: bool, spelling: bool) -> Probs:
-        """Return log10 probabilities, and leave the stream `SCRATCH` after the words."""
-        self._start(SCRATCH, bos)
-        return self._read(SCRATCH, words, spelling)
+        """Return the log10 probability of each word of a sentence."""
+        with closing(self._start(bos)) as stream:
+            return self._log_probs(stream, words, spelling)
 
-    def next_probs(self) -> Probs:
-        """Return the distribution of the next word of `SCRATCH`."""
-        results: list[Forecast | None] = []
-        self._engine.predict(SCRATCH, [], results.append)
-        self._engine.drain()
-        assert results[0]
-        return results[0].mixture
+    def next_probs(self, words: Sequence[str], bos: bool) -> Probs:
+        """Return the distribution of the word after the start of a sentence."""
+        with closing(self._start(bos, words)) as stream:
+            return _distribution(stream)
 
-    def sample(self, most: int, temperature: float, rng: np.random.Generator) -> str:
-        """Draw known words from `SCRATCH` on, to the end of the sentence."""
+    def sample(
+        self, words: Sequence[str], most: int, temperature: float, rng: np.random.Generator
+    ) -> str:
+        """Draw known words from the start of a sentence to its end."""
         drawn = list[str]()
-        while len(drawn) < most:
-            logs = np.log(self.next_probs()[UNKNOWN + 1 :])
-            # The largest after Gumbel noise is a draw from the softmax.
-            word = 1 + int(np.argmax(logs + temperature * rng.gumbel(size=len(logs))))
-            if word == LINE_END:
-                break
-            drawn.append(self._engine.vocabulary.words[word])
-            self._engine.score(SCRATCH, drawn[-1:], False, None)
-        tokeniser = new_tokeniser(self._settings.pretokenized)
+        with closing(self._start(True, words)) as stream:
+            while len(drawn) < most:
+                logs = np.log(_distribution(stream)[UNKNOWN + 1 :])
+                # The largest after Gumbel noise is a draw from the softmax.
+                word = 1 + int(np.argmax(logs + temperature * rng.gumbel(size=len(logs))))
+                if word == LINE_END:
+                    break
+                drawn.append(self._engine.vocabulary.words[word])
+                stream.read(drawn[-1:], Keep.CONTEXT)
+        tokeniser = self._engine.alphabet.tokeniser()
         return tokeniser.separator.join(tokeniser.show(drawn)).lstrip(" ")
 
     def spelling(self, word: str) -> float:
@@ -184,61 +193,42 @@ class SentenceScorer:
 
     def _side_by_side(self, sentences: list[tuple[list[str], bool]], spelling: bool) -> TokenScores:
         """Score sentences in one batch, each in a stream of its own."""
-        engine, results = self._engine, [list[Scored]() for _ in sentences]
-        streams = range(SCRATCH - len(sentences), SCRATCH)
-        for stream, (_, bos) in zip(streams, sentences, strict=True):
-            self._start(stream, bos)
-        engine.batch, engine.charges_spelling = _BATCH, spelling
+        engine, streams = self._engine, [self._start(bos) for _, bos in sentences]
+        engine.batch, pending = _BATCH, list[Pending[Scored]]()
         try:
-            for stream, (words, _), scores in zip(streams, sentences, results, strict=True):
-                for start in range(0, len(words), _BATCH):
-                    engine.read(stream, words[start : start + _BATCH], False, scores.append)
-            for stream in streams:
-                engine.close(stream)
-            engine.drain()
+            for stream, (words, _) in zip(streams, sentences, strict=True):
+                pending += self._read(stream, words, spelling)
+            scored = [each.result() for each in pending]
         finally:
             engine.batch = None
+        for stream in streams:
+            stream.close()
         words = [word for some, _ in sentences for word in some]
         experts, codes = self._settings.experts, codes_of(words)
         table = next((experts.index(each) for each in ("kn", "arpa") if each in experts), None)
-        scored = [each for scores in results for each in scores]
-        logs = np.concatenate([[], *(each.mixture for each in scored)])
-        fixed = (
-            logs if table is None else np.concatenate([[], *(e.experts[:, table] for e in scored)])
-        )
-        spelt = self._spellings(words) if spelling and self._settings.vocabulary else 0
+        logs = fixed = self._log10([each.mixture for each in scored], words, spelling)
+        if table is not None:
+            fixed = self._log10([each.experts[:, table] for each in scored], words, spelling)
         unknown = (engine.vocabulary.ids(words) == UNKNOWN) | (codes == codes_of(["<unk>"])[0])
         lengths = np.array([len(some) for some, _ in sentences], np.int32)
-        return TokenScores(
-            codes, logs / math.log(10) + spelt, fixed / math.log(10) + spelt, unknown, lengths
-        )
+        return TokenScores(codes, logs, fixed, unknown, lengths)
 
-    def advance(
-        self, context: tuple[str, ...], word: str, spelling: bool
-    ) -> tuple[float, tuple[str, ...]]:
+    def advance(self, context: Prefix, word: str, spelling: bool) -> tuple[float, Prefix]:
         """Return a word's log10 probability and the context after it.
 
         A context is words, after a line end if they start a sentence.
         """
-        stream = self._kept.get(context)
-        if stream is None:
-            bos = context[:1] == ("\n",)
-            self._start(stream := self._keep(context), bos)
-            self._read(stream, context[bos:], False)
-        self._kept.move_to_end(context)
-        after = (*context, word)
+        bos, after = context[:1] == ("\n",), (*context, word)
+        fork = self.contexts.get(context, partial(self._start, bos, context[bos:])).fork()
+        log = float(self._log_probs(fork, [word], spelling)[0])
         if self._only_ngrams:
             after = ("\n",) if word == "\n" else after[max(len(after) - self.order + 1, 0) :]
-        target = SCRATCH if after in self._kept else self._keep(after)
-        self._engine.copy(stream, target)
-        return float(self._read(target, [word], spelling)[0]), after
+        if self.contexts.get(after, lambda: fork) is not fork:
+            fork.close()
+        return log, after
 
-    def _keep(self, context: tuple[str, ...]) -> int:
-        if len(self._kept) >= _KEPT:
-            self._engine.close(self._kept.popitem(last=False)[1])
-        return self._kept.setdefault(context, _FIRST_KEPT - next(self._numbers))
 
-    def drop_contexts(self) -> None:
-        """Close the streams of `advance`. Learning makes them stale, and they are not saved."""
-        while self._kept:
-            self._engine.close(self._kept.popitem()[1])
+def _distribution(stream: Stream) -> Probs:
+    forecast = stream.predict(None).result()
+    assert forecast
+    return forecast.probs

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgpack
 import zmq
 
-from foreword.engine.core.streams import Passage
+from foreword.engine.core.text_stream import Passage
 from foreword.engine.server.access import AccessControl
 from foreword.protocol import api
 from foreword.protocol.sockets import received, send_now
@@ -42,7 +42,9 @@ class Events:
         """Send the passage as one or more events, each of bounded size."""
         name, words = passage.stream.name, passage.tokens.words
         bits = (passage.scored.mixture / -math.log(2)).tolist()
-        shown = [each if len(each) <= _LONGEST else each[: _LONGEST - 1] + "…" for each in shown]
+        shown = [
+            each if len(str(each)) <= _LONGEST else each[: _LONGEST - 1] + "…" for each in shown
+        ]
         for part in _parts(shown):
             event = {
                 "v": api.VERSION,
@@ -51,7 +53,7 @@ class Events:
                 "tokens": shown[part],
                 "bits": bits[part],
                 "separator": passage.stream.tokeniser.separator,
-                "line_ends": [i for i, word in enumerate(words[part]) if word == "\n"],
+                "line_ends": [i for i, word in enumerate(words[part]) if str(word) == "\n"],
             }
             send_now(self.socket, [name.encode() + b"\0", msgpack.packb(event)])
 
@@ -60,7 +62,7 @@ def _parts(tokens: list[str]) -> Iterator[slice]:
     """Cut tokens into runs of up to `EVENT_BYTES`, or else of one token."""
     start = size = 0
     for i, token in enumerate(tokens):
-        cost = len(token.encode()) + _TOKEN_BYTES
+        cost = len(str(token).encode()) + _TOKEN_BYTES
         if size and size + cost > EVENT_BYTES:
             yield slice(start, i)
             start, size = i, 0

@@ -1,4 +1,4 @@
-"""Request handlers: apply feed, close, score and predict to the learner, and build replies."""
+"""Applies feed, close, score, fork and predict to the learner, and builds the replies."""
 
 import secrets
 import time
@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
-from foreword.engine.core.mixer import Forecast
-from foreword.engine.core.streams import Job, Learner, Passage, Stream
+from foreword.engine.alphabets.base import Symbols
+from foreword.engine.core.forecast import Forecast
+from foreword.engine.core.learner import Learner
+from foreword.engine.core.text_stream import Ends, Job, Passage, TextStream
 from foreword.engine.evaluation.metrics import ScoreTotals
 from foreword.engine.evaluation.report import score_columns
 from foreword.engine.server.alerts import Alerts
@@ -19,12 +22,14 @@ from foreword.engine.server.open_lines import OpenLines
 from foreword.engine.server.persistence import Persistence
 from foreword.engine.storage.log import Record
 from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
-from foreword.protocol.errors import Refused
+from foreword.protocol.errors import InputError, Refused
 from foreword.protocol.lines import LONGEST_LINE, Unmasker
 from foreword.protocol.masking import NEW_LINE, OpenLine
 from foreword.protocol.messages import UNKNOWN
+from foreword.protocol.token_ids import WIRE
 
-MAX_CURSORS = 64
+MAX_CURSORS = 1024
+"""Forks that are kept for all clients together."""
 NO_EXPERT = Refused("unavailable", "no expert is running just now: try again")
 
 Answer = Callable[[Reply | Refused], None]
@@ -41,7 +46,7 @@ class Policy:
 class _Collector:
     """Gathers a request's passages, with masked text put back, and calls back after the last."""
 
-    def __init__(self, stream: Stream | None, masked: Sequence[str], keep: bool) -> None:
+    def __init__(self, stream: TextStream | None, masked: Sequence[str], keep: bool) -> None:
         self._unmasker = Unmasker(stream.tokeniser.held if stream else "", masked)
         self._keep, self._passed = keep, stream.position if stream else 0
         self._awaited: tuple[int, Callable[[], None]] | None = None
@@ -85,8 +90,8 @@ class Handlers:
         self.predicting = 0
         self._last_used = OrderedDict.fromkeys(learner.streams, time.monotonic())
         self._last_used.pop(DEFAULT_STREAM, None)
-        self._cursors: dict[int, tuple[Stream, OpenLine]] = {}
-        self._open_lines = OpenLines(learner.masks, learner.engine.settings.pretokenized)
+        self._cursors = OrderedDict[int, tuple[TextStream, OpenLine]]()
+        self._open_lines = OpenLines(learner.masks, learner.empty.tokeniser)
 
     def idle_stream(self) -> str | None:
         """Return the name of a stream that has been idle long enough to close, if any."""
@@ -95,10 +100,15 @@ class Handlers:
             return name
         return None
 
+    def has_room_for(self, name: str) -> bool:
+        """Say whether a stream is open, or could be opened."""
+        is_open = name == DEFAULT_STREAM or name in self._learner.streams
+        return is_open or len(self._last_used) < self._policy.max_streams
+
     def write(self, call: Call, answer: Answer, piped: bool = False) -> Job:
         """Log and learn a feed or a close, and answer once it is on disk."""
         learner, name, close = self._learner, call.stream, call.op == "close"
-        stream = learner.streams.get(name)
+        stream, ids = learner.streams.get(name), self._tokens(call)
         last = learner.totals.producers.get(call.producer or "", 0)
         if call.producer and call.seq <= last:
             reply = {"duplicate": True, "position": stream.position if stream else 0}
@@ -107,15 +117,14 @@ class Handlers:
             return
         if call.producer and call.seq != last + 1:
             raise Refused("out_of_order", f"this producer's next seq is {last + 1}")
-        opens_stream = not (stream or close or name == DEFAULT_STREAM)
-        if opens_stream and (count := len(self._last_used)) >= self._policy.max_streams:
+        if not (close or self.has_room_for(name)):
+            count = len(self._last_used)
             problem = f"the server's --max-streams, {count:,}, are all open: idle ones expire"
             raise Refused("too_many_streams", problem)
         call, line = self._open_lines.mask(call, self._open_lines.line(stream), last=close)
-        withheld = line.withholds
-        record = Record(
-            name, call.text, call.tokens, close, call.producer, call.seq, piped, call.tags, withheld
-        )
+        fields = call.text, call.tokens, close, call.producer, call.seq, piped, call.tags
+        raw = np.asarray(ids).tobytes() if call.ids else b""
+        record = Record(name, *fields, line.withholds, raw, call.whole)
         self._persistence.append(record)
         self._open_lines.keep(name, None if close else line)
         if self._alerts:
@@ -151,28 +160,58 @@ class Handlers:
         scored = [passage.scored for passage, _ in collector.passages]
         return {"scores": score_columns(shown, scored, self._experts) | {"bytes": size}}
 
-    def score(self, call: Call, answer: Answer) -> Job:
+    def _tokens(self, call: Call) -> Symbols:
+        """Return a request's words or ids, if the model can read all of its input."""
+        tokens: Symbols = call.tokens
+        if ids := call.ids:
+            tokens = np.frombuffer(ids, WIRE) if isinstance(ids, bytes) else np.array(ids, WIRE)
+        try:
+            self._learner.engine.alphabet.check(call.text, tokens)
+        except InputError as error:
+            raise Refused("bad_request", str(error)) from None
+        return tokens
+
+    def _source(self, call: Call) -> tuple[TextStream, OpenLine]:
+        """Return the fork or the stream that a request names, and its unfinished line."""
         if call.cursor is None:
-            if len(self._cursors) == MAX_CURSORS:
-                del self._cursors[next(iter(self._cursors))]
-            taken = {stream.number for stream, _ in self._cursors.values()}
-            number = next(n for n in range(-MAX_CURSORS, 0) if n not in taken)
-            stream, line = self._learner.scratch(call.stream, number), NEW_LINE
-        elif call.cursor in self._cursors:
-            stream, line = self._cursors.pop(call.cursor)
-        else:
-            raise Refused(
-                "expired", "this cursor has been used, or forgotten: score from the start"
-            )
+            stream = self._learner.streams.get(call.stream)
+            return stream or self._learner.empty, self._open_lines.line(stream)
+        if call.cursor not in self._cursors:
+            raise Refused("expired", "this cursor has been used, or forgotten: start again")
+        self._cursors.move_to_end(call.cursor)
+        return self._cursors[call.cursor]
+
+    def _keep(self, fork: TextStream, line: OpenLine) -> int:
+        """Return a new cursor for a fork. The one that has been idle longest may make way."""
+        if len(self._cursors) == MAX_CURSORS:
+            self._cursors.popitem(last=False)[1][0].tokens.close()
+        self._cursors[cursor := 1 + secrets.randbits(52)] = fork, line
+        return cursor
+
+    def fork(self, call: Call, answer: Answer) -> Job:
+        stream, line = self._source(call)
+        answer({"cursor": self._keep(stream.fork(), line)})
+        yield
+
+    def drop(self, call: Call, answer: Answer) -> Job:
+        """Close the fork of a cursor, if that is still kept."""
+        if kept := self._cursors.pop(call.cursor or 0, None):
+            kept[0].tokens.close()
+        answer({"duplicate": False, "position": kept[0].position if kept else 0})
+        yield
+
+    def score(self, call: Call, answer: Answer) -> Job:
+        ids, (stream, line) = self._tokens(call), self._source(call)
+        if not self._cursors.pop(call.cursor or 0, None):
+            stream, line = stream.next_line(), NEW_LINE
         call, line = self._open_lines.mask(call, line, last=not call.more)
         collector = _Collector(stream, call.masked, keep=True)
-        end_line = not (call.more or call.tokens)
-        yield from self._learner.read(
-            stream, call.text, call.tokens, False, collector.add, end_line, call.tags
-        )
-        cursor = 1 + secrets.randbits(52) if call.more else None
-        if cursor:
-            self._cursors[cursor] = stream, line
+        ends = Ends.TOKEN if call.whole else Ends.NOTHING if call.more or call.tokens else Ends.LINE
+        tokens = ids if call.ids else call.tokens
+        yield from self._learner.read(stream, call.text, tokens, collector.add, ends, call.tags)
+        cursor = self._keep(stream, line) if call.more else None
+        if not cursor:
+            stream.tokens.close()
         collector.when_at(
             stream.position, lambda: answer(self._scores(collector) | {"cursor": cursor})
         )
@@ -180,19 +219,29 @@ class Handlers:
     def predict(self, call: Call, answer: Answer) -> None:
         def done(forecast: Forecast | None) -> None:
             self.predicting -= 1
-            if forecast is None:
-                return answer(NO_EXPERT)
-            probs, k = forecast.mixture[UNKNOWN + 1 :], min(call.k, len(forecast.mixture) - 1)
-            best = np.sort(np.argpartition(-probs, k - 1)[:k])
-            best = best[np.argsort(-probs[best], kind="stable")]
-            words = forecast.words
-            predictions = [{"token": words[i + 1], "probability": float(probs[i])} for i in best]
-            weights = dict(zip(self._experts, forecast.weights.tolist(), strict=True))
-            unknown = float(forecast.mixture[UNKNOWN])
-            answer({"predictions": predictions, "unknown": unknown, "weights": weights})
+            answer(self._prediction(forecast, call) if forecast else NO_EXPERT)
 
+        try:
+            ids, (stream, _) = self._tokens(call), self._source(call)
+        except Refused as error:
+            return answer(error)
         self.predicting += 1
         call, _ = self._open_lines.mask(
-            call._replace(text=call.text[-LONGEST_LINE:]), NEW_LINE, True
+            replace(call, text=call.text[-LONGEST_LINE:]), NEW_LINE, True
         )
-        self._learner.predict(call.stream, call.text, call.tokens, done, call.tags)
+        top, tokens = None if call.all else call.k + 1, ids if call.ids else call.tokens
+        stream.predict(top, call.text, tokens, call.tags).then(done)
+
+    def _prediction(self, forecast: Forecast, call: Call) -> Reply:
+        """Return the reply to `predict`. Of words, `UNKNOWN` is told apart from the others."""
+        of_words = not self._learner.engine.settings.vocab_size
+        listed = forecast.ids != UNKNOWN if of_words else slice(None)
+        ids, probs = forecast.ids[listed], forecast.probs[listed]
+        weights = dict(zip(self._experts, forecast.weights.tolist(), strict=True))
+        reply: Reply = {"unknown": forecast.unknown * of_words, "weights": weights}
+        if call.all:
+            tokens = forecast.words[1 : len(ids) + 1] if of_words else None
+            return reply | {"tokens": tokens, "probabilities": probs.astype("<f8").tobytes()}
+        pairs = zip(ids.tolist()[: call.k], probs.tolist(), strict=False)
+        best = [{"token": forecast.words[each], "probability": p} for each, p in pairs]
+        return reply | {"predictions": best}

@@ -1,7 +1,9 @@
 """The server's masks, applied to each stream as a whole and not request by request."""
 
-from foreword.engine.core.streams import Stream
-from foreword.engine.text.tokenise import new_tokeniser
+from msgspec.structs import replace
+
+from foreword.engine.core.text_stream import TextStream
+from foreword.engine.text.tokenise import Tokeniser
 from foreword.protocol.api import Call
 from foreword.protocol.lines import LONGEST_LINE, Masked, Masks
 from foreword.protocol.masking import (
@@ -20,9 +22,9 @@ MAX_HELD = 4 << 20
 class OpenLines:
     """Tracks what the masks remember of each stream's unfinished line, in memory only."""
 
-    def __init__(self, masks: Masks, pretokenized: bool) -> None:
+    def __init__(self, masks: Masks, tokeniser: Tokeniser) -> None:
         self._masks, self._lines, self._held = masks, dict[str, OpenLine](), 0
-        self._written = new_tokeniser(pretokenized).written
+        self._written = tokeniser.written
 
     def mask(self, call: Call, line: OpenLine, last: bool) -> tuple[Call, OpenLine]:
         """Mask a request that goes on from `line`. Return it, and the line as it then stands.
@@ -41,7 +43,7 @@ class OpenLines:
         else:
             piece = mask_piece(self._masks, line, call.text, (), last, room)
         tags = call.tags if tokens else ()
-        return call._replace(text=piece.text, tokens=tokens, tags=tags, masked=()), piece.line
+        return replace(call, text=piece.text, tokens=tokens, tags=tags, masked=()), piece.line
 
     def keep(self, name: str, line: OpenLine | None) -> None:
         self._held -= self._lines.pop(name, NEW_LINE).size
@@ -49,7 +51,7 @@ class OpenLines:
             self._lines[name] = line
             self._held += line.size
 
-    def line(self, stream: Stream | None) -> OpenLine:
+    def line(self, stream: TextStream | None) -> OpenLine:
         """Return a stream's unfinished line. After a restart, rebuild it from the stream."""
         if not (stream and self._masks):
             return NEW_LINE

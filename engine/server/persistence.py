@@ -7,8 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from foreword.engine.core.streams import Learner
-from foreword.engine.experts.kneser_ney import KneserNey
+from foreword.engine.core.learner import Learner
 from foreword.engine.server.background import Background
 from foreword.engine.storage.directory import Directory
 from foreword.engine.storage.log import Record
@@ -99,8 +98,8 @@ class Persistence:
         spent: float | None = None
         # If the budget has no room for a copy of the table, learning waits for the disk.
         engine = self._learner.engine
-        room = engine.settings.budget.rows(len(engine.vocabulary))
-        lend = 2 * len(engine.experts.find(KneserNey) or ()) > room
+        room = engine.settings.budget.rows(len(engine.alphabet) - engine.alphabet.fixed)
+        lend = 2 * len(engine.experts.table or ()) > room
 
         def fail(error: StorageError) -> None:
             log.warning(f"{error}; the log still holds all that was accepted")

@@ -75,6 +75,7 @@ class RequestSocket:
                 answer({})
             else:
                 strings = len(call.tokens) + len(call.tags) + len(call.words) + len(call.masked)
+                strings += 0 if isinstance(call.ids, bytes) else len(call.ids)
                 size = sum(map(len, frames)) + 60 * strings + _OVERHEAD
                 yield Ticket(call, frames[0], size, answer, key)
 

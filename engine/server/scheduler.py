@@ -6,8 +6,9 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 
-from foreword.engine.core.streams import Job, Learner
+from foreword.engine.core.learner import Learner
 from foreword.engine.core.supervisor import Supervisor
+from foreword.engine.core.text_stream import Job
 from foreword.engine.server.backlog import Backlog
 from foreword.engine.server.handlers import NO_EXPERT, Answer, Handlers
 from foreword.engine.server.persistence import Persistence
@@ -198,7 +199,10 @@ class Scheduler:
             return iter(()), ticket.answer
         self._writers.append(peer)
         self._urgent |= ticket.call.op == "score" or ticket.call.scores
-        start = self._handlers.score if ticket.call.op == "score" else self._handlers.write
+        handlers = self._handlers
+        start = {"score": handlers.score, "fork": handlers.fork}.get(ticket.call.op) or (
+            handlers.drop if ticket.call.cursor else handlers.write
+        )
         return start(ticket.call, ticket.answer), ticket.answer
 
     def _text_socket_job(self) -> tuple[Job, Answer] | None:
@@ -206,8 +210,11 @@ class Scheduler:
             return None
 
         def job() -> Job:
-            call = Call("feed", DEFAULT_STREAM, self._backlog.texts[0])
-            steps = self._handlers.write(call, _ignore_reply, piped=True)
+            name, text = self._backlog.texts[0]
+            if not self._handlers.has_room_for(name):
+                self._backlog.complain("too_many_streams", "read a new stream's text as 'default'")
+                name = DEFAULT_STREAM
+            steps = self._handlers.write(Call("feed", name, text), _ignore_reply, piped=True)
             next(steps, None)
             self._backlog.pop()  # Only now is it in the log.
             yield

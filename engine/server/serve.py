@@ -18,9 +18,10 @@ import zmq
 from foreword import __version__
 from foreword.engine.config.budget import default_memory
 from foreword.engine.config.loader import Flags
-from foreword.engine.core.checkpoint import open_learner, save_learner
+from foreword.engine.config.settings import BYTES
+from foreword.engine.core.checkpoint import open_learner, save_learner, settings_for
+from foreword.engine.core.migrations import migrate_spool
 from foreword.engine.core.supervisor import Supervisor
-from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.engine.server.access import Access, AccessControl
 from foreword.engine.server.alerts import Alerts
 from foreword.engine.server.backlog import MAX_BACKLOG, Backlog
@@ -34,8 +35,8 @@ from foreword.engine.server.scheduler import STOPPING, Scheduler
 from foreword.engine.server.suggest_handlers import SuggestHandlers
 from foreword.engine.server.text_socket import TextSocket
 from foreword.engine.storage.directory import Directory
-from foreword.protocol.api import DEFAULT_STREAM, Reply
-from foreword.protocol.errors import StorageError
+from foreword.protocol.api import Reply
+from foreword.protocol.errors import InputError, StorageError
 from foreword.workers import heap
 
 DRAIN = 20.0
@@ -138,11 +139,15 @@ class Server:
     def recover(self) -> None:
         options, directory = self._options, self._directory
         stored = directory.recover()
-        stored_settings = stored.tree["settings"] if stored else None
         flags = options.flags
         if not (stored or "memory" in flags.config):
             flags = flags.defaulting(memory=default_memory(available_memory()))
-        settings = flags.settings(stored_settings, options.state)
+        settings = settings_for(flags, stored, options.state)
+        if settings.vocab_size and (
+            self._alerts or (options.text and settings.vocab_size != BYTES)
+        ):
+            flag = "--alerts" if self._alerts else "--text"
+            raise InputError(f"{flag} is for text, and this model reads token ids")
         records = stored.reach if stored else None
         if self._alerts and stored:
             for number, record in enumerate(stored.records, stored.number + 1):
@@ -156,10 +161,12 @@ class Server:
         if learner.totals.records != records:
             save_learner(learner, directory)
             snapshot = learner.totals.records
-        self._backlog.restore(directory.read_spool(learner.totals.piped))
-        learner.predict(DEFAULT_STREAM, "", (), lambda _: None)  # This loads its kernels.
-        learner.engine.vocabulary.encode(["\0 "], learn=False)  # And this readies the speller.
-        learner.engine.drain()
+        if spool := directory.read_spool():
+            self._backlog.restore(migrate_spool(spool), learner.totals.piped)
+        for context in (), learner.engine.alphabet.words[1:2]:  # This loads the kernels.
+            learner.empty.tokens.predict(1, context).result()
+        if not settings.vocab_size:
+            learner.engine.vocabulary.encode(["\0 "], learn=False)  # This readies the speller.
         persistence = Persistence(directory, learner, snapshot, options.snapshot_every)
         self._persistence = self._stack.enter_context(closing(persistence))
         if self._alerts:
@@ -346,14 +353,17 @@ class Server:
                 "memory": settings.memory or None,
                 "half_life": settings.half_life or None,
                 "arpa": settings.arpa,
+                "vocab_size": settings.vocab_size,
+                "tokenizer": settings.tokenizer,
+                "preset": settings.preset,
                 "masks": len(learner.masks.patterns),
             },
             "device": learner.engine.device,
             "device_reason": self._supervisor.device_reason or None,
             "tokens": learner.totals.tokens,
             "bytes": learner.totals.bytes,
-            "vocabulary": len(learner.engine.vocabulary) - 1,
-            "ngrams": len(learner.engine.experts.find(KneserNey) or ()),
+            "vocabulary": settings.vocab_size or len(learner.engine.alphabet) - 1,
+            "ngrams": len(learner.engine.experts.table or ()),
             "streams": len(learner.streams),
             "records": learner.totals.records,
             "snapshot": self._persistence.snapshot,

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from foreword.engine.core.mixer import Forecast
-from foreword.engine.core.streams import Learner
+from foreword.engine.core.forecast import Forecast
+from foreword.engine.core.learner import Learner
 from foreword.engine.server.background import Background
 from foreword.engine.server.profile_access import Grants, check_access
 from foreword.engine.server.request_socket import MAX_QUEUED, Ticket
@@ -73,6 +73,8 @@ class SuggestHandlers:
         return bool(self._due or self._woken or (self._loaded and not self._ranking))
 
     def add(self, ticket: Ticket) -> None:
+        if self._learner.engine.settings.vocab_size:
+            return ticket.answer(Refused("bad_request", "predictive text needs a model of words"))
         name = ticket.call.profile
         if name not in self._lanes:
             self._lanes[name] = _Lane(name)
@@ -160,7 +162,9 @@ class SuggestHandlers:
         except Exception as error:
             result = _refusal(error)
         else:
-            return self._learner.forecast(context, lambda f: self._woken.append((lane, steps, f)))
+            return self._learner.forecast(context).then(
+                lambda f: self._woken.append((lane, steps, f))
+            )
         self._ranking = False
         self._finish(lane, result)
 

@@ -13,7 +13,6 @@ from foreword.engine.storage import files
 from foreword.engine.storage.files import UNFINISHED, Damaged, naming
 from foreword.engine.storage.log import Appender, LogBroken, Record, read_segment
 from foreword.protocol.errors import StorageError
-from foreword.protocol.lines import Masked
 from foreword.protocol.trees import Tree
 
 STARTER = "starter"
@@ -55,7 +54,11 @@ def fingerprint(folder: Path, number: int, records: list[Record]) -> Fingerprint
     """Return a snapshot's number and checksum, and a hash of the text of the records since."""
     with naming(path := _path(folder, "snapshot", number), "read"), open(path, "rb") as file:
         file.seek(-files.CRC.size, os.SEEK_END)
-        return number, file.read(), hash(tuple((each.text, *each.tokens) for each in records))
+        return (
+            number,
+            file.read(),
+            hash(tuple((each.text, each.ids, *each.tokens) for each in records)),
+        )
 
 
 def holds_state(folder: Path) -> bool:
@@ -205,23 +208,21 @@ class Directory:
                     with suppress(OSError):
                         _path(self.folder, kind, old).unlink()
 
-    def write_spool(self, first: int, texts: list[str], masked: bool = False) -> None:
-        """Keep text that is not in the log yet. It would follow `first` piped records."""
+    def write_spool(self, first: int, texts: list[tuple[str, str]], masked: bool = False) -> None:
+        """Keep streams' text that is not in the log. It would follow `first` piped records."""
         path = self.folder / "spool"
         if texts:
-            files.write_tree(path, _SPOOL, 0, {"first": first, "texts": texts, "masked": masked})
+            streams, pieces = zip(*texts, strict=True)
+            spool = {"first": first, "streams": streams, "texts": pieces, "masked": masked}
+            files.write_tree(path, _SPOOL, 0, spool)
         else:
             with naming(path, "removed"):
                 path.unlink(missing_ok=True)
 
-    def read_spool(self, piped: int) -> list[str]:
-        """Return the spooled texts left after `piped` records, as `Masked` if they are."""
+    def read_spool(self) -> Tree | None:
+        """Return what `write_spool` kept, if anything."""
         path = self.folder / "spool"
-        if not path.exists():
-            return []
         try:
-            spool = files.read_tree(path, _SPOOL, 0)
+            return files.read_tree(path, _SPOOL, 0) if path.exists() else None
         except Damaged as error:
             raise Damaged(f"{error}; move it away to give up the text that was waiting") from None
-        texts = spool["texts"][max(piped - spool["first"], 0) :]
-        return [*map(Masked if spool.get("masked") else str, texts)]

@@ -14,7 +14,7 @@ from foreword.protocol import trees
 from foreword.protocol.errors import StorageError
 from foreword.protocol.trees import Tree
 
-FORMATS = {b"SNAP": 3, b"WTCH": 2, b"GRAM": 2}
+FORMATS = {b"SNAP": 4, b"LOG ": 2, b"SPOO": 2, b"WTCH": 3, b"GRAM": 2}
 """The format that each kind of file is written in, where that is not 1."""
 MAGIC = b"FOREWORD"
 UNFINISHED = ".unfinished"

@@ -42,6 +42,10 @@ class Record:
     tags: Sequence[str] = ()
     withheld: bool = False
     """Whether more of the line has come, which a mask may yet match, and so is only in memory."""
+    ids: bytes = b""
+    """Token ids, as little-endian 32-bit integers."""
+    whole: bool = False
+    """Whether the text's last token is complete. A close that has this ends no line."""
 
 
 class LogBroken(ForewordError):

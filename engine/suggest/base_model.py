@@ -19,8 +19,8 @@ from foreword.engine.suggest.user_text import UserText
 from foreword.protocol.messages import UNKNOWN, Probs
 
 if TYPE_CHECKING:
-    from foreword.engine.core.mixer import Forecast
-    from foreword.engine.core.streams import Learner
+    from foreword.engine.core.forecast import Forecast
+    from foreword.engine.core.learner import Learner
 
 WINDOW = 1000, 4000
 """The fewest and the most characters that the shared model reads, where there are so many."""
@@ -37,7 +37,7 @@ class Source(NamedTuple):
 
     probs: Probs
     prior: Probs
-    """The same without context."""
+    """The words' probabilities without context."""
     signals: dict[str, float]
 
 
@@ -46,10 +46,10 @@ class BasePrediction:
     """What is kept of a prediction, to spell and correct words by."""
 
     prior: Probs
-    """Each word's highest frequency in them."""
+    """Each word's frequency in the starter or the shared model, whichever is higher."""
     by_id: Probs
     languages: Probs
-    """The share of each of the starter's."""
+    """The share of each of the starter's languages."""
     experts: dict[str, float]
 
 
@@ -111,7 +111,7 @@ class BaseModel:
         if not self._learner:
             return None
         read = window(before, *WINDOW)
-        tokens = self._learner.context(read)
+        tokens = self._learner.empty.context(read)
         variants = {each: self._known_variant(each) for each in {*tokens}}
         return ["\n", *map(variants.__getitem__, tokens)]
 
@@ -137,7 +137,7 @@ class BaseModel:
             signals = {"starter has context": self._starter.share_with_context(languages)}
             sources["starter"] = Source(probs, self._listed, signals)
         if forecast and self._learner:
-            by_id = forecast.mixture
+            by_id = forecast.probs
             signals = {"model size": math.log1p(min(self.tokens, 10**6)) / 4 - 2.5}
             sources["model"] = Source(self._by_key(by_id), self._prior, signals)
             names = self._learner.engine.settings.experts

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from foreword.engine.core.migrations import migrate
 from foreword.engine.experts.ngram_pruning import prune
 from foreword.engine.guard import Guard
 from foreword.engine.storage.directory import has_starter, holds_state, read_state
@@ -21,8 +22,7 @@ from foreword.workers.pretrained.settings import model_name
 from foreword.workers.pretrained.weights import locate
 
 if TYPE_CHECKING:
-    from foreword.engine.core.mixer import Forecast
-    from foreword.engine.core.streams import Learner
+    from foreword.engine.core.learner import Learner
 
 _ENGLISH = "the and you that with have this what"
 _ENGLISH_SHARE, _ENOUGH_TO_TELL = 0.025, 50_000
@@ -49,6 +49,8 @@ def shared_model(folder: Path) -> "Learner | None":
     if not holds_state(folder):
         return None
     stored = read_state(folder)
+    if migrate(stored.tree)["settings"].get("vocab_size"):
+        raise InputError(f"{folder}: holds a model of token ids, and suggestions need words")
     if not stored.records:  # Or else there is learning to do first.
         stored.tree["vocabulary"]["speller"] = None
         if "kn" in stored.tree["experts"]:
@@ -96,7 +98,7 @@ class LocalBackend:
 
     def call(self, op: str, **fields: Any) -> api.Reply:
         call = api.check({"v": api.VERSION, "op": op} | fields)
-        with self.guard():
+        with self.guard:
             profile = self.profile_handlers.profile(call.profile)
             if op == "suggest":
                 return self.run(self.profile_handlers.suggest(call, profile.memory()))
@@ -104,14 +106,11 @@ class LocalBackend:
 
     def run(self, asking: Asking[Result]) -> Result:
         """Run a generator to its result, sending it the forecasts it asks for. Hold `guard`."""
-        forecasts: list[Forecast | None] = []
         try:
             context = next(asking)
             while True:
                 assert self.learner
-                self.learner.forecast(context, forecasts.append)
-                self.learner.engine.drain()
-                context = asking.send(forecasts.pop())
+                context = asking.send(self.learner.forecast(context).result())
         except StopIteration as stop:
             result: Result = stop.value
             return result

@@ -20,7 +20,7 @@ from foreword.engine.suggest.words import APOSTROPHES, HYPHENS, Cursor
 from foreword.protocol.api import SUGGEST_CONTEXT
 
 if TYPE_CHECKING:
-    from foreword.engine.core.mixer import Forecast
+    from foreword.engine.core.forecast import Forecast
     from foreword.engine.suggest.pretrained_words import PretrainedWords
 
 Result = TypeVar("Result")

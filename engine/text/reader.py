@@ -37,12 +37,16 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def open_bytes(path: str, stack: ExitStack) -> tuple[io.BufferedReader, io.BufferedIOBase]:
+def open_bytes(
+    path: str, stack: ExitStack, unpack: bool = True
+) -> tuple[io.BufferedReader, io.BufferedIOBase]:
     """Open a file or standard input. Return it as stored, and unpacked if it is compressed."""
     from xopen import xopen
 
     stdin = path == STDIN
     stored = stack.enter_context(open(0 if stdin else path, "rb", closefd=not stdin))  # noqa: SIM115
+    if not unpack:
+        return stored, stored
     return stored, cast(io.BufferedIOBase, stack.enter_context(xopen(stored, "rb", threads=0)))
 
 

@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import regex
 
@@ -66,7 +66,8 @@ def _cut(text: str) -> list[str]:
 class Tokens:
     """A run of tokens, with their size in the source text and any part-of-speech tags."""
 
-    words: Sequence[str]
+    words: Any
+    """A sequence of strings, or an array of token ids."""
     size: int
     """Bytes of UTF-8 text that they account for."""
     tags: Sequence[str] = ()

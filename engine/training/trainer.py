@@ -20,10 +20,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from foreword.engine.config.loader import Flags
-from foreword.engine.core.checkpoint import learner_from, snapshot_of
-from foreword.engine.core.streams import IN_FLIGHT, Learner
+from foreword.engine.core.checkpoint import learner_from, refit, settings_for, snapshot_of
+from foreword.engine.core.learner import IN_FLIGHT, Learner
 from foreword.engine.core.supervisor import Supervisor
-from foreword.engine.core.upgrading import upgrade
 from foreword.engine.evaluation.metrics import ScoreTotals
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.progress import Bar
@@ -32,14 +31,13 @@ from foreword.engine.text.tokenise import Tokens
 from foreword.engine.training.hyperparameters import Hyperparameters
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.errors import InputError
-from foreword.protocol.messages import UNKNOWN, Ids, TrainBatch
+from foreword.protocol.messages import UNKNOWN, Ids, Ping, TrainBatch
 from foreword.protocol.trees import Tree
 from foreword.workers.neural.settings import reach, span
 
 ROWS, SKIMMED = 4096, 16384
 """Tokens in a training batch, and in a message that is only counted."""
 WARM_UP = 200_000
-_SCRATCH = -1
 
 Text = Callable[[bool], Iterable[Tokens]]
 """Reads a file, given whether the model is pretokenized."""
@@ -84,9 +82,8 @@ class Trainer:
                     "save to another directory"
                 )
             self._tree = stored.tree if stored else None
-            stored_settings = self._tree and self._tree["settings"]
-            self._settings = self._flags.settings(stored_settings, self._folder)
-            if self._tree and upgrade(self._tree, self._settings):
+            self._settings = settings_for(self._flags, stored, self._folder)
+            if self._tree and refit(self._tree, self._settings):
                 raise InputError(
                     f"{self._folder}: was trained with other experts: change them with "
                     "'replay --load', or save to another directory"
@@ -118,13 +115,13 @@ class Trainer:
     def _read_text(self, learner: Learner, pieces: Iterable[Tokens]) -> None:
         """Count the text, unless that has been done, and keep its ids."""
         engine = learner.engine
-        stream = learner.stream(DEFAULT_STREAM)
+        stream = learner.open() if self._tree else learner.stream(DEFAULT_STREAM)
         digest, parts = hashlib.sha256(), []
         bar = Bar(desc="reading", unit=" tokens", unit_scale=True, leave=False, disable=None)
         with bar:
             for piece in _equal_pieces(self._interrupts.awaited(pieces)):
                 if self._tree:
-                    parts.append(engine.look_up(_SCRATCH, piece.words, piece.tags))
+                    parts.append(stream.tokens.look_up(piece.words, piece.tags))
                 else:
                     parts.append(learner.count_only(stream, piece))
                 engine.wait(IN_FLIGHT)
@@ -172,7 +169,7 @@ class Trainer:
                     tags = (self._tags[rows] if len(self._tags) else self._tags).ravel()
                     rates = k * share * hp.rate, hp.dropout, k * decay
                     batches[name] = TrainBatch(count, self._grams[rows].ravel(), tags, *rates)
-                engine.train_batch(batches)
+                engine.train(Ping(), batches)
                 engine.wait(IN_FLIGHT)
                 bar.update(count)
             engine.drain()
@@ -192,13 +189,12 @@ class Trainer:
 
     def _validate(self, learner: Learner, learn: bool) -> dict[str, Any]:
         totals = ScoreTotals(self._settings.experts)
-        name = DEFAULT_STREAM
-        stream = learner.stream(name) if learn else learner.scratch(name, _SCRATCH)
+        stream = learner.stream(DEFAULT_STREAM)
+        stream = stream if learn else stream.next_line()
         for piece in self._valid:
-            learner.run(
-                learner.pass_on(stream, piece, learn, lambda p: totals.add(p.scored, p.tokens.size))
-            )
-        learner.engine.close(_SCRATCH)
+            learner.run(stream.pass_on(piece, totals.add_passage))
+        if not learn:
+            stream.tokens.close()
         learner.engine.drain()
         return totals.figures()
 

@@ -4,9 +4,14 @@ Each word gets a weight that fades with its age, times a power of the ratio of t
 for it to the unigram's.
 """
 
+from functools import cache
+
+import numba
 import numpy as np
 
 from foreword.protocol.messages import Floats, Ids, Probs
+from foreword.workers.compiling import CACHE
+from foreword.workers.neural.split_softmax import Softmax
 
 POWER = 0.7
 AGE = 50
@@ -16,6 +21,7 @@ PRIOR = 10.0
 NOTHING = -1
 
 
+@cache
 def fading(size: int) -> Floats:
     """Return the weight of each of `size` recent words by its age, latest first."""
     return (1 / (1 + np.arange(size) / AGE)).astype(np.float32)
@@ -25,10 +31,20 @@ def smoothed(hits: np.ndarray, total: np.ndarray, own: Probs) -> Probs:
     return np.asarray((hits + PRIOR * own) / (total + PRIOR))
 
 
-def distribution(recent: Ids, own: Probs, logs: Floats, prior: Floats) -> Probs:
-    """Return the echo over all slots, from the net's `own`, its `logs` and the unigram's."""
-    held = recent != NOTHING
-    slots = recent[held]
-    lifts = np.maximum(logs[slots], -200).astype(np.float64) - prior[slots]
-    weights = fading(len(recent))[::-1][held] * np.exp(POWER * lifts)
-    return smoothed(np.bincount(slots, weights, len(own)), weights.sum(), own)
+def distribution(recent: Ids, own: Softmax, logits: Floats, prior: Floats) -> tuple[Probs, float]:
+    """Return the echo over all slots and its words' summed weight, given the unigram's logs."""
+    return _distribution(recent, fading(len(recent)), own.probs, own.log_total, logits, prior)
+
+
+@numba.njit(cache=CACHE)
+def _distribution(
+    recent: Ids, by_age: Floats, own: Probs, log_total: float, logits: Floats, prior: Floats
+) -> tuple[Probs, float]:
+    probs, total = PRIOR * own, 0.0
+    for age, slot in enumerate(recent[::-1]):
+        if slot != NOTHING:
+            lift = max(logits[slot] - log_total, -200) - prior[slot]
+            weight = by_age[age] * np.exp(POWER * lift)
+            probs[slot], total = probs[slot] + weight, total + weight
+    probs *= 1 / (total + PRIOR)
+    return probs, total

@@ -1,13 +1,13 @@
 """Runs a neural model as an expert: keeps its shortlist and stream states, and schedules steps."""
 
 import json
+import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import cached_property, partial
 
 import numpy as np
 
-from foreword.protocol.expert import Expert, TokenBatch
+from foreword.protocol.expert import ExpertContext, TokenBatch, joined
 from foreword.protocol.messages import UNKNOWN, Floats, Forget, Ids, Probs, Scores, TrainBatch
 from foreword.protocol.trees import Tree
 from foreword.workers.devices.base import Array
@@ -17,28 +17,32 @@ from foreword.workers.neural.prior import Prior
 from foreword.workers.neural.rehearsal import NOWHERE, RehearsalBuffer
 from foreword.workers.neural.settings import Schedule
 from foreword.workers.neural.shortlist import Shortlist
-from foreword.workers.neural.split_softmax import Split, SplitSoftmax
+from foreword.workers.neural.split_softmax import Split, SplitSoftmax, softmax
 from foreword.workers.neural.stream_state import NeuralStates
 from foreword.workers.neural.train_step import TrainStep
 from foreword.workers.neural.whole_step import WholeStep, is_whole
-from foreword.workers.stream_table import RowRuns
+from foreword.workers.stream_table import SPARE, RowRuns, TabledExpert
 
 _MAX_PENDING_DECAY = 0.01
 """Weight decay builds up to this before it is applied, which takes a pass over all the weights."""
 _GATE_PERIOD = 8
 """Steps of a training pass for each one of a split softmax's gate."""
+_NEXT = np.array([UNKNOWN], np.int32)
+"""Stands in for the token that is being predicted."""
 
 
-class NeuralExpert(Expert):
+class NeuralExpert(TabledExpert):
     """An expert that scores with a neural `Model`, and trains it after each batch."""
 
+    states: NeuralStates
+
     def __init__(
-        self, model: Model, rng: np.random.Generator, words: int, schedule: Schedule
+        self, model: Model, rng: np.random.Generator, schedule: Schedule, context: ExpertContext
     ) -> None:
         self.model, self.device = model, model.device.name
-        self._states = NeuralStates(model, schedule.echo)
+        self.states = NeuralStates(model, schedule.echo)
         self._device, self._rng, self._schedule = model.device, rng, schedule
-        self._shortlist = Shortlist(model.settings.slots, words)
+        self._shortlist = Shortlist(model.settings.slots, context.known, context.fixed)
         self._prior = Prior(model.settings.slots, schedule.noise_power)
         self._trainer = TrainStep(model, rng, schedule, self._prior)
         self._pending: list[tuple[Array, Ids]] = []
@@ -58,7 +62,7 @@ class NeuralExpert(Expert):
         self._refresh()
 
     def score(self, batch: TokenBatch, learn: bool) -> Scores:
-        ids, runs = batch.ids, self._states.runs(batch)
+        ids, runs = batch.ids, self.states.runs(batch)
         if not len(ids):
             return _scores(np.empty((0, 6 if self._schedule.echo else 4), np.float32), np.empty(0))
         tags = _padded_tags(batch.tags, ids)
@@ -83,8 +87,8 @@ class NeuralExpert(Expert):
         """Return some tokens' summary. To `learn`, keep them for the next step, or take it now."""
         grams = self._grams(runs, slots, tags)
         if self._whole and learn and len(slots) == self._schedule.batch and self._prior.has_choice:
-            echoes = self._states.hear(runs, slots)
-            return self._whole.run(self._states.running(runs), grams, *echoes, self._rate_scale)
+            echoes = self.states.hear(runs, slots)
+            return self._whole.run(self.states.running(runs), grams, *echoes, self._rate_scale)
         inputs, targets = self._advance(runs, grams)
         summary, split = self._summary(self.model.query(inputs), targets, runs, slots)
         if learn:
@@ -96,30 +100,26 @@ class NeuralExpert(Expert):
     def _joined(self, parts: Sequence[Array]) -> Array:
         return parts[0] if len(parts) == 1 else self._device.xp.concatenate(parts)
 
-    def predict(self, stream: int) -> Scores:
-        return self.predict_after(TokenBatch.of(stream, np.empty(0, np.int32)))
-
     def predict_after(self, context: TokenBatch) -> Scores:
-        slots, shares = self._shortlist.read(np.append(context.ids, np.int32(UNKNOWN)), learn=False)
-        runs = self._states.spare(int(context.streams[0]), len(slots))
-        echo = np.append(self._states.echoes.values[runs.rows[0]], slots[:-1])[len(slots) - 1 :]
-        grams = self._grams(runs, slots, _padded_tags(context.tags, slots))
-        inputs, targets = self._advance(runs, grams)
-        query, download = self.model.query(inputs), self._device.download
-        summary, split = self._summary(query, targets, runs, slots)
-        last = self.model.logits_of_one(query[-1], self._shortlist.size)
-        summary, logits = download(summary), download(last + self._bias)
-        logs = logits - summary[-1, 3]
-        if self._split and split:
-            columns = [self._split.distribution(download(query[-1]), logits)]
-        else:
-            columns = [_probabilities(logs)]
+        rows, download = len(context.ids), self._device.download
+        slots, shares = self._shortlist.read(np.concatenate([context.ids, _NEXT]), learn=False)
+        runs = self.states.spare(int(context.streams[0]), rows + 1)
+        inputs, targets = self._advance(runs, self._grams(runs, slots, context.tags))
+        query, before = self.model.query(inputs), []
+        if rows:
+            summary, _ = self._summary(query[:-1], targets[:-1], runs.clipped(0, rows), slots[:-1])
+            before.append(_scores(download(summary), shares[:-1]))
+        logits = download(self.model.logits_of_one(query[-1], self._shortlist.size) + self._bias)
+        split = self._active_split
+        own = split.distribution(download(query[-1]), logits) if split else softmax(logits)
+        columns, signals = [own.probs], [own.top, own.entropy / 4 - 1]
         if self._schedule.echo:
-            columns.append(context_cache.distribution(echo, columns[0], logs, self._prior.logs))
-        scored = _scores(summary, shares)
-        return Scores(
-            np.vstack([scored.probs[:-1], self._shortlist.expand(columns)]), scored.signals
-        )
+            recent = self.states.echoes.values[SPARE]
+            echo, total = context_cache.distribution(recent, own, logits, self._prior.logs)
+            columns.append(echo)
+            signals.append(math.log1p(total / context_cache.PRIOR) - 2)
+        after = Scores(self._shortlist.expand(columns), np.array([signals], np.float32))
+        return joined([*before, after])
 
     @property
     def _active_split(self) -> SplitSoftmax | None:
@@ -131,8 +131,8 @@ class NeuralExpert(Expert):
     ) -> tuple[Array, Split | None]:
         """Return `softmax_summary`'s columns, then any of `echoes`. Advances the echoes."""
         device, logits, split = self._device, None, None
-        if softmax := self._active_split:
-            summary = (split := softmax.score(query, slots)).summary
+        if parts := self._active_split:
+            summary = (split := parts.score(query, slots)).summary
         else:
             logits = self.model.logits_of(query, slice(0, self._shortlist.size))
             summary = device.softmax_summary(logits, self._bias, targets)
@@ -146,7 +146,7 @@ class NeuralExpert(Expert):
     ) -> Array:
         """Sum the echoes' weights. Without `logits` for all slots, their words' are worked out."""
         device, bias = self._device, self.model.tables["bias"].values[:, 0]
-        places, history = self._states.hear(runs, slots)
+        places, history = self.states.hear(runs, slots)
         rows: Array = slice(0, len(self._prior.logs))
         if logits is None:
             numbers = np.zeros(len(self._prior.logs) + 1, np.int32)  # The last is NOTHING's.
@@ -159,16 +159,10 @@ class NeuralExpert(Expert):
         recent = placed[len(slots) :], placed[: len(slots)], self._fading, context_cache.POWER
         return device.echoes(logits, bias[rows], log_totals, *recent)
 
-    def copy_stream(self, source: int, target: int) -> None:
-        self._states.copy(source, target)
-
-    def close_stream(self, stream: int) -> None:
-        self._states.close(stream)
-
     def count_only(self, batch: TokenBatch) -> None:
         ids = batch.ids
         self._shortlist.read(ids, learn=True)
-        self._remember(self._states.runs(batch), ids, _padded_tags(batch.tags, ids), learn=True)
+        self._remember(self.states.runs(batch), ids, _padded_tags(batch.tags, ids), learn=True)
         self._promote()
         self._refresh()
 
@@ -196,14 +190,12 @@ class NeuralExpert(Expert):
         if len(request.ids):
             if self._rehearsal:
                 self._rehearsal.renumber(request.ids)
-            self._states.vacate(self._shortlist.vacant(), self._shortlist.size)
+            self.states.vacate(self._shortlist.vacant())
         self._refresh(np.empty(0, np.int32))
 
     def save(self) -> Tree:
         model, download = self.model, self._device.download
-        return self._states.save() | {
-            "settings": asdict(model.settings),
-            "schedule": asdict(self._schedule),
+        return self.states.save() | {
             "weights": {name: each.save() for name, each in (model.tables | model.layers).items()},
             "whiteners": {name: each.save() for name, each in model.whiteners.items()},
             "pace": self._rate_scale,
@@ -222,16 +214,15 @@ class NeuralExpert(Expert):
             each.load(tree["weights"][name])
         for name, whitener in self.model.whiteners.items():
             whitener.load(tree["whiteners"][name])
-        self._rate_scale = tree.get("pace", 1.0)
-        self._pending_decay = tree.get("decay", 0.0)
+        self._rate_scale = tree["pace"]
+        self._pending_decay = tree["decay"]
         self._shortlist.load(tree["shortlist"])
         self._pending = [(upload(inputs), grams) for inputs, grams in tree["pending"]]
         waiting = sum(len(grams) for _, grams in self._pending)
         self._tokens_until_update = self._schedule.batch - waiting
         self._rng.bit_generator.state = json.loads(tree["generator"])
-        older = "prior" in tree  # Release 0.1 kept the logs.
-        self._refresh(counts=np.exp(tree["prior"], dtype=float) if older else tree["prior_counts"])
-        self._states.load(tree)
+        self._refresh(counts=tree["prior_counts"])
+        self.states.load(tree)
         if self._rehearsal:
             self._rehearsal.load(tree["past"])
         if self._split:
@@ -239,7 +230,7 @@ class NeuralExpert(Expert):
 
     def _remember(self, runs: RowRuns, ids: Ids, tags: Ids, learn: bool) -> None:
         """Add learnt tokens to the rehearsal buffer. Unlearnt ones break a stream's chain."""
-        places = self._states.places.values
+        places = self.states.places.values
         if self._rehearsal and learn:
             self._rehearsal.add(ids, tags, runs, places)
         elif self._rehearsal:
@@ -247,14 +238,14 @@ class NeuralExpert(Expert):
 
     def _grams(self, runs: RowRuns, slots: Ids, tags: Ids) -> Ids:
         """Return each slot with its context, and advance the streams' recent words and tags."""
-        grams = self._states.grams(runs, slots)
+        grams = self.states.grams(runs, slots)
         if self.model.tags:
-            return self._with_tags(grams, self._states.tag_grams(runs, tags))
+            return self._with_tags(grams, self.states.tag_grams(runs, _padded_tags(tags, slots)))
         return grams
 
     def _advance(self, runs: RowRuns, grams: Ids) -> tuple[Array, Array]:
         """Advance the running states. Return the tokens' inputs and their slots."""
-        placed, running = self._device.upload(grams), self._states.running(runs)
+        placed, running = self._device.upload(grams), self.states.running(runs)
         return self.model.advance(running, placed[:, 1:], placed[:, 0]), placed[:, 0]
 
     def _with_tags(self, grams: Ids, tags: Ids) -> Ids:

@@ -49,7 +49,7 @@ def build(
         table.start_accumulators(schedule.table_accumulator)
     for layer in model.layers.values():
         layer.start_accumulators(schedule.layer_accumulator)
-    return NeuralExpert(model, rng, context.known, schedule)
+    return NeuralExpert(model, rng, schedule, context)
 
 
 def must_compile(device: Device) -> bool:

@@ -28,9 +28,9 @@ _NO_SLOTS = np.empty(0, np.int32)
 class Shortlist:
     """Gives frequent words a slot each. The rest share `ESCAPE`, in proportion to their counts."""
 
-    def __init__(self, capacity: int, words: int) -> None:
+    def __init__(self, capacity: int, words: int, fixed: bool = False) -> None:
         self.size = 1
-        self._tail = Unigram(words)
+        self._tail = Unigram(words, fixed=fixed)
         self._word_of = np.full(capacity, UNKNOWN, np.int32)
         self._slot_of = np.full(words, ESCAPE, np.int32)
         self._candidates: list[int] = []
@@ -51,7 +51,7 @@ class Shortlist:
 
     def expand(self, columns: Sequence[Probs]) -> Probs:
         """Turn distributions over slots into columns of distributions over the known ids."""
-        return _expand(np.stack(columns), self._slot_of, self._tail.predict())
+        return _expand(tuple(columns), self._slot_of, self._tail.predict())
 
     def vacant(self) -> Ids:
         return np.flatnonzero(self._word_of[1 : self.size] == UNKNOWN).astype(np.int32) + 1
@@ -114,7 +114,7 @@ class Shortlist:
 
 
 @numba.njit(cache=CACHE)
-def _expand(columns: Probs, slot_of: Ids, shares: Probs) -> Probs:
+def _expand(columns: tuple[Probs, ...], slot_of: Ids, shares: Probs) -> Probs:
     whole = np.empty((len(shares), len(columns)))
     for column, probs in enumerate(columns):
         for word in range(len(shares)):

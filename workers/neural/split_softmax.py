@@ -5,6 +5,7 @@ and only a token of the tail needs the others. The tail may be split again in th
 model still learns as if its softmax were one.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,21 +19,32 @@ from foreword.workers.neural.prior import Prior
 
 RATE = 0.02
 _LEAST = -60.0
+_LEAST_TERM = np.float32(-85)
+"""The least logit, below the highest, whose exponential a float32 holds."""
+
+
+class Softmax(NamedTuple):
+    """One distribution over slots, with its head's top probability and its log normaliser."""
+
+    probs: Probs
+    top: float
+    entropy: float
+    log_total: float
 
 
 class Split(NamedTuple):
-    """The result for some tokens."""
+    """The result of scoring some tokens with a split softmax."""
 
     summary: Array
     """As `softmax_summary` gives, with the tail's entropy and total taken to be as expected."""
     log_tail: Array
     """The log probability of the whole tail."""
     features: Array
-    """What the gate read."""
+    """The inputs of the gate."""
     in_tail: Array
-    """1 for each token that fell there."""
+    """1 for each token that fell in the tail."""
     inner: "Split | None"
-    """The result for those tokens, if the tail is split too."""
+    """The result for the tokens of the tail, if the tail is split too."""
 
 
 class SplitSoftmax:
@@ -49,7 +61,7 @@ class SplitSoftmax:
 
     @property
     def edges(self) -> list[int]:
-        """Those that have slots beyond them so far."""
+        """The edges that have slots beyond them so far."""
         if len(self._bias) <= self.head:
             return []
         return [self.head, *(self._inner.edges if self._inner else ())]
@@ -94,21 +106,26 @@ class SplitSoftmax:
         in_tail = device.upload((slots >= head).astype(np.float32))
         return Split(summary, log_tail, features, in_tail, inner)
 
-    def distribution(self, query: Floats, logits: Floats) -> Probs:
-        """Return the probabilities of its slots for one query, as `score` would give them.
+    def distribution(self, query: Floats, logits: Floats) -> Softmax:
+        """Return the softmax of its slots for one query, as `score` would give it.
 
         The arguments are on the host. `logits` are those of all slots, with their biases.
         """
-        own, log_total = _normalised(logits[self._first : self.head])
-        entropy = log_total - (own * logits[self._first : self.head]).sum()
-        features = np.append(query, [log_total, entropy / 2 - 2, 1])
-        odds = (features * self._device.download(self._gate.values)[:, 0]).sum()
-        odds = np.exp(min(max(odds + self._log_share - log_total, _LEAST), -_LEAST))
+        head = softmax(logits[self._first : self.head])
+        gate = self._device.download(self._gate.values)[:, 0]
+        by_total, by_entropy, bias = gate[-3:].tolist()
+        odds = float(query @ gate[:-3]) + by_entropy * (head.entropy / 2 - 2) + bias
+        odds += float(self._log_share) + (by_total - 1) * head.log_total
+        odds = min(max(odds, _LEAST), -_LEAST)
+        log_head = -math.log1p(math.exp(odds))
+        of_head, of_tail = math.exp(log_head), math.exp(odds + log_head)
         if self._inner and self._inner.edges:
             tail = self._inner.distribution(query, logits)
         else:
-            tail, _ = _normalised(logits[self.head :])
-        return np.concatenate([own * (1 / (1 + odds)), tail * (odds / (1 + odds))])
+            tail = softmax(logits[self.head :])
+        probs = np.concatenate([head.probs * of_head, tail.probs * of_tail])
+        entropy = of_head * head.entropy + of_tail * (float(self._entropy) - odds) - log_head
+        return Softmax(probs, head.top * of_head, entropy, head.log_total - log_head)
 
     def remember(self, split: Split) -> None:
         """Keep scored tokens for the next `learn`."""
@@ -138,9 +155,12 @@ class SplitSoftmax:
             self._inner.load(tree["inner"])
 
 
-def _normalised(logits: Floats) -> tuple[Probs, float]:
-    """Return a softmax, which has no zero, and the log of its normaliser."""
-    top = float(logits.max())
-    terms = np.exp(np.maximum(logits - top, -200), dtype=np.float64)
-    total = terms.sum()
-    return terms * (1 / total), top + np.log(total)
+def softmax(logits: Floats) -> Softmax:
+    """Return the softmax of one row of logits on the host. It has no zero."""
+    top = logits.max()
+    shifted = np.maximum(logits - top, _LEAST_TERM)
+    probs = np.exp(shifted).astype(np.float64)
+    total = float(probs.sum())
+    probs *= 1 / total
+    entropy = math.log(total) - float(probs @ shifted)
+    return Softmax(probs, 1 / total, entropy, float(top) + math.log(total))

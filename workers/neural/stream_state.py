@@ -36,23 +36,21 @@ class NeuralStates(StreamTable):
         return _grams(*self._recent.slide(runs, slots), self._recent.values.shape[1])
 
     def tag_grams(self, runs: RowRuns, tags: Ids) -> Ids:
-        """Do as `grams`, for tags."""
+        """Return each tag followed by those before it, latest first, and move the streams on."""
         return _grams(*self._tags.slide(runs, tags), self._tags.values.shape[1])
 
     def hear(self, runs: RowRuns, slots: Ids) -> tuple[Ids, Ids]:
         """Advance the echoes. Return each token's place among each run's echo and slots."""
         return self.echoes.slide(runs, slots)
 
-    def vacate(self, slots: Ids, size: int) -> None:
-        """Take these slots, of `size` in all, out of every echo."""
-        kept, rows = np.append(np.arange(size), NOTHING).astype(np.int32), self.open_rows()
-        kept[slots] = NOTHING
-        self.echoes.values[rows] = kept[self.echoes.values[rows]]
+    def vacate(self, slots: Ids) -> None:
+        """Take these slots out of every echo."""
+        self.echoes.values[np.isin(self.echoes.values, slots, kind="table")] = NOTHING
 
     def save(self) -> Tree:
-        rows = self.open_rows()
+        streams, rows = self.stored()
         return {
-            "streams": [*self],
+            "streams": streams,
             "running": self._running.save(rows, self._device.download),
             "recent": self._recent.save(rows),
             "places": self.places.values[rows, 0].tolist(),
@@ -64,9 +62,8 @@ class NeuralStates(StreamTable):
         rows = self.rows(tree["streams"])
         parts = {"running": self._running, "recent": self._recent}
         for name, column in (parts | {"tags": self._tags, "echoes": self.echoes}).items():
-            if name in tree:
-                column.load(rows, tree[name])
-        self.places.values[rows, 0] = tree.get("places", NOWHERE)
+            column.load(rows, tree[name])
+        self.places.values[rows, 0] = tree["places"]
 
 
 @numba.njit(cache=CACHE)

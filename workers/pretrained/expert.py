@@ -98,7 +98,7 @@ class PretrainedExpert(Expert):
 
     def _slide(self, stream: int, lattice: Lattice) -> Lattice:
         """Keep the later half of a full window."""
-        if stream >= 0:  # A scratch stream shares its cache with the one that it was copied from.
+        if stream >= 0:  # A fork shares its cache with the stream that it was copied from.
             self.transformer.release(lattice.context)
         return shortened(lattice, self._window // 2)
 
@@ -129,7 +129,7 @@ class PretrainedExpert(Expert):
 
     def save(self) -> Tree:
         """Save all but the weights, which are named by their digest, and the cache."""
-        streams = [[number, lattice.save()] for number, lattice in self._streams.items()]
+        streams = [[number, each.save()] for number, each in self._streams.items() if number >= 0]
         learnt = {"known": self._known.save(), "habits": self._habits.save()}
         return learnt | {"digest": self._digest, "streams": streams}
 

@@ -1,0 +1,97 @@
+"""Reads a file for `replay` as a field of JSON lines, as bytes, or as a tokenizer's ids."""
+
+import hashlib
+import json
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from foreword.engine.text.reader import BLOCK, PACKED, Source, open_bytes, read_errors
+from foreword.engine.text.tokenise import Tokens
+from foreword.protocol.errors import InputError
+from foreword.protocol.lines import single_lines
+
+_WORD_END = re.compile(r"(?<=[^\W\d_])(?= )")
+"""Tokenizers cut text between a letter and a space anyway, so a block may end there."""
+
+
+def field_texts(source: Source, key: str) -> Iterator[str]:
+    """Yield the string under `key` of each JSON line, ending in a newline."""
+    for number, line in enumerate(single_lines(source), 1):
+        if not line.strip():
+            continue
+        try:
+            text = json.loads(line)[key]
+            text.encode()
+        except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+            problem = f"is not a JSON object with valid text under '{key}'"
+            raise InputError(f"{source.name}: line {number}: {problem}") from None
+        yield text.removesuffix("\n") + "\n"
+
+
+def exact_bytes(source: Source) -> Iterator[Tokens]:
+    """Yield a file's bytes as they are, unpacked only if its name says that it is packed."""
+    import numpy as np
+
+    with read_errors(source.name), ExitStack() as stack:
+        stored, file = open_bytes(source.path, stack, unpack=source.path.endswith(PACKED))
+        while block := file.read1(BLOCK):
+            source.position = stored.tell() if source.size else source.position + len(block)
+            yield Tokens(np.frombuffer(block, np.uint8).astype(np.int32), len(block))
+    if not source.position:
+        raise InputError(f"{source.name}: there is nothing to read: it is empty")
+
+
+class HubTokenizer:
+    """A Hugging Face tokenizer, from its file, its folder, or its name on the hub."""
+
+    def __init__(self, name: str) -> None:
+        from tokenizers import Tokenizer
+
+        path = os.path.join(name, "tokenizer.json") if os.path.isdir(name) else name
+        try:
+            load = Tokenizer.from_file if os.path.exists(name) else Tokenizer.from_pretrained
+            self._tokenizer = load(path)
+        except Exception as error:  # It raises no class of its own.
+            cause = str(error).strip().partition("\n")[0]
+            raise InputError(f"--tokenizer {name}: cannot be loaded: {cause}") from None
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        pieces = sorted(self._tokenizer.get_vocab().items())
+        self.settings: dict[str, Any] = {
+            "vocab_size": 1 + max((number for _, number in pieces), default=0),
+            "tokenizer": hashlib.sha256(json.dumps(pieces).encode()).hexdigest(),
+        }
+        self.lossless = True
+        """Whether the ids so far give their text back, without which bits per byte mean nothing."""
+
+    def read(self, texts: Iterable[str]) -> Iterator[Tokens]:
+        """Yield the ids of a text, in blocks that do not depend on how it arrives."""
+        import numpy as np
+
+        before: list[int] = []
+        for text in _blocks(texts):
+            ids = self._tokenizer.encode(text, add_special_tokens=False).ids
+            restored = self._tokenizer.decode(before + ids, skip_special_tokens=False)
+            if self.lossless and not restored.endswith(text):
+                self.lossless = False
+                logging.getLogger("foreword").warning(
+                    "the tokenizer changes or drops some text, so there are no bits per byte"
+                )
+            before = ids[-1:]
+            yield Tokens(np.array(ids, np.int32), len(text.encode()))
+
+
+def _blocks(texts: Iterable[str]) -> Iterator[str]:
+    held = ""
+    for text in texts:
+        held, start = held + text, 0
+        while len(held) - start > 2 * BLOCK:
+            end = _WORD_END.search(held, start + BLOCK, start + 2 * BLOCK)
+            yield held[start : (start := end.start() if end else start + 2 * BLOCK)]
+        held = held[start:]
+    if held:
+        yield held
