@@ -104,5 +104,5 @@ def _watch_files(args: Arguments, view: View) -> int:
     settings = Settings(frozenset(args.only or REPORTS), args.sensitivity)
     files, state = [*dict.fromkeys(args.files)], args.state and Path(args.state)
     job = session.Job(files, args.baseline, args.follow, state, args.encoding, settings, args.all)
-    shown = session.watch(job, view.emit, sys.stdout.flush, view.outbox)
+    shown = session.watch(job, view)
     return DIFFERENT if shown and args.baseline else 0

@@ -117,28 +117,24 @@ def _messages(
 
 
 def show_alerts(args: Arguments, view: View) -> None:
+    wanted, shown = args.only or REPORTS, deque[tuple[str, int]](maxlen=1000)
     try:
-        _show_alerts(args, view)
+        for event in _messages("alerts", args, view.outbox.retry):
+            if "source" not in event:
+                raise InputError(f"{args.connect}: is not a server's --bind or --alerts socket")
+            del event["v"]
+            place = event["source"], event["line"]
+            if event.get("report") in wanted:
+                shown.append(place)
+            elif event["shown"] or place not in shown:
+                continue
+            view.emit(event)
+            sys.stdout.flush()
+            if view.outbox.full:
+                raise ForewordError("--exec: keeps failing, so watching stops")
     finally:
         if count := len(view.outbox.waiting):
             log.warning(f"--exec: alerts not delivered: {count:,}")
-
-
-def _show_alerts(args: Arguments, view: View) -> None:
-    wanted, shown = args.only or REPORTS, deque[tuple[str, int]](maxlen=1000)
-    for event in _messages("alerts", args, view.outbox.retry):
-        if "source" not in event:
-            raise InputError(f"{args.connect}: is not a server's --bind or --alerts socket")
-        del event["v"]
-        place = event["source"], event["line"]
-        if event.get("report") in wanted:
-            shown.append(place)
-        elif event["shown"] or place not in shown:
-            continue
-        view.emit(event)
-        sys.stdout.flush()
-        if view.outbox.full:
-            raise ForewordError("--exec: keeps failing, so watching stops")
 
 
 def show_lines(args: Arguments, colour: bool) -> None:

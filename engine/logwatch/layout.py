@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -47,7 +46,7 @@ class _Reader:
         self._anchor, self._values_after = "", Counter[str]()
         self._in_time = bool(re.search(r"[^\W\d]", shape))
         """Whether no word has come yet, so that values are taken for the time."""
-        lines = _lines(shape)
+        lines = (each.span() for each in re.finditer("^.*", shape, re.MULTILINE))
         self._first_line(*next(lines))
         frames = set[str]()
         for start, end in lines:
@@ -145,10 +144,6 @@ class _Reader:
             label = f"{self._anchor} {self._values_after[self._anchor]}"
             self._values_after[self._anchor] += 1
             self.layout.slots.append(Slot(label, (start, end), token[0]))
-
-
-def _lines(shape: str) -> Iterator[Span]:
-    return (each.span() for each in re.finditer("^.*", shape, re.MULTILINE))
 
 
 def _covered(pattern: re.Pattern[str], shape: str, start: int, end: int) -> set[int]:

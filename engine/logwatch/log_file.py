@@ -116,11 +116,8 @@ class _Reading:
         self._held = bounded(self._held)
         return Chunk(lines, before + 1, self.position)
 
-    def to_the_end(self) -> Iterator[Chunk]:
-        return (each for each in iter(self.read, None) if each.lines)
-
     def rest(self, wait: bool) -> Iterator[Chunk]:
-        yield from self.to_the_end()
+        yield from (each for each in iter(self.read, None) if each.lines)
         yield from self.last_line(wait)
 
     def last_line(self, wait: bool, seen_before: bool = False) -> list[Chunk]:

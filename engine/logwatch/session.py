@@ -4,20 +4,20 @@ import logging
 import math
 import os
 import queue
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.logwatch import saved
-from foreword.engine.logwatch.alerts import Event
 from foreword.engine.logwatch.detector import Detector
 from foreword.engine.logwatch.log_file import Chunk, Position, chunks, start_of
-from foreword.engine.logwatch.outbox import Outbox
 from foreword.engine.logwatch.reports import Settings
+from foreword.engine.logwatch.view import View
 from foreword.engine.logwatch.watcher import PAUSE, Watcher
 from foreword.engine.storage.directory import Directory
 from foreword.engine.storage.files import UNFINISHED
@@ -43,41 +43,29 @@ class Job:
     every_line: bool
 
 
-def watch(
-    job: Job, emit: Callable[[Event], None], flush: Callable[[], None], outbox: Outbox
-) -> int:
-    """Watch until the logs end or a signal comes, and return how many records were shown.
-
-    `emit` puts alerts in `outbox`, which is kept in the state.
-    """
+def watch(job: Job, view: View) -> int:
+    """Watch until the logs end or a signal comes, and return how many records were shown."""
     with ExitStack() as stack, Interrupts() as interrupts:
         if job.state:
             stack.enter_context(Directory(job.state))
             for path in job.state.glob(f"{STATE_FILE}.*{UNFINISHED}"):
                 path.unlink()
-        return _Session(job, emit, flush, outbox, interrupts).run()
+        return _Session(job, view, interrupts).run()
 
 
 class _Session:
-    def __init__(
-        self,
-        job: Job,
-        emit: Callable[[Event], None],
-        flush: Callable[[], None],
-        outbox: Outbox,
-        interrupts: Interrupts,
-    ) -> None:
-        self._job, self._flush, self._interrupts = job, flush, interrupts
+    def __init__(self, job: Job, view: View, interrupts: Interrupts) -> None:
+        self._job, self._interrupts = job, interrupts
         self._detector, progress = (
             saved.load(job.state / STATE_FILE, job.settings)
             if job.state
             else (Detector(job.settings), saved.Progress())
         )
-        self._positions, self._outbox = progress.positions, outbox
+        self._positions, self._outbox = progress.positions, view.outbox
         self._undelivered = progress.undelivered
         """The outbox as it was last saved."""
-        outbox.waiting += progress.undelivered
-        self._watcher = Watcher(self._detector, emit, job.every_line)
+        self._outbox.waiting += progress.undelivered
+        self._watcher = Watcher(self._detector, view.emit, job.every_line)
         self._saved_at, self._changed = time.monotonic(), False
         self._warming_since: float | None = None
         self._keys = {each: _key(each) for each in (*job.baselines, *job.files)}
@@ -145,7 +133,7 @@ class _Session:
                 self._watcher.settle()
                 self._watcher.release(0)
                 self._save()
-            self._flush()
+            sys.stdout.flush()
             self._outbox.retry()
         self._watcher.settle()
         self._detector.open_bursts.clear()
@@ -202,7 +190,7 @@ class _Session:
 
     def _save(self) -> None:
         """Save, once all that was found in the lines so far is out."""
-        self._flush()
+        sys.stdout.flush()
         undelivered = [*self._outbox.waiting]
         if self._job.state and (self._changed or undelivered != self._undelivered):
             progress = saved.Progress(self._positions, undelivered)
