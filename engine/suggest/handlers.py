@@ -1,7 +1,7 @@
 """Answers the protocol's predictive-text requests, for both the server and the local backend."""
 
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -10,7 +10,7 @@ from foreword.engine.suggest import words
 from foreword.engine.suggest.base_model import BaseModel
 from foreword.engine.suggest.history import Memory
 from foreword.engine.suggest.profile import Profile
-from foreword.engine.suggest.profile_db import BLOCKED, ProfileDb
+from foreword.engine.suggest.profile_db import ADDED, BLOCKED, FORGOTTEN, ProfileDb
 from foreword.engine.suggest.suggester import Asking, Suggester
 from foreword.protocol.api import Call, Reply
 from foreword.protocol.errors import Refused
@@ -29,21 +29,13 @@ class ProfileHandlers:
     """Caches profiles and their suggesters by name. Call `share` before the first suggestion."""
 
     def __init__(self, folder: Path, masks: Masks) -> None:
-        self._folder, self._masks = folder, masks
-        self._profiles: OrderedDict[str, Profile] = OrderedDict()
+        self.profile = lru_cache(LOADED)(lambda name: Profile(ProfileDb(folder, name), masks))
         self._suggesters: WeakKeyDictionary[Profile, Suggester] = WeakKeyDictionary()
 
     def share(self, base: BaseModel, pretrained: "PretrainedWords | None" = None) -> None:
         """Set the models that all later suggestions draw on."""
         self._base, self._pretrained = base, pretrained
         self._suggesters.clear()
-
-    def profile(self, name: str) -> Profile:
-        found = self._profiles.pop(name, None)
-        self._profiles[name] = found or Profile(ProfileDb(self._folder, name), self._masks)
-        if len(self._profiles) > LOADED:
-            self._profiles.popitem(last=False)
-        return self._profiles[name]
 
     def suggester(self, name: str) -> Suggester:
         profile = self.profile(name)
@@ -71,13 +63,15 @@ def manage(profile: Profile, call: Call, shared_words: Iterable[str]) -> Reply:
     elif call.action == "delete":
         profile.delete()
     elif call.action == "forgotten":
-        profile.keep_forgotten(call.words)
+        profile.add(FORGOTTEN, call.words)
     else:
         check_words(call.action, call.words)
         if call.action == "forget":
             return {"words": profile.forget(call.words)}
-        changes = {"add": profile.add, "block": profile.block}
-        changes.get(call.action, profile.unblock)(call.words)
+        if call.action == "unblock":
+            profile.unblock(call.words)
+        else:
+            profile.add(ADDED if call.action == "add" else BLOCKED, call.words)
     return {}
 
 

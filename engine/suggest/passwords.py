@@ -37,13 +37,14 @@ _VERSIONED = (
 )
 """Names that go with a version, as in python3. Any other word with a number may be a password."""
 _UNITS = "st nd rd th s p k px fps dpi rpm [kmgt]?(?:b|hz|bps) [kcm]?m [km]?g ml ms mph kcal [ap]m"
-_is_term = regex.compile(
+is_term = regex.compile(
     rf"(?:{'|'.join(_SIZED.split())})-?(?:16|32|64|128|192|224|256|384|512|1024|2048|4096)"
     rf"|(?:{'|'.join(_VERSIONED.split())})-?v?[12]?\d(?:\.\d\d?){{0,2}}[a-z]?"
     rf"|(?:\d{{1,4}}|\d\d?[.:]\d\d?)(?:{'|'.join(_UNITS.split())})"
     r"|\p{L}\d{3}|log4j2?|word2vec|seq2seq|base58|base85|ed25519|iso-?8601|iso-?8859(?:-\d\d?)?",
     regex.IGNORECASE,
 ).fullmatch
+"""Whether a word with digits is in public use, such as sha256, python3 or 1080p."""
 _MARKUP = regex.compile(r"^(?:<[a-z]{1,8}>)+|</[a-z]{1,8}>")
 _is_email = regex.compile(r"[\w.+\-]+@[\w\-]+(?:\.[\w\-]+)*\.\p{L}{2,}").fullmatch
 _is_tag = regex.compile(r"[@#]\p{L}\w*|\p{L}+(?:\+\+|#)").fullmatch
@@ -51,11 +52,6 @@ _is_tag = regex.compile(r"[@#]\p{L}\w*|\p{L}+(?:\+\+|#)").fullmatch
 
 def _never(key: str) -> bool:
     return False
-
-
-def is_term(word: str) -> bool:
-    """Return whether a word with digits is in public use, such as sha256, python3 or 1080p."""
-    return bool(_is_term(word))
 
 
 def is_secret(run: str) -> bool:

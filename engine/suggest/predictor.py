@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from foreword.engine.storage.files import naming, write_whole
 from foreword.engine.suggest.handlers import check_words, is_acceptable
@@ -21,6 +21,9 @@ from foreword.engine.suggest.local_backend import (
 from foreword.engine.suggest.ranking import Suggestion
 from foreword.protocol import api
 from foreword.protocol.errors import ForewordError, InputError, Refused
+
+if TYPE_CHECKING:
+    from foreword.protocol.connection import Connection
 
 PathLike = str | os.PathLike[str]
 
@@ -41,18 +44,9 @@ class Backend(Protocol):
 
 
 class _Remote:
-    def __init__(
-        self,
-        endpoint: str | None,
-        timeout: float,
-        key: PathLike | None,
-        server_key: PathLike | None,
-    ) -> None:
-        from foreword.protocol.connection import Connection
-        from foreword.protocol.keys import client_keys
-
-        self._connection = Connection(endpoint, timeout, client_keys(key, server_key))
-        self.close = weakref.finalize(self, self._connection.close)
+    def __init__(self, connection: "Connection") -> None:
+        self._connection = connection
+        self.close = weakref.finalize(self, connection.close)
         self._producer, self._seqs = secrets.token_urlsafe(12), itertools.count(1)
 
     def call(self, op: str, **fields: Any) -> api.Reply:
@@ -109,8 +103,12 @@ class Predictor:
         server_key: PathLike | None = None,
     ) -> Self:
         """Connect to `foreword serve`, which keeps the profile."""
+        from foreword.protocol.connection import Connection
+        from foreword.protocol.keys import client_keys
+
         _check_profile(profile)
-        return cls(_Remote(endpoint, timeout, key, server_key), profile, incognito)
+        connection = Connection(endpoint, timeout, client_keys(key, server_key))
+        return cls(_Remote(connection), profile, incognito)
 
     def __enter__(self) -> Self:
         return self

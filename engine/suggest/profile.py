@@ -96,16 +96,13 @@ class Profile:
                         new += 1
         return new
 
-    def add(self, new: Sequence[str]) -> None:
+    def add(self, kind: str, new: Sequence[str]) -> None:
+        """Extend the list of `ADDED` words, `BLOCKED` words or `FORGOTTEN` hashes."""
         with self.database.writing() as writer:
-            _unforget(writer, new)
-            for word in new:
-                writer.add(ADDED, word)
-
-    def block(self, new: Sequence[str]) -> None:
-        with self.database.writing() as writer:
-            for word in new:
-                writer.add(BLOCKED, word)
+            if kind == ADDED:
+                _unforget(writer, new)
+            for each in new:
+                writer.add(kind, each)
 
     def unblock(self, old: Sequence[str]) -> None:
         folded = {fold for word in old for fold in folds(word)}
@@ -144,11 +141,6 @@ class Profile:
                 writer.add(FORGOTTEN, each)
         self.database.compact()
         return [*eraser.erased]
-
-    def keep_forgotten(self, digests: Sequence[str]) -> None:
-        with self.database.writing() as writer:
-            for each in digests:
-                writer.add(FORGOTTEN, each)
 
     def delete(self) -> None:
         self.database.delete()
