@@ -18,6 +18,8 @@ from foreword.engine.server.request_socket import Ticket
 from foreword.protocol.api import Reply
 from foreword.protocol.errors import InputError, Refused
 
+_Kind = type[CounterMetricFamily | GaugeMetricFamily]
+
 _GAUGES = {
     "vocabulary": ("vocabulary_words", "Known tokens."),
     "ngrams": ("ngrams", "N-grams in the count table."),
@@ -91,31 +93,21 @@ class Metrics:
         unknown = round(tokens * (recent["unknown_rate"] or 0))
         yield CounterMetricFamily("foreword_unknown_tokens", "Of those, new words.", unknown)
         with_mixture = experts | {"mixture": recent}
-        labelled: list[tuple[CounterMetricFamily | GaugeMetricFamily, Reply]] = [
-            (
-                CounterMetricFamily("foreword_surprise_bits", "Their cost.", labels=["expert"]),
-                {name: tokens * (e["bits_per_word"] or 0) for name, e in with_mixture.items()},
-            ),
-            (
-                CounterMetricFamily("foreword_weight", "Summed over them.", labels=["expert"]),
-                {name: tokens * (each["weight"] or 0) for name, each in experts.items()},
-            ),
-            (
-                GaugeMetricFamily(
-                    "foreword_worker_ready", "1 if in the mixture.", labels=["expert"]
-                ),
-                {name: each["state"] == "ready" for name, each in workers.items()},
-            ),
-            (
-                CounterMetricFamily("foreword_worker_restarts", "Replaced.", labels=["expert"]),
-                {name: each["restarts"] for name, each in workers.items()},
-            ),
-            (
-                CounterMetricFamily("foreword_text_errors", "Text socket's.", labels=["problem"]),
-                dict(stats["text_errors"]),
-            ),
-        ]
-        for family, values in labelled:
-            for label, value in values.items():
-                family.add_metric([label], value)
-            yield family
+        bits = {name: tokens * (each["bits_per_word"] or 0) for name, each in with_mixture.items()}
+        yield _labelled(CounterMetricFamily, "surprise_bits", "Their cost.", bits)
+        weights = {name: tokens * (each["weight"] or 0) for name, each in experts.items()}
+        yield _labelled(CounterMetricFamily, "weight", "Summed over them.", weights)
+        ready = {name: each["state"] == "ready" for name, each in workers.items()}
+        yield _labelled(GaugeMetricFamily, "worker_ready", "1 if in the mixture.", ready)
+        restarts = {name: each["restarts"] for name, each in workers.items()}
+        yield _labelled(CounterMetricFamily, "worker_restarts", "Replaced.", restarts)
+        errors = dict(stats["text_errors"])
+        yield _labelled(CounterMetricFamily, "text_errors", "Text socket's.", errors, "problem")
+
+
+def _labelled(kind: _Kind, name: str, summary: str, values: Reply, label: str = "expert") -> Metric:
+    """Return a metric that has a sample for each key of `values`."""
+    family = kind(f"foreword_{name}", summary, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
