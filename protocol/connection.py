@@ -23,7 +23,7 @@ from foreword.protocol.keys import Keys
 from foreword.protocol.sockets import Link, split_endpoint
 
 _PING = msgpack.packb({"v": api.VERSION, "op": "ping"})
-_PAUSE = 0.1
+_PAUSE = 0.1  # Seconds between one connection's end and the next attempt.
 _MISSED = 10.0
 """Seconds of silence after which a connection without a timeout says that it is waiting."""
 

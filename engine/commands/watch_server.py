@@ -27,7 +27,8 @@ from foreword.protocol.sockets import Link
 
 LONGEST = 2000
 """Tokens after which a line is shown without waiting for its end."""
-STREAMS = 10_000
+STREAMS = 10_000  # Streams whose unfinished lines are kept.
+_RECOUNTED = 1000  # The latest alerts whose later counts are still shown.
 _RETRY = 5.0
 """Seconds after which a socket that the server named is asked for again."""
 _EDGES = 2, 6, 10, 16
@@ -117,7 +118,7 @@ def _messages(
 
 
 def show_alerts(args: Arguments, view: View) -> None:
-    wanted, shown = args.only or REPORTS, deque[tuple[str, int]](maxlen=1000)
+    wanted, shown = args.only or REPORTS, deque[tuple[str, int]](maxlen=_RECOUNTED)
     try:
         for event in _messages("alerts", args, view.outbox.retry):
             if "source" not in event:

@@ -16,8 +16,9 @@ from filelock import FileLock
 from foreword.engine.storage.files import PRIVATE
 from foreword.engine.suggest.profile_db import FORGOTTEN, LOCK_WAIT, ProfileDb
 
-MOST_WORDS, MOST_FILES = 2_000_000, 10_000
-"""Beyond either, the files that were saved longest ago are dropped."""
+MOST_WORDS = 2_000_000
+"""Words that the table holds. Beyond this, the files that were saved longest ago are dropped."""
+MOST_FILES = 10_000
 _DIGEST = np.dtype("<u4")
 
 

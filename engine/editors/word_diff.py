@@ -7,8 +7,9 @@ import numpy as np
 
 from foreword.engine.editors.saved_table import Version
 
-BLOCK, PHRASE = 16, 4
-"""Runs of so many words are paired first. A shorter one may be the same by chance."""
+BLOCK = 16  # Words in the runs that are paired first between two versions of a file.
+PHRASE = 4  # Words in the shortest run that is unlikely to be in both versions by chance.
+_REORDERED = 2 / 3  # The share of removed words that must reappear for a change to be an edit.
 PASSAGE = 12
 """So many words in a row that another file has were copied or moved, and not typed again."""
 MOST_REMOVED = 100_000
@@ -40,7 +41,7 @@ def clear_copied(words: list[int], new: bytearray, elsewhere: np.ndarray) -> Non
 def _is_edit(added: Counter[int], removed: Counter[int]) -> bool:
     """Tell a small edit or a reordering from new writing, which shares words only by chance."""
     shared = added & removed
-    return added.total() <= PASSAGE or shared.total() >= removed.total() * 2 / 3
+    return added.total() <= PASSAGE or shared.total() >= removed.total() * _REORDERED
 
 
 def _pair(words: list[int], new: bytearray, old: list[int], gone: bytearray, size: int) -> None:

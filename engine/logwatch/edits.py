@@ -10,10 +10,16 @@ from foreword.engine.logwatch.syntax import is_alarming, is_name
 
 SAME = 0.5
 """Edits that all weigh less than this leave a line of the same kind."""
-_OF_VALUES, _OF_FIELD, _OF_HEADER = 0.2, 0.3, 0.4
-_WORDS, _PHRASES, _CONSTANTS = 4, 6, 12
-"""A place varies once it has held so many: plain words; phrases or first words; or capitals."""
-_LONGEST_PHRASE = 4
+_VALUES_WEIGHT = 0.2  # An edit that only adds or removes values.
+_FIELD_WEIGHT = 0.3  # An edit in a place that is known to vary.
+_HEADER_WEIGHT = 0.4  # An edit before the line's message.
+_DISCOUNT = 0.05  # Off any other edit's weight of 1, for each filler that its place has held.
+_WORDS_TO_VARY = 4
+"""A place between two words is taken to vary once it has held this many different words."""
+_PHRASES_TO_VARY = 6  # Fillers needed for phrases, and for a message's first word.
+_CAPITALS_TO_VARY = 12  # Fillers needed for words in capitals, which are often constants.
+_LONGEST_PHRASE = 4  # Words. A longer edit always makes another kind.
+_LONGEST_FILLER = 100  # Characters.
 _MOST_PLACES = 20_000
 
 
@@ -79,14 +85,15 @@ class Places:
     def template(self, words: tuple[str, ...]) -> list[str]:
         """Return a kind's words, with `VALUE` for those in places that have been found to vary."""
         held = (self.held.get(_place(words, at, at + 1), ()) for at in range(len(words)))
-        return [VALUE if len(each) >= _WORDS else w for w, each in zip(words, held, strict=True)]
+        varies = (len(each) >= _WORDS_TO_VARY for each in held)
+        return [VALUE if flag else word for word, flag in zip(words, varies, strict=True)]
 
     def learn(self, edit: Edit, header: int) -> None:
         if 0 < edit.size <= _LONGEST_PHRASE:
-            held = self.with_edit(edit)[:_CONSTANTS]
+            held = self.with_edit(edit)[:_CAPITALS_TO_VARY]
             self.held.pop(edit.place, None)
             self.held[edit.place] = held
-            if len(held) >= _WORDS and edit.size == 1 and edit.start > header:
+            if len(held) >= _WORDS_TO_VARY and edit.size == 1 and edit.start > header:
                 self.values |= dict.fromkeys([*held, _filler(edit.new)])
             for each in self.held, self.values:
                 while len(each) > _MOST_PLACES:
@@ -98,9 +105,9 @@ class Places:
         The line's message starts at word `header`, and has `shared` words in common with the kind.
         """
         if not edit.size:
-            return _OF_VALUES
+            return _VALUES_WEIGHT
         if edit.start + max(len(edit.new), 1) <= header and shared > 1:
-            return _OF_HEADER
+            return _HEADER_WEIGHT
         words = *edit.old, *edit.new
         if edit.size > _LONGEST_PHRASE or any(each.startswith(FRAME) for each in words):
             return 1.0
@@ -111,14 +118,14 @@ class Places:
         sides = _filler(edit.old), _filler(edit.new)
         are_values = all(each in self.values and each.islower() for each in sides)
         if shared > 2 and all(map(is_name, sides)):  # As of the program that a line starts with.
-            return _OF_FIELD
+            return _FIELD_WEIGHT
         if is_swap and not is_phrase and (VALUE in held or are_values):
-            return _OF_FIELD
-        needed = _PHRASES if is_phrase or not is_swap else _WORDS
+            return _FIELD_WEIGHT
+        needed = _PHRASES_TO_VARY if is_phrase or not is_swap else _WORDS_TO_VARY
         if _filler(edit.new).isupper():
-            needed = _CONSTANTS
-        return _OF_FIELD if len(held) >= needed else 1 - 0.05 * len(held)
+            needed = _CAPITALS_TO_VARY
+        return _FIELD_WEIGHT if len(held) >= needed else 1 - _DISCOUNT * len(held)
 
 
 def _filler(words: Sequence[str]) -> str:
-    return " ".join(words)[:100]
+    return " ".join(words)[:_LONGEST_FILLER]

@@ -13,6 +13,7 @@ LONGEST = 100
 """So does one with a longer value."""
 FAR = 20
 """A quantity is odd if it is so many times the highest before it."""
+_LARGE_COUNTER = 50_000  # Above this, a number within a thousandth of an earlier one is not odd.
 ALARMING = 10.0
 """The least score of a word such as "failed", where there never was one."""
 
@@ -72,5 +73,5 @@ def _is_next_to(value: str, others: Iterable[str]) -> bool:
         return False
     number = float(found[1])
     numbers = [float(each[1]) for each in map(_quantity, others) if each]
-    reach = number / 1000 if number > 50_000 else 2 * (len(numbers) > 2)
+    reach = number / 1000 if number > _LARGE_COUNTER else 2 * (len(numbers) > 2)
     return any(abs(number - each) <= reach for each in numbers)

@@ -11,12 +11,14 @@ from foreword.engine.logwatch.fields import Field
 from foreword.engine.logwatch.layout import VALUE, Layout
 from foreword.engine.logwatch.rhythm import Burst, Rhythm
 
-MOST_KINDS, MOST_SIZE = 10_000, 400_000
-"""Past so many kinds, or words and fields in them all, the half seen longest ago is forgotten."""
-_COMPARED, _VISITED = 8, 200
-"""A search compares so many kinds in full, having looked at so many that share its rarest words."""
+MOST_KINDS = 10_000
+"""At this many kinds, the half that was seen longest ago is forgotten."""
+MOST_SIZE = 400_000  # Words in all kinds at which half the kinds are forgotten.
+_FIELD_SIZE = 4  # Words that one field counts as.
+_VISITED = 200  # Kinds sharing a line's rarest words that a search looks at.
+_COMPARED = 8  # Kinds that a search compares with the line word by word.
 _STEADY = 50
-"""A word is no stand-in for a value that has been the same few for so many lines."""
+"""Lines after which a word makes a new kind if it replaces a value that has hardly varied."""
 
 
 @dataclass(slots=True, eq=False)
@@ -63,13 +65,13 @@ class Kinds:
 
     def _list(self, kind: Kind) -> None:
         self.by_words[kind.words] = self.by_number[kind.number] = kind
-        self.size += len(kind.words) + 4 * len(kind.fields)
+        self.size += len(kind.words) + _FIELD_SIZE * len(kind.fields)
         for word in kind.words:
             self._by_word[word][kind] = None
 
     def drop(self, kind: Kind) -> None:
         del self.by_words[kind.words], self.by_number[kind.number]
-        self.size -= len(kind.words) + 4 * len(kind.fields)
+        self.size -= len(kind.words) + _FIELD_SIZE * len(kind.fields)
         for word in {*kind.words}:
             del self._by_word[word][kind]
             if not self._by_word[word]:
@@ -84,11 +86,11 @@ class Kinds:
     def field(self, kind: Kind, label: str) -> Field:
         if label not in kind.fields:
             kind.fields[label] = Field()
-            self.size += 4
+            self.size += _FIELD_SIZE
         return kind.fields[label]
 
     def drop_fields(self, kind: Kind) -> None:
-        self.size -= 4 * len(kind.fields)
+        self.size -= _FIELD_SIZE * len(kind.fields)
         kind.fields = {}
 
     def make_room(self) -> bool:

@@ -12,7 +12,8 @@ VALUE = "*"
 """Among a kind's words, this stands for one value or several."""
 FRAME = "at "
 """Starts a word that is a whole frame of a stack trace."""
-MOST_WORDS, MOST_SLOTS = 200, 48
+MOST_WORDS = 200  # Words that are kept of one record.
+MOST_SLOTS = 48  # Values that are watched in one record.
 
 
 class Slot(NamedTuple):

@@ -16,7 +16,8 @@ from foreword.protocol.errors import ForewordError
 COMMAND_TIMEOUT = 60
 MOST_WAITING = 10_000
 """Undelivered alerts at which watching stops, so that none has to be dropped."""
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_FIRST_PAUSE = 1.0  # Seconds before a retry. Each failure doubles the pause.
+_LONGEST_PAUSE = 60.0
 
 log = logging.getLogger("foreword")
 

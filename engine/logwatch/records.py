@@ -5,8 +5,9 @@ import re
 from foreword.engine.logwatch.long_lines import LONGEST_LINE, shortened
 from foreword.engine.logwatch.syntax import HOLE, SEVERE
 
-MOST_LINES, LONGEST_RECORD = 1100, 1 << 17
-"""A longer trace goes on as another record."""
+MOST_LINES = 1100
+"""Lines of a stack trace in one record. The rest of the trace becomes another record."""
+LONGEST_RECORD = 1 << 17  # Characters of a stack trace in one record.
 
 _COLOUR = re.compile(r"\x1b\[[0-9;:]{0,40}[mK]")
 _NULS, _LEADING_NULS = re.compile(r"\x00+"), re.compile(r"^\x00+", re.MULTILINE)

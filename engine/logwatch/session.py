@@ -24,8 +24,9 @@ from foreword.engine.storage.files import UNFINISHED
 from foreword.engine.text.reader import STDIN
 
 STATE_FILE = "watch"
-SAVE_EVERY, LONGEST_WARM_UP, _PATIENCE = 30.0, 60.0, 1.0
-"""Seconds: between saves; of a live log's warm-up; and for which its alert awaits a count."""
+SAVE_EVERY = 30.0  # Seconds.
+LONGEST_WARM_UP = 60.0  # Seconds after which a live log's warm-up ends, however few lines came.
+_PATIENCE = 1.0  # Seconds for which a live log's alert waits for its burst to be counted.
 
 log = logging.getLogger("foreword")
 

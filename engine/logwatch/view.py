@@ -9,10 +9,11 @@ from foreword.engine.logwatch.alerts import Event
 from foreword.engine.logwatch.outbox import Outbox
 from foreword.engine.text.reader import printable
 
-WIDEST, TRACE_LINES = 400, 12
-"""Characters of a line, and lines of a record, that are shown to people."""
+WIDEST = 400  # Characters of a line that are shown, except in JSON.
+TRACE_LINES = 12  # Lines of a record that are shown, except in JSON.
 _STYLES = {"new": "1;32", "value": "1;33", "order": "1;36", "flood": "1;35"}
-_MARKED, _DIM = "1;31", "2"
+_MARKED = "1;31"
+_DIM = "2"
 
 
 class View:

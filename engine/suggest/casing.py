@@ -8,7 +8,7 @@ import regex
 from foreword.engine.suggest.sentences import openings, starts_sentence
 from foreword.engine.suggest.words import Cursor, key
 
-_RECENT = 300
+_RECENT = 300  # Characters before the cursor that show how the user writes capitals.
 _GREEK_ACCENT = regex.compile(r"(?<=\p{Greek}\p{M}*)[\u0300\u0301\u0313\u0314\u0342]")
 _GREEK_HIATUS = regex.compile(r"(?<=[ΑΕΟΥ]\u0301[ΙΥ])(?!\p{M})")
 is_turkic = regex.compile("[ığ]|\\wİ").search

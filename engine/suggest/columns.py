@@ -25,8 +25,8 @@ _AT_ONCE = 0.05
 """The weight of the word that has just been written, which seldom comes twice."""
 _AGES = np.arange(8192, dtype=np.float64)[::-1]
 _DECAYS: dict[str, Probs] = {"latest": 0.98 ** _AGES[-512:], "recent": 1 / (1 + _AGES / 100)}
-_SEARCHED, _RATED = 2048, (32, 256)
-"""Repeats are looked for among so many pieces, and their rate is taken over so many of the last."""
+_SEARCHED = 2048  # The latest pieces of text, among which repeats are looked for.
+_RATED = 32, 256  # The lengths, in pieces, over which the rate of repeats is measured.
 _JUDGED = 400
 """How well a source suits the user is judged by so many of the last pieces."""
 _TINY = 1e-12

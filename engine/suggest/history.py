@@ -19,8 +19,10 @@ LATEST_TEXT = 4096
 """Characters that are kept as text too, since the models read them before the document."""
 FOR_GOOD = "!"
 """Prefixes the hash of a forgotten word that had been blocked, and so stays hidden if typed."""
-_SENTENCE_START_VOTE, _OLDER_WORD_VOTE, _ADDED_WORD_VOTE = 1e-6, 0.01, 5
-"""Votes for a spelling: a capital at the start of a sentence says next to nothing."""
+_SENTENCE_START_VOTE = 1e-6
+"""The vote for a spelling with a capital at a sentence's start. An ordinary use has a vote of 1."""
+_OLDER_WORD_VOTE = 0.01
+_ADDED_WORD_VOTE = 5
 
 
 class Latest:

@@ -21,13 +21,17 @@ TYPO = 2e-4
 """The weight of a word from which a letter is missing, or in which two have changed places."""
 STRAY = TYPO / 10
 """The weight for a wrong or extra letter, which could have been any of several."""
-UNMARKED, MISMARKED = 0.3, 1e-3
-"""Weights of a word with untyped accents, apostrophes or hyphens, and of one lacking typed ones."""
-SHORTEST_TYPO = 3
+UNMARKED = 0.3
+"""The weight of a word whose accents, apostrophes or hyphens were not typed."""
+MISMARKED = 1e-3
+"""The weight of a word that lacks an accent, apostrophe or hyphen that was typed."""
+_TYPO_DESPITE_MARKS = 0.01  # Scales a typo's weight if the user took the care to type an accent.
+SHORTEST_TYPO = 3  # Letters in the shortest prefix that is corrected.
 _INDEXED = 32
 """Letters of each word in the table. The rest of a longer prefix is compared as a string."""
 _FIRST_MARK = _INDEXED + 1
-_CHUNK, _REMEMBERED = 2048, 256
+_CHUNK = 2048  # Words that are put in the table at a time.
+_REMEMBERED = 256  # Searches whose results are cached.
 
 
 def letters_of(keys: Sequence[str]) -> Letters:
@@ -123,7 +127,8 @@ class Lexicon:
         if bare and len(doubted := (letters[_FIRST_MARK, exact] < len(pressed)).nonzero()[0]):
             plainly = not (marked or "I" in prefix)
             fits[doubted] = UNMARKED if plainly else self._fits(exact[doubted], prefix, marked)
-        return np.concatenate([exact, near]), np.append(fits, slips * (0.01 if marked else 1))
+        slips = slips * (_TYPO_DESPITE_MARKS if marked else 1)
+        return np.concatenate([exact, near]), np.append(fits, slips)
 
     def _fits(self, numbers: Numbers, prefix: str, marked: bool) -> list[float]:
         """Weigh words with marks, such as accents, that match the prefix apart from those marks."""

@@ -16,10 +16,13 @@ from foreword.protocol.messages import Probs
 if TYPE_CHECKING:
     from foreword.engine.suggest.pretrained_words import PretrainedWords
 
-LISTED, LISTS = 1e-4, 0.02
-"""The probability of an added word, and the most for all of them."""
-_LEARNT_SPELLING, _USUAL_SPELLING = 1.1, 1.5
-"""What a use of a spelling weighs against the shared one, and the usual one against such uses."""
+_ADDED_WORD = 1e-4  # The probability of each word that the user has added.
+_ALL_ADDED_WORDS = 0.02  # The most probability that added words have together.
+_LEARNT_SPELLING = 1.1
+"""The vote for each of the user's uses of a spelling. The base model's votes sum to about 1."""
+_USUAL_SPELLING = 1.5
+"""How many uses of a spelling after the same word weigh as much as all the other votes."""
+_SMALL_LEXICON = 5000  # Words. That a smaller lexicon lacks a word is no sign that it is a name.
 
 
 def _by_source(weights: dict[str, float]) -> dict[str, float]:
@@ -51,7 +54,8 @@ class PersonalModel:
         self._corrections: dict[int, int | None] = {}
         self._spellings: dict[str, str] = {}
 
-        listed, added = min(LISTS, LISTED * len(memory.added)), np.zeros(len(text.shared))
+        listed = min(_ALL_ADDED_WORDS, _ADDED_WORD * len(memory.added))
+        added = np.zeros(len(text.shared))
         added[memory.added] = listed / max(len(memory.added), 1)
         weights = gate.shipped("words").weights(columns.names, columns.signals)
         weights = {name: weight * (1 - listed) for name, weight in weights.items()}
@@ -122,7 +126,7 @@ class PersonalModel:
         best = max(votes, key=votes.__getitem__, default=self._typed.get(key, key))
         # Seen only at the start of a sentence, it is a name only if a large lexicon lacks it.
         opening = 0 < votes.get(best, 0) < 1e-3 and best.istitle() and best[:2] not in ("I", "I'")
-        if opening and len(self._base.lexicon) < 5000:
+        if opening and len(self._base.lexicon) < _SMALL_LEXICON:
             turkic = self.memory.is_turkic(key)
             return (best.replace("I", "ı") if turkic else best).replace("İ", "i").lower()
         return best

@@ -18,8 +18,8 @@ from foreword.protocol.errors import InputError
 from foreword.protocol.messages import Floats, Probs
 from foreword.workers.pretrained.transformer import Transformer
 
-WINDOW = 400, 2000
-"""The fewest and the most characters that it reads, where there are so many."""
+_LEAST_CONTEXT = 400  # Characters that the transformer reads, if the text has that many.
+_MOST_CONTEXT = 2000
 _CACHE_BYTES = 128 * 10**6
 _OTHER_CASE = 0.3
 """A word with a capital claims this much of its first piece, beside a word that needs none."""
@@ -48,7 +48,7 @@ class PretrainedWords:
     def _next_piece(self, text: str) -> Floats:
         """Return the distribution of the piece after a text, less its last space."""
         transformer = self._transformer
-        read = window(text, *WINDOW).removesuffix(" ").replace(GAP, "0")
+        read = window(text, _LEAST_CONTEXT, _MOST_CONTEXT).removesuffix(" ").replace(GAP, "0")
         pieces = transformer.start, *transformer.pieces.cut(read)
         return transformer.after(pieces[-transformer.longest :])
 

@@ -16,8 +16,9 @@ AS_TYPED = 0.01
 MISSED_SPACE = 10 * TYPO
 _UNKNOWN_LETTER = 0.1
 """The chance that an unknown word has each letter that was typed."""
-_LIKELY, _RAREST_FIRST = 5e-4, 2e-6
-"""Words above the one are tried first. Below the other, none is taken to lack its space."""
+_LIKELY = 5e-4  # With no prefix, words above this probability are tried before all the rest.
+_RAREST_FIRST = 2e-6  # The least probability of a word after which a space may have been missed.
+_CORRECTED = 0.6  # The share of a misspelling's weight that goes to the word that was meant.
 _SPARE = 8
 """Candidates beyond those asked for, since some may be hidden."""
 
@@ -124,8 +125,8 @@ def _put_words_before_their_typos(
         if (meant := personal.correction(numbers[each])) is not None:
             places = (numbers == meant) & (fits == 1)
             if places.any():
-                weights[places] += 0.6 * weights[each]
-                weights[each] *= 0.4
+                weights[places] += _CORRECTED * weights[each]
+                weights[each] *= 1 - _CORRECTED
 
 
 def _two_words(personal: PersonalModel, cursor: Cursor) -> dict[str, tuple[float, str]]:

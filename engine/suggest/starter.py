@@ -20,7 +20,8 @@ _SWITCH = 0.03
 """The chance that a word is not of the language of the one before."""
 _HISTORY = 24
 """So many of the last pieces decide the language."""
-_UNLISTED = 1e-9
+_UNLISTED = 1e-9  # The frequency in a language of a word that its list lacks.
+_CONTEXT = 6  # The latest pieces of text from which an n-gram's context is taken.
 
 
 def write_starter(folder: Path, languages: Sequence[str]) -> None:
@@ -71,7 +72,7 @@ class Starter:
         """Return the next word's distribution by lexicon number."""
         probs = np.zeros(self._size)
         for row, language in enumerate(self._languages):
-            context = self._context(row, text.last_keys(6))
+            context = self._context(row, text.last_keys(_CONTEXT))
             own = ngrams.distribution(language.unigrams, language.orders, context)
             if len(shares) == 1 and len(own) == self._size:  # Then its ids are the numbers.
                 return own

@@ -12,7 +12,8 @@ Keys = NDArray[np.int64]
 
 BOUNDARY = 0
 """The id of a sentence's start in a context, and of anything but a word in a prediction."""
-ID_BITS, _PLACE_BITS = 20, 23
+ID_BITS = 20  # For each word in a context's key.
+_PLACE_BITS = 23  # For an n-gram's index, which is packed beside its key while they are sorted.
 
 
 def context_key(ids: Sequence[int]) -> int:

@@ -12,6 +12,7 @@ from foreword.engine.suggest.starters.withheld import Withheld
 from foreword.engine.suggest.words import PIECE, is_word
 
 WORDS = 100_000
+_LEAST_ENDING = 0.02  # The least chance that a character of an unspaced script ends its word.
 _ELIDED = {
     "ca": "d l m n s t",
     "fr": "c d j jusqu l lorsqu m n puisqu qu s t",
@@ -73,7 +74,7 @@ def by_character(listed: dict[str, float], first_id: int) -> tuple[dict[str, flo
     firsts, seconds = np.array([(ids[a], ids[b]) for a, b in pairs]).T
     within = np.array([share / shares[a] for (a, _), share in pairs.items()])
     # After a word's last character, any may come.
-    ending = np.maximum(1 - np.bincount(firsts, within)[firsts], 0.02)
+    ending = np.maximum(1 - np.bincount(firsts, within)[firsts], _LEAST_ENDING)
     anywhere = np.array([shares[b] for _, b in pairs]) / sum(shares.values())
     probs = (within + ending * anywhere).astype(np.float32)
     bigrams = Order.of(firsts.copy(), seconds.astype(np.int32), probs)
