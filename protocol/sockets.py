@@ -17,13 +17,13 @@ Socket = zmq.Socket[bytes]
 Context = zmq.Context[Socket]
 
 MAX_FRAME_BYTES = 1 << 30
-"""Past this, ZeroMQ hangs up without a word. Stated limits are lower, so they can be reported."""
+"""The frame size at which ZeroMQ silently hangs up. Our limits are lower, and give an error."""
 
 _LARGE = 1 << 20
-"""Bytes in a frame that is lent to ZeroMQ, and not copied."""
+"""The size in bytes from which a frame is sent without being copied."""
 
 _MAX_SOCKETS = 1 << 16
-"""A client takes three, and ZeroMQ's own limit is 1,023."""
+"""The most sockets in a process. A client takes three, and ZeroMQ's default is only 1,023."""
 
 _ENDPOINT = re.compile(r"tcp://(?P<host>.+):(?P<port>\*|[0-9]{1,5})|ipc://(?P<path>.+)")
 _NOW, _MORE_NOW = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
@@ -61,7 +61,7 @@ def open_socket(kind: int, context: Context | None = None) -> Socket:
 
 
 def send_now(socket: Socket, frames: list[bytes]) -> None:
-    """Do as `send_multipart` with DONTWAIT, whose work on its flags takes longer than sending."""
+    """Send a message or raise `zmq.Again`. Faster than `send_multipart`, whose flags are slow."""
     for frame in frames[:-1]:
         socket.send(frame, _MORE_NOW)
     socket.send(frames[-1], _NOW)
@@ -77,7 +77,7 @@ def received(socket: Socket, most: int = 1000) -> Iterator[list[bytes]]:
 
 
 def received_views(socket: Socket, most: int = 1000) -> Iterator[list[memoryview]]:
-    """Do as `received`, without copying the frames."""
+    """Yield the waiting messages, up to `most`, without copying their frames."""
     for _ in range(most):
         try:
             yield [each.buffer for each in socket.recv_multipart(_NOW, copy=False)]

@@ -18,7 +18,7 @@ from foreword.protocol.errors import ForewordError, Refused
 from foreword.protocol.lines import pieces, whole_lines
 
 _PASSING = "disk_full", "too_many_streams", "unavailable"
-"""The refusals that a server may get over."""
+"""The codes of the refusals that may be temporary, and so are worth a retry."""
 
 log = logging.getLogger("foreword")
 
@@ -90,7 +90,7 @@ def send(args: Arguments) -> None:
 
 
 def _feed(client: Client, text: str, stream: str, patient: bool) -> None:
-    """Feed one piece of text. If `patient`, sit out a refusal that may pass while more may come."""
+    """Feed one piece of text. If `patient`, retry temporary refusals until the input ends."""
     for attempt in itertools.count():
         try:
             client.feed(text, stream=stream)

@@ -15,7 +15,7 @@ from foreword.protocol.messages import Ids
 
 FIGURES = "perplexity", "token_count", "unknown_rate"
 OWN_PREFIX = "foreword_"
-"""Goes before a figure's key, as often as it takes, where a record has that key already."""
+"""Prefix for an added JSON key that the record has already. It repeats until the key is free."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Job:
     """The key of the text in JSON lines, or None for plain lines."""
     as_json: bool = False
     prefix: str = ""
-    """Goes before the JSON keys that scoring adds."""
+    """Prefix for the JSON keys that scoring adds."""
     least: float = 0
     most: float = math.inf
 
@@ -78,7 +78,7 @@ def _is_utf8(data: bytes) -> bool:
 
 
 def _figures(model: Model, job: Job, lines: bytes, sentences: Ids) -> tuple[Any, ...]:
-    """Return the records' `FIGURES`, and which are kept. No limit lets an empty one through."""
+    """Return the records' `FIGURES`, and which are kept. With `--max`, no empty record is."""
     perplexities, tokens, words, unknown = model._records(lines, sentences)
     kept = (perplexities >= job.least) & (perplexities <= job.most)
     kept &= (words > 0) | (job.most == math.inf)
@@ -86,7 +86,7 @@ def _figures(model: Model, job: Job, lines: bytes, sentences: Ids) -> tuple[Any,
 
 
 def _keys(job: Job, record: dict[str, Any]) -> tuple[str, ...]:
-    """Return the keys for a record's figures, none of which it has."""
+    """Return the JSON keys for a record's figures, prefixed so that none is in use already."""
     keys = []
     for key in (job.prefix + each for each in FIGURES):
         while key in record:

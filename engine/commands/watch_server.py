@@ -30,7 +30,7 @@ LONGEST = 2000
 STREAMS = 10_000  # Streams whose unfinished lines are kept.
 _RECOUNTED = 1000  # The latest alerts whose later counts are still shown.
 _RETRY = 5.0
-"""Seconds after which a socket that the server named is asked for again."""
+"""Seconds to wait on an endpoint that the server gave, before asking the server for it again."""
 _EDGES = 2, 6, 10, 16
 _STYLES = "2", "0", "33", "31", "1;97;41"
 """Dim, plain, yellow, red and white on red, with `_EDGES` bits between them."""
@@ -78,7 +78,7 @@ def lines(events: Iterable[dict[str, Any]]) -> Iterator[Line]:
 def _messages(
     name: str, args: Arguments, meanwhile: Callable[[], None] = lambda: None
 ) -> Iterator[dict[str, Any]]:
-    """Yield what a server's socket of this name publishes. `--connect` is that, or can name it.
+    """Yield what a server's socket `name` publishes. `--connect` is that socket, or its `--bind`.
 
     Once the server has answered, it is awaited for ever, unless `--timeout` was given.
     `meanwhile` is called about once a second.

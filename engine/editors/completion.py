@@ -7,7 +7,7 @@ from foreword.engine.suggest import words
 from foreword.engine.suggest.ranking import Suggestion
 
 _NEEDS_SPACE = tuple(".,;:!?)]}…”")
-"""No word starts right after one of these."""
+"""Punctuation after which no word is suggested until a space has been typed."""
 
 
 def items(
@@ -47,7 +47,7 @@ def word_around(line: str, column: int) -> tuple[int, int]:
 def _includes(suggestion: str, typed: str, rest: str) -> bool:
     """Return whether a suggestion has the `rest` of the word, which is after the cursor.
 
-    If not, that may be the next word, with a new one being typed in front of it.
+    If not, `rest` may be the next word, with a new one being typed in front of it.
     """
     key = words.key(suggestion)
     return key.endswith(words.key(rest)) or key.startswith(words.key(typed + rest))

@@ -21,7 +21,7 @@ def _split(text: str) -> list[str]:
 
 
 class Document:
-    """A text as lines without their ends. A column counts code points, and a position units."""
+    """A text as lines. Columns count code points, and LSP positions count the encoding's units."""
 
     def __init__(self, text: str, encoding: str) -> None:
         self.lines = _split(text)
@@ -40,7 +40,7 @@ class Document:
         return "\n".join([*self.lines[:row], self.lines[row][:column]])
 
     def locate(self, position: types.Position) -> tuple[int, int]:
-        """Return a position's row and column. One past the end of a line or text is that end."""
+        """Return a position's row and column, clamped to the end of its line and of the text."""
         if position.line >= len(self.lines):
             return len(self.lines) - 1, len(self.lines[-1])
         encoded = self.lines[position.line].encode(self._codec)

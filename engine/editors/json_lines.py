@@ -13,7 +13,7 @@ from foreword.protocol.errors import ForewordError, InputError
 Message = dict[str, Any]
 
 LONGEST_LINE = 4 << 20
-"""Bytes in a request. The longest text that can be learnt fits, however it is escaped."""
+"""The most bytes in a request. The longest text that can be learnt fits, however it is escaped."""
 _OPS = {
     "suggest": ("text", "k", "phrases", "repeats"),
     "learn": ("text",),
@@ -28,7 +28,7 @@ _OPS = {
 
 
 def serve(predictor: Predictor, requests: BinaryIO, replies: BinaryIO, k: int) -> None:
-    """Answer requests until they end or nobody reads the replies. `k` is the default."""
+    """Answer requests until they end or nobody reads the replies. `k` is for those without one."""
     with suppress(BrokenPipeError), replies:
         for line in _lines(requests):
             reply = _reply(predictor, line, k)

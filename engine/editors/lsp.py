@@ -186,7 +186,7 @@ class ProseServer:
 
 
 def _holds_secrets(uri: str) -> bool:
-    """Judge a document by its path, and by that of the file that it may be a link to."""
+    """Return whether a document's path, or its link's target, is that of a file of secrets."""
     path = unquote(urlsplit(uri).path)
     return is_secret_file(path) or (uri.startswith("file:") and is_secret_file(realpath(path)))
 

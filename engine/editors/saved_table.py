@@ -23,14 +23,14 @@ _DIGEST = np.dtype("<u4")
 
 
 class Version(NamedTuple):
-    """The digests of a file's words as last saved, and of those that it had before and lost."""
+    """The digests of a file's words as last saved, and of the words removed from it earlier."""
 
     words: list[int]
     removed: list[int]
 
 
 class SavedTable(ProfileDb):
-    """Reads and writes the record. Use it within `locked`."""
+    """Reads and writes the digests of each saved file's words. Use it within `locked`."""
 
     def __init__(self, state: Path, profile: str) -> None:
         super().__init__(state, profile)
@@ -69,7 +69,7 @@ class SavedTable(ProfileDb):
         return Version(*(np.frombuffer(blob, _DIGEST).tolist() for blob in row))
 
     def other_files(self, uri: str) -> np.ndarray:
-        """Return the digests that all other files have or had, end to end."""
+        """Return the digests of all other files' present and removed words, concatenated."""
         with self._opened() as database:
             query = "SELECT words, removed FROM saved WHERE file != ?"
             rows = database.execute(query, [self._hash(uri)])

@@ -15,14 +15,14 @@ from foreword.engine.suggest.secret_labels import without_labelled
 from foreword.engine.suggest.words import GAP, UNSPACED
 
 MOST_WORDS = 1_000_000
-"""Only so many words of a file are learnt."""
+"""The most words that are learnt from one file."""
 BATCH = 30_000
-"""Characters that are learnt at a time. A completion may have to wait for so many."""
+"""Characters that are learnt at a time. A completion may have to wait for one batch."""
 LONGEST_RUN = 1000
 """More characters than this without a space are data, and are left out."""
 
 _RUN = regex.compile(rf"(?={UNSPACED})\X|[^\s{UNSPACED}]+", regex.V1)
-"""What is compared as one word. It takes in punctuation, so that no password is learnt in part."""
+"""Matches what is compared as one word, with punctuation, so no password is learnt in part."""
 _CORE = regex.compile(r"[\p{L}\p{N}](?:.*[\p{L}\p{N}])?\p{M}*").search
 _GAPS = regex.compile(rf"{GAP}(?: ?{GAP})++")
 
@@ -66,7 +66,7 @@ def _key(run: str) -> str:
 
 
 def _batches(text: str, new: bytearray) -> Iterator[tuple[int, str]]:
-    """Yield the new words in their lines, a batch at a time, after a count of the runs passed."""
+    """Yield, for each batch, how many words have been covered and the lines of the new ones."""
     parts, size, end = list[str](), 0, 0
     runs = islice(_RUN.finditer(text), len(new) if any(new) else 0)
     for done, run in enumerate(runs, 1):

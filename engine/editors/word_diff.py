@@ -11,9 +11,9 @@ BLOCK = 16  # Words in the runs that are paired first between two versions of a 
 PHRASE = 4  # Words in the shortest run that is unlikely to be in both versions by chance.
 _REORDERED = 2 / 3  # The share of removed words that must reappear for a change to be an edit.
 PASSAGE = 12
-"""So many words in a row that another file has were copied or moved, and not typed again."""
+"""A run of this many words that another file also has is taken to be copied, and not typed."""
 MOST_REMOVED = 100_000
-"""So many of the words that a file has lost are remembered, in case they are put back."""
+"""The most words removed from a file that are remembered, in case they are put back."""
 
 
 def compare(words: list[int], last: Version) -> tuple[bytearray, list[int]]:

@@ -10,10 +10,10 @@ from foreword.engine.logwatch.reports import Finding
 from foreword.engine.logwatch.rhythm import GAP
 
 Event = dict[str, Any]
-"""An alert, a count or a line that is not shown, as docs/watch.md lists its fields."""
+"""An alert, a later count of its burst, or an ordinary line. docs/watch.md lists the fields."""
 
 RECOUNT = 10.0
-"""Seconds between counts of a burst that goes on after it was shown."""
+"""Seconds between updates of an alert's count, while lines of its kind keep coming."""
 _MOST_HELD = 1000
 
 
@@ -50,7 +50,7 @@ class _Open:
 
 
 class Bursts:
-    """Passes alerts on in order, each with its burst's count. A count that grows later follows."""
+    """Emits alerts in order, each with a count of like lines, and again if the count grows."""
 
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self._emit, self._held, self._growing = emit, deque[_Open](), list[_Open]()
@@ -59,7 +59,7 @@ class Bursts:
         self._held.append(_Open(event, finding, time.monotonic()))
 
     def release(self, now: int, patience: float) -> None:
-        """Pass on what is complete after `now` records, or has been held for `patience` seconds."""
+        """Emit the alerts whose bursts are over at record `now`, or held for `patience` seconds."""
         clock, held = time.monotonic(), self._held
         for each in self._growing:
             if each.is_over(now) or clock - each.since >= RECOUNT:

@@ -1,4 +1,4 @@
-"""How a line's words differ from a known kind's, and which places are learnt to vary."""
+"""Compares a log line with a known kind of line, and learns between which words lines vary."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
@@ -9,7 +9,7 @@ from foreword.engine.logwatch.layout import FRAME, VALUE
 from foreword.engine.logwatch.syntax import is_alarming, is_name
 
 SAME = 0.5
-"""Edits that all weigh less than this leave a line of the same kind."""
+"""A line is of a known kind if each of its differences from that kind weighs less than this."""
 _VALUES_WEIGHT = 0.2  # An edit that only adds or removes values.
 _FIELD_WEIGHT = 0.3  # An edit in a place that is known to vary.
 _HEADER_WEIGHT = 0.4  # An edit before the line's message.
@@ -24,13 +24,13 @@ _MOST_PLACES = 20_000
 
 
 class Edit(NamedTuple):
-    """A line has `new`, from its word `start` on, where a kind has `old`."""
+    """One difference: a line has the words `new`, from index `start`, where a kind has `old`."""
 
     start: int
     old: Sequence[str]
     new: Sequence[str]
     place: str
-    """The words on either side."""
+    """The words on either side of the difference, which identify its place."""
 
     @property
     def size(self) -> int:
@@ -71,14 +71,14 @@ def _differences(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, 
 
 
 class Places:
-    """What has stood between two words, in lines that were otherwise alike."""
+    """The fillers (words or phrases) seen between two words, in lines that were otherwise alike."""
 
     def __init__(self, held: dict[str, list[str]] | None = None, values: Iterable[str] = ()):
         self.held, self.values = held or {}, dict.fromkeys(values)
         """`values` has the latest words from places that vary, such as users' names."""
 
     def with_edit(self, edit: Edit) -> list[str]:
-        """Return what an edit's place has held, the edit's two sides included."""
+        """Return the fillers that an edit's place has held, with its own `old` and `new`."""
         sides = (_filler(each) for each in (edit.old, edit.new))
         return [*dict.fromkeys([*self.held.get(edit.place, ()), *sides])]
 

@@ -1,4 +1,4 @@
-"""What one place in one kind of line has held, and how odd a new value is there."""
+"""Learns the values of one field in one kind of log line, and scores how odd a new one is."""
 
 import math
 import re
@@ -10,12 +10,12 @@ from foreword.engine.logwatch.syntax import is_alarming
 MOST_VALUES = 16
 """A field that has had more distinct values than this varies freely."""
 LONGEST = 100
-"""So does one with a longer value."""
+"""A field that has had a value of more characters than this varies freely."""
 FAR = 20
-"""A quantity is odd if it is so many times the highest before it."""
+"""A number is odd if it is more than this many times its field's highest so far."""
 _LARGE_COUNTER = 50_000  # Above this, a number within a thousandth of an earlier one is not odd.
 ALARMING = 10.0
-"""The least score of a word such as "failed", where there never was one."""
+"""The least score of a word such as "failed", in a field that has never had such a word."""
 
 _is_time = re.compile(r".*?(?<![\d.])\d\d?:\d\d(?!\d)|\d{2,4}([-./])\d\d?\1\d\d?(?![\d.])").match
 _quantity = re.compile(r"(\d{1,15}(?:\.\d+)?)([A-Za-z]{0,5})[.:]?").fullmatch
@@ -23,17 +23,17 @@ _quantity = re.compile(r"(\d{1,15}(?:\.\d+)?)([A-Za-z]{0,5})[.:]?").fullmatch
 
 @dataclass(slots=True)
 class Field:
-    """The values of one place."""
+    """The values that have been seen at one place in one kind of line."""
 
     count: int = 0
     seen: set[str] = field(default_factory=set)
     varies: bool = False
-    """If so, `seen` is empty."""
+    """Whether the values are too varied to list, in which case `seen` is empty."""
     highest: float = 0.0
-    """Of its numbers, or infinity once it has held anything else."""
+    """The highest number seen, or infinity once any value was not a number."""
     unit: str | None = None
     codes: set[int] = field(default_factory=set)
-    """Those of the values in `seen` that have come in this run."""
+    """Hashes of the values in `seen` that have come in this run, for a quick check."""
 
     @property
     def ignored(self) -> bool:

@@ -27,14 +27,14 @@ class Kind:
 
     number: int
     words: tuple[str, ...]
-    """Those of the first such line."""
+    """The words of the first line of this kind."""
     header: int
     rhythm: Rhythm
     seen: int
-    """When it last came, as a count of records."""
+    """The number of the last record of this kind."""
     fields: dict[str, Field] = field(default_factory=dict)
     token: str = field(init=False)
-    """What stands for it in the model of the sequence."""
+    """The token that stands for this kind in the model of the order of lines."""
 
     def __post_init__(self) -> None:
         self.token = str(self.number)
@@ -44,7 +44,7 @@ class Match(NamedTuple):
     """How a line compares with a known kind."""
 
     weight: float
-    """How surely it is of another kind, from 0 to 1."""
+    """How surely the line is of a different kind, from 0 to 1."""
     size: int
     """The number of words that differ."""
     kind: Kind
@@ -103,7 +103,7 @@ class Kinds:
         return True
 
     def near(self, layout: Layout) -> list[Match]:
-        """Return the kinds that have most of a line's message, the likeliest first."""
+        """Return the kinds that share most of the words of a line's message, likeliest first."""
         words = tuple(layout.words)
         sharing = (self._by_word.get(each) for each in dict.fromkeys(words) if each != VALUE)
         votes = Counter[Kind]()

@@ -1,4 +1,4 @@
-"""Reads a shape as the words that make its kind, and the places that hold values."""
+"""Splits a record's shape (its text with values masked) into fixed words and watched values."""
 
 import re
 from collections import Counter
@@ -11,7 +11,7 @@ from foreword.engine.logwatch.syntax import HOLE, Span
 VALUE = "*"
 """Among a kind's words, this stands for one value or several."""
 FRAME = "at "
-"""Starts a word that is a whole frame of a stack trace."""
+"""Prefix for an entry in a kind's words that stands for a whole frame of a stack trace."""
 MOST_WORDS = 200  # Words that are kept of one record.
 MOST_SLOTS = 48  # Values that are watched in one record.
 
@@ -20,15 +20,15 @@ class Slot(NamedTuple):
     """A place for a value that is worth watching."""
 
     label: str
-    """The key or the word before it, and its number among the values after that."""
+    """The key or word that precedes the value, and the value's number among those after it."""
     span: Span
     text: str
-    """`HOLE`, or else the value, if it is a word and so part of the shape."""
+    """The value if it is a word, which masking leaves in the shape. Otherwise `HOLE`."""
 
 
 @dataclass
 class Layout:
-    """What a shape says. Spans are places in the shape."""
+    """The words and watched values of a masked record. Spans are offsets into the masked text."""
 
     words: list[str] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
@@ -78,7 +78,7 @@ class _Reader:
         return bool(header and header.end() + 1 >= first and not rest.strip())
 
     def _fields(self, fields: list[re.Match[str]], has_message: bool) -> None:
-        """Read keys and values. A message and an error make the kind, or else the keys do."""
+        """Read JSON or logfmt. The message and error decide the kind; with no message, keys do."""
         texts = []
         for each in fields:
             key, (start, end) = each[1].replace(HOLE, VALUE), each.span(2)
@@ -148,5 +148,5 @@ class _Reader:
 
 
 def _covered(pattern: re.Pattern[str], shape: str, start: int, end: int) -> set[int]:
-    """Return the places within a pattern's matches."""
+    """Return the offsets of all the characters that a pattern's matches cover."""
     return {at for each in pattern.finditer(shape, start, end) for at in range(*each.span())}

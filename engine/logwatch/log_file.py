@@ -18,9 +18,9 @@ from foreword.protocol.errors import InputError
 POLL = 0.1
 """Seconds between looks at a file that has been read to its end."""
 _PROOF = 512
-"""A file is known again by so many bytes at its start, and before the position."""
+"""Bytes, at a file's start and again before the read position, that identify it after a rename."""
 _TRIES = 100
-"""Looks at a folder whose files keep changing their names, before the last is accepted."""
+"""How often a folder is listed while its files are being renamed, before a listing is accepted."""
 ABANDONED = 30.0
 """Seconds without a write after which a line that has no end may never get one."""
 
@@ -33,17 +33,17 @@ class Position(NamedTuple):
     offset: int = 0
     lines: int = 0
     proof: int = 0
-    """A checksum of the bytes by which the file is known again."""
+    """A checksum of the file's first bytes and those before the offset, which identifies it."""
     unfinished: int = 0
-    """How many bytes after the offset have been seen. At offset 0, the proof is of those."""
+    """Bytes seen after the offset, in a line with no end yet. At offset 0, `proof` covers them."""
     judged: bool = False
-    """Whether those were judged as a line."""
+    """Whether the unfinished bytes have been judged as if they were a whole line."""
     modified: int = 0
     """When the file had last been written, in nanoseconds. Its successors are no older."""
 
 
 class Chunk(NamedTuple):
-    """Lines, the number of the first, and the position after them."""
+    """Lines read from a log, the first one's line number, and the position after the last."""
 
     lines: list[str]
     first: int
@@ -73,13 +73,13 @@ class _Reading:
         return os.fstat(self.stored.fileno()).st_mtime_ns
 
     def start(self) -> Position:
-        """Return the position before the first line, by which the file is known again too."""
+        """Return the position before the first line, with a checksum that identifies the file."""
         head = self._file.read(_PROOF)
         modified = self.position.modified if head else time.time_ns()
         return Position(0, 0, zlib.crc32(head), len(head), modified=modified)
 
     def resume(self, position: Position) -> bool:
-        """Go to a position and return True, or stay at the start if it is not known to be here."""
+        """Seek to a position if its checksum matches this file, and return whether it does."""
         head = self._file.read(min(_PROOF, position.offset or position.unfinished))
         self._file.seek(start := max(position.offset - _PROOF, 0))
         tail = self._file.read(position.offset - start)
@@ -121,7 +121,7 @@ class _Reading:
         yield from self.last_line(wait)
 
     def last_line(self, wait: bool, seen_before: bool = False) -> list[Chunk]:
-        """Return any news of a last line without an end. It is read again when it has grown.
+        """Return a chunk for a last line that has no end, unless nothing about it has changed.
 
         To `wait` is to judge it only if it tells of a failure, and its writer seems to have died:
         it has stood for long, or it is `seen_before` by an earlier run.
@@ -186,7 +186,7 @@ class _Log:
         self._path, self._encoding, self._position = path, encoding, position
         self._follow, self._wait = follow, wait or follow
         self._orphan = list[Chunk]()
-        """The unfinished line of a truncated file, which is needed unless a copy has it."""
+        """The unfinished line of a truncated file, to be judged unless a rotated copy has it."""
 
     def read(self) -> Generator[Chunk, None, bool]:
         """Yield lines up to the end of the file that has the name. Return whether more may come."""
@@ -234,7 +234,7 @@ class _Log:
         return bool(rotation.successors(files, None, since))
 
     def _rotated(self, is_over: bool) -> Generator[Chunk, None, int]:
-        """Yield the rest of the file that the log was, and those that it has been since.
+        """Yield the rest of the file that was rotated away, and then any later rotated files.
 
         Unless the last of them `is_over`, its writer may still finish a line there. Return the
         latest time at which any was written.
@@ -257,9 +257,9 @@ class _Log:
         return newest
 
     def _open_rotated(self, stack: ExitStack) -> tuple[bool, list[_Reading]]:
-        """Open those files in order, and say whether the first is the one that was being read.
+        """Open the rotated files, oldest first, and say whether the first was the one being read.
 
-        That is known by its bytes, whatever its name is now. All is done again if names change
+        A file is known by its bytes, whatever its name is now. All is done again if names change
         meanwhile, since a rotation renames one file after another.
         """
         path, position = self._path, self._position
@@ -282,7 +282,7 @@ class _Log:
 
 
 def _is_replaced(reading: _Reading) -> bool:
-    """Say whether the writer has gone on to another file. It may have the old one until then."""
+    """Say whether the log's writer has moved to a new file. A rename alone does not show that."""
     own = os.fstat(reading.stored.fileno())
     with suppress(FileNotFoundError):
         if os.path.samestat(named := os.stat(reading.path), own):

@@ -8,9 +8,9 @@ from foreword.engine.logwatch import syntax
 Line = TypeVar("Line", str, bytearray)
 
 LONGEST_LINE = 1 << 14
-"""Characters of a line that are judged."""
+"""The most characters of one line that are judged."""
 KEPT_ENDS = 1 << 20
-"""Of a line that is still being read, so much of each end is kept."""
+"""Characters or bytes kept at each end of a very long line that is still being read."""
 _VALUE_ENDS = 200
 
 _QUOTED = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
@@ -41,7 +41,7 @@ def shortened(line: str) -> str:
 
 
 def _tells(key: str) -> bool:
-    """Return whether a field is one of those that say what happened."""
+    """Return whether a JSON key is that of a message, an error or a level."""
     return bool(syntax.is_message_key(key) or syntax.is_error_key(key) or syntax.is_level_key(key))
 
 

@@ -1,4 +1,4 @@
-"""Masks that need no writing: a run of text with a digit, a slash or an @ in it is a value.
+"""Masks the values in log records: any run of text with a digit, a slash or an @ in it.
 
 A record with `HOLE` for each of its values is its shape. This is the one loop over every byte.
 """
@@ -29,15 +29,15 @@ _DASH, _POINT, _COLON, _SLASH, _BACKSLASH, _QUOTE, _ZERO = b'-.:/\\"0'
 
 
 class Masked:
-    """Records cut into shapes and values. The values of all are numbered together."""
+    """A batch of records, cut into shapes and values. Values are numbered across the batch."""
 
     def __init__(self, records: Sequence[str]) -> None:
         self._data = HOLE.join([*records, ""]).encode()
         shapes, self._ends, firsts, self._spans, codes, numbers = _cut(self._data, len(records))
         self.shapes: list[int] = shapes.tolist()
-        """A code for each record's shape."""
+        """A hash of each record's shape."""
         self.firsts: list[int] = firsts.tolist()
-        """The number of each record's first value, and of the one after the last."""
+        """The number of each record's first value, followed by the count of all values."""
         self.codes: list[int] = codes.tolist()
         self.numbers: list[float] = numbers.tolist()
         """Each value as a number, whatever its unit, or else infinity."""
@@ -94,7 +94,7 @@ def _number(data: bytes, start: int, end: int) -> float:
 
 @numba.njit(cache=CACHE, nogil=True)
 def _cut(data: bytes, records: int) -> tuple[Codes, Places, Places, Places, Codes, Probs]:
-    """Cut records that each end in a NUL."""
+    """Find the shapes and values of NUL-ended records, as the arrays that `Masked` keeps."""
     shapes, ends = np.empty(records, np.uint64), np.empty(records, np.int64)
     firsts, spans = np.zeros(records + 1, np.int64), np.empty((len(data), 2), np.int64)
     codes, numbers = np.empty(len(spans), np.uint64), np.empty(len(spans))

@@ -23,7 +23,7 @@ log = logging.getLogger("foreword")
 
 
 class Outbox:
-    """The alerts that a command has yet to accept by exiting with 0. Without one, they stay."""
+    """Alerts that the command has yet to accept by exiting with 0. With no command, they wait."""
 
     def __init__(self, command: str | None, output: IO[str] | None = None) -> None:
         self._command, self._output = command, output
@@ -35,7 +35,7 @@ class Outbox:
         return bool(self._command) and len(self.waiting) >= MOST_WAITING
 
     def send(self, alert: Event) -> None:
-        """Try an alert at once, whatever is waiting, since the fault may be with those alone."""
+        """Try an alert at once, even if others wait: the command may fail only on those."""
         if self._command:
             self.waiting.append(alert)
             if self._run(self._command, alert):
@@ -44,7 +44,7 @@ class Outbox:
                 self._pause, self._due = _FIRST_PAUSE, time.monotonic() + _FIRST_PAUSE
 
     def retry(self) -> None:
-        """If it is time, try those that wait, up to the first failure, which goes to the back."""
+        """If a retry is due, send waiting alerts until one fails, and move that to the back."""
         while self._command and self.waiting and time.monotonic() >= self._due:
             if self._run(self._command, self.waiting[0]):
                 self.waiting.popleft()
@@ -62,7 +62,7 @@ class Outbox:
                 self.waiting.remove(alert)
 
     def check(self, kept: bool) -> None:
-        """Raise if alerts are undelivered. `kept` says whether a state has them."""
+        """Raise if alerts are undelivered. `kept` says whether `--state` has saved them."""
         if self._command and self.waiting:
             fate = "the next run sends them again" if kept else "--state would have kept them"
             raise ForewordError(f"--exec: alerts not delivered: {len(self.waiting):,}; {fate}")

@@ -1,4 +1,4 @@
-"""Joins a log's lines into records: a line each, but a stack trace with the line that it is of."""
+"""Groups a log's lines into records: one line each, with any stack trace that belongs to it."""
 
 import re
 
@@ -47,7 +47,7 @@ class Records:
         self._head: str | None = None
         self._trace: list[str] = []
         self._size, self._last = 0, ""
-        """Of the trace: its characters, and its last line that is not blank, without prefix."""
+        """The trace's length in characters, and its last non-blank line without `_PREFIX`."""
 
     def feed(self, lines: list[str]) -> list[str]:
         """Return the records that are now complete. Their lines are joined by line ends."""

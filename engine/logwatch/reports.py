@@ -1,4 +1,4 @@
-"""What is said about a record. Importing this loads no numerical library."""
+"""The watcher's settings and findings. Importing this loads no numerical library."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ REPORTS = NEW, VALUE, ORDER, FLOOD = "new", "value", "order", "flood"
 
 @dataclass(frozen=True)
 class Settings:
-    """What is shown. Neither changes which kinds and values are learnt."""
+    """Which reports are shown, and how readily. The same kinds and values are learnt anyway."""
 
     reports: frozenset[str] = frozenset(REPORTS)
     sensitivity: float = 1.0
@@ -27,7 +27,7 @@ class Mark(NamedTuple):
 
 @dataclass(slots=True)
 class Finding:
-    """One report on one record."""
+    """One reason to show a record: it is new, has an odd value, is out of order or is a flood."""
 
     report: str
     score: float

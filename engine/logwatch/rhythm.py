@@ -1,4 +1,4 @@
-"""When a kind of line comes: what follows it, and how long its bursts are."""
+"""Tracks when each kind of log line comes: which kinds follow it, and how long its bursts are."""
 
 import math
 from dataclasses import dataclass, field
@@ -31,11 +31,11 @@ class Rhythm:
     burst: Burst
     count: int = 0
     usual: int = 0
-    """Its records before this burst, less those in floods."""
+    """Records of this kind before the present burst. A flood counts as one."""
     peak: float = 0.0
-    """The longest of the earlier bursts, faded with age. 0 during the first."""
+    """The length of the longest earlier burst, faded with age. It is 0 during the first burst."""
     followers: dict[int, int] = field(default_factory=dict)
-    """How often each kind has come next."""
+    """How often each kind, by its number, has come straight after this one."""
     notable: float = field(init=False)
     """The length from which the present burst is scored as a flood."""
 
@@ -59,7 +59,7 @@ class Rhythm:
         return max(5 + math.log2(burst.count / self.peak), 0)
 
     def first_followed_by(self, number: int, other: "Rhythm", now: int) -> float:
-        """Note a kind that has never come next. Return how often it would have, by chance alone."""
+        """Note a kind's first time after this one. Return how often chance would put it there."""
         if len(self.followers) >= _MOST_FOLLOWERS:
             return 0.0
         self.followers[number] = 1

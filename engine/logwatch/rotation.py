@@ -11,7 +11,7 @@ from foreword.engine.text.reader import PACKED
 _STAMP = r"(?:\d[\dTZ._:+-]*|old|bak|prev)"
 _is_archive = re.compile("old|archi|backup|rotat", re.IGNORECASE).search
 _COUNTER_DIGITS = 3
-"""A number of up to so many digits counts rotations back. A longer one is a date."""
+"""The most digits in a file name's rotation count, as in app.log.12. A longer number is a date."""
 
 
 class Neighbour(NamedTuple):
@@ -19,9 +19,9 @@ class Neighbour(NamedTuple):
 
     modified: int
     rank: int
-    """Its place by its name, for files that were last written at the same time."""
+    """The order that the number in its name implies, which breaks ties in `modified`."""
     name: str
-    """Without the ending of a packed file."""
+    """The file's name without a suffix of compression, such as .gz."""
     path: str
     inode: int
     is_rotation: bool
@@ -52,7 +52,7 @@ def are_same(before: list[Neighbour], after: list[Neighbour]) -> bool:
 
 
 def successors(files: list[Neighbour], old: Neighbour | None, since: int) -> list[str]:
-    """Return, oldest first, the files that the log has been since it was `old`, but for itself."""
+    """Return the paths of the files that were rotated away after `old`, oldest first."""
     if not old:
         newer = (each for each in files if 0 < since < each.modified)
         return [each.path for each in newer if each.is_rotation]

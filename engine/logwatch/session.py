@@ -102,7 +102,7 @@ class _Session:
         log.info(f"learnt {self._watcher.lines:,} lines of the baseline")
 
     def _position(self, path: str) -> Position | None:
-        """Return how far a file was read, by its name or the one it links to. A pipe has none."""
+        """Return how far a file, or the one it links to, was read. Return None for a pipe."""
         if not (key := self._keys[path]):
             return None
         if key not in self._positions:
@@ -190,7 +190,7 @@ class _Session:
         self._save()
 
     def _save(self) -> None:
-        """Save, once all that was found in the lines so far is out."""
+        """Flush the output and then save the state, so that a crash can lose no alert."""
         sys.stdout.flush()
         undelivered = [*self._outbox.waiting]
         if self._job.state and (self._changed or undelivered != self._undelivered):
@@ -200,7 +200,7 @@ class _Session:
 
 
 class _ReadFailed(Exception):
-    """A log could not be read on. What came before it is sound, and is kept."""
+    """Reading a log failed. What was learnt before the failure is sound, and is saved."""
 
 
 def _is_regular(path: str) -> bool:
@@ -208,7 +208,7 @@ def _is_regular(path: str) -> bool:
 
 
 def _key(path: str) -> bytes:
-    """Return what a file's position is kept under. A pipe has none."""
+    """Return the absolute path under which a file's position is saved, or b"" for a pipe."""
     if path == STDIN or (os.path.exists(path) and not _is_regular(path)):
         return b""
     folder, name = os.path.split(path)  # A link that is pointed at each new file stays one log.

@@ -1,4 +1,4 @@
-"""The conventions that most logs share, as patterns over a shape, where \\0 is a value."""
+"""Patterns for common log formats. They match a shape: a record with \\0 for each value."""
 
 import re
 
@@ -33,10 +33,10 @@ HEADER = re.compile(
 )
 """What comes before a message: times, a host, a level, a thread, and the name of a program."""
 IN_HEADER = re.compile(rf"{_BRACKETS}|\b(?:[A-Z]|(?i:{_LEVEL}))\b|(?<=\w)\(\w+\)")
-"""Words of a header that are values."""
+"""Matches the words of a header that count as values, such as a level or a thread's name."""
 HOST = re.compile(_HOST)
 LAST_PHRASE = re.compile(r"\[[^\[\] ]*+ [^\[\]]*+\]\s*$")
-"""If nothing follows the header, this is the message."""
+"""Matches a last phrase in brackets, which is the message of a line that is all header."""
 
 VALUES = re.compile(
     rf"""(?<=[^\s=!<>]=) [\w.$-]+ | (?<=\s=\s) [\w.$-]++ (?!\s?=)

@@ -14,7 +14,7 @@ MOST = {NEW: 400, VALUE: 10, ORDER: 5, FLOOD: 10}
 
 
 class Threshold:
-    """The bar for one report: `LOWEST`, or the score of the weakest among the latest strongest."""
+    """The score that one type of report must reach: `LOWEST`, raised while too many reach it."""
 
     def __init__(self, report: str, sensitivity: float, recent: Iterable[Sequence[float]] = ()):
         self.lowest, self._most = LOWEST / sensitivity, max(round(MOST[report] * sensitivity**2), 1)

@@ -53,7 +53,7 @@ class View:
             yield self._styled(f"{'':5} {place:>5}  {_plain(event['text'][:WIDEST])}", _DIM)
 
     def _record(self, event: Event) -> list[str]:
-        """Return a record's lines: of a long trace, its ends and some that are marked."""
+        """Return a record's lines to show. A long trace keeps its ends and its marked lines."""
         spans = [(each["start"], each["end"]) for each in event["marks"]]
         spans = [] if event["report"] == "order" else spans
         lines, marked, start = list[str](), list[int](), 0

@@ -1,4 +1,4 @@
-"""Lines in, events out: the records of any number of sources go through one detector."""
+"""Turns the lines of any number of logs into alerts, with one detector for them all."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class Watcher:
         self.lines = self.shown = 0
 
     def feed(self, name: str, lines: list[str], first: int) -> None:
-        """Read lines from `records.lines_of`, the first of which has this number in its file."""
+        """Read a log's next lines, as `lines_of` splits them. `first` is the first one's number."""
         source = self._sources.setdefault(name, _Source(name))
         if self._next_lines.get(name) != first:  # It has been rotated.
             self._judge(source, source.records.flush())
@@ -42,12 +42,12 @@ class Watcher:
         self._judge(source, source.records.feed(lines))
 
     def settle(self) -> None:
-        """Judge the records that were held back for their next lines."""
+        """Judge each log's last record, which was held back in case a stack trace followed."""
         for source in self._sources.values():
             self._judge(source, source.records.flush())
 
     def release(self, patience: float) -> None:
-        """Pass on the alerts whose bursts are over, or that have waited for so many seconds."""
+        """Emit the alerts whose bursts are over, or that have waited for `patience` seconds."""
         self._bursts.release(self.detector.now, patience)
 
     def finish(self) -> None:

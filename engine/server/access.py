@@ -107,7 +107,7 @@ class AccessControl:
         self.grants: dict[str, list[str]] = {}
         """The result of `Access.grants` at the latest connection."""
         self.text_welcome = False
-        """While false, text senders wait to connect, or they would think their text delivered."""
+        """Whether text senders are let in. Until then they wait, so that no text is lost."""
         self._deferred: deque[list[bytes]] = deque(maxlen=10_000)
         self.endpoints: dict[str, str] = {}
 

@@ -16,7 +16,7 @@ from foreword.protocol.errors import StorageError
 from foreword.protocol.sockets import received, send_now
 
 MOST_WAITING = 1000
-"""Alerts that are kept while nobody subscribes to them: the latest."""
+"""The most alerts that are kept while nobody subscribes to them. The oldest are dropped."""
 _KIND = b"ALRT"
 
 log = logging.getLogger("foreword")

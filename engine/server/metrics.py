@@ -43,7 +43,7 @@ class Metrics:
         if not found or (port := int(found[2].strip("*") or 0)) >> 16:
             raise InputError(f"--metrics {address}: an address is PORT or HOST:PORT")
         self.stats: Callable[[], Reply] | None = None
-        """Called by the HTTP server's threads."""
+        """Returns the server's stats, once it is ready. The HTTP server's threads call it."""
         host = found[1] or "127.0.0.1"
         registry = CollectorRegistry()
         registry.register(self)

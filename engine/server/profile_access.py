@@ -8,7 +8,7 @@ from foreword.protocol.api import Call
 from foreword.protocol.errors import Refused
 
 Grants = Mapping[str, Sequence[str]]
-"""By public key, the names and patterns of the profiles that it is given."""
+"""Maps a client's public key to the names and patterns of the profiles that it may open."""
 
 _READS = "words", "blocked", "export"
 _FORBIDDEN = (

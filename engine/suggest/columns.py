@@ -14,13 +14,13 @@ from foreword.engine.suggest.user_text import UserText
 from foreword.protocol.messages import Probs
 
 NEW = "new words"
-"""The column of all the words that nothing knows."""
+"""The name of the column that stands for all the words that no source knows."""
 LONGEST = 4
-"""Words of context in the user's own phrases."""
+"""The most words of context that are matched against the user's earlier text."""
 PART = 0.2
-"""What a use of a joined word, such as l'école, counts for as a use of each of its parts."""
+"""How much a use of a joined word, such as l'école, counts as a use of each of its parts."""
 _STEER = 0.8
-"""One of the user's words is weighted by this power of how much the context favours it."""
+"""The exponent on how much the context favours one of the user's words, in weighting that word."""
 _AT_ONCE = 0.05
 """The weight of the word that has just been written, which seldom comes twice."""
 _AGES = np.arange(8192, dtype=np.float64)[::-1]
@@ -28,12 +28,12 @@ _DECAYS: dict[str, Probs] = {"latest": 0.98 ** _AGES[-512:], "recent": 1 / (1 + 
 _SEARCHED = 2048  # The latest pieces of text, among which repeats are looked for.
 _RATED = 32, 256  # The lengths, in pieces, over which the rate of repeats is measured.
 _JUDGED = 400
-"""How well a source suits the user is judged by so many of the last pieces."""
+"""The latest pieces of the user's text, by which each source's fit to the user is measured."""
 _TINY = 1e-12
 
 
 def scaled_log(value: float) -> float:
-    """Bring a count to about 1, as a signal should be."""
+    """Scale a count logarithmically to about 1, the size that the gate's inputs should have."""
     return math.log1p(value) / 4
 
 
@@ -47,18 +47,18 @@ def peak(name: str, probs: Probs) -> dict[str, float]:
 
 
 class Columns:
-    """Each column's name is its source and its kind, as in "starter/context"."""
+    """The next-word distributions to be mixed, named by source and kind, as "starter/context"."""
 
     def __init__(self, sources: dict[str, Source], text: UserText, size: int) -> None:
-        """`size` is that of the base lexicon."""
+        """Work out the columns after `text`. `size` is the number of words in the base lexicon."""
         self.text, self._size = text, size
         self.base: dict[str, Probs] = {}
-        """Columns by the base lexicon's numbers. What they leave is for unknown words."""
+        """Columns over the base lexicon. The probability that they lack is for unknown words."""
         self.own: dict[str, Probs] = {}
-        """Columns by the numbers of the user's text."""
+        """Columns over the words of the user's text, indexed by its own word numbers."""
         self.signals = dict[str, float]()
         self.followers = np.flatnonzero(text.history[:-1] == text.history[-1]) + 1
-        """The places in the history that come after the last piece."""
+        """The indices in the history that follow an earlier use of its last piece."""
         self._add_base(sources)
         self._add_suitability(sources)
         self._add_recent_words()
@@ -74,7 +74,7 @@ class Columns:
         places = np.where(text.are_words, text.shared, 0)
         logs, known = np.zeros(len(places)), np.zeros(len(places))
         self._expected = np.zeros(len(places))
-        """What the base gives each of the user's words."""
+        """The sources' mean probability for each of the user's words."""
         for name, (probs, prior, signals) in sources.items():
             self.base |= {f"{name}/context": probs, f"{name}/words": prior}
             self.signals |= signals | peak(name, probs[1:]) | {f"{name} stop": float(probs[0])}

@@ -12,9 +12,9 @@ from foreword.engine.suggest.passwords import without_secrets
 
 _SENTENCES = re.compile(r"(?<=\n)|(?<=[.,] )|(?<=。)").split
 _MIXERS = np.array([zlib.crc32(bytes([each])) | 1 for each in range(32)], np.uint32)
-"""What a checksum multiplies each of its characters by."""
+"""The multiplier for each character in the checksum by which `window` chooses its start."""
 _MOST_KEPT = 20_000
-"""Sentences and words that are remembered, those of earlier drafts included."""
+"""The most sentences and words that a `Document` caches, those of earlier drafts included."""
 
 
 class Document:
@@ -27,7 +27,7 @@ class Document:
         self.memory, self._place = memory, memory.place
         self.lexicon = Lexicon()
         self.written: dict[str, str] = {}
-        """By key, how a word was last written."""
+        """Maps a word's key to the spelling that it last had in the text."""
         self._sentences: dict[str, tuple[str, Numbers]] = {}
 
     def suits(self, memory: Memory) -> bool:

@@ -7,14 +7,14 @@ import regex
 from anyascii import anyascii
 
 OPTIONAL = r"[[\p{Mn}&&[\p{Inherited}\p{Hebrew}\p{Arabic}\p{Syriac}]]\p{ccc=Nukta}\p{Cf}\u0640]"
-"""Accents, vowel points and invisible characters. The vowel signs of India and Thailand are not."""
+"""Marks that users may omit: accents, vowel points and invisibles, but no Indic or Thai vowels."""
 _LEFT_OUT = rf"[{OPTIONAL}'\"·\u05f3\u05f4\u02bc\-\u2010\u2011\u05be]"
 _left_out = regex.compile(_LEFT_OUT, regex.V1).match
 _latin = regex.compile(r"\p{Latin}").match
 _HANGUL = regex.compile(r"\p{Hangul}+")
 _DIPHTHONGS = {"WA": "O-A", "WAE": "O-AE", "OE": "O-I", "WEO": "U-EO", "WE": "U-E", "WI": "U-I"}
 _DIPHTHONGS |= {"YI": "EU-I"}
-"""By Unicode's names, the Korean vowels that take two keys."""
+"""Maps each Korean vowel that takes two keys to those keys, all by their Unicode names."""
 
 
 def strokes(word_key: str) -> str:

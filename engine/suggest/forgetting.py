@@ -33,18 +33,18 @@ _WITHIN = (
 """Where no word starts or ends: amid letters, in endings such as n't, and after the O of O'Neil."""
 _EDGE = regex.compile(rf"(?!{_WITHIN})", regex.V1)
 _EDGE_IN_HANDLE = regex.compile(rf"(?!{_WITHIN})|(?<=\p{{Ll}}{_IGNORED})(?=\p{{Lu}})", regex.V1)
-"""A tag or an address runs its words together, as in #GoZorvath. McDonald is one word."""
+"""Matches a word's edge in a tag or an address, where a capital starts one: #GoZorvath."""
 _PARTICLES = (
     "은 는 이 가 을 를 의 에 에게 에서 한테 께 께서 와 과 랑 하고 도 만 로 으로 부터 까지 처럼 "
     "보다 님 씨 야 아 다 입니다 에요 예요 들 요 ের কে রা তে র ला ने चा ची चे च्या जी "
     "ને નો ની નું கிட்ட க்கு కి కు ని తో గారు ಗೆ ها هم كم نا را"
 )
-"""What Korean, Persian, Arabic and the languages of India write onto the end of a word."""
+"""Suffixes that Korean, Persian, Arabic and the languages of India attach to a word."""
 _BEFORE_SUFFIX = regex.compile(
     rf"(?<={_CASELESS}{_IGNORED})(?=\u200c?(?:{'|'.join(_PARTICLES.split())}){{1,3}}\b)", regex.V1
 )
 _CASE_ENDINGS = {"а": "ы и е у ой ей", "я": "и е ю ей", "й": "я ю ем е и", "ь": "я ю ем е"}
-"""Those of a Russian name, by the letter that they replace."""
+"""Maps the last letter of a Russian name to the case endings that may replace it."""
 _CASE_ENDINGS_AFTER_CONSONANT = "а у ом ем е"
 _is_cyrillic_name = regex.compile(r"(?=\p{Lu})\p{Cyrillic}{4,}").fullmatch
 _PART = regex.compile(rf"[^\{HYPHENS}_&.]+")
@@ -52,9 +52,9 @@ _AFTER_CLITIC = regex.compile(
     r"(?<=\b(?:(?:[ובכלמשה]\p{M}{0,4}){1,3}|(?:[وفبكل]\p{M}{0,4}){0,2}(?:ا\p{M}{0,4}ل\p{M}{0,4})?))(?=\p{L})\B",
     regex.V1,
 )
-"""Hebrew and Arabic write their short words, such as "and", "to" and "the", onto the next."""
+"""Matches after a Hebrew or Arabic word, such as "and" or "the", that is joined to the next."""
 _is_folded = re.compile("[a-z\u4e00-\u9fff]+").fullmatch
-"""A shortcut for the commonest words."""
+"""Whether a word is in lower-case ASCII or Han, and so needs no folding."""
 _RUN = re.compile(r"\S+")
 
 
@@ -117,7 +117,7 @@ def _spans(run: str, reach: int) -> Iterator[tuple[int, int]]:
 
 
 def _loose(text: str) -> str:
-    """Return text without case or marks. A word's result is a substring of each of its forms'."""
+    """Return text without case or marks, so that a word is a substring of all its forms."""
     return plain(words.key(text)).lower().replace("ς", "σ")
 
 

@@ -39,5 +39,5 @@ class Gate:
 
 @cache
 def shipped(name: str) -> Gate:
-    """Return the gate "words", or "pretrained", which adds a transformer to that one's mixture."""
+    """Return a fitted gate: "words" mixes the columns, and "pretrained" adds a transformer."""
     return Gate(**json.loads(files(__package__).joinpath("gates.json").read_bytes())[name])

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 LOADED = 32
 """Profiles kept in memory. Another is read from its file again when it is next used."""
 LONGEST_FORGOTTEN = 1000
-"""Characters in a word to forget, which may be one that is too long to be offered."""
+"""The most characters in a word to forget, which may be one that is too long to be offered."""
 
 
 class ProfileHandlers:

@@ -14,9 +14,9 @@ from foreword.engine.suggest.words import PIECE
 MEMORY = 1_000_000
 """Characters of the latest text that suggestions draw on. The file keeps all."""
 OLDER_WORDS = 50_000
-"""Of the text before that, so many of the commonest words are known, without their contexts."""
+"""How many of the commonest words are kept, without context, from text older than `MEMORY`."""
 LATEST_TEXT = 4096
-"""Characters that are kept as text too, since the models read them before the document."""
+"""Characters at the profile's end that are kept as a string, for the models to read as context."""
 FOR_GOOD = "!"
 """Prefixes the hash of a forgotten word that had been blocked, and so stays hidden if typed."""
 _SENTENCE_START_VOTE = 1e-6
@@ -59,13 +59,13 @@ class Memory:
         self.lexicon.add(["\n"])
         self.latest_text = ""
         self.spellings = defaultdict[str, dict[str, float]](dict)
-        """By key, votes for the ways to write it within a sentence."""
+        """Maps a word's key to votes for each way to spell it within a sentence."""
         self._written = ["\n"]
         """Each word of `history` as it was written."""
         self.parts = np.zeros((2, 0), np.intp)
-        """The numbers of joined words, and of the parts that they have."""
+        """Two rows of word numbers: joined words such as l'école, and below each a part of it."""
         self.older = Counter[int]()
-        """By number, the uses of words in the text before `history`."""
+        """Maps a word's number to its uses in the text that is older than `history`."""
         self.abbreviations = Counter[str]()
         self._turkic = Counter[str]()
         self.added, self._blocked, self._forgotten = np.zeros(0, np.intp), set[str](), set[str]()

@@ -28,7 +28,7 @@ MISMARKED = 1e-3
 _TYPO_DESPITE_MARKS = 0.01  # Scales a typo's weight if the user took the care to type an accent.
 SHORTEST_TYPO = 3  # Letters in the shortest prefix that is corrected.
 _INDEXED = 32
-"""Letters of each word in the table. The rest of a longer prefix is compared as a string."""
+"""Letters of each word that the search table holds. Any more are compared as a string."""
 _FIRST_MARK = _INDEXED + 1
 _CHUNK = 2048  # Words that are put in the table at a time.
 _REMEMBERED = 256  # Searches whose results are cached.
@@ -66,7 +66,7 @@ class Lexicon:
         self._letters = letters_of([])
         self._matches = dict[tuple[str, bool], tuple[Numbers, Weights]]()
         self._near_starts = dict[bytes, Numbers]()
-        """Both remember recent searches, until a word is added."""
+        """`_matches` and `_near_starts` cache recent searches, until a word is added."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -151,7 +151,7 @@ def _remembered(cache: dict[Key, Found], key: Key, search: Callable[[], Found]) 
 
 
 def _starting_within_one_typo(letters: Letters, typed: Letters) -> Numbers:
-    """Return the words that the first three letters leave within one typo."""
+    """Return the words whose first three letters are within one typo of those typed."""
     (a, b, c), (x, y, z) = letters[:3], typed[:3]
     ay, by, bz, cy, cz = a == y, b == y, b == z, c == y, c == z
     likely = (a == x) & (by | bz | cy | cz) | cz & by | (b == x) & (cy | ay) | ay & bz

@@ -90,5 +90,5 @@ def screened(lines: Iterable[str], is_wanted: Callable[[str], bool] = _never) ->
 
 
 def without_secrets(text: str, is_wanted: Callable[[str], bool] = _never) -> str:
-    """Do as `screened`, for the lines of one text."""
+    """Return a text with `GAP` for each secret. `is_wanted` may let a word pass, by its key."""
     return "\n".join(screened(text.split("\n"), is_wanted))

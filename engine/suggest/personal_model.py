@@ -64,7 +64,7 @@ class PersonalModel:
         self.weights, self.experts = _by_source(weights), prediction.experts
 
     def add_pretrained(self, pretrained: "PretrainedWords", columns: Columns) -> None:
-        """Mix in a transformer's view of what comes next."""
+        """Mix a pretrained transformer's next-word distribution into this one."""
         added, signals = pretrained.columns(self.probs, columns)
         weights = gate.shipped("pretrained").weights(added, columns.signals | signals)
         self.probs = sum((weights[name] * added[name] for name in added), np.zeros(1))

@@ -29,7 +29,7 @@ PathLike = str | os.PathLike[str]
 
 EXPORT_FORMAT = 1
 LONGEST_TEXT = 200_000
-"""Characters in one call of `learn`. In any script, so many fit a request."""
+"""The most characters in one call of `learn`. This many fit in a request, in any script."""
 _WORDS_PER_CALL = 1000
 _LONGEST_PREFIX = 2000
 _LISTS = {"added": "add", "blocked": "block", "forgotten": "forgotten"}

@@ -22,7 +22,7 @@ _LEAST_CONTEXT = 400  # Characters that the transformer reads, if the text has t
 _MOST_CONTEXT = 2000
 _CACHE_BYTES = 128 * 10**6
 _OTHER_CASE = 0.3
-"""A word with a capital claims this much of its first piece, beside a word that needs none."""
+"""The weight of a word's capitalised form, against 1 for its plain one, in sharing a piece."""
 
 
 class PretrainedWords:
@@ -35,12 +35,12 @@ class PretrainedWords:
             raise InputError(f"{folder}: {error}") from error
         self._lexicon = lexicon
         self._not_blank = np.array([bool(each.strip()) for each in self._transformer.pieces.bytes])
-        """A lone space mostly starts a number, and is not for the odd words that it starts."""
+        """Which pieces have text. A lone space mostly starts a number, so no word shares it."""
         self._base_firsts = self._firsts(lexicon.keys)
         self._own_firsts = lru_cache(1 << 16)(lambda key: self._firsts([key]))
 
     def _firsts(self, keys: list[str]) -> Numbers:
-        """Return words' first pieces: after a space and not, each without and with a capital."""
+        """Return four rows of first pieces: after a space or a newline, plain or capitalised."""
         forms = [*keys, *map(str.capitalize, keys)]
         pieces = self._transformer.pieces
         return np.array([pieces.firsts(forms, before) for before in " \n"]).reshape(4, -1)

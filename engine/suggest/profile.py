@@ -24,7 +24,7 @@ from foreword.protocol.api import Reply
 from foreword.protocol.lines import Masks
 
 _LINES_AT_ONCE = 5000
-"""Lines of notes in one transaction, which other programs have to wait for."""
+"""Lines that `learn_notes` stores in one transaction, while other programs have to wait."""
 
 
 class Profile:

@@ -23,12 +23,12 @@ LINE, ADDED, BLOCKED, FORGOTTEN = KINDS = "line", "added", "blocked", "forgotten
 LOCK_WAIT = 30
 """Seconds to wait for another process to let go of the file."""
 RECEIPTS = 10_000
-"""So many of the latest numbered requests are recognised if they come again."""
+"""How many of the latest `learn` requests are remembered, so that a resent one counts once."""
 _CLOCK_TICK = 0.05
-"""Seconds. Two writes this close may leave a file with the same time."""
+"""Seconds within which two writes may leave a file with the same modification time."""
 
 Entry = tuple[int, str, str]
-"""A number, a kind and a text."""
+"""A row of a profile: its number, its kind (one of `KINDS`) and its text."""
 
 
 class Place(NamedTuple):

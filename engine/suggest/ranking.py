@@ -20,7 +20,7 @@ _LIKELY = 5e-4  # With no prefix, words above this probability are tried before 
 _RAREST_FIRST = 2e-6  # The least probability of a word after which a space may have been missed.
 _CORRECTED = 0.6  # The share of a misspelling's weight that goes to the word that was meant.
 _SPARE = 8
-"""Candidates beyond those asked for, since some may be hidden."""
+"""Extra candidates to rank, since some of the best may be blocked or forgotten."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Suggestion:
     probability: float
     start: int
     end: int
-    """It takes the place of `text[start:end]` of the text that was given."""
+    """The suggestion replaces `[start:end]` of the text that was given to `suggest`."""
 
 
 def best(

@@ -18,7 +18,7 @@ _SHORT_LABELS = "pwd?|mdp|senha|hasło|heslo|şifre|비번"
 _LABEL = rf"(?:{_LONG_LABELS}|(?<!\p{{L}})(?:{_SHORT_LABELS})(?!\p{{L}}))"
 """Words for a password. The long ones may end a compound, as in dbPassword."""
 _VAGUE_LABEL = r"(?<!\p{L})(?:pass|pin|psk|otp|secret|token)"
-"""These have other meanings too, and so hide one word, and only after a colon or the like."""
+"""Labels that have other meanings too. They hide one word, and only after a colon or the like."""
 _SIGN = r"""["'*_`\]]*+[ \t]*+(?:=>|->|[:=：]++| [-–—] )[*_]*+[ \t]*+"""
 _WORDS = r"(?: [^\s.,;:!?=]++)"
 _VERB = (
@@ -29,7 +29,7 @@ _NO_VALUE = (
     "a|an|the|not|no|too|very|so|in|on|at|my|your|wrong|incorrect|invalid|required|missing|expired"
     "|changed|reset|stored|sent|weak|strong|being|about|nicht|zu|falsch"
 )
-"""After "the password is", these say something about it."""
+"""Words that, after "the password is", describe the password and are not it."""
 _LABELLED = regex.compile(
     rf"{_LABEL}s?{_WORDS}{{0,4}}?{_SIGN}(?P<value>(?:(?!\. (?-i:\p{{Lu}})).)*+)"
     rf"""|{_VAGUE_LABEL}{_SIGN}(?P<value>"[^"]*"|'[^']*'|(?:[).,;。]*+[^\s).,;。]++)++)"""

@@ -7,7 +7,7 @@ import regex
 from foreword.engine.suggest.words import PIECE, key
 
 _STOP = r"(?:[\p{SB=STerm}…]|(?<!\b\p{L}{1,2}\.\p{L}{1,2})\.)"
-"""The full stop that ends an abbreviation such as e.g. is none."""
+"""Matches the mark that ends a sentence, but not the last stop of an abbreviation like "e.g."."""
 _BREAK = rf"""(?:\A|\n|{_STOP}["'\u2019”»)\]]{{0,4}}\s)[\s"'\u2018“„«(\[¿¡*•\-]{{0,16}}"""
 _SENTENCE_START = regex.compile(rf"{_BREAK}\Z", regex.V1).search
 _OPENINGS = regex.compile(rf"{_BREAK}(?=[\p{{L}}\p{{N}}])", regex.V1).finditer

@@ -19,7 +19,7 @@ _KIND = b"STAR"
 _SWITCH = 0.03
 """The chance that a word is not of the language of the one before."""
 _HISTORY = 24
-"""So many of the last pieces decide the language."""
+"""How many of the latest pieces of text decide which language the user is writing."""
 _UNLISTED = 1e-9  # The frequency in a language of a word that its list lacks.
 _CONTEXT = 6  # The latest pieces of text from which an n-gram's context is taken.
 
@@ -37,7 +37,7 @@ def stored_languages(folder: Path) -> list[str]:
 
 
 class Starter:
-    """One language or more, over an empty lexicon to which their words are added."""
+    """Predicts words from built-in data on some languages. It fills the empty lexicon given."""
 
     def __init__(self, codes: Sequence[str], lexicon: Lexicon) -> None:
         self._languages, self._lexicon = [*map(load, codes)], lexicon

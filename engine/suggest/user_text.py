@@ -18,7 +18,7 @@ def _numbers_in(keys: list[str], lexicon: Lexicon) -> Numbers:
 
 @dataclass(frozen=True)
 class ProfileCounts:
-    """What takes long to work out of a profile. Valid until it or the base lexicon changes."""
+    """A profile's word counts and numbers in the base lexicon, cached until either changes."""
 
     stamp: tuple[Place, int]
     shared: Numbers
@@ -36,7 +36,7 @@ class ProfileCounts:
 
 @dataclass(frozen=True)
 class UserText:
-    """Its numbers are the profile's, followed by those of the words that only the document has."""
+    """The profile's text and the document as word numbers. The document's new words come last."""
 
     history: Numbers
     written: str
@@ -46,7 +46,7 @@ class UserText:
     """For each word, its number in the base lexicon, or -1."""
     are_words: NDArray[np.bool_]
     parts: Numbers
-    """The numbers of joined words, and of the parts that they have."""
+    """Two rows of word numbers: joined words such as l'école, and below each a part of it."""
     lexicons: tuple[Lexicon, Lexicon]
 
     @classmethod

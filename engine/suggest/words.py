@@ -16,7 +16,7 @@ import regex
 GAP = "\ufffc"
 """Stands in a profile's text for a secret or a forgotten word."""
 LONGEST = 128
-"""Characters in a word that can be offered."""
+"""The most characters in a word that can be offered."""
 
 UNSPACED = r"[[\p{L}\p{Nl}]&&[\p{Ideographic}\p{Han}\p{Hiragana}\p{WB=Katakana}\p{LB=SA}]]"
 LETTER = rf"[[\p{{WB=ALetter}}\p{{WB=Hebrew_Letter}}]--{UNSPACED}]"

@@ -11,9 +11,9 @@ from foreword.engine.text.pos_lexicon import likeliest_tags
 _EVERYDAY = 2e-6
 """A word that is this common is kept, even if it is in no dictionary: lol, btw."""
 _RAREST = 2e-8
-"""The share of a word of the trigram that is not among wordfreq's commonest."""
+"""The frequency given to a word that the trigram has and wordfreq's list lacks."""
 _RUN_TOGETHER = "alot aswell atleast eachother everytime incase infact noone thankyou"
-"""So many write these that the lists have them."""
+"""Misspellings that are common enough to be in the word lists, and are left out."""
 _BRITISH = {"our": "or", "is(?=[eai])": "iz", "yse": "yze", "re(?=s?$)": "er", "ll": "l"}
 _BRITISH |= {"ence": "ense", "[ao]e": "e"}
 """Patterns in British spellings, and what American ones have in their place."""

@@ -35,7 +35,7 @@ _UNSPACED = ("ja", "zh")
 _PUNCTUATION = 0.15
 """The share of a text's pieces that are not words."""
 _SPOKEN = 0.7
-"""The share of the trigram's own unigrams, beside wordfreq's."""
+"""The weight of the trigram's own unigrams when they are mixed with wordfreq's."""
 _KIND = b"LANG"
 _NO_TRIGRAM = (
     "English suggestions use word pairs, which predict less well than the trigram of pocketsphinx: "
@@ -65,11 +65,11 @@ class Language:
     code: str
     keys: list[str]
     spellings: dict[str, str]
-    """By key, for the words that are written otherwise."""
+    """Maps a word's key to its usual spelling, where the two differ."""
     letters: Letters
     frequencies: Probs
     unigrams: Probs
-    """What the n-grams back off to."""
+    """The distribution over words that the n-grams back off to."""
     orders: list[Order]
 
 

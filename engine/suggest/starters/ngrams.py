@@ -26,7 +26,7 @@ class Order:
     """The n-grams of one length, grouped by context."""
 
     contexts: Keys
-    """Sorted. Context i has the n-grams from `starts[i]` to `starts[i + 1]`."""
+    """The contexts' keys, sorted. Context i has the n-grams from `starts[i]` to `starts[i + 1]`."""
     starts: Keys
     backoffs: Floats
     words: Ids

@@ -20,7 +20,7 @@ from foreword.workers import heap
 _Bytes = NDArray[np.uint8]
 _MAGIC = b"Trie Language Model\x03"
 _CODE_BITS = 16
-"""A longer n-gram's probability and backoff weight are each an index into a table."""
+"""Bits in the table index that encodes a bigram's or trigram's probability or backoff weight."""
 _UNIGRAM = np.dtype([("prob", "<f4"), ("backoff", "<f4"), ("next", "<u4")])
 
 

@@ -18,7 +18,7 @@ _ELIDED = {
     "fr": "c d j jusqu l lorsqu m n puisqu qu s t",
     "it": "all c d dall dell l nell quest sull",
 }
-"""wordfreq cuts these from the word after their apostrophe, and they never stand alone."""
+"""Elided forms by language, like the l of l'école. wordfreq lists them, but they are no words."""
 _has_digit = re.compile(r"\d").search
 
 

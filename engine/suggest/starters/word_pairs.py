@@ -12,7 +12,7 @@ _FILE = "symspellpy/frequency_bigramdictionary_en_243_342.txt"
 _MOST_LISTED = 0.7
 """The share of a common word's followers that its listed pairs are taken to cover."""
 _HALF_TRUSTED = 5
-"""A word with so many listed pairs gives them half of that share."""
+"""The number of listed pairs at which a word gives them half of `_MOST_LISTED`."""
 
 
 def bigrams(ids: Mapping[str, int], unigrams: Probs) -> Order:
