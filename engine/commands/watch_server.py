@@ -27,9 +27,10 @@ from foreword.protocol.sockets import Link
 
 LONGEST = 2000
 """Tokens after which a line is shown without waiting for its end."""
-STREAMS = 10_000
+STREAMS = 10_000  # Streams whose unfinished lines are kept.
+_RECOUNTED = 1000  # The latest alerts whose later counts are still shown.
 _RETRY = 5.0
-"""Seconds after which a socket that the server named is asked for again."""
+"""Seconds to wait on an endpoint that the server gave, before asking the server for it again."""
 _EDGES = 2, 6, 10, 16
 _STYLES = "2", "0", "33", "31", "1;97;41"
 """Dim, plain, yellow, red and white on red, with `_EDGES` bits between them."""
@@ -77,7 +78,7 @@ def lines(events: Iterable[dict[str, Any]]) -> Iterator[Line]:
 def _messages(
     name: str, args: Arguments, meanwhile: Callable[[], None] = lambda: None
 ) -> Iterator[dict[str, Any]]:
-    """Yield what a server's socket of this name publishes. `--connect` is that, or can name it.
+    """Yield what a server's socket `name` publishes. `--connect` is that socket, or its `--bind`.
 
     Once the server has answered, it is awaited for ever, unless `--timeout` was given.
     `meanwhile` is called about once a second.
@@ -117,28 +118,24 @@ def _messages(
 
 
 def show_alerts(args: Arguments, view: View) -> None:
+    wanted, shown = args.only or REPORTS, deque[tuple[str, int]](maxlen=_RECOUNTED)
     try:
-        _show_alerts(args, view)
+        for event in _messages("alerts", args, view.outbox.retry):
+            if "source" not in event:
+                raise InputError(f"{args.connect}: is not a server's --bind or --alerts socket")
+            del event["v"]
+            place = event["source"], event["line"]
+            if event.get("report") in wanted:
+                shown.append(place)
+            elif event["shown"] or place not in shown:
+                continue
+            view.emit(event)
+            sys.stdout.flush()
+            if view.outbox.full:
+                raise ForewordError("--exec: keeps failing, so watching stops")
     finally:
         if count := len(view.outbox.waiting):
             log.warning(f"--exec: alerts not delivered: {count:,}")
-
-
-def _show_alerts(args: Arguments, view: View) -> None:
-    wanted, shown = args.only or REPORTS, deque[tuple[str, int]](maxlen=1000)
-    for event in _messages("alerts", args, view.outbox.retry):
-        if "source" not in event:
-            raise InputError(f"{args.connect}: is not a server's --bind or --alerts socket")
-        del event["v"]
-        place = event["source"], event["line"]
-        if event.get("report") in wanted:
-            shown.append(place)
-        elif event["shown"] or place not in shown:
-            continue
-        view.emit(event)
-        sys.stdout.flush()
-        if view.outbox.full:
-            raise ForewordError("--exec: keeps failing, so watching stops")
 
 
 def show_lines(args: Arguments, colour: bool) -> None:

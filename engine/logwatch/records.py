@@ -1,12 +1,13 @@
-"""Joins a log's lines into records: a line each, but a stack trace with the line that it is of."""
+"""Groups a log's lines into records: one line each, with any stack trace that belongs to it."""
 
 import re
 
 from foreword.engine.logwatch.long_lines import LONGEST_LINE, shortened
 from foreword.engine.logwatch.syntax import HOLE, SEVERE
 
-MOST_LINES, LONGEST_RECORD = 1100, 1 << 17
-"""A longer trace goes on as another record."""
+MOST_LINES = 1100
+"""Lines of a stack trace in one record. The rest of the trace becomes another record."""
+LONGEST_RECORD = 1 << 17  # Characters of a stack trace in one record.
 
 _COLOUR = re.compile(r"\x1b\[[0-9;:]{0,40}[mK]")
 _NULS, _LEADING_NULS = re.compile(r"\x00+"), re.compile(r"^\x00+", re.MULTILINE)
@@ -46,7 +47,7 @@ class Records:
         self._head: str | None = None
         self._trace: list[str] = []
         self._size, self._last = 0, ""
-        """Of the trace: its characters, and its last line that is not blank, without prefix."""
+        """The trace's length in characters, and its last non-blank line without `_PREFIX`."""
 
     def feed(self, lines: list[str]) -> list[str]:
         """Return the records that are now complete. Their lines are joined by line ends."""

@@ -4,28 +4,29 @@ import logging
 import math
 import os
 import queue
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from foreword.engine.interrupts import Interrupts
 from foreword.engine.logwatch import saved
-from foreword.engine.logwatch.alerts import Event
 from foreword.engine.logwatch.detector import Detector
 from foreword.engine.logwatch.log_file import Chunk, Position, chunks, start_of
-from foreword.engine.logwatch.outbox import Outbox
 from foreword.engine.logwatch.reports import Settings
+from foreword.engine.logwatch.view import View
 from foreword.engine.logwatch.watcher import PAUSE, Watcher
 from foreword.engine.storage.directory import Directory
 from foreword.engine.storage.files import UNFINISHED
 from foreword.engine.text.reader import STDIN
 
 STATE_FILE = "watch"
-SAVE_EVERY, LONGEST_WARM_UP, _PATIENCE = 30.0, 60.0, 1.0
-"""Seconds: between saves; of a live log's warm-up; and for which its alert awaits a count."""
+SAVE_EVERY = 30.0  # Seconds.
+LONGEST_WARM_UP = 60.0  # Seconds after which a live log's warm-up ends, however few lines came.
+_PATIENCE = 1.0  # Seconds for which a live log's alert waits for its burst to be counted.
 
 log = logging.getLogger("foreword")
 
@@ -43,41 +44,29 @@ class Job:
     every_line: bool
 
 
-def watch(
-    job: Job, emit: Callable[[Event], None], flush: Callable[[], None], outbox: Outbox
-) -> int:
-    """Watch until the logs end or a signal comes, and return how many records were shown.
-
-    `emit` puts alerts in `outbox`, which is kept in the state.
-    """
+def watch(job: Job, view: View) -> int:
+    """Watch until the logs end or a signal comes, and return how many records were shown."""
     with ExitStack() as stack, Interrupts() as interrupts:
         if job.state:
             stack.enter_context(Directory(job.state))
             for path in job.state.glob(f"{STATE_FILE}.*{UNFINISHED}"):
                 path.unlink()
-        return _Session(job, emit, flush, outbox, interrupts).run()
+        return _Session(job, view, interrupts).run()
 
 
 class _Session:
-    def __init__(
-        self,
-        job: Job,
-        emit: Callable[[Event], None],
-        flush: Callable[[], None],
-        outbox: Outbox,
-        interrupts: Interrupts,
-    ) -> None:
-        self._job, self._flush, self._interrupts = job, flush, interrupts
+    def __init__(self, job: Job, view: View, interrupts: Interrupts) -> None:
+        self._job, self._interrupts = job, interrupts
         self._detector, progress = (
             saved.load(job.state / STATE_FILE, job.settings)
             if job.state
             else (Detector(job.settings), saved.Progress())
         )
-        self._positions, self._outbox = progress.positions, outbox
+        self._positions, self._outbox = progress.positions, view.outbox
         self._undelivered = progress.undelivered
         """The outbox as it was last saved."""
-        outbox.waiting += progress.undelivered
-        self._watcher = Watcher(self._detector, emit, job.every_line)
+        self._outbox.waiting += progress.undelivered
+        self._watcher = Watcher(self._detector, view.emit, job.every_line)
         self._saved_at, self._changed = time.monotonic(), False
         self._warming_since: float | None = None
         self._keys = {each: _key(each) for each in (*job.baselines, *job.files)}
@@ -113,7 +102,7 @@ class _Session:
         log.info(f"learnt {self._watcher.lines:,} lines of the baseline")
 
     def _position(self, path: str) -> Position | None:
-        """Return how far a file was read, by its name or the one it links to. A pipe has none."""
+        """Return how far a file, or the one it links to, was read. Return None for a pipe."""
         if not (key := self._keys[path]):
             return None
         if key not in self._positions:
@@ -145,7 +134,7 @@ class _Session:
                 self._watcher.settle()
                 self._watcher.release(0)
                 self._save()
-            self._flush()
+            sys.stdout.flush()
             self._outbox.retry()
         self._watcher.settle()
         self._detector.open_bursts.clear()
@@ -201,8 +190,8 @@ class _Session:
         self._save()
 
     def _save(self) -> None:
-        """Save, once all that was found in the lines so far is out."""
-        self._flush()
+        """Flush the output and then save the state, so that a crash can lose no alert."""
+        sys.stdout.flush()
         undelivered = [*self._outbox.waiting]
         if self._job.state and (self._changed or undelivered != self._undelivered):
             progress = saved.Progress(self._positions, undelivered)
@@ -211,7 +200,7 @@ class _Session:
 
 
 class _ReadFailed(Exception):
-    """A log could not be read on. What came before it is sound, and is kept."""
+    """Reading a log failed. What was learnt before the failure is sound, and is saved."""
 
 
 def _is_regular(path: str) -> bool:
@@ -219,7 +208,7 @@ def _is_regular(path: str) -> bool:
 
 
 def _key(path: str) -> bytes:
-    """Return what a file's position is kept under. A pipe has none."""
+    """Return the absolute path under which a file's position is saved, or b"" for a pipe."""
     if path == STDIN or (os.path.exists(path) and not _is_regular(path)):
         return b""
     folder, name = os.path.split(path)  # A link that is pointed at each new file stays one log.

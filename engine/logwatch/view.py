@@ -9,10 +9,11 @@ from foreword.engine.logwatch.alerts import Event
 from foreword.engine.logwatch.outbox import Outbox
 from foreword.engine.text.reader import printable
 
-WIDEST, TRACE_LINES = 400, 12
-"""Characters of a line, and lines of a record, that are shown to people."""
+WIDEST = 400  # Characters of a line that are shown, except in JSON.
+TRACE_LINES = 12  # Lines of a record that are shown, except in JSON.
 _STYLES = {"new": "1;32", "value": "1;33", "order": "1;36", "flood": "1;35"}
-_MARKED, _DIM = "1;31", "2"
+_MARKED = "1;31"
+_DIM = "2"
 
 
 class View:
@@ -52,7 +53,7 @@ class View:
             yield self._styled(f"{'':5} {place:>5}  {_plain(event['text'][:WIDEST])}", _DIM)
 
     def _record(self, event: Event) -> list[str]:
-        """Return a record's lines: of a long trace, its ends and some that are marked."""
+        """Return a record's lines to show. A long trace keeps its ends and its marked lines."""
         spans = [(each["start"], each["end"]) for each in event["marks"]]
         spans = [] if event["report"] == "order" else spans
         lines, marked, start = list[str](), list[int](), 0
