@@ -4,13 +4,13 @@ A recipe is one expert's kind, under `model`, and all its settings, as plain val
 config table gives and what a snapshot stores. Importing this loads no numerical library.
 """
 
-import math
 from collections.abc import Mapping
-from dataclasses import asdict, is_dataclass
+from dataclasses import is_dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from foreword.protocol.errors import InputError
+from foreword.protocol.recipes import filled
 from foreword.protocol.spec import ExpertSpec, Outputs
 from foreword.workers.neural import settings as neural
 from foreword.workers.pretrained import settings as pretrained
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 GROUP = "foreword.experts"
 BUILT_IN = dict.fromkeys(neural.MODELS, neural.SPEC) | {pretrained.KIND: pretrained.SPEC}
-
-_TYPES = {bool: "true or false", int: "a whole number", float: "a number", str: "a string"}
 
 
 @cache
@@ -66,37 +64,16 @@ def complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         )
     if kind in neural.MODELS:
         return neural.complete(name, given)
-    defaults = asdict(find(kind).settings())
-    recipe = {"model": kind} | defaults
-    for key, value in given.items():
-        if key not in recipe:
-            raise InputError(
-                f"expert '{name}': no setting '{key}': choose from {', '.join(recipe)}"
-            )
-        recipe[key] = _typed(f"expert '{name}': '{key}'", value, recipe[key])
+    recipe = filled(name, given, find(kind).settings)
     try:
         settings(recipe)
     except ValueError as error:
         raise InputError(f"expert '{name}': {error}") from None
-    return {key: list(each) if isinstance(each, tuple) else each for key, each in recipe.items()}
-
-
-def _typed(label: str, value: Any, default: Any) -> Any:
-    """Return a setting as the type of its default, or refuse it."""
-    if isinstance(default, tuple | list):
-        if not isinstance(value, tuple | list):
-            raise InputError(f"{label} must be a list")
-        return [_typed(f"{label}: each", each, default[0] if default else each) for each in value]
-    if type(value) is int and type(default) is float:
-        return float(value)
-    finite = not isinstance(value, float) or math.isfinite(value)
-    if type(value) is not type(default) or type(value) not in _TYPES or not finite:
-        raise InputError(f"{label} must be {_TYPES.get(type(default), 'a number or a string')}")
-    return value
+    return recipe
 
 
 def settings(recipe: Mapping[str, Any]) -> Any:
-    """Make the settings object that a recipe's factory takes. A neural one takes the recipe."""
+    """Return the settings to pass to a recipe's factory: a dataclass, or a neural recipe as is."""
     if recipe["model"] in neural.MODELS:
         return recipe
     values = {key: tuple(each) if isinstance(each, list) else each for key, each in recipe.items()}

@@ -4,7 +4,7 @@ import importlib
 import json
 import os
 import tomllib
-from dataclasses import replace
+from dataclasses import make_dataclass, replace
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from foreword import Client, ForewordError, InputError, Model
 from foreword.experts import Scores
 from foreword.testing import check_expert
 from foreword.workers import registry
+from foreword.workers.neural.settings import MODELS
 from tests.support import ROOT, wait_until
 from tests.wire import PROSE, replayed, run, run_json, start
 from tools.support.server import ENVIRONMENT, Server
@@ -142,6 +143,40 @@ def test_a_state_of_another_version_of_the_expert_is_refused(tmp_path, example, 
 def test_a_bad_setting_is_named(given, problem):
     with pytest.raises(InputError, match=problem):
         registry.complete("skipgram", given)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "problem"),
+    [
+        ("fofe", {"alphas": []}, "'alphas' must be a list with a length from 1 to 8"),
+        ("fofe", {"alphas": [0.5, 1]}, "each of 'alphas' must be a number from 0 to 0.999"),
+        ("fofe", {"tied": 1}, "'tied' must be true or false"),
+        ("tfrbm", {"rest": float("inf")}, "'rest' must be a number from -5 to 5"),
+        ("pretrained", {"name": 7}, "'name' must be a string"),
+        ("pretrained", {"window": 8}, "'window' must be a whole number from 32 to 131072"),
+        ("pretrained", {"cache_mb": -1}, "'cache_mb' must be a whole number from 0 up"),
+    ],
+)
+def test_a_built_in_setting_says_what_is_allowed(name, given, problem):
+    with pytest.raises(InputError, match=f"^expert '{name}': {problem}$"):
+        registry.complete(name, given)
+
+
+def test_every_number_of_a_neural_expert_has_a_range():
+    for model in MODELS:
+        for key, default in registry.complete(model, {}).items():
+            for value in (-(10**9), 10**9) if type(default) in (int, float) else ():
+                with pytest.raises(InputError, match=rf"'{key}' must be .* from \S+ to \d"):
+                    registry.complete(model, {key: value})
+
+
+def test_a_setting_without_a_range_has_the_type_of_its_default(example, monkeypatch):
+    loose = make_dataclass("Loose", [("sizes", "tuple[int]", (1, 2)), ("rate", int, 0.5)])
+    monkeypatch.setattr(example, "SPEC", replace(example.SPEC, settings=loose))
+    recipe = registry.complete("skipgram", {"sizes": [1, 2, 3], "rate": 0.25})
+    assert recipe == {"model": "skipgram", "sizes": [1, 2, 3], "rate": 0.25}
+    with pytest.raises(InputError, match=r"each of 'sizes' must be a whole number$"):
+        registry.complete("skipgram", {"sizes": [0.5]})
 
 
 def test_a_faulty_package_is_named_and_harms_no_other_model(entry_points, example, monkeypatch):

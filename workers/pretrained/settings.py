@@ -2,6 +2,9 @@
 
 import os
 from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
 
 from foreword.protocol.errors import InputError
 from foreword.protocol.spec import ExpertSpec, Outputs
@@ -13,18 +16,12 @@ KIND = "pretrained"
 class PretrainedSettings:
     name: str = ""
     """A model on Hugging Face, or a folder that holds one."""
-    window: int = 2048
-    """The most pieces of context. When it is full, the later half is kept."""
-    cache_mb: int = 512
-    """The budget for the keys and values of all streams together."""
+    window: Annotated[int, Meta(ge=32, le=1 << 17)] = 2048
+    """The most subword pieces of context. When it is full, the later half is kept."""
+    cache_mb: Annotated[int, Meta(ge=0)] = 512
+    """Megabytes for the key-value cache of all streams together."""
     adapt: bool = True
-    """Whether its predictions are corrected by the text's habits, as those are learnt."""
-
-    def __post_init__(self) -> None:
-        if not 32 <= self.window <= 1 << 17:
-            raise ValueError(f"'window' must be from 32 to {1 << 17}")
-        if self.cache_mb < 0:
-            raise ValueError("'cache_mb' must be 0 or more")
+    """Whether predictions are corrected by how often each piece has come in the text learnt."""
 
 
 def model_name(given: str) -> str:
