@@ -2,18 +2,17 @@
 
 import codecs
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from typing import NamedTuple
 
-from foreword.engine.text.reader import STDIN, open_bytes, read_errors
-from foreword.protocol.errors import InputError
+from foreword.engine.text.reader import Source, refuse_utf16
 
-BLOCK, LONGEST = 1 << 17, 1 << 24
-"""Bytes that are read at a time, and in the longest line."""
+BLOCK = 1 << 17
+LONGEST = 1 << 24
+"""The most bytes in a line."""
 
 
 class Block(NamedTuple):
-    """Lines that all end in LF alone. With none, the line numbered `first` was too long."""
+    """Lines that end in LF, numbered from `first`. An empty block stands for one overlong line."""
 
     first: int
     lines: bytes
@@ -21,29 +20,25 @@ class Block(NamedTuple):
 
 def byte_blocks(path: str, progress: Callable[[int], object]) -> Iterator[Block]:
     """Yield the lines as they come. `progress` gets the number of stored bytes in each step."""
-    name = "standard input" if path == STDIN else path
-    with read_errors(name), ExitStack() as stack:
-        stored, file = open_bytes(path, stack)
-        number, held, size, position = 1, list[bytes](), 0, 0
-        while (data := file.read1(BLOCK)) or size:
-            if number == 1 and not size:
-                if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                    raise InputError(f"{name}: is in UTF-16: convert it to UTF-8, as with iconv")
-                data = data.removeprefix(codecs.BOM_UTF8)
-            before, position = (
-                position,
-                stored.tell() if stored.seekable() else position + len(data),
-            )
-            progress(position - before)
-            whole, end, rest = (data or b"\n").rpartition(b"\n")
-            if end and size + (first := (whole + end).index(b"\n")) > LONGEST:
-                yield Block(number, b"")
-                number, held, whole = number + 1, [], (whole + end)[first + 1 :]
-            else:
-                whole += end
-            if end and (lines := b"".join([*held, whole])):
-                yield Block(number, lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines)
-                number += lines.count(b"\n")
-            held, size = ([], 0) if end else (held, size)
-            size += len(rest)
-            held += [rest] * (size <= LONGEST)
+    source, position = Source(path), 0
+    number, held = 1, bytearray()  # The next line's number, and as much of it as has come.
+    for data in source.unpacked(BLOCK):
+        progress(source.position - position)
+        position = source.position
+        if not data and held:
+            data = b"\n"
+        elif number == 1 and not held:
+            refuse_utf16(source.name, data)
+            data = data.removeprefix(codecs.BOM_UTF8)
+        first, end, rest = data.partition(b"\n")
+        if len(held) <= LONGEST:
+            held += first
+        if not end:
+            continue
+        if len(held) > LONGEST:
+            yield Block(number, b"")
+            number, held, end = number + 1, bytearray(), b""
+        cut = rest.rfind(b"\n") + 1
+        if lines := b"".join([held, end, rest[:cut]]):
+            yield Block(number, lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines)
+        number, held = number + lines.count(b"\n"), bytearray(rest[cut:])

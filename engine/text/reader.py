@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -16,12 +17,8 @@ STDIN = "-"
 
 PACKED = ".gz", ".xz", ".bz2", ".zst"
 """The endings of the names of compressed files."""
-_BOMS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
 _BAD = "\udfff"
-"""Marks a bad byte until it is counted. No text has it."""
+"""Stands for an undecodable byte until it is counted. No valid text has this lone surrogate."""
 
 
 def _mark_bad_bytes(error: UnicodeError) -> tuple[str, int]:
@@ -67,6 +64,13 @@ def check_readable(path: str) -> None:
             open(path, "rb").close()
 
 
+def refuse_utf16(name: str, start: bytes, has_flag: bool = False) -> None:
+    """Fail if a file starts with a UTF-16 or UTF-32 BOM. With `has_flag`, advise `--encoding`."""
+    if (found := json.detect_encoding(start)) in ("utf-16", "utf-32"):
+        advice = f"or give --encoding {found}" if has_flag else "as with iconv"
+        raise InputError(f"{name}: is in {found.upper()}: convert it to UTF-8, {advice}")
+
+
 class Source:
     """A file or standard input, read as text with no BOM, LF for CRLF, and a final newline."""
 
@@ -79,9 +83,9 @@ class Source:
         self.path, self.encoding, self._may_be_empty = path, encoding, may_be_empty
         self.name = "standard input" if path == STDIN else path
         self.size = os.path.getsize(path) if path != STDIN and os.path.isfile(path) else None
-        """Bytes as stored, or None for a pipe."""
+        """The file's size in bytes on disk, or None for a pipe."""
         self.position = 0
-        """How many bytes have been read."""
+        """How many bytes have been read, out of `size` if there is one."""
         try:
             "".encode(encoding)  # Unlike a lookup, this refuses codecs that are not for text.
         except (LookupError, ValueError):
@@ -115,9 +119,9 @@ class Source:
     def _decode(self) -> Iterator[str]:
         decoder = codecs.getincrementaldecoder(self.encoding)(self._errors)
         line, offset, self.replaced = 1, 0, 0
-        for block in self._blocks():
-            if not offset:
-                self._check_bom(block)
+        for block in self.unpacked(BLOCK):
+            if not offset and codecs.lookup(self.encoding).name == "utf-8":
+                refuse_utf16(self.name, block, has_flag=True)
             offset += len(block)
             try:
                 text = decoder.decode(block, final=not block)
@@ -138,17 +142,11 @@ class Source:
             if text:
                 yield text
 
-    def _check_bom(self, start: bytes) -> None:
-        for name, marks in _BOMS.items() if codecs.lookup(self.encoding).name == "utf-8" else ():
-            if start.startswith(marks):
-                advice = f"save it as UTF-8, or give --encoding {name}"
-                raise InputError(f"{self.name}: is in {name.upper()}: {advice}")
-
-    def _blocks(self) -> Iterator[bytes]:
-        """Yield bytes as they arrive, without waiting for a full block, then one empty block."""
+    def unpacked(self, size: int) -> Iterator[bytes]:
+        """Yield up to `size` bytes at a time, as soon as they arrive, and then one empty block."""
         with read_errors(self.name), ExitStack() as stack:
             stored, file = open_bytes(self.path, stack)
-            while block := file.read1(BLOCK):
+            while block := file.read1(size):
                 self.position = stored.tell() if self.size else self.position + len(block)
                 yield block
         yield b""
