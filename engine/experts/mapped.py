@@ -67,10 +67,8 @@ def load(source: Source, waiting: Callable[[], None] = lambda: None) -> Arpa:
     from platformdirs import user_cache_path
 
     name = hashlib.sha256(os.fsencode(os.path.realpath(source.path))).hexdigest()[:32]
-    path, origin = (
-        user_cache_path("foreword") / f"arpa-{name}",
-        _origin(source.path, source.encoding),
-    )
+    path = user_cache_path("foreword") / f"arpa-{name}"
+    origin = _origin(source.path, source.encoding)
     return _cached(path, origin) or _convert(source, waiting, path, origin)
 
 

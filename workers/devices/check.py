@@ -7,27 +7,11 @@ import numpy as np
 from foreword.workers.devices.base import Device, Running
 from foreword.workers.kernels import reference
 
-KERNELS = (
-    "matmul",
-    "product",
-    "dot_logits",
-    "rbm_logits",
-    "rbm_moments",
-    "rbm_filter",
-    "cell_scan",
-    "cell_slopes",
-    "fofe_scan",
-    "softmax_summary",
-    "echoes",
-    "contrast",
-    "collect",
-    "spread",
-    "adagrad",
-)
 TOLERANCE = 2e-4
 
 
-def _arguments(kernel: str, tokens: int, words: int, width: int) -> list[Any]:
+def _arguments(tokens: int, words: int, width: int) -> dict[str, list[Any]]:
+    """Return random arguments of these sizes for every kernel, by its name."""
     rng = np.random.default_rng([tokens, words, width])
 
     def floats(*shape: int, low: float = -1, high: float = 1) -> Any:
@@ -54,7 +38,7 @@ def _arguments(kernel: str, tokens: int, words: int, width: int) -> list[Any]:
     link, trace = floats(width, 3 * width) / width**0.5, floats(tokens, 7 * width, low=0)
     trace[1:, 3 * width : 4 * width] = trace[:-1, width : 2 * width]
     trace[2::11, 4 * width - 1] = 0  # These do not follow on from the row above.
-    cases: dict[str, list[Any]] = {
+    return {
         "matmul": [floats(tokens, width), floats(width, words)],
         "product": [floats(tokens, width), floats(width, words)],
         "dot_logits": [floats(tokens, width), floats(words, width)],
@@ -77,11 +61,13 @@ def _arguments(kernel: str, tokens: int, words: int, width: int) -> list[Any]:
         "spread": [floats(words, width), ids(tokens, 3), floats(2, 3), floats(tokens, 2, width)],
         "adagrad": [floats(words, width), floats(words, low=0), rows, gradient, 0.1, 0.9],
     }
-    return cases[kernel]
+
+
+KERNELS = tuple(_arguments(1, 1, 1))
 
 
 def _call(device: Device, kernel: str, args: list[Any], case: int) -> Any:
-    """Call a kernel. `matmul` is taken as in a recorded step, with operands stored both ways."""
+    """Call a kernel. `matmul` runs in a recorded step, and `case` picks its operands' layouts."""
     if kernel != "matmul":
         return getattr(device, kernel)(*args)
     turned = [each.T.copy().T if case >> i & 1 else each for i, each in enumerate(args)]
@@ -92,7 +78,7 @@ def _call(device: Device, kernel: str, args: list[Any], case: int) -> Any:
 
 def kernel_error(device: Device, kernel: str, tokens: int, words: int, width: int) -> float:
     """Return the worst error in a kernel's results and arguments, over 1 + |the true value|."""
-    args = _arguments(kernel, tokens, words, width)
+    args = _arguments(tokens, words, width)[kernel]
     copies: dict[int, Any] = {}
 
     def place(arg: Any) -> Any:

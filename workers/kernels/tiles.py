@@ -115,14 +115,16 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanes(a, b, c), emit
 
 
-@intrinsic
-def add(_: Any, a: Any, b: Any) -> Any:
-    return _lanes(a, b), lambda _, builder, __, args: builder.fadd(*args)
+def _lane_by_lane(instruction: str) -> Any:
+    """Return an intrinsic that applies an LLVM instruction to two `Lanes`."""
+
+    def operation(_: Any, a: Any, b: Any) -> Any:
+        return _lanes(a, b), lambda _, builder, __, args: getattr(builder, instruction)(*args)
+
+    return intrinsic(operation)
 
 
-@intrinsic
-def sub(_: Any, a: Any, b: Any) -> Any:
-    return _lanes(a, b), lambda _, builder, __, args: builder.fsub(*args)
+add, sub, mul, div = map(_lane_by_lane, ("fadd", "fsub", "fmul", "fdiv"))
 
 
 @intrinsic
@@ -142,16 +144,6 @@ def shift(_: Any, value: Any, rounded: Any) -> Any:
         return builder.bitcast(builder.add(bits, builder.shl(power, _INTS(23))), _FLOATS)
 
     return _lanes(value, rounded), emit
-
-
-@intrinsic
-def mul(_: Any, a: Any, b: Any) -> Any:
-    return _lanes(a, b), lambda _, builder, __, args: builder.fmul(*args)
-
-
-@intrinsic
-def div(_: Any, a: Any, b: Any) -> Any:
-    return _lanes(a, b), lambda _, builder, __, args: builder.fdiv(*args)
 
 
 @intrinsic
