@@ -26,7 +26,7 @@ OUT_OF_MEMORY = (
 
 _FILE_FLAGS = ("--arpa", "--config", "--tagger", "--vocab")
 _ONCE = (*_FILE_FLAGS, "--pretrained", "--add-experts", "--drop-experts")
-"""Flags that are refused if repeated, since both values would seem to count."""
+"""Flags that are refused if repeated, since a user would expect both values to be used."""
 
 
 class _Store(argparse.Action):
@@ -112,8 +112,8 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    gc.set_threshold(50_000)  # Or collections take a fifth of the time that the imports do.
-    atexit.register(gc.freeze)  # Or the last one takes as long again.
+    gc.set_threshold(50_000)  # Otherwise garbage collection takes a fifth of the import time.
+    atexit.register(gc.freeze)  # Otherwise the collection at exit takes as long again.
     log = logging.getLogger("foreword")
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)
@@ -141,5 +141,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             sys.stdout.flush()
         except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python's last flush fails too.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python's flush at exit fails too.
         return 1

@@ -17,9 +17,9 @@ class Interrupts:
 
     def __init__(self) -> None:
         self.signal = 0
-        """The signal that came, or 0."""
+        """The number of the last signal received, or 0 if there has been none."""
         self.forced = False
-        """Whether a second one came."""
+        """Whether a second signal came, which interrupts the program wherever it is."""
         self._allowed = False
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""Text as whole lines: cutting it to size, and masking what varies from one to the next."""
+"""Text as whole lines: cutting it to size, and masking what varies from line to line."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,7 +9,7 @@ from foreword.protocol.errors import InputError
 PIECE = 4096
 """Characters in a message: enough to hide the cost of sending, few enough to give others a turn."""
 LONGEST_LINE = 1 << 16
-"""A longer line travels in parts of this many characters."""
+"""The most characters of a line in one message. A longer line is sent in parts."""
 MASK = "\ufffc"
 """Stands for masked text. As a symbol, it is one token."""
 
@@ -25,7 +25,7 @@ def pieces(text: str, longest: int = LONGEST_LINE) -> Iterator[str]:
 
 
 def whole_lines(blocks: Iterable[str]) -> Iterator[str]:
-    """Yield the text as soon as it comes, but cut only where `pieces` may cut it."""
+    """Yield text as it comes, cut only at line ends or at each `LONGEST_LINE` within a line."""
     held = ""
     for block in blocks:
         held += block
@@ -38,7 +38,7 @@ def whole_lines(blocks: Iterable[str]) -> Iterator[str]:
 
 
 def single_lines(blocks: Iterable[str]) -> Iterator[str]:
-    """Yield each line without its end. A very long one comes in parts, as from `whole_lines`."""
+    """Yield each line without its end. One over `LONGEST_LINE` comes in parts."""
     for block in whole_lines(blocks):
         yield from block.removesuffix("\n").split("\n")
 
@@ -74,7 +74,7 @@ class Masks:
         return self.apply(text)[0]
 
     def apply(self, text: str, masked: Sequence[str] = ()) -> tuple[str, Sequence[str]]:
-        """Return the masked text and what each `MASK` hides. `masked` says that for `text`."""
+        """Return masked text and what each `MASK` hides. `masked` is what those in `text` hide."""
         for pattern in self.patterns:
             text, masked = mask_matches(pattern, text, masked, 0, len(text))
         return text, masked
@@ -87,7 +87,7 @@ class Masked(str):
 def mask_matches(
     pattern: regex.Pattern[str], text: str, masked: Sequence[str], start: int, stop: int
 ) -> tuple[str, list[str]]:
-    """Apply one mask to `text[start:stop]`, as `Masks.apply` does. The rest is only context."""
+    """Return `text[start:stop]` masked, and what each `MASK` hides. The rest is only context."""
     spans, first = list[tuple[int, int]](), 0
     for line in text.split("\n"):
         matches = pattern.finditer(line, max(start - first, 0))
@@ -109,7 +109,7 @@ def _unmask(text: str, masked: Iterator[str]) -> str:
 
 
 class Unmasker:
-    """Puts masked text back into the tokens of a text, which come after any `held` from before."""
+    """Puts masked text back into tokens. `held` is earlier text that the tokeniser still holds."""
 
     def __init__(self, held: str, masked: Sequence[str]) -> None:
         self._masked = iter([MASK] * held.count(MASK) + list(masked)) if masked else None

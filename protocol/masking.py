@@ -1,4 +1,4 @@
-"""Masks for text that comes in pieces, with the result that its whole lines would have had.
+"""Masks text that comes in pieces, with the same result as masking its whole lines.
 
 The end of an unfinished line is held back for as long as a mask might still match it.
 """
@@ -19,7 +19,7 @@ _SEARCH_TIMEOUT = 0.05
 """Seconds to search for where a match might start. After that, all of the line is held."""
 _LAZY, _LOOKAROUND = regex.compile(r"[*+?}]\?").search, regex.compile(r"\(\?<?[=!]").search
 _SYNTAX = regex.compile(r"(\\[bBmMZz]|\$)|\\.|\[\^?\]?(?:\\.|[^\]])*\]", regex.DOTALL)
-"""In a pattern: an assertion about what follows, or else an escape or a set, which hide one."""
+"""Finds a pattern's assertions about the next character, and skips its escapes and sets."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class MaskedPiece(NamedTuple):
     masked: Sequence[str]
     """What each `MASK` in `text` stands for."""
     line: OpenLine
-    """To give with the next piece."""
+    """The state to pass to `mask_piece` with the next piece."""
 
 
 def mask_piece(
@@ -69,7 +69,7 @@ def mask_piece(
     last: bool = False,
     room: int = LONGEST_LINE,
 ) -> MaskedPiece:
-    """Mask the next piece of a stream. After the `last`, nothing is held.
+    """Mask the next piece of a stream. If it is the `last`, no text is held back.
 
     If more than `room` characters would be held, the rest of their line is masked whole.
     """
@@ -112,7 +112,7 @@ def mask_tokens(
     last: bool = False,
     room: int = LONGEST_LINE,
 ) -> tuple[Sequence[str], MaskedPiece]:
-    """Mask tokens as the text that they stand for, which `written` gives.
+    """Mask tokens by masking their text. `written` restores the spaces between them.
 
     If no mask touches them, they come back with an empty piece. Otherwise the piece has their
     masked text, and no tokens come back.

@@ -53,7 +53,7 @@ def unpack(data: bytes | memoryview, copy: bool = True) -> Tree:
 
 
 def read(file: io.BufferedIOBase, size: int) -> Tree:
-    """Decode a tree from the next `size` bytes of a file, as `unpack` does."""
+    """Decode a tree from the next `size` bytes of a file, or raise `ValueError`."""
     length = int.from_bytes(file.read(8), "little")
     start, room = file.tell() + length, size - 8 - length
 

@@ -24,7 +24,7 @@ _MODEL = "a state directory, an ARPA file, or a file from 'convert'"
 _is_json_array = re.compile(rb'\s*\[\s*\{?\s*(?:(?<=[{\s])"(?:[^"\n]*)"\s*:|\Z)').match
 _is_json_object = re.compile(rb'\s*\{\s*"(?:[^"\\\n]|\\.)*"\s*:').match
 _HOPELESS = 100
-"""If so many records are bad before any is good, the fault is with the flags or the whole file."""
+"""Bad records, with no good one yet, after which to give up: the flags or the file are wrong."""
 
 log = logging.getLogger("foreword")
 
@@ -92,13 +92,13 @@ def perplexity(args: Arguments) -> None:
 
 
 def _processes() -> int:
-    if sys.platform != "linux" or "torch" in sys.modules:  # It has threads of its own.
+    if sys.platform != "linux" or "torch" in sys.modules:  # Torch has threads of its own.
         return 1
     return len(os.sched_getaffinity(0))
 
 
 def _blocks(args: Arguments, stack: ExitStack) -> Iterator[tuple[int, int, bytes]]:
-    """Yield each block after its file's number, and show on a terminal how far reading is."""
+    """Yield blocks as (file number, first line's number, lines). Show progress on a terminal."""
     progress: Callable[[int], object] = int
     if sys.stderr.isatty() and not sys.stdout.isatty():
         from foreword.engine.progress import Bar
@@ -123,7 +123,7 @@ def _check_form(name: str, start: bytes, field: str | None) -> None:
 
 
 def _write(results: Iterator[Any], args: Arguments) -> None:
-    """Write the results. Fail at the end if records were left out, or at once if all are."""
+    """Write the results. Fail at the end if some records were bad, or early if all seem to be."""
     bad, good, told = 0, 0, set[str]()
     for number, (output, problems, scored, renamed) in results:
         name, bad, good = Source(args.files[number]).name, bad + len(problems), good + scored

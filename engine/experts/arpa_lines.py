@@ -1,4 +1,4 @@
-"""The compiled part of reading an ARPA file: lines of n-grams in their usual form."""
+"""Compiled loops that parse an ARPA file's n-gram lines. `arpa_reader` handles unusual ones."""
 
 import numba
 import numpy as np
@@ -72,9 +72,9 @@ def read_lines(
 
 @numba.njit(cache=CACHE, nogil=True)
 def gram_codes(cells: Cells, words: Codes) -> tuple[Codes, bool]:
-    """Return the codes of rows of two words or more, and whether the table has all their contexts.
+    """Return each row's n-gram code, for n > 1, and whether the table lists all their contexts.
 
-    If it lacks a suffix, that is noted in it.
+    If the table lacks some n-gram's suffix, its `CLOSED` cell is cleared.
     """
     count, k = len(words), words.shape[1] - 2
     contexts, suffixes = words[:, 0].copy(), words[:, 1].copy()

@@ -17,10 +17,10 @@ from foreword.protocol.errors import InputError
 from foreword.protocol.messages import Floats
 
 NO_CHANCE = -100.0
-"""The log10 probability of a marker that a file leaves out, as in KenLM, and the least of any."""
+"""The lowest log10 probability. As in KenLM, a missing `<unk>`, `</s>` or `<s>` gets it."""
 LONGEST_LINE = 1 << 17
 ROUNDING = 1e-3
-"""A log10 probability this far above 0 is taken for 0."""
+"""A log10 probability up to this far above 0 is taken for 0."""
 MARKERS = "<unk>", "</s>", "<s>"
 _FIELD = re.compile(rb"[^ \t\r]+")
 _ROWS = 1 << 15
@@ -33,11 +33,11 @@ class Arpa:
     """The contents of an ARPA file."""
 
     cells: Cells
-    """The table, which is read-only."""
+    """The n-grams, as a read-only array in the layout of `backoff_table`."""
     names: bytes | memoryview
-    """Its words other than the markers, each before a line end."""
+    """The words other than `<unk>`, `</s>` and `<s>`, in UTF-8, each followed by a line end."""
     digest: str
-    """Of the file's text."""
+    """The SHA-256 of the file's text."""
 
     @property
     def words(self) -> list[str]:
@@ -59,7 +59,7 @@ class _Reader:
         self._table, self._codes = Builder(), dict[bytes, int]()
 
     def _fill(self) -> None:
-        """Have some whole lines at hand."""
+        """Read on until the buffer holds a whole line that has not been parsed."""
         while self._at == len(self._data):
             self._waiting()
             if len(self._held) > LONGEST_LINE:
@@ -137,7 +137,7 @@ class _Reader:
             raise self._error(f"there are {found:,} {order}-grams, not {count:,}")
 
     def _unigrams(self, count: int) -> tuple[list[str], list[bytes]]:
-        """Read the first order. Return its words other than the markers, and the next line."""
+        """Read the 1-grams. Return the words other than `MARKERS`, and the next line's fields."""
         names, numbers = list[str](), list[tuple[float, float]]()
         while not (fields := self._fields())[0].startswith(b"\\"):
             numbers.append(self._numbers(fields, 1))
@@ -161,7 +161,7 @@ class _Reader:
         return [name for name in listed if name not in MARKERS], fields
 
     def _section(self, order: int, count: int) -> list[bytes]:
-        """Read a higher order, and return the next line."""
+        """Read the n-grams of one order above 1, and return the next line's fields."""
         words, numbers = np.empty((_ROWS, order), np.uint64), np.empty((_ROWS, 2), np.float32)
         parts, rows, listed, ending = list[tuple[Codes, Floats]](), 0, True, list[bytes]()
         while not ending:

@@ -25,13 +25,13 @@ Cells = NDArray[np.uint64]
 
 ORDER, CLOSED = 0, 1
 HEADER = 2 + 2 * MAX_ORDER + 6
-"""Cells before the entries, which so start on a cache line."""
+"""Cells in the header, padded so that the entries start on a cache line."""
 LOAD = 0.8
 EMPTY = np.uint64(2**64 - 1)
 START, END, UNK = map(np.uint64, (0x58AB805F3C7F138C, 0x6030C3E6AC2416C2, 0x1472819D90E2D42A))
 """The codes of <s>, </s> and <unk>."""
 NO_WORD = np.uint64(0)
-"""Among words, this leaves the next one without a context."""
+"""A code that stands for no word, so that the word after it has no context."""
 _AHEAD = 16
 
 
@@ -136,9 +136,9 @@ def context_weights(cells: Cells, words: Codes) -> Floats:
 
 @numba.njit(cache=CACHE, forceinline=True)
 def _sentence(data: bytes, at: int, end: int, bos: bool, eos: bool, words: Codes, n: int) -> int:
-    """Put a sentence's codes from `words[n]` on, after one for its context. Return the next place.
+    """Write a context code and a sentence's word codes from `words[n]` on. Return the next index.
 
-    A first <s> and a last </s> are its markers, and count once.
+    A leading <s> or a trailing </s> in the text is not added again for `bos` or `eos`.
     """
     if end - at > 2 and data[at] == 0xEF and data[at + 1] == 0xBB and data[at + 2] == 0xBF:
         at += 3
@@ -182,7 +182,7 @@ def score_sentence(cells: Cells, data: bytes, bos: bool, eos: bool) -> float:
 
 @numba.njit(cache=CACHE, nogil=True)
 def score_lines(cells: Cells, data: bytes, bos: bool, eos: bool) -> tuple[Probs, Ids, Ids]:
-    """Return each line's log10 probability, tokens and unknown words. Lines must all have ends."""
+    """Return each line's log10 probability, token count and unknown count. All must end in LF."""
     lines = 0
     for byte in data:
         lines += byte == NEWLINE
@@ -293,7 +293,7 @@ def _place(cells: Cells, k: int, codes: Codes, numbers: Cells, write: bool) -> i
 
 
 def is_sound(cells: Cells) -> bool:
-    """Say whether no search can leave the array, whatever its entries hold."""
+    """Say whether a table's header keeps every search in bounds, whatever its entries hold."""
     if len(cells) < HEADER or not 1 <= (order := int(cells[ORDER])) <= MAX_ORDER:
         return False
     firsts, homes = (cells[at : 2 + 2 * order : 2].tolist() for at in (2, 3))
@@ -309,7 +309,7 @@ def is_sound(cells: Cells) -> bool:
 
 @numba.njit(cache=CACHE, nogil=True)
 def is_in_order(cells: Cells) -> bool:
-    """Say whether each entry of a sound table is where a search would find it.
+    """Say whether each entry is where a search would find it. The table must pass `is_sound`.
 
     That shows most damage to a file of format 1, which has no checksum.
     """

@@ -26,7 +26,7 @@ log = logging.getLogger("foreword")
 
 
 def write_mapped(arpa: Arpa, path: Path, origin: object = None) -> None:
-    """Write a head, the table and the words. `origin` says which ARPA file a cached one is of."""
+    """Write a header, the table and the words. In the cache, `origin` names the source file."""
     fields = {"cells": len(arpa.cells), "names": len(arpa.names), "digest": arpa.digest}
     cells = arpa.cells.astype("<u8", copy=False).data
     checksum = zlib_ng.crc32(arpa.names, zlib_ng.crc32(cells))
@@ -87,7 +87,7 @@ def _cached(path: Path, origin: list[object]) -> Arpa | None:
 
 
 def _convert(source: Source, waiting: Callable[[], None], path: Path, origin: list[object]) -> Arpa:
-    """Convert a file into the cache, once even if several processes ask, or else in memory."""
+    """Convert an ARPA file into the cache, under a lock. If that fails, read it into memory."""
     from filelock import FileLock
 
     arpa = None

@@ -29,7 +29,7 @@ def _entry(kernel: Any, *types: Any) -> Callable[..., Any]:
 
 
 class FixedScorer:
-    """Threads may share it. Its functions take `cells` first, and must get exactly their types."""
+    """A thread-safe ARPA table scorer. Its kernels take `cells` first, and check no types."""
 
     score: Callable[[Cells, bytes, bool, bool], float]
     advance: Callable[[Cells, bytearray, bytes, bytearray], float]

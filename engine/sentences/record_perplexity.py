@@ -1,4 +1,4 @@
-"""The perplexity by which a filter ranks a record, which repeating itself cannot lower."""
+"""Computes records' perplexities for filtering, such that repetition cannot lower them."""
 
 import math
 import sys
@@ -11,9 +11,9 @@ from foreword.engine.text.spans import ODD, Codes
 from foreword.protocol.messages import Ids, Probs
 
 REPEAT = 4
-"""A token is a repeat if it ends a run of so many that the record has had before."""
+"""A token counts as a repeat if it ends an n-gram of this length that the record has had before."""
 FREE_USES = 2
-"""After so many uses in a sentence, a word gets no help from experts that adapt to the sentence."""
+"""Uses of a word in a sentence after which experts that adapt can no longer raise its score."""
 WORST = sys.float_info.max
 
 
@@ -23,7 +23,7 @@ class TokenScores(NamedTuple):
     codes: Codes
     logs: Probs
     fixed_logs: Probs
-    """Under the n-gram table alone, which a sentence cannot sway. Without one, `logs` again."""
+    """Log probabilities from the n-gram table, which does not adapt, or `logs` if there is none."""
     unknown: NDArray[np.bool_]
     lengths: Ids
     """How many tokens each sentence has."""
@@ -39,13 +39,13 @@ class RecordFigures(NamedTuple):
 
 
 def sums(values: np.ndarray, lengths: Ids) -> np.ndarray:
-    """Add up consecutive runs of these lengths, which may be 0."""
+    """Sum `values` in consecutive runs of the given `lengths`, which may be 0."""
     runs = np.repeat(np.arange(len(lengths)), lengths)
     return np.bincount(runs, values, len(lengths))
 
 
 def plain_figures(logs: Probs, tokens: Ids, unknown: Ids, sentences: Ids) -> RecordFigures:
-    """Return KenLM's figures, from each sentence's totals. A record has so many `sentences`."""
+    """Return records' figures as KenLM has them. `sentences` is each record's sentence count."""
     if len(sentences) < len(tokens):
         starts = np.cumsum(sentences) - sentences
         logs, tokens, unknown = (np.add.reduceat(each, starts) for each in (logs, tokens, unknown))
@@ -53,9 +53,10 @@ def plain_figures(logs: Probs, tokens: Ids, unknown: Ids, sentences: Ids) -> Rec
 
 
 def filter_figures(scores: TokenScores, sentences: Ids) -> RecordFigures:
-    """Return the figures of records that have so many `sentences` each.
+    """Return records' figures for filtering. `sentences` is each record's sentence count.
 
-    The perplexity is the higher of that with repeats and that without. An empty record is `WORST`.
+    The perplexity is computed with and without repeated tokens, and the higher one counts.
+    An empty record gets `WORST`.
     """
     logs, tokens = scores.logs, sums(scores.lengths, sentences).astype(np.int32)
     if (scores.fixed_logs < logs).any():
@@ -76,7 +77,7 @@ def _perplexities(mean_logs: Probs) -> Probs:
 
 
 def _run_keys(codes: Codes, lengths: Ids, run: int) -> Codes:
-    """Hash the run of tokens that ends at each, apart for each part of these lengths."""
+    """Hash the `run` tokens that end at each token, separately in parts of these `lengths`."""
     keys = np.repeat(np.arange(len(lengths), dtype=np.uint64), lengths)
     places = np.arange(len(codes)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     for back in range(run):

@@ -1,4 +1,4 @@
-"""Writes lines with their figures before them, in a compiled loop, since there may be billions."""
+"""Formats the plain output of `foreword perplexity` in a compiled loop, for billions of lines."""
 
 import numba
 import numpy as np
@@ -12,12 +12,12 @@ Bytes = NDArray[np.uint8]
 
 _TAB, _POINT, _ZERO, _E = b"\t.0e"
 _ROOM = 48
-"""Bytes that a line's figures can take."""
+"""The most bytes that the three numbers before a line can take."""
 
 
 @numba.njit(cache=CACHE, forceinline=True)
 def _digits(out: Bytes, at: int, number: int, least: int) -> int:
-    """Write a whole number with at least so many digits, and return the next place."""
+    """Write a whole number with at least `least` digits, and return the next index."""
     width, limit = 1, 10
     while number >= limit or width < least:
         width, limit = width + 1, limit * 10
@@ -45,7 +45,7 @@ def _decimal(out: Bytes, at: int, number: float) -> int:
 def with_figures(
     lines: bytes, perplexities: Probs, tokens: Ids, unknown: Probs, kept: NDArray[np.bool_]
 ) -> Bytes:
-    """Return each line that is `kept`, after its three figures and tabs."""
+    """Return each `kept` line after its perplexity, token count and unknown rate, with tabs."""
     out, at, start = np.empty(len(lines) + _ROOM * len(kept), np.uint8), 0, 0
     for line in range(len(kept)):
         first = at

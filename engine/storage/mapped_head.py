@@ -1,4 +1,4 @@
-"""The head of a mapped n-gram model, which says what follows. Reading it needs no compiler."""
+"""Reads the header of a memory-mapped n-gram file. Importing this does not load numba."""
 
 from contextlib import suppress
 from pathlib import Path

@@ -58,7 +58,7 @@ def read_errors(name: str) -> Iterator[None]:
 
 
 def check_readable(path: str) -> None:
-    """Fail now if a file cannot be opened. A pipe is left alone."""
+    """Fail now if a file cannot be opened. A pipe is not opened."""
     with read_errors(path):
         if path != STDIN and not Path(path).is_fifo():
             open(path, "rb").close()

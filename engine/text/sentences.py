@@ -40,7 +40,7 @@ def unwrapped(line: str) -> tuple[str, bool, bool]:
 
 
 def _without_markers(line: str) -> str:
-    """Strip a line's outer markers, unless it has more inside: it is then HTML, or about them."""
+    """Strip a line's outer `<s>` and `</s>`, unless it has more inside, as HTML may."""
     words = unwrapped(line)[0]
     return line if _MARKER.search(words) else words
 

@@ -1,6 +1,6 @@
 """Words as places in UTF-8 bytes, each known by a 64-bit code, so that none needs a Python object.
 
-Stored n-gram tables hold these codes, so `next_word` must never give a word another.
+Stored n-gram tables hold these codes, so `next_word` must never change a word's code.
 """
 
 import string
@@ -30,14 +30,14 @@ def is_space(byte: int) -> bool:
 
 @numba.njit(cache=CACHE, forceinline=True)
 def mixed(code: np.uint64, value: np.uint64) -> np.uint64:
-    """Return the code of something that is `code`'s followed by `value`. It is never 0."""
+    """Hash `value` into `code`, as in extending an n-gram by a word. The result is never 0."""
     product = ((code ^ (code >> np.uint64(29))) + value) * ODD
     return product if product else ODD
 
 
 @numba.njit(cache=CACHE, forceinline=True)
 def next_word(data: bytes, at: int, end: int, spaced: bool) -> tuple[np.uint64, int]:
-    """Return the code of the word at `at`, and its end: the first space, unless it is `spaced`."""
+    """Return the code and end of the word at `at`. A space ends it, unless `spaced` is set."""
     code, start, eight = ODD, at, np.uint64(0)
     while at < end and (data[at] > 32 or spaced or not is_space(data[at])):
         eight = eight << np.uint64(8) | np.uint64(data[at])
@@ -124,7 +124,7 @@ class Spans(Sequence[str]):
 
 
 def feed_in_bulk(tokeniser: SplitTokeniser, text: str) -> Tokens:
-    """Do as `tokeniser.feed(text)`, but with `Spans` for the tokens."""
+    """Feed text to a tokeniser, and return its tokens as `Spans` where possible, for speed."""
     whole = tokeniser.held + text
     end = max(map(whole.rfind, string.whitespace)) + 1
     if len(whole) - end > LONGEST_FIELD or not (spans := Spans.of(whole[:end])):

@@ -14,14 +14,14 @@ _PLAIN = {
     **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212", "-"),
     **dict.fromkeys("\u00ad\u200b\u200e\u200f\u2060\ufeff", ""),
 }
-"""The variants that Unicode's compatibility forms leave alone."""
+"""Plain forms of the quotes, dashes and invisible characters that NFKC does not fold."""
 _CURLY = {"'": ("\u2018", "\u2019"), '"': ("“", "”")}
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 _BLANK = re.compile(r"^[^\S\n]+$", re.MULTILINE)
 
 
 class Variants:
-    """Knows how often a model has read each character, from its words and their counts."""
+    """Picks between variants of a character by how often each is in a model's counted words."""
 
     def __init__(self, words: Sequence[str], counts: Probs) -> None:
         points = np.frombuffer("".join(words).encode("utf-32-le"), "<u4")
@@ -38,7 +38,7 @@ class Variants:
         return min((self._uses.get(each, 0) for each in text), default=np.inf)
 
     def fold(self, text: str) -> str:
-        """Return lines with each variant in its commoner form, and with blank ones emptied."""
+        """Return the text with each variant in its commoner form, and with blank lines emptied."""
         if not text.isascii():
             text = _NOT_ASCII.sub(self._commoner, unicodedata.normalize("NFC", text))
         for plain, (opening, closing) in self._curly:

@@ -10,7 +10,7 @@ Array = Any
 
 
 class Running(NamedTuple):
-    """Streams' running states, a row each, and the `RowRuns` of a batch, which are on the host."""
+    """Streams' recurrent states, a row each. Tokens `edges[i]:edges[i + 1]` use row `rows[i]`."""
 
     states: Array
     rows: Ids
@@ -18,9 +18,9 @@ class Running(NamedTuple):
 
 
 Recorder = Callable[[Callable[..., Array], Hashable, Running, int, Sequence[Any]], Array]
-"""Calls a step with `Running` states of at most so many streams, and with the host's arrays.
+"""Runs a step function on the device, as a single launch once it has been recorded.
 
-Its arguments are the step, its form as in `graph.Graphs.run`, the runs, that number and the arrays.
+It takes the step, a key for its recording, the states, the most streams, and the host's arrays.
 """
 
 
@@ -39,7 +39,7 @@ class Device(Protocol):
     def upload(self, array: Any) -> Array: ...
 
     def fetch(self, array: Array) -> Callable[[], Any]:
-        """Start a copy to the host. The function returned waits for it, not for later work."""
+        """Start a copy to the host, and return a function that waits for only that copy."""
 
     def download(self, array: Array) -> Any:
         """Copy an array to the host. Only this and `fetch`'s result wait for the device."""

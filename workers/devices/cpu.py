@@ -20,7 +20,7 @@ def _tiled(a: Floats, b: Floats, transposed: bool) -> Floats:
 
 
 def _by_word(logits: Floats) -> Floats:
-    """Return the logits as (V, T), padded to whole lanes. `_tiled`'s output needs no copy."""
+    """Return logits as (words, tokens), padded to whole vectors, with no copy if possible."""
     (tokens, words), whole = logits.shape, logits.base
     shape = words, tokens + -tokens % tiles.WIDTH
     if isinstance(whole, np.ndarray) and whole.shape == shape:

@@ -23,7 +23,7 @@ def _blocks(items: int, each: int) -> int:
 
 
 class _Placed(NamedTuple):
-    """The states, the array behind a `Plan` of kernels.cu, and its number of streams."""
+    """`Running` on the GPU: the states, the array that `_plan` made, and its number of streams."""
 
     states: Array
     plan: Array
@@ -32,7 +32,7 @@ class _Placed(NamedTuple):
 
 @numba.njit(cache=CACHE)
 def _plan(rows: Ids, edges: Ids, streams: int) -> Ids:
-    """Make a `Plan` of kernels.cu, with so many streams. Those that are to spare have no tokens."""
+    """Group tokens by stream, as `Plan` in kernels.cu reads them. Pad with empty `streams`."""
     plan, stream, filled = np.zeros(2 * streams + 1 + edges[-1], np.int32), -1, 0
     starts, tokens = plan[streams:], plan[2 * streams + 1 :]
     for run in np.argsort(rows, kind="mergesort"):
@@ -56,7 +56,7 @@ class Cuda:
         self.xp = cupy
         self._kernel = cache(cupy.RawModule(code=SOURCE).get_function)
         self.without_cublas = False
-        """Set within a step that is recorded, where CuPy refuses to call cuBLAS."""
+        """Whether a CUDA graph's step is running, in which CuPy refuses to call cuBLAS."""
 
     @cached_property
     def _copy_stream(self) -> Any:

@@ -14,12 +14,12 @@ from foreword.workers.devices.base import Array
 class _Recording:
     graph: Any
     arguments: Array
-    """Where the graph reads them, all in one array."""
+    """The one device array from which the graph reads all its arguments."""
     result: Array
 
 
 class Graphs:
-    """A graph for each form of one step."""
+    """The CUDA graphs of one step function: one for each variant and set of argument shapes."""
 
     def __init__(self, cupy: Any) -> None:
         self._cupy, self._pool = cupy, cupy.cuda.MemoryPool()
@@ -29,8 +29,8 @@ class Graphs:
         """Return what `step` gives for copies of the host's `arrays`, of int32 or float32.
 
         Calls with the same `form` and shapes must do the same work on the device, and change only
-        arrays that last. The step's Python runs on just the first two: one loads its kernels, and
-        the next is recorded.
+        arrays that last. `step` itself runs in only the first two such calls: one loads its
+        kernels, and the next is recorded.
         """
         packed = np.concatenate([each.reshape(-1).view(np.int32) for each in arrays])
         placed, key = self._cupy.asarray(packed), (form, *(each.shape for each in arrays))

@@ -43,7 +43,7 @@ def echoes(
     power: np.float32,
     out: Floats,
 ) -> None:
-    """Sum each token's echo weights, oldest word first. `logits` is (V, T), `out` is (2, T)."""
+    """Sum recent words' weights, oldest word first. `logits` is (V, T), `out` is (2, T)."""
     size, first = len(fading), 0
     for end in range(1, len(places) + 1):
         if end < len(places) and places[end] == places[end - 1] + 1:
@@ -76,7 +76,7 @@ def contrast(
     d_data: Floats,
     d_noise: Floats,
 ) -> None:
-    """Compute the loss's gradients, clear of denormals. `of_data`, `offsets`, `d_data` are 1-D."""
+    """Compute the loss's gradients, free of denormals. `of_data`, `offsets`, `d_data` are 1-D."""
     shifts, least = offsets[len(of_data) :], np.float32(-30)
     for t in range(len(of_data)):
         own, row, out = of_data[t] + offsets[t], of_noise[t], d_noise[t]
@@ -100,7 +100,7 @@ def contrast(
 
 @numba.njit(cache=CACHE)
 def _owners(rows: Ids, edges: Ids) -> Ids:
-    """Return the row of each token's state."""
+    """Return, for each token, the row that holds its stream's state."""
     owners = np.empty(edges[-1], np.int32)
     for run in range(len(rows)):
         for t in range(edges[run], edges[run + 1]):
@@ -186,7 +186,7 @@ def cell_scan(
 
 @numba.njit(cache=CACHE, fastmath={"contract"})
 def cell_slopes(trace: Floats, back: Floats, d_outputs: Floats, steps: int, out: Floats) -> None:
-    """`back` is the link, transposed."""
+    """Backpropagate through `cell_scan`. `back` is its `link` matrix, transposed."""
     n = d_outputs.shape[1]
     d_output, d_cell = np.zeros(n, np.float32), np.zeros(n, np.float32)
     for t in range(len(trace) - 1, -1, -1):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Running = tuple[Array, Array, Array]
-"""Streams' states, a row each; each run's row; and the edges of the runs among the tokens."""
+"""`(states, rows, edges)`: tokens `edges[i]:edges[i + 1]` are a run, with state `rows[i]`."""
 
 
 def _each(runs: Running) -> list[tuple[Array, slice]]:
@@ -129,7 +129,7 @@ def _scan(x: Array, alphas: Array, state: Array) -> Array:
 def softmax_summary(logits: Array, bias: Array, targets: Array) -> Array:
     """Summarise each token's softmax in four numbers: (T, V), (V,), (T,) -> (T, 4).
 
-    The target's log probability, the highest, the entropy, and the log of the normaliser.
+    They are the target's log probability, the highest one, the entropy, and the log normaliser.
     """
     scores = logits.astype(float) + bias
     log_totals = np.logaddexp.reduce(scores, axis=1)

@@ -238,7 +238,7 @@ def panels(b: Floats, transposed: bool) -> Floats:
 
 @numba.njit(cache=CACHE)
 def sums(a: Floats, b: Floats, out: Floats) -> None:
-    """Write the matrix product of `a` and `b` to `out`. `b` is `panels`, or all in one panel."""
+    """Write the product `a @ b` to `out`. `b` comes from `panels`, or is (1, K, N)."""
     rows, depth = a.shape
     stride, last, wide = out.shape[1], rows - 1, b.shape[2]
     for block in range(0, rows, BLOCK):
@@ -284,7 +284,7 @@ def _factors(a: Floats, at: Any, b: Floats, first: int, count: int, tile: Any) -
 def log_products(a: Floats, b: Floats, out: Floats, adding: bool) -> None:
     """Set out[i, n] to the log of the product over k of 1 + a[i, k] * b[k, n], or add that to it.
 
-    `b` is `panels`.
+    `b` must be laid out by `panels`.
     """
     rows, depth = a.shape
     stride, last = out.shape[1], rows - 1

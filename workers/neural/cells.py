@@ -1,4 +1,4 @@
-"""A gated state: the cells of an LSTM whose input gate is 1 less its forget gate.
+"""A gated state: the cells of an LSTM whose input gate is 1 minus its forget gate.
 
 They learn through time, along the rows of a batch that follow on from each other. A token's *trace*
 is all that this needs: the outputs and cells after it, the same before it, and the three gates.
@@ -10,7 +10,7 @@ from foreword.workers.devices.base import Array, Device, Running
 from foreword.workers.neural.base import Weights
 
 FORGET_BIASES = (-1, 3)
-"""The range in which they start, so that memories last from about 1 token to about 20."""
+"""The range of the forget gates' first biases, so that memories last about 1 to 20 tokens."""
 
 
 class Cells:

@@ -9,10 +9,10 @@ ADDED = "as_context"
 
 
 class ContextWords:
-    """Reads the table `name` of `tables`. With a `rate`, it adds a table of its own to that.
+    """Looks up context words' vectors in `tables[name]`, plus a second table if `rate` is set.
 
-    A word's gradient as context is far smaller than as the word to predict, and is lost beside it
-    in one accumulator. The added table learns from it alone.
+    A word's gradient as context is far smaller than its gradient as a target, and is lost if they
+    share an accumulator. The second table learns from the context gradient alone.
     """
 
     def __init__(self, device: Device, tables: dict[str, Weights], name: str, rate: float) -> None:
@@ -33,7 +33,7 @@ class ContextWords:
     def add_gradients(
         self, grads: dict[str, Array], batch: Batch, shares: Array, slopes: Array
     ) -> None:
-        """Add to `grads` what follows from the `slopes` of `collect`'s sums, a row for a token."""
+        """Add the word tables' gradients to `grads`, given `slopes`, that of `collect`'s result."""
         slopes = slopes.reshape(len(slopes), len(shares), -1)
         gradient = self._device.xp.zeros((len(batch.touched), slopes.shape[2]), np.float32)
         self._device.spread(gradient, batch.context, shares, slopes)

@@ -124,7 +124,7 @@ class FeedForward:
         return self.device.matmul(self.tables[self._words].values[:slots], query[:, None])[:, 0]
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
-        """Backpropagate. A batch scored in one piece reuses that bit-identical forward pass."""
+        """Backpropagate, reusing the forward pass of scoring if it covered this very batch."""
         device, xp, tokens, layers = self.device, self.device.xp, len(batch.inputs), self.layers
         matmul = device.matmul
         mask = batch.mask(batch.inputs) if batch.mask else None

@@ -16,7 +16,7 @@ from foreword.workers.neural.settings import SPAN, WARM_UP, RbmSettings
 
 
 class GatedRbm(Rbm):
-    """The `tfrbm` with `cells`. A token's inputs are its context's features and a trace."""
+    """The `tfrbm` with gated cells. A token's inputs are context features and the cells' trace."""
 
     span = SPAN
 
@@ -40,7 +40,7 @@ class GatedRbm(Rbm):
         return self._inputs(self._features(context), runs)
 
     def recall(self, context: Array, mask: Mask | None = None) -> Array:
-        """Start each span's cells from rest, a few tokens before it."""
+        """Rebuild earlier tokens' inputs. Cells start from rest a few tokens before each `SPAN`."""
         firsts = context[::SPAN]
         earlier = [firsts[:, back : back + self.window] for back in range(WARM_UP, 0, -1)]
         warming = self.device.xp.concatenate(earlier, axis=1).reshape(-1, self.window)

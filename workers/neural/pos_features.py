@@ -21,7 +21,7 @@ class TagFeatures:
         code = np.ones(1) if kind == "mono" else alpha ** np.arange(TAG_WINDOW)
         code /= np.linalg.norm(code)
         self.shares: NDArray[np.float64] = np.array([np.append(code, 0), np.append(0, code)])
-        """The weight, in each of the two codes, of each column of `encode`."""
+        """The weight of each earlier tag in the current code (row 0) and the previous (row 1)."""
         self.reach = self.shares.shape[1] + self._paired
         """How many tags `encode` needs."""
 

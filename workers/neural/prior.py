@@ -1,4 +1,4 @@
-"""The slots' running unigram, which is the fixed part of the bias, and the noise that it gives."""
+"""The running unigram of a net's words: the fixed part of its bias, and its source of noise."""
 
 import numba
 import numpy as np
@@ -8,7 +8,7 @@ from foreword.workers.compiling import CACHE
 
 
 class Prior:
-    """Follows the slots' counts. Few change in a step, so it keeps what the others gave."""
+    """The unigram over a net's word slots. It caches logs and powers, since few counts change."""
 
     def __init__(self, capacity: int, noise_power: float) -> None:
         self._power = noise_power
@@ -35,7 +35,7 @@ class Prior:
         return np.log(total / self._total), np.log(total) - moment / total
 
     def noise(self, draws: int, start: float) -> Ids:
-        """Draw evenly spaced slots, which have the mean of independent ones and less variance."""
+        """Draw evenly spaced slots, which vary less than independent draws of the same mean."""
         return _draw(self._edges, draws, start)
 
     def offsets(self, slots: Ids, draws: int) -> Probs:

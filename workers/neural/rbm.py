@@ -23,7 +23,7 @@ from foreword.workers.neural.settings import RECALL, RbmSettings
 from foreword.workers.neural.whitening import Whitener
 
 LIMIT = 5.0
-"""B is clipped to this, which the scoring kernel relies on."""
+"""The bound on a word's input to a hidden unit, B. The scoring kernel relies on it."""
 
 
 class Rbm:
@@ -154,9 +154,10 @@ class Rbm:
         return grads
 
     def _contrast(self, batch: Batch, inputs: Array) -> tuple[dict[str, Array], Array, Array]:
-        """Return the reconstruction's statistics less the data's, with the `inputs` held fixed.
+        """Return the weights' gradients, the context's features, and the gradient of `inputs`.
 
-        With them come the context's features as the layers learn from them, and the inputs' slopes.
+        Gradients are the reconstruction's statistics less the data's. The features are whitened
+        if the model whitens.
 
         The chain starts at the token that came and takes one importance-resampling step: the token
         and the noise words are weighted by their probability under the model over that under the

@@ -14,21 +14,21 @@ NOWHERE = -1
 
 
 class RehearsalBuffer:
-    """A ring of ids, and tags if `tagged`. Each holds the gap to its stream's previous id, or 0."""
+    """A ring of ids, and tags if `tagged`. Each entry links to the previous one of its stream."""
 
     def __init__(self, capacity: int, tagged: bool = False) -> None:
         self._ring = np.zeros((capacity, 2 + tagged), np.int32)  # Only written pages cost.
         self._count = 0
 
     def add(self, ids: Ids, tags: Ids, runs: RowRuns, places: NDArray[np.int64]) -> None:
-        """Append runs. Each row of `places` has the number of its stream's last token."""
+        """Append tokens, and update `places`, the position of each stream's last token."""
         _append(self._ring, self._count, ids, tags, *runs, places)
         self._count += len(ids)
 
     def sample(
         self, rng: np.random.Generator, tokens: int, window: int, span: int = 1
     ) -> tuple[Ids, Ids]:
-        """Sample tokens uniformly, in runs of `span` that follow on.
+        """Sample tokens uniformly, in runs of `span` consecutive ones.
 
         Return their ids and tags (tokens, 1 + window), each row latest first.
         """

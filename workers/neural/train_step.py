@@ -44,7 +44,7 @@ class TrainStep:
         return touched
 
     def descend(self, batch: Batch, pace: float) -> None:
-        """Do the device's part of a step."""
+        """Compute a batch's gradients and update the weights, all on the device."""
         gradients = self._model.gradients(batch)
         for name, layer in self._model.layers.items():
             layer.step(gradients[name], pace)
@@ -52,7 +52,7 @@ class TrainStep:
             table.step_rows(gradients[name], batch.touched, pace)
 
     def finish(self) -> None:
-        """Do the host's part of a step."""
+        """End a step on the host, where the whiteners update their matrices."""
         for whitener in self._model.whiteners.values():
             whitener.finish_step()
 

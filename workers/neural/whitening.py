@@ -8,12 +8,14 @@ import numpy as np
 from foreword.protocol.trees import Tree
 from foreword.workers.devices.base import Array, Device
 
-SAMPLED, PERIOD = 4, 32
-"""Steps between samples of the inputs, and between changes to the matrix."""
+SAMPLED = 4
+"""Steps between samples of the inputs."""
+PERIOD = 32
+"""Steps between changes to the whitening matrix."""
 MEMORY = 0.95
-"""What is kept of the covariance at each sample."""
+"""The share of the running covariance that is kept at each sample."""
 DAMPING = 0.3
-"""Added to each variance, as a share of their mean."""
+"""What is added to each variance before inverting, as a share of the mean variance."""
 
 
 class Whitener:

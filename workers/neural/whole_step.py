@@ -21,14 +21,14 @@ _UNUSED = -1e4
 
 
 def is_whole(model: Model, schedule: Schedule) -> bool:
-    """Say whether every step of such an expert is the same work, with no draws but the noise."""
+    """Say whether an expert's steps can be recorded: the same work, with only the noise random."""
     varied = schedule.head or schedule.rehearsals or schedule.dropout or model.exact
     settings = vars(model.settings)
     return not (varied or settings.get("gibbs") or settings.get("period", 1) > 1)
 
 
 class WholeStep:
-    """Takes the steps of one expert through its device's `Recorder`."""
+    """Scores and learns an expert's batches, each as one recorded launch on its device."""
 
     def __init__(
         self, model: Model, record: Recorder, trainer: TrainStep, prior: Prior, fading: Array
@@ -38,9 +38,9 @@ class WholeStep:
         self._rows = model.device.xp.arange(len(model.tables["bias"].values), dtype=np.int32)
 
     def run(self, runs: Running, grams: Ids, places: Ids, history: Ids, pace: float) -> Array:
-        """Score the first slot of each row of `grams`, and learn it. Return the summary.
+        """Score the first slot of each row of `grams`, and learn it. Return `softmax_summary`.
 
-        `places` and `history` are those of the echoes.
+        With a cache of recent words, the results of `echoes` on `history` and `places` follow.
         """
         candidates, offsets = self._trainer.candidates(grams[:, 0])
         prior = np.full(self._model.settings.slots, _UNUSED, np.float32)

@@ -6,19 +6,19 @@ from foreword.protocol.messages import Floats
 from foreword.protocol.trees import Tree
 
 PERIOD = 256
-"""The factors change after every so many steps, so a score does not depend on the batches."""
+"""Steps between changes to the factors. It is fixed, so that batching moves no score."""
 _PRIOR = 5.0
-"""Added to both counts, so that a factor starts at 1."""
+"""Added to a piece's seen and expected counts, so that its factor starts at 1."""
 
 
 class Habits:
-    """A factor for each piece: the times that it has come, over the times that it was expected."""
+    """A correction factor for each subword piece: its count over its expected count."""
 
     def __init__(self, pieces: int) -> None:
         self._seen, self._expected = np.zeros((2, pieces))
         self._factors = np.ones(pieces, np.float32)
         self.steps = 0
-        """How many have been learnt since the factors last changed."""
+        """How many steps have been learnt since the factors last changed."""
 
     def correct(self, rows: Floats) -> None:
         """Apply the factors to distributions of the next piece, in place."""
@@ -31,7 +31,7 @@ class Habits:
         self._expected += corrected / self._factors
 
     def advance(self, steps: int) -> None:
-        """Note that so many steps were counted, and change the factors if that is due."""
+        """Record that `steps` more steps were counted, and update the factors if that is due."""
         self.steps += steps
         if self.steps >= PERIOD:
             self.steps = 0

@@ -11,7 +11,7 @@ from foreword.workers.pretrained.pieces import Pieces
 from foreword.workers.pretrained.word_ends import Kind
 
 _LONGER = 0.25
-"""What a word of several pieces claims of its first, beside words that are not known."""
+"""The share of its first piece's probability that a longer word takes from unknown words."""
 _FLOOR = 1e-12
 
 
@@ -31,7 +31,7 @@ class KnownWords:
                 self._counts[number] += 1
 
     def distribution(self, next_pieces: dict[bytes, Probs], after: Kind) -> Probs:
-        """Share the next pieces out by id. `UNKNOWN` gets whatever no known word claims."""
+        """Turn the next piece's probabilities into word ids'. `UNKNOWN` gets what is left."""
         probs, counts = np.zeros(len(self._words)), np.array(self._counts) + _FLOOR
         after = after if after in (Kind.WORD, Kind.FIELD) else Kind.COMPLETE
         for tail in next_pieces.keys() & {b"", b" ", b"\n"}:
@@ -44,7 +44,7 @@ class KnownWords:
         return probs / float(probs.sum())
 
     def _first_pieces(self, tail: bytes, after: Kind) -> list[tuple[int, float]]:
-        """List each word's first piece in this place, and how much of that piece it claims."""
+        """List each word's first piece after `tail`, and the share of that piece that it takes."""
         firsts = self._firsts.setdefault((tail, after), [])
         for word in self._words[len(firsts) :]:
             spaced = (

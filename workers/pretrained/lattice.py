@@ -15,11 +15,11 @@ from foreword.workers.pretrained.pieces import Path, Pieces
 from foreword.workers.pretrained.word_ends import Ending, Kind
 
 _CONTINUATION = range(0x80, 0xC0)
-"""Bytes within a character."""
+"""UTF-8's continuation bytes, which cannot start a character."""
 
 
 class Branch(NamedTuple):
-    """Some pieces, and then a piece that starts with `tail` and goes on."""
+    """One way to cut text: the whole pieces of `path`, then `tail`, the start of the next piece."""
 
     path: Path = ()
     tail: bytes = b""
@@ -27,19 +27,19 @@ class Branch(NamedTuple):
 
 @dataclass(frozen=True)
 class Lattice:
-    """A stream's state. It is never changed, so streams may share one."""
+    """The ways to cut a stream's text into pieces. It is immutable, so streams may share one."""
 
     context: Path
     """The pieces that all the branches start with. There is at least one."""
     text: bytes = b""
-    """What comes after those."""
+    """The bytes after `context`, which the branches cut in different ways."""
     branches: tuple[Branch, ...] = (Branch(),)
-    """The first has no tail."""
+    """The ways to cut `text`. The first ends in a whole piece, with no tail."""
     ending: Ending = Ending()  # noqa: RUF009
 
     @property
     def length(self) -> int:
-        """Pieces in its longest branch, context included."""
+        """The number of pieces in the longest branch, context included."""
         return len(self.context) + max(len(branch.path) for branch in self.branches)
 
     def save(self) -> Tree:
@@ -63,7 +63,7 @@ def _cut(pieces: Pieces, path: Path, text: bytes) -> Branch:
 
 
 def _alternatives(pieces: Pieces, text: bytes, whole: Path) -> list[Branch]:
-    """List how the pieces would end if `text` were followed by a letter, or by more of its kind."""
+    """List other cuts of `text`, in case its last piece goes on or a letter follows a space."""
     paths = [whole]
     if text[-1:].isspace():
         paths.append(pieces.encode(text + b"a") or whole)

@@ -53,7 +53,7 @@ class PieceTree:
         return [self._grow(branch.path)[-1] for branch in lattice.branches]
 
     def evaluate(self, transformer: Transformer, habits: Habits) -> None:
-        """Run the transformer. The methods below need this first."""
+        """Run the transformer. `teach`, `summary` and `next_pieces` need this first."""
         parents, pieces = [key[0] for key in self._children], [key[1] for key in self._children]
         self._pieces = transformer.pieces
         self._next = transformer.run(self.lattices[0].context, pieces, parents, self._trunk)
@@ -63,7 +63,7 @@ class PieceTree:
             self._logs.append(self._logs[parent] + math.log(max(self._next[parent, piece], _LEAST)))
 
     def teach(self, habits: Habits) -> None:
-        """Count the pieces that these steps have settled."""
+        """Count in `habits` the pieces that all branches have come to agree on in this tree."""
         settled = self.lattices[-1].context[len(self.lattices[0].context) :]
         for node, piece in zip(self._trunk, settled, strict=False):
             habits.count(self._next[node], piece)

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from foreword.protocol.errors import InputError
 
 Path = tuple[int, ...]
-"""Pieces, one after another."""
+"""A sequence of subword pieces, by their numbers."""
 
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(256 + i): byte for i, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
 }
-"""Byte-level tokenizers write each byte as a printable character."""
+"""The byte that each printable character stands for in a byte-level tokenizer's pieces."""
 _RAW_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -33,7 +33,7 @@ class Pieces:
     """Cuts text into pieces as a byte-level or SentencePiece tokenizer does, without loss."""
 
     def __init__(self, tokenizer: Any, size: int) -> None:
-        """`size` is the number of the model's outputs."""
+        """Index a Hugging Face tokenizer's pieces. `size` is the number of the model's outputs."""
         self._tokenizer = tokenizer.backend_tokenizer
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
@@ -41,7 +41,7 @@ class Pieces:
         added = self._tokenizer.get_added_tokens_decoder()
         byte_level = _BYTE_OF.keys() & named.keys() >= {"Ġ", "Ċ"}
         self.bytes = [b""] * size
-        """By piece. A special piece, such as the end of a document, is empty."""
+        """Each piece's bytes. A special piece, such as the end of a document, has none."""
         for piece, number in named.items():
             if number < size and not (number in added and added[number].special):
                 self.bytes[number] = _bytes_of(piece, byte_level)

@@ -18,9 +18,9 @@ from foreword.workers.pretrained.pieces import Path, Pieces
 _Layers = list[tuple[torch.Tensor, torch.Tensor]]
 """Each layer's keys and values, of the shape (1, heads, pieces, width)."""
 _EXPENDABLE = 128
-"""A cached context gives way to one that shares all but this many of its pieces."""
+"""A cached context is dropped for a new one that shares all but this many of its pieces."""
 _AT_ONCE = 16
-"""Beyond so many new pieces, a second pass costs less than their logits would."""
+"""The most new pieces to get logits for. Beyond that, a second pass without logits is cheaper."""
 _LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
 
@@ -64,7 +64,7 @@ class _Cached:
         return sum(keys.nbytes + values.nbytes for keys, values in self.layers)
 
     def shared(self, pieces: Path) -> int:
-        """Count the pieces at its start that are those of `pieces`."""
+        """Return the length of the prefix that this context shares with `pieces`."""
         length = min(len(pieces), len(self.pieces))
         differing = np.flatnonzero(np.not_equal(pieces[:length], self.pieces[:length]))
         return int(differing[0]) if len(differing) else length
@@ -102,7 +102,7 @@ class Transformer:
         """The piece that a stream begins with."""
         limits = (getattr(config, key, 0) for key in ("max_position_embeddings", "sliding_window"))
         self.longest: int = min(filter(None, limits), default=1 << 30)
-        """The most pieces that it can attend to."""
+        """The most pieces that the model can attend to."""
         self._budget, self._cache = budget, list[_Cached]()
         self._check_tree_attention()
 

@@ -14,7 +14,7 @@ _FILES: dict[str, Any] = {
     "allow_patterns": ["*.json", "*.safetensors", "*.model", "merges.txt"],
     "ignore_patterns": ["*/*"],
 }
-"""Neither pickled weights nor code, since loading those would run them."""
+"""Which files to download: no pickled weights and no code, since loading those runs code."""
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 log = logging.getLogger("foreword")

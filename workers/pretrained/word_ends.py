@@ -21,7 +21,7 @@ _RARELY, _SELDOM = 1e-4, 0.02
 
 
 class Kind(IntEnum):
-    """What a token is so far. Snapshots store these numbers."""
+    """The kind of token that the characters read so far make. Snapshots store these numbers."""
 
     COMPLETE = 0
     WORD = 1
@@ -37,7 +37,7 @@ class Kind(IntEnum):
 
 
 class Ending(NamedTuple):
-    """How a token ends so far."""
+    """The state after a token's latest character, which decides where the token may end."""
 
     kind: Kind = Kind.COMPLETE
     symbol: int = 0
@@ -46,7 +46,7 @@ class Ending(NamedTuple):
 
 _LETTERS = [*(string.ascii_letters + string.digits).encode()]
 _LETTER_LEADS = [*range(0xC3, 0xE2), *range(0xEA, 0xEE)]
-"""First bytes in UTF-8 of what is mostly letters."""
+"""UTF-8 lead bytes whose characters are mostly letters."""
 _BLANKS = [*b" \t\r\v\f"]
 _GENERAL_PUNCTUATION, _INDIC_OR_THAI, _MARKS = 0xE2, 0xE0, [0xCC, 0xCD, 0xEF]
 
