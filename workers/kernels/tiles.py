@@ -115,14 +115,16 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanes(a, b, c), emit
 
 
-@intrinsic
-def add(_: Any, a: Any, b: Any) -> Any:
-    return _lanes(a, b), lambda _, builder, __, args: builder.fadd(*args)
+def _lane_by_lane(instruction: str) -> Any:
+    """Return an intrinsic that applies an LLVM instruction to two `Lanes`."""
+
+    def operation(_: Any, a: Any, b: Any) -> Any:
+        return _lanes(a, b), lambda _, builder, __, args: getattr(builder, instruction)(*args)
+
+    return intrinsic(operation)
 
 
-@intrinsic
-def sub(_: Any, a: Any, b: Any) -> Any:
-    return _lanes(a, b), lambda _, builder, __, args: builder.fsub(*args)
+add, sub, mul, div = map(_lane_by_lane, ("fadd", "fsub", "fmul", "fdiv"))
 
 
 @intrinsic
@@ -142,16 +144,6 @@ def shift(_: Any, value: Any, rounded: Any) -> Any:
         return builder.bitcast(builder.add(bits, builder.shl(power, _INTS(23))), _FLOATS)
 
     return _lanes(value, rounded), emit
-
-
-@intrinsic
-def mul(_: Any, a: Any, b: Any) -> Any:
-    return _lanes(a, b), lambda _, builder, __, args: builder.fmul(*args)
-
-
-@intrinsic
-def div(_: Any, a: Any, b: Any) -> Any:
-    return _lanes(a, b), lambda _, builder, __, args: builder.fdiv(*args)
 
 
 @intrinsic
@@ -246,7 +238,7 @@ def panels(b: Floats, transposed: bool) -> Floats:
 
 @numba.njit(cache=CACHE)
 def sums(a: Floats, b: Floats, out: Floats) -> None:
-    """Write the matrix product of `a` and `b` to `out`. `b` is `panels`, or all in one panel."""
+    """Write the product `a @ b` to `out`. `b` comes from `panels`, or is (1, K, N)."""
     rows, depth = a.shape
     stride, last, wide = out.shape[1], rows - 1, b.shape[2]
     for block in range(0, rows, BLOCK):
@@ -292,7 +284,7 @@ def _factors(a: Floats, at: Any, b: Floats, first: int, count: int, tile: Any) -
 def log_products(a: Floats, b: Floats, out: Floats, adding: bool) -> None:
     """Set out[i, n] to the log of the product over k of 1 + a[i, k] * b[k, n], or add that to it.
 
-    `b` is `panels`.
+    `b` must be laid out by `panels`.
     """
     rows, depth = a.shape
     stride, last = out.shape[1], rows - 1
