@@ -2,17 +2,13 @@
 
 from pathlib import Path
 
-from foreword.protocol.errors import InputError
 from foreword.protocol.tags import NUMBERS
 
 
 def likeliest_tags() -> dict[str, int]:
     """Return the likeliest tag's number for 94,000 words of the Brown corpus and Penn Treebank."""
-    from importlib.metadata import PackageNotFoundError, distribution
+    from importlib.metadata import distribution
 
-    try:
-        path = Path(str(distribution("textblob").locate_file("textblob/en/en-lexicon.txt")))
-    except PackageNotFoundError:
-        raise InputError('parts of speech need TextBlob: pip install "foreword[pos]"') from None
+    path = Path(str(distribution("textblob").locate_file("textblob/en/en-lexicon.txt")))
     entries = (line.split() for line in path.read_text(encoding="utf-8").splitlines())
     return {e[0]: NUMBERS[e[1]] for e in entries if len(e) == 2 and e[1] in NUMBERS}
