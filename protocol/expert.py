@@ -77,23 +77,13 @@ class TokenBatch:
 
 
 class Outlook(Protocol):
-    """An expert's prediction, in a form that the mixer can weigh without listing every id.
-
-    With weights for its columns, an id's probability is its peak, which only the ids in `peaked`
-    have, plus its rest, which is small.
-    """
+    """An expert's prediction, in a form that is weighed without writing out each column."""
 
     @property
     def signals(self) -> Floats: ...
 
-    @property
-    def peaked(self) -> Ids: ...
-
-    def add_peaks(self, weights: Probs, sums: Probs) -> float:
-        """Add the weighted peaks to `sums`, which is by id. Return a bound on any id's rest."""
-
-    def add_rest(self, weights: Probs, ids: Ids, probs: Probs) -> None:
-        """Add the weighted rest of each of `ids` to its place in `probs`."""
+    def add_to(self, weights: Probs, mixture: Probs) -> None:
+        """Add the weighted sum of its columns to `mixture`, which is by id."""
 
 
 class Prediction(NamedTuple):
@@ -169,11 +159,8 @@ class Expert(ABC):
         """Return the length of the longest n-gram that it has for each id, at least 1."""
         return [1] * len(ids)
 
-    def forecast(self, stream: int, ids: Ids, live: bool) -> Prediction | None:
-        """Do as `predict_after` in a quicker form, or return None if there is none.
-
-        A `live` outlook is used before the expert next changes, and so may consult it.
-        """
+    def forecast(self, stream: int, ids: Ids) -> Prediction | None:
+        """Do as `predict_after` in a quicker form, or return None if there is none."""
         return None
 
     def predict_after(self, context: TokenBatch) -> Scores:

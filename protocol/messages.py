@@ -149,7 +149,7 @@ class Forget:
     share: float
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Copy:
     """Give stream `target` a copy of the state of `source`. Answered by `Done`."""
 
@@ -157,7 +157,7 @@ class Copy:
     target: int
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Close:
     """Forget a stream's state. Answered by `Done`."""
 

@@ -56,7 +56,6 @@ SLIDES = [
 ONE_PASS = [
     "--preset fast",
     "--preset balanced",
-    "--config configs/release-0.1.toml",
     "--config configs/gpu.toml",
     "--preset best",
 ]

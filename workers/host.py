@@ -62,7 +62,7 @@ class LocalHost:
             case Read(streams, lengths, ids, learn, tags, text, remember):
                 return expert.score(TokenBatch(streams, lengths, ids, tags, text, remember), learn)
             case Predict(stream=stream, ids=ids, tags=tags, text=text):
-                quick = expert.forecast(stream, ids, False)
+                quick = expert.forecast(stream, ids)
                 return quick or expert.predict_after(TokenBatch.of(stream, ids, tags, text))
             case Save():
                 return expert.save()

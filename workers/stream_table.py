@@ -1,7 +1,7 @@
 """Streams' states as the rows of arrays, so that a kernel can move all of them on in one call."""
 
 from collections.abc import Callable
-from itertools import repeat
+from itertools import accumulate, repeat
 from typing import Any, NamedTuple, Self
 
 import numba
@@ -103,9 +103,9 @@ class StreamTable:
 
     def rows(self, streams: list[int]) -> Ids:
         """Return the streams' rows. The columns' `values` may be replaced by larger arrays."""
-        rows = np.fromiter(map(self._row_of.get, streams, repeat(SPARE)), np.int32, len(streams))
-        if rows.all():
-            return rows
+        rows = [*map(self._row_of.get, streams, repeat(SPARE))]
+        if SPARE not in rows:
+            return np.array(rows, np.int32)
         new = [each for each in dict.fromkeys(streams) if each not in self._row_of]
         started = np.array([*map(self._claim, new)], np.int32)
         for column in self._columns:
@@ -126,8 +126,7 @@ class StreamTable:
         return streams, self.rows(streams)
 
     def runs(self, batch: TokenBatch | Read) -> RowRuns:
-        edges = np.zeros(len(batch.lengths) + 1, np.int32)
-        batch.lengths.cumsum(out=edges[1:])
+        edges = np.array([0, *accumulate(batch.lengths.tolist())], np.int32)
         return RowRuns(self.rows(batch.streams.tolist()), edges)
 
     def spare(self, stream: int, tokens: int) -> RowRuns:
@@ -141,7 +140,8 @@ class StreamTable:
         return RowRuns.of(SPARE, tokens)
 
     def copy(self, source: int, target: int) -> None:
-        self.close(target)
+        if target in self._row_of:
+            self.close(target)
         if old := self._row_of.get(source):
             new = self._claim(target)
             for column in self._columns:

@@ -36,15 +36,16 @@ class Unigram:
         self._included = np.ones(words, np.bool_) if excluded is None else ~excluded
         self._included[UNKNOWN + 1 : first] = False
         self._tally = np.array([(words, self._included[1:].sum(), 0.0, 0.0)], _TALLY)
+        self._words = self._tally["words"]
 
     @property
     def words(self) -> int:
         """The number of known ids."""
-        return int(self._tally.item()[0])
+        return int(self._words.item())
 
     @property
     def counts(self) -> NDArray[np.int64]:
-        return self._counts[: self.words]
+        return self._counts[: self._words.item()]
 
     @property
     def mass(self) -> int:
@@ -72,7 +73,11 @@ class Unigram:
 
     def shares(self) -> tuple[float, float]:
         """Return the probability of `UNKNOWN`, and that of any other word for each of its uses."""
-        return _shares(self._counts, self._tally, self._fixed)
+        return shares_of(self._counts, self._tally, self._fixed)
+
+    def arrays(self) -> tuple[Any, bool]:
+        """Return what `shares_of` takes after the counts."""
+        return self._tally, self._fixed
 
     def forget(self, request: Forget) -> None:
         counts, included = self.counts, self._included[: self.words]
@@ -97,7 +102,7 @@ class Unigram:
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _shares(counts: NDArray[np.int64], tallies: Any, fixed: bool) -> tuple[float, float]:
+def shares_of(counts: NDArray[np.int64], tallies: Any, fixed: bool) -> tuple[float, float]:
     tally = tallies[0]
     share = (tally.unknown + 0.5) / (tally.seen + 1.0) if tally.mass else 1.0
     if fixed:
@@ -130,7 +135,7 @@ def _read(
     for t in range(len(ids)):
         word = ids[t]
         unknown = word == UNKNOWN or word >= tally.words
-        share, _ = _shares(counts, tallies, fixed)
+        share, _ = shares_of(counts, tallies, fixed)
         if unknown:
             probs[t], ids[t] = share, UNKNOWN
         elif included[word]:

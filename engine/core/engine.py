@@ -15,15 +15,16 @@ from foreword.engine.alphabets.token_ids import TokenIds
 from foreword.engine.alphabets.vocabulary import Vocabulary
 from foreword.engine.config.budget import Budget
 from foreword.engine.config.settings import Settings
+from foreword.engine.core import quick_top
 from foreword.engine.core.batcher import Batch, Keep, OnScored
 from foreword.engine.core.encoder import Encoder
 from foreword.engine.core.expert_pool import ExpertPool
-from foreword.engine.core.forecast import Forecast, best_of
+from foreword.engine.core.forecast import Forecast
 from foreword.engine.core.mixer import Mixed, Mixer
 from foreword.engine.core.mixer_queue import Callback, MixerQueue
 from foreword.engine.core.scored import Scored
 from foreword.engine.core.tagger import Tagger
-from foreword.engine.experts.ranking import LISTED, NO_IDS
+from foreword.engine.experts.ranking import LISTED
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import Close, Copy, Forget, Ping, Predict, Probs, Request, Save
 from foreword.protocol.trees import Tree
@@ -72,6 +73,7 @@ class Engine:
         self.experts = ExpertPool(settings, supervisor, self.alphabet, states)
         self._supervisor, self._waiting = supervisor, waiting
         self._all_local = len(self.experts.local) == len(self.experts.hosts)
+        self._only_counts = self.experts.hosts.keys() <= {"kn", "cache"}
         self._gathered, self._sums = Batch(), np.zeros(0)
         self.encoder = Encoder(self.alphabet, tagger, saved)
         if self.experts.reading_text:
@@ -227,20 +229,16 @@ class Engine:
 
     def top(self, stream: int, k: int) -> Forecast | None:
         """Return a stream's best `k` ids at once, if that can be done without scoring them all."""
-        if k > LISTED or not self._at_rest:
+        table, caches, words = self.experts.table, self.experts.caches, self.alphabet.words
+        if k > LISTED or not (self._only_counts and self._at_rest) or table is None:
             return None
-        outlooks, words = [], self.alphabet.words
-        for expert in reversed(self.experts.local):  # Those that have no outlook come last.
-            if not (prediction := expert.forecast(stream, NO_IDS, True)):
-                return None
-            outlooks.append(prediction.outlook)
-        outlooks.reverse()
-        signals = [each.signals for each in outlooks]
-        weights, totals = self._mixer.next_weights(self._mixer.states.row(stream), signals)
         if len(self._sums) < len(words):
             self._sums = np.zeros(2 * len(words))
-        found = best_of([*zip(outlooks, weights, strict=True)], self._sums, k)
-        return found and Forecast(*found, totals, words)
+        mixer = self._mixer.arrays(self._mixer.states.row(stream))
+        found = quick_top.top(
+            table.arrays(stream), caches and caches.arrays(stream), mixer, self._sums, k
+        )
+        return Forecast(*found, words) if len(found[0]) else None
 
     def word_counts(self) -> Probs:
         """Return each id's count, as nearly as the experts in this process know it. At least 1."""

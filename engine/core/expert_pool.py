@@ -12,6 +12,7 @@ from foreword.engine.config.kinds import ArpaSettings, CacheSettings, TableSetti
 from foreword.engine.config.settings import Settings
 from foreword.engine.core.thread_host import ThreadHost
 from foreword.engine.experts.backoff_table import ORDER
+from foreword.engine.experts.cache import Cache
 from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.protocol import trees
 from foreword.protocol.expert import ExpertContext
@@ -61,6 +62,7 @@ class ExpertPool:
         self.local = [each.expert for each in self.hosts.values() if isinstance(each, LocalHost)]
         """The experts in this process."""
         self.table = next((each for each in self.local if isinstance(each, KneserNey)), None)
+        self.caches = next((each for each in self.local if isinstance(each, Cache)), None)
 
     def _host(self, name: str, own: Any, saved: Tree | None) -> Host:
         model, spec, words = self._settings, self._settings.spec(name), self._alphabet

@@ -1,13 +1,12 @@
-"""The mixture's prediction of the next token, and the ways to work it out from the experts'."""
+"""The mixture's prediction of the next token."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from foreword.engine.core.mixer_kernel import add_columns
-from foreword.engine.experts.ranking import LISTED, best, contenders
+from foreword.engine.experts.ranking import LISTED, all_ids, best
 from foreword.protocol.expert import Outlook
 from foreword.protocol.messages import UNKNOWN, Ids, Probs
 
@@ -27,7 +26,7 @@ class Forecast(NamedTuple):
     @classmethod
     def of(cls, mixture: Probs, weights: Probs, words: Sequence[Any], top: int | None) -> Self:
         """Make a forecast from every id's probability."""
-        ids, probs = _all_ids(len(mixture)), mixture
+        ids, probs = all_ids(len(mixture)), mixture
         if top and top <= LISTED:
             ids, probs = best(mixture, ids, top)
         elif top:
@@ -38,11 +37,6 @@ class Forecast(NamedTuple):
         return cls(ids, probs, float(mixture[UNKNOWN]), weights, words)
 
 
-@lru_cache(4)
-def _all_ids(known: int) -> Ids:
-    return np.arange(known, dtype=np.int32)
-
-
 def mixture_of(parts: Sequence[tuple[Outlook | Probs, Probs]], known: int) -> Probs:
     """Return every id's probability, from each expert's outlook or columns, and their weights."""
     mixture = np.zeros(known)
@@ -50,26 +44,5 @@ def mixture_of(parts: Sequence[tuple[Outlook | Probs, Probs]], known: int) -> Pr
         if isinstance(part, np.ndarray):
             add_columns(part, weights, mixture)
         else:
-            part.add_peaks(weights, mixture)
-            part.add_rest(weights, _all_ids(known), mixture)
+            part.add_to(weights, mixture)
     return mixture
-
-
-def best_of(
-    parts: Sequence[tuple[Outlook, Probs]], sums: Probs, k: int
-) -> tuple[Ids, Probs, float] | None:
-    """Return the best `k` ids, their probabilities and that of `UNKNOWN`, from live outlooks.
-
-    Only ids with peaks are scored. The result is None in the rare case that another could be
-    better. `sums` is room to work in, with a zero for each id.
-    """
-    slack = 0.0
-    for outlook, weights in parts:
-        slack += outlook.add_peaks(weights, sums)
-    ids, probs = contenders(sums, np.concatenate([each.peaked for each, _ in parts]), slack, k)
-    for outlook, weights in parts:
-        outlook.add_rest(weights, ids, probs)
-    top, of_top = best(probs, ids, k)
-    if len(top) < k or of_top.item(-1) < slack * (1 - 1e-12):
-        return None
-    return top, of_top, probs.item(0)

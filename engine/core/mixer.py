@@ -119,19 +119,15 @@ class Mixer:
         if rows and self._columns > 1:
             row, runs = SPARE, self.states.spare(request.stream, rows)
             self._weigh(runs, bias, request.ids, *self._inputs(before), False)
-        weights, totals = self.next_weights(row, signals, bias)
-        parts = [(a, b) for a, b in zip(after, weights, strict=True) if a is not None]
+        weights, totals = weigh_next(*self.arrays(row, bias), np.concatenate(signals))
+        pairs = zip(after, self._places, strict=True)
+        parts = [(each, weights[place]) for each, place in pairs if each is not None]
         return mixture_of(parts, request.known), totals
 
-    def next_weights(
-        self, row: int, signals: list[Floats], bias: Probs | None = None
-    ) -> tuple[list[Probs], Probs]:
-        """Return a stream's next weights: those of each host's columns, and each expert's."""
-        bias = self._bias if bias is None else bias
-        net = *self._hidden, *self._output, self._words, bias
-        state = self._previous.values, self._credit.values, row
-        weights, totals = weigh_next(*net, *state, np.concatenate(signals), self._edges)
-        return [weights[each] for each in self._places], totals
+    def arrays(self, row: int, bias: Probs | None = None) -> tuple[Any, ...]:
+        """Return what `weigh_next` takes before the signals, for the stream in this row."""
+        net = *self._hidden, *self._output, self._words, self._bias if bias is None else bias
+        return *net, self._previous.values, self._credit.values, row, self._edges
 
     def renumber(self, ids: Ids) -> None:
         if len(ids):
@@ -177,7 +173,8 @@ class Mixer:
         if all(replies):
             return self._bias
         present = np.repeat([each is not None for each in replies], [c for c, _ in self._shapes])
-        return np.asarray(np.where(present, self._bias, -np.inf))
+        bias: Probs = np.where(present, self._bias, -np.inf)
+        return bias
 
     def _inputs(self, scores: Sequence[Scores | None]) -> tuple[Probs, Floats]:
         """Return all experts' probabilities and signals, with zeros for an absent one's."""

@@ -184,8 +184,8 @@ def weigh_next(
     previous: Ids,
     credits: Floats,
     row: int,
-    signals: Floats,
     edges: Ids,
+    signals: Floats,
 ) -> tuple[Probs, Probs]:
     """Return each column's weight and each expert's for a stream's next token. Change nothing."""
     net, none = (first, first_energy, second, second_energy, words, bias), np.zeros(1, np.int32)

@@ -55,7 +55,8 @@ class MixerQueue:
         """Pass on every result that is ready, and say whether any was."""
         unanswered = len(self._steps) - self._answered_early
         self._take_complete_steps()
-        self._answer_without_absent()
+        if self._steps:
+            self._answer_without_absent()
         return len(self._steps) - self._answered_early < unanswered
 
     def _take_complete_steps(self) -> None:
@@ -96,7 +97,7 @@ class MixerQueue:
         if isinstance(request, Read):
             return mixer.read(request, [e if isinstance(e, Scores) else None for e in replies])
         if isinstance(request, Predict):
-            present = [e if isinstance(e, Scores | Prediction) else None for e in replies]
+            present = [e if isinstance(e, (Scores, Prediction)) else None for e in replies]
             return mixer.predict(request, present) if any(present) else None
         if isinstance(request, Forget):
             return mixer.renumber(request.ids)

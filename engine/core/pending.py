@@ -12,7 +12,8 @@ class Pending(Generic[T]):
     __slots__ = ("_finish", "_then", "_values")
 
     def __init__(self, finish: Callable[[], None]) -> None:
-        self._finish, self._values = finish, list[T]()
+        self._finish = finish
+        self._values: list[T] = []
         self._then: Callable[[T], object] = self._values.append
 
     def resolve(self, value: T) -> None:

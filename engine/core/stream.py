@@ -72,7 +72,8 @@ class Stream:
         The result is None if no expert is there. Without `caches`, the experts that only repeat the
         stream's own text are left out, if there are others.
         """
-        engine, pending = self._engine, Pending[Forecast | None](self._engine.drain)
+        engine = self._engine
+        pending: Pending[Forecast | None] = Pending(engine.drain)
         if top and caches and not len(after) and (quick := engine.top(self.number, top)):
             pending.resolve(quick)
             return pending

@@ -76,7 +76,7 @@ class Tagger:
             "d" if c.isdigit() else "X" if c.isupper() else "x" if c.isalpha() else c for c in word
         )
         shape = "".join(kind for kind, _ in groupby(kinds))[:5]
-        texts = *(lower[-n:] for n in range(1, 5)), shape, lower[0], lower
+        texts = *(lower[-n:] for n in range(1, 5)), shape, lower[:1], lower
         return listed, *(zlib.crc32(each.encode()) >> 1 for each in texts)
 
     def _rows_for(self, words: Sequence[str]) -> Ids:

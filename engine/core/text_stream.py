@@ -52,7 +52,7 @@ class Passage:
 Listener = Callable[[Passage], object]
 
 
-@dataclass
+@dataclass(slots=True)
 class TextStream:
     """A stream with its tokeniser and its position."""
 

@@ -1,6 +1,6 @@
 """Decaying word and n-gram caches, which predict that a stream will repeat its recent text."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from foreword.engine.config.kinds import CacheSettings
 from foreword.engine.experts import line_ends
-from foreword.engine.experts.ranking import MARK, NO_IDS, Leaders, written_out
+from foreword.engine.experts.ranking import MARK, NO_IDS, all_ids, new_journal, note, written_out
 from foreword.engine.experts.windows import NOTHING, WINDOW, Windows, read_window
 from foreword.protocol.expert import ExpertContext, Prediction, TokenBatch, renumbered
 from foreword.protocol.messages import LINE_END, UNKNOWN, Floats, Forget, Ids, Probs, Scores
@@ -31,27 +31,24 @@ _SUMS = np.pad(np.cumsum([_FAST_BY_AGE, _SLOW_BY_AGE], axis=1, dtype=float), [(0
 """The summed weights of so many of the latest ids."""
 _PRIORS = np.array([10.0, 20.0, 0.01, 0.01, 0.01])
 """How many decayed counts' worth of trust each cache gives to the one it backs off to."""
-_UNCAPPED = 2**62
 
 
 class _Outlook(NamedTuple):
-    """The caches' `Outlook`. Its peaks are the window, and what the commonest words have extra."""
+    """The caches' `Outlook`: what `look_ahead` gave, and copies of the context and the unigram."""
 
     signals: Floats
-    peaked: Ids
-    """So many `leaders` of the unigram, then the window, then a line end."""
+    window: Ids
     totals: Probs
     latest: Ids
-    leaders: int
     counts: Counts
-    shares: tuple[float, float]
+    unknown: float
+    each: float
 
-    def add_peaks(self, weights: Probs, sums: Probs) -> float:
-        return _add_peaks(*self[1:6], *self.shares, weights, sums)
-
-    def add_rest(self, weights: Probs, ids: Ids, probs: Probs) -> None:
-        cap = self.counts.item(self.peaked.item(self.leaders - 1)) if self.leaders else _UNCAPPED
-        _add_rest(self.totals, self.counts, cap, self.shares[1], weights, ids, probs)
+    def add_to(self, weights: Probs, mixture: Probs) -> None:
+        base = NO_IDS, self.counts, self.unknown, self.each
+        add_peaks(self.window, self.totals, self.latest, *base, weights, mixture)
+        ids = all_ids(len(self.counts))
+        add_rest(self.totals, NO_IDS, self.counts, self.each, weights, ids, mixture)
 
 
 class Cache(TabledExpert):
@@ -62,7 +59,7 @@ class Cache(TabledExpert):
     """
 
     def __init__(self, settings: CacheSettings, context: ExpertContext) -> None:
-        self._unigram, self._leaders = Unigram(context.known, fixed=context.fixed), Leaders()
+        self._unigram, self._journal = Unigram(context.known, fixed=context.fixed), new_journal()
         self._widths = context.widths if settings.line_ends else None
         self._tallies = line_ends.new_tallies()[: line_ends.SIGNALS * settings.line_ends]
         self._windows, self._lines = Windows(), Column(line_ends.start())
@@ -80,7 +77,7 @@ class Cache(TabledExpert):
     def _read(self, runs: RowRuns, ids: Ids, learn: bool, remember: bool) -> Scores:
         base, targets = self._unigram.read(ids, learn)
         if learn:
-            self._leaders.note(ids)
+            note(self._journal, ids)
         windows = self._windows.lay_out(runs, ids if learn else targets, remember, LONGEST)
         _, contexts = self._contexts.slide(runs, ids)
         hits, totals = _count_runs(*windows, remember, runs.edges, contexts, targets)
@@ -93,25 +90,29 @@ class Cache(TabledExpert):
         probs = np.column_stack([probs, line_ends.certain(base, targets)])
         return Scores(probs, np.hstack([signals, of_ends]))
 
-    def forecast(self, stream: int, ids: Ids, live: bool) -> Prediction:
-        context, row, counts = None, self.states.row(stream), self.counts
+    def arrays(self, stream: int) -> tuple[Any, ...]:
+        """Return all that a compiled prediction for a stream needs."""
+        states = self._windows.values, self._windows.pages, self._lines.values, self._tallies
+        unigram = self._unigram.counts, self._journal, *self._unigram.arrays()
+        return *states, self._contexts.values, self.states.row(stream), *unigram
+
+    def forecast(self, stream: int, ids: Ids) -> Prediction:
+        context, row = None, self.states.row(stream)
         if len(ids):
             context, row = self._read(self.states.spare(stream, len(ids)), ids, False, False), SPARE
-        leaders, latest = self._leaders.of(counts) if live else NO_IDS, self._contexts.values[row]
-        states = self._windows.values, self._windows.pages, self._lines.values, self._tallies
-        if not live:
-            counts, latest = counts.copy(), latest.copy()
-        found = _look_ahead(*states, row, latest, leaders)
-        outlook = _Outlook(*found, latest, len(leaders), counts, self._unigram.shares())
-        return Prediction(context, outlook)
+        latest = self._contexts.values[row].copy()
+        found = look_ahead(*self.arrays(stream)[:4], row, latest)
+        return Prediction(
+            context, _Outlook(*found, latest, self.counts.copy(), *self._unigram.shares())
+        )
 
     def predict_after(self, context: TokenBatch) -> Scores:
-        prediction = self.forecast(int(context.streams[0]), context.ids, live=False)
+        prediction = self.forecast(int(context.streams[0]), context.ids)
         return written_out(prediction, self._unigram.words, CACHES + bool(self._widths))
 
     def forget(self, request: Forget) -> None:
         self._unigram.forget(request)
-        self._leaders = Leaders()
+        self._journal = new_journal()
         if len(request.ids):
             self._windows.renumber(request.ids)
             self._contexts.values = renumbered(self._contexts.values, request.ids)
@@ -158,28 +159,40 @@ def _matched(words: Ids, place: int, latest: Ids) -> int:
 
 
 @numba.njit(cache=CACHE)
-def _look_ahead(
-    windows: Ids, pages: Ids, lines: Ids, tallies: Floats, row: int, latest: Ids, leaders: Ids
+def look_ahead(
+    windows: Ids, pages: Ids, lines: Ids, tallies: Floats, row: int, latest: Ids
 ) -> tuple[Floats, Ids, Probs]:
-    """Return a stream's signals, the leaders with its window, and each cache's total and prior."""
-    peaked, totals = np.empty(len(leaders) + WINDOW + 1, np.int32), _PRIORS.copy()
-    for i in range(len(leaders)):
-        peaked[i] = leaders[i]
-    length = read_window(windows[row], pages, peaked[len(leaders) :])
-    words, first = peaked[len(leaders) :][:length], max(length - _REACH, 0)
-    peaked[len(leaders) + length] = LINE_END
+    """Return a stream's signals, its window and then a line end, and each cache's total."""
+    words, totals = np.empty(WINDOW + 1, np.int32), _PRIORS.copy()
+    length = read_window(windows[row], pages, words)
+    first, signals = max(length - _REACH, 0), np.empty(LONGEST + len(tallies), np.float32)
     totals[0] += _SUMS[0, length - first]
     totals[1] += _SUMS[1, length - first]
-    last, signals = latest[-1], np.empty(LONGEST + len(tallies), np.float32)
-    for place in range(max(first, 1), length):
-        if words[np.uint32(place - 1)] == last:
-            for k in range(_matched(words, place, latest)):
-                totals[2 + k] += _SLOW_BY_AGE[length - 1 - place]
+    place, words[length] = _after(words, max(first, 1), length, latest[-1]), LINE_END
+    while place < length:
+        for k in range(_matched(words, place, latest)):
+            totals[2 + k] += _SLOW_BY_AGE[length - 1 - place]
+        place = _after(words, place + 1, length, latest[-1])
     for k in range(LONGEST):
         signals[k] = np.log(totals[2 + k] / _PRIORS[2]) / 4
     for k in range(len(tallies)):
         signals[LONGEST + k] = line_ends.signal(tallies, lines[row], k)
-    return signals, peaked[: len(leaders) + length + 1], totals
+    return signals, words[: length + 1], totals
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _after(words: Ids, place: int, end: int, word: int) -> int:
+    """Return the first place, from `place` on, that follows `word`, or else at least `end`."""
+    while place + 8 <= end:
+        found = False
+        for i in range(8):
+            found |= words[np.uint64(place - 1 + i)] == word
+        if found:
+            break
+        place += 8
+    while place < end and words[np.uint64(place - 1)] != word:
+        place += 1
+    return place
 
 
 @numba.njit(cache=CACHE, error_model="numpy", forceinline=True)
@@ -194,39 +207,45 @@ def _worths(totals: Probs, weights: Probs) -> tuple[Probs, float]:
 
 
 @numba.njit(cache=CACHE)
-def _add_peaks(
-    peaked: Ids,
+def add_peaks(
+    words: Ids,
     totals: Probs,
     latest: Ids,
-    leaders: int,
+    leaders: Ids,
     counts: Counts,
     unknown: float,
     each: float,
     weights: Probs,
     sums: Probs,
 ) -> float:
-    (worths, left), words = _worths(totals, weights), peaked[leaders:-1]
-    cap = counts[peaked[leaders - 1]] if leaders else _UNCAPPED
-    for word in peaked[:leaders]:
+    """Add the weighted caches' peaks to `sums`, and return a bound on any id's rest.
+
+    Those are the window, and what the unigram's `leaders` have above the last of them.
+    """
+    (worths, left), length = _worths(totals, weights), len(words) - 1
+    cap, first = counts[leaders[-1]] if len(leaders) else 0, max(length - _REACH, 0)
+    for word in leaders:
         sums[word] += MARK + left * each * (counts[word] - cap) * (word != UNKNOWN)
     sums[UNKNOWN] += left * unknown
     sums[LINE_END] += weights[CACHES:].sum() * line_ends.SURE
-    fast, slow, last = worths[0], worths[1], latest[-1]
-    for age in range(min(len(words), _REACH)):
-        place = len(words) - 1 - age
-        worth = slow
-        if place and words[np.uint32(place - 1)] == last:
-            worth += worths[2 : 2 + _matched(words, place, latest)].sum()
-        word = np.uint32(words[np.uint32(place)])
-        sums[word] += fast * _FAST_BY_AGE[np.uint32(age)] + worth * _SLOW_BY_AGE[np.uint32(age)]
+    fast, slow, newest = worths[0], worths[1], np.uint64(length - 1)
+    for age in range(np.uint64(length - first)):
+        worth = fast * _FAST_BY_AGE[age] + slow * _SLOW_BY_AGE[age]
+        sums[np.uint32(words[newest - age])] += worth
+    place = _after(words, max(first, 1), length, latest[-1])
+    while place < length:
+        for k in range(_matched(words, place, latest)):
+            sums[words[place]] += worths[2 + k] * _SLOW_BY_AGE[length - 1 - place]
+        place = _after(words, place + 1, length, latest[-1])
     return float(left * each * cap)
 
 
 @numba.njit(cache=CACHE)
-def _add_rest(
-    totals: Probs, counts: Counts, cap: int, each: float, weights: Probs, ids: Ids, out: Probs
+def add_rest(
+    totals: Probs, leaders: Ids, counts: Counts, each: float, weights: Probs, ids: Ids, out: Probs
 ) -> None:
-    worth = _worths(totals, weights)[1] * each
+    """Add each id's rest to its place in `out`. Without leaders, that is all of its unigram."""
+    worth, cap = _worths(totals, weights)[1] * each, counts[leaders[-1]] if len(leaders) else 2**62
     for i in range(len(ids)):
         out[i] += worth * min(counts[np.uint32(ids[i])], cap) * (ids[i] != UNKNOWN)
 

@@ -15,7 +15,7 @@ from foreword.engine.config.budget import COOLING, KEPT, ROW, WORD, Budget
 from foreword.engine.config.kinds import TableSettings
 from foreword.engine.experts import ngram_table
 from foreword.engine.experts.ngram_table import PREFIX, ROOT, ROWS, START, TOTAL, WORDS
-from foreword.engine.experts.ranking import LISTED, NO_IDS, Leaders, written_out
+from foreword.engine.experts.ranking import LISTED, NO_IDS, all_ids, new_journal, note, written_out
 from foreword.protocol.errors import InputError
 from foreword.protocol.expert import ExpertContext, Prediction, TokenBatch, renumbered
 from foreword.protocol.messages import LINE_END, Floats, Forget, Ids, Probs, Scores
@@ -67,23 +67,17 @@ class _Followers:
 
 
 class _Outlook(NamedTuple):
-    """The table's `Outlook`. Unless it is live, it has its own unigrams and needs no table."""
+    """The table's `Outlook`: what `ngram_table.look_ahead` gave, and a copy of the unigrams."""
 
     signals: Floats
     levels: Probs
     peaks: Ids
-    table: tuple[ngram_table.Table, ngram_table.Index]
     unigrams: Ids
 
-    @property
-    def peaked(self) -> Ids:
-        return self.peaks[0]  # type: ignore[no-any-return]
-
-    def add_peaks(self, weights: Probs, sums: Probs) -> float:
-        return ngram_table.add_peaks(self.levels, self.peaks, weights, sums)
-
-    def add_rest(self, weights: Probs, ids: Ids, probs: Probs) -> None:
-        ngram_table.add_rest(*self.table, self.unigrams, self.levels, weights, ids, probs)
+    def add_to(self, weights: Probs, mixture: Probs) -> None:
+        ngram_table.add_peaks(self.levels, self.peaks, weights, mixture)
+        ids = all_ids(len(self.unigrams))
+        ngram_table.add_rest(*_NO_TABLE, self.unigrams, self.levels, weights, ids, mixture)
 
 
 class KneserNey(TabledExpert):
@@ -107,7 +101,7 @@ class KneserNey(TabledExpert):
         # For each order, how many n-grams have a count of 1 to 4.
         self._spectrum = np.zeros((order, 5), np.int64)
         self._budget, self._free_words, self._headroom = Budget(), 0, 0
-        self._followers, self._leaders = _Followers(), Leaders()
+        self._followers, self._journal = _Followers(), new_journal()
         self._reindex(2)
 
     def __len__(self) -> int:
@@ -152,7 +146,7 @@ class KneserNey(TabledExpert):
                 self._read_run(row, ids[at], learn, probs[at], signals[at])
                 start = at.stop
         if learn:
-            self._leaders.note(ids)
+            note(self._journal, ids)
         if self._alone:
             return Scores(probs, np.broadcast_to(np.float32(0), shape))
         totals = signals.reshape(-1)[::2]
@@ -164,27 +158,28 @@ class KneserNey(TabledExpert):
         options = learn, self._restart, self._uniform
         ngram_table.read(*table, self._histories.values[row], ids, *options, probs, signals)
 
-    def forecast(self, stream: int, ids: Ids, live: bool) -> Prediction:
-        if not len(ids):
-            history = self._histories.values[self.states.row(stream)]
-            return Prediction(None, self._outlook(history, live))
-        context = self._read(self.states.spare(stream, len(ids)), ids, learn=False)
-        return Prediction(context, self._outlook(self._histories.values[SPARE], live))
-
-    def _outlook(self, history: Ids, live: bool) -> _Outlook:
+    def arrays(self, stream: int) -> tuple[Any, ...]:
+        """Return all that a compiled prediction for a stream needs."""
         used, words = self._sizes.tolist()
-        rows, unigrams = self._rows[:used], self._unigrams[:words]
-        leaders = self._leaders.of(unigrams) if live else NO_IDS
-        table = rows, self._index, *self._followers.of(rows), unigrams, leaders, self._spectrum
+        rows, history = self._rows[:used], self._histories.values[self.states.row(stream)]
+        lowest = self._unigrams[:words], self._journal, self._spectrum
+        return rows, self._index, *self._followers.of(rows), *lowest, history, self._uniform
+
+    def forecast(self, stream: int, ids: Ids) -> Prediction:
+        if not len(ids):
+            return Prediction(None, self._outlook(self._histories.values[self.states.row(stream)]))
+        context = self._read(self.states.spare(stream, len(ids)), ids, learn=False)
+        return Prediction(context, self._outlook(self._histories.values[SPARE]))
+
+    def _outlook(self, history: Ids) -> _Outlook:
+        rows, unigrams = self._rows[: self._used], self._unigrams[: self._sizes[WORDS]].copy()
+        followers = self._followers.of(rows if len(history) else rows[:2])
+        table = rows, self._index, *followers, unigrams, NO_IDS, self._spectrum
         signals, levels, peaks = ngram_table.look_ahead(*table, history, self._uniform)
-        if self._alone:
-            signals[:] = 0
-        if live:
-            return _Outlook(signals, levels, peaks, (rows, self._index), unigrams)
-        return _Outlook(signals, levels, peaks, _NO_TABLE, unigrams.copy())
+        return _Outlook(signals * 0 if self._alone else signals, levels, peaks, unigrams)
 
     def predict_after(self, context: TokenBatch) -> Scores:
-        prediction = self.forecast(int(context.streams[0]), context.ids, live=False)
+        prediction = self.forecast(int(context.streams[0]), context.ids)
         return written_out(prediction, self._sizes[WORDS], self._columns)
 
     def matches(self, ids: Ids) -> list[int]:
@@ -197,7 +192,7 @@ class KneserNey(TabledExpert):
         return lengths
 
     def estimates(self) -> Estimates:
-        rows, lowest = self._rows[: self._used], Prediction(None, self._outlook(NO_IDS, False))
+        rows, lowest = self._rows[: self._used], Prediction(None, self._outlook(NO_IDS))
         unigrams = written_out(lowest, self._sizes[WORDS], 1).probs[:, 0].copy()
         by_row = ngram_table.interpolate(rows, self._index, self._spectrum, unigrams)
         return Estimates(rows, *by_row, unigrams)
@@ -229,7 +224,11 @@ class KneserNey(TabledExpert):
         self._histories.load(self.states.rows(tree["streams"]), tree["histories"])
 
     def _rebuild_unigrams(self) -> None:
-        rows, self._followers, self._leaders = self._rows[2 : self._used], _Followers(), Leaders()
+        rows, self._followers, self._journal = (
+            self._rows[2 : self._used],
+            _Followers(),
+            new_journal(),
+        )
         unigrams = rows[rows[:, PREFIX] == ROOT]
         self._unigrams = np.zeros(self._sizes[WORDS], np.int32)
         self._unigrams[unigrams[:, ngram_table.WORD]] = unigrams[:, ngram_table.COUNT]

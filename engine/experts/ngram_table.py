@@ -322,7 +322,7 @@ def _worth(levels: Probs, k: int, count: int) -> float:
 
 @numba.njit(cache=CACHE)
 def add_peaks(levels: Probs, peaks: Table, weights: Probs, sums: Probs) -> float:
-    """Do as `Outlook.add_peaks`, with the results of `look_ahead`."""
+    """Add the peaks of the weighted columns to `sums`. Return a bound on any id's rest."""
     depth, left = _weigh(levels, weights)
     sums[UNKNOWN] += left * (levels[0, _UNKNOWN] - levels[0, _OTHER])
     slack, start = left * levels[0, _OTHER], 0
@@ -343,11 +343,13 @@ def add_peaks(levels: Probs, peaks: Table, weights: Probs, sums: Probs) -> float
 def add_rest(
     rows: Table, index: Index, unigrams: Table, levels: Probs, weights: Probs, ids: Ids, out: Probs
 ) -> None:
-    """Do as `Outlook.add_rest`. The table is looked at only for contexts that are capped."""
+    """Add each id's rest to its place in `out`. Only a capped context needs the table."""
     (depth, left), mask, cap = _weigh(levels, weights), _row_bits(index), int(levels[0, _CAP])
     flat = left * levels[0, _OTHER]
+    worth, discounts = levels[0, _SMOOTHED], levels[0]
     for i in range(len(ids)):
-        out[i] += flat + _worth(levels, 0, min(unigrams[np.uint32(ids[i])], cap))
+        count = min(unigrams[np.uint32(ids[i])], cap)
+        out[i] += flat + worth * (count - discounts[np.uint32(min(count, 3))])
     for k in range(1, depth):
         context, cap = int(levels[k, _CONTEXT]), int(levels[k, _CAP])
         if cap:

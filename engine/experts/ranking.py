@@ -1,11 +1,13 @@
-"""Finds the likeliest ids of a prediction without a pass over the whole alphabet."""
+"""Keeps track of the largest counts, so that a prediction need not look at them all."""
+
+from functools import lru_cache
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from foreword.protocol.expert import Prediction, joined
-from foreword.protocol.messages import UNKNOWN, Ids, Probs, Scores
+from foreword.protocol.messages import Ids, Probs, Scores
 from foreword.workers.compiling import CACHE
 
 LISTED = 32
@@ -13,8 +15,7 @@ LISTED = 32
 MARK = 1e-300
 """Added to every peak, so that an id that has one is told from an id that has none."""
 NO_IDS = np.empty(0, np.int32)
-_JOURNAL = 64
-"""Reads since the last ranking, after which it is quicker to rank all the ids again."""
+_JOURNAL = 4096
 
 
 @numba.njit(cache=CACHE)
@@ -23,6 +24,8 @@ def best(values: Probs, ids: Ids, k: int) -> tuple[Ids, Probs]:
     top, of_top, size = np.empty(k, np.int32), np.empty(k), 0
     for i in range(len(ids)):
         value, word, place = values[i], ids[i], size
+        if size == k and value < of_top[k - 1]:
+            continue
         while place and (value, top[place - 1]) > (of_top[place - 1], word):
             place -= 1
         if place < k and not (place and top[place - 1] == word):
@@ -33,54 +36,49 @@ def best(values: Probs, ids: Ids, k: int) -> tuple[Ids, Probs]:
     return top[:size], of_top[:size]
 
 
-@numba.njit(cache=CACHE)
-def contenders(sums: Probs, peaked: Ids, slack: float, k: int) -> tuple[Ids, Probs]:
-    """Return `UNKNOWN` and the ids that could be among the best `k`, with their `sums`.
+def new_journal() -> Ids:
+    """Return a record of the leaders of some counts, and of the ids that were counted since.
 
-    Each may yet gain up to `slack`. All of `sums` is left at zero.
+    Its first place has how many ids follow, where 0 means that all ids must be ranked afresh. Its
+    last has how many of them are the leaders.
     """
-    ids, found, size = np.empty(len(peaked) + 1, np.int32), np.empty(len(peaked) + 1), 1
-    ids[0], found[0], sums[UNKNOWN] = UNKNOWN, sums[UNKNOWN], 0
-    largest, least = np.zeros(k), 0.0
-    for word in peaked:
-        value = sums[np.uint32(word)]
-        sums[np.uint32(word)] = 0
-        if abs(value) > least:
-            ids[size], found[size], size = word, value, size + 1
-            for place in range(k):
-                largest[place], value = max(largest[place], value), min(largest[place], value)
-            least = max(largest[k - 1] - slack * (1 + 1e-9) - 2 * MARK, 0)
-    kept = 1
-    for i in range(1, size):
-        ids[kept], found[kept] = ids[i], found[i]
-        kept += abs(found[i]) > least
-    return ids[:kept], found[:kept]
+    return np.zeros(_JOURNAL, np.int32)
 
 
-class Leaders:
-    """The ids with the largest of some counts, which only rise. It catches up when it is asked."""
-
-    def __init__(self) -> None:
-        self._ids: list[Ids] = []
-        """The last leaders and the ids that have been counted since, or none to start afresh."""
-
-    def note(self, ids: Ids) -> None:
-        if self._ids:
-            self._ids = [*self._ids, ids] if len(self._ids) < _JOURNAL else []
-
-    def of(self, counts: NDArray[np.integer]) -> Ids:
-        if len(self._ids) != 1:
-            ids = np.concatenate(self._ids or [np.arange(len(counts), dtype=np.int32)])
-            self._ids = [best(counts[ids].astype(np.float64), ids, LISTED)[0]]
-        return self._ids[0]
+def note(journal: Ids, ids: Ids) -> None:
+    """Record that the counts of these ids may have risen. No count may fall."""
+    if size := journal.item(0):
+        fits = size + len(ids) < _JOURNAL - 1
+        journal[0] = (size + len(ids)) * fits
+        if fits:
+            journal[1 + size : 1 + size + len(ids)] = ids
 
 
-def written_out(prediction: Prediction | None, known: int, columns: int) -> Scores:
+@numba.njit(cache=CACHE)
+def leaders_of(journal: Ids, counts: NDArray[np.integer]) -> Ids:
+    """Return the ids with the `LISTED` largest counts, and bring their journal up to date."""
+    if not 0 < journal[0] == journal[-1]:
+        size = journal[0] or len(counts)
+        ids, values = np.empty(size, np.int32), np.empty(size)
+        for i in range(size):
+            ids[i] = journal[1 + i] if journal[0] else i
+            values[i] = counts[ids[i]] if ids[i] < len(counts) else -1
+        journal[0], journal[-1] = 0, min(LISTED, len(counts))
+        for word in best(values, ids, np.int64(journal[-1]))[0]:
+            journal[0] += 1
+            journal[journal[0]] = word
+    return journal[1 : 1 + journal[0]]
+
+
+@lru_cache(4)
+def all_ids(known: int) -> Ids:
+    return np.arange(known, dtype=np.int32)
+
+
+def written_out(prediction: Prediction, known: int, columns: int) -> Scores:
     """Return a prediction as `Expert.predict_after` gives it."""
-    assert prediction
     context, outlook = prediction
-    probs, ids = np.zeros((columns, known)), np.arange(known, dtype=np.int32)
+    probs = np.zeros((columns, known))
     for weights, column in zip(np.eye(columns), probs, strict=True):
-        outlook.add_peaks(weights, column)
-        outlook.add_rest(weights, ids, column)
+        outlook.add_to(weights, column)
     return joined([*filter(None, [context]), Scores(probs.T, outlook.signals[None])])

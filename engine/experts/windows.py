@@ -51,7 +51,7 @@ class Windows(Column):
         _release(self.values[row], self._free)
 
     def copy(self, source: int, target: int) -> None:
-        if self._free[0] < _PAGES:
+        if self._free.item(0) < _PAGES:
             self._make_room(1, WINDOW)
         _copy(self.values, self.pages, self._free, source, target)
 

@@ -1,6 +1,5 @@
 """Reads one log in whole lines from a saved position on, through rotation and truncation."""
 
-import codecs
 import logging
 import os
 import time
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from foreword.engine.logwatch import rotation
 from foreword.engine.logwatch.long_lines import bounded
 from foreword.engine.logwatch.records import is_severe, lines_of
-from foreword.engine.text.reader import BLOCK, STDIN, open_bytes, read_errors
+from foreword.engine.text.reader import BLOCK, STDIN, open_bytes, read_errors, refuse_utf16
 from foreword.protocol.errors import InputError
 
 POLL = 0.1
@@ -102,8 +101,8 @@ class _Reading:
         modified, before = self.modified(), self.position.lines
         if not (block := self._file.read1(BLOCK)):
             return None
-        if not self._offset and block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise InputError(f"{self.path}: is in UTF-16: convert it to UTF-8, as with iconv")
+        if not self._offset:
+            refuse_utf16(self.path, block)
         whole, end, rest = block.rpartition(b"\n")
         lines = self._split(self._held + whole) if end else []
         if end:

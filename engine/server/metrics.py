@@ -89,20 +89,30 @@ class Metrics:
 
         recent, workers = stats["since_start"], stats["workers"]
         tokens, experts = recent["tokens"], recent["experts"]
-        yield CounterMetricFamily("foreword_scored_tokens", "Scored and learnt.", tokens)
+        yield CounterMetricFamily(
+            "foreword_scored_tokens", "Tokens scored since the start.", tokens
+        )
         unknown = round(tokens * (recent["unknown_rate"] or 0))
-        yield CounterMetricFamily("foreword_unknown_tokens", "Of those, new words.", unknown)
+        yield CounterMetricFamily(
+            "foreword_unknown_tokens", "Scored tokens that were new.", unknown
+        )
         with_mixture = experts | {"mixture": recent}
         bits = {name: tokens * (each["bits_per_word"] or 0) for name, each in with_mixture.items()}
-        yield _labelled(CounterMetricFamily, "surprise_bits", "Their cost.", bits)
+        yield _labelled(
+            CounterMetricFamily, "surprise_bits", "Summed surprise of the tokens.", bits
+        )
         weights = {name: tokens * (each["weight"] or 0) for name, each in experts.items()}
-        yield _labelled(CounterMetricFamily, "weight", "Summed over them.", weights)
+        yield _labelled(CounterMetricFamily, "weight", "Weight, summed over the tokens.", weights)
         ready = {name: each["state"] == "ready" for name, each in workers.items()}
-        yield _labelled(GaugeMetricFamily, "worker_ready", "1 if in the mixture.", ready)
+        yield _labelled(GaugeMetricFamily, "worker_ready", "1 if the worker is in use.", ready)
         restarts = {name: each["restarts"] for name, each in workers.items()}
-        yield _labelled(CounterMetricFamily, "worker_restarts", "Replaced.", restarts)
+        yield _labelled(
+            CounterMetricFamily, "worker_restarts", "Times a worker was replaced.", restarts
+        )
         errors = dict(stats["text_errors"])
-        yield _labelled(CounterMetricFamily, "text_errors", "Text socket's.", errors, "problem")
+        yield _labelled(
+            CounterMetricFamily, "text_errors", "Bad input on the text socket.", errors, "problem"
+        )
 
 
 def _labelled(kind: _Kind, name: str, summary: str, values: Reply, label: str = "expert") -> Metric:

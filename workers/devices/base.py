@@ -61,6 +61,9 @@ class Device(Protocol):
         Any `direct` logits are added, and may be overwritten.
         """
 
+    def rbm_logits_of_one(self, on: Array, gain: Array) -> Array:
+        """Return `rbm_logits` for one token, which may round differently."""
+
     def rbm_moments(self, on: Array, gain: Array, weights: Array) -> tuple[Array, Array]: ...
 
     def rbm_filter(self, drive: Array, link: Array, runs: Running) -> Array: ...

@@ -72,6 +72,11 @@ class Cpu:
         tiles.log_products(_flat(gain), tiles.panels(_flat(on), True), out, direct is not None)
         return out[:, : len(on)].T
 
+    def rbm_logits_of_one(self, on: Floats, gain: Floats) -> Floats:
+        if len(on) > tiles.RUN:  # The products would need rescaling.
+            return np.asarray(self.rbm_logits(on[None], gain)[0], np.float32)
+        return np.log(loops.rbm_products(tuple(on), _flat(gain)))
+
     def rbm_moments(self, on: Floats, gain: Floats, weights: Floats) -> tuple[Floats, Floats]:
         by_token, by_word = np.zeros(on.shape, np.float32), np.zeros(gain.shape, np.float32)
         loops.rbm_moments(_flat(on), _flat(gain), _flat(weights), by_token, by_word)

@@ -162,6 +162,9 @@ class Cuda:
         self._launch("rbm_logits", grid, on, gain, out, len(on), *gain.shape)
         return out if direct is None else out + direct
 
+    def rbm_logits_of_one(self, on: Array, gain: Array) -> Array:
+        return self.rbm_logits(on[None], gain)[0]
+
     def rbm_moments(self, on: Array, gain: Array, weights: Array) -> tuple[Array, Array]:
         sums = self._empty(*on.shape), self._empty(*gain.shape)
         grid = (len(on) + len(gain),)

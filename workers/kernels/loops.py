@@ -263,3 +263,15 @@ def adagrad(
             step = np.float32(rate / np.sqrt(energy[row] + 1e-8))
             for d in range(width):
                 table[row, d] -= step * gradient[i, d]
+
+
+@numba.njit(cache=CACHE, fastmath=True)
+def rbm_products(on: tuple[float, ...], gain: Floats) -> Floats:
+    """Return each word's product of 1 + on * gain. Given a tuple, the inner loop is unrolled."""
+    out, flat = np.empty(len(gain), np.float32), gain.reshape(-1)
+    for n in range(len(gain)):
+        product = _ONE
+        for k in range(len(on)):
+            product *= _ONE + on[k] * flat[np.uint64(n * len(on) + k)]
+        out[n] = product
+    return out

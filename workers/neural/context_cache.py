@@ -11,7 +11,6 @@ import numpy as np
 
 from foreword.protocol.messages import Floats, Ids, Probs
 from foreword.workers.compiling import CACHE
-from foreword.workers.neural.split_softmax import Softmax
 
 POWER = 0.7
 AGE = 50
@@ -31,15 +30,11 @@ def smoothed(hits: np.ndarray, total: np.ndarray, own: Probs) -> Probs:
     return np.asarray((hits + PRIOR * own) / (total + PRIOR))
 
 
-def distribution(recent: Ids, own: Softmax, logits: Floats, prior: Floats) -> tuple[Probs, float]:
-    """Return the echo over all slots and its words' summed weight, given the unigram's logs."""
-    return _distribution(recent, fading(len(recent)), own.probs, own.log_total, logits, prior)
-
-
 @numba.njit(cache=CACHE)
-def _distribution(
+def distribution(
     recent: Ids, by_age: Floats, own: Probs, log_total: float, logits: Floats, prior: Floats
 ) -> tuple[Probs, float]:
+    """Return the echo over all slots and its words' summed weight, given the unigram's logs."""
     probs, total = PRIOR * own, 0.0
     for age, slot in enumerate(recent[::-1]):
         if slot != NOTHING:

@@ -28,7 +28,7 @@ _MAX_PENDING_DECAY = 0.01
 _GATE_PERIOD = 8
 """Steps of a training pass for each one of a split softmax's gate."""
 _NEXT = np.array([UNKNOWN], np.int32)
-"""Stands in for the token that is being predicted."""
+"""Stands in for the id, and the slot, of the token that is being predicted."""
 
 
 class NeuralExpert(TabledExpert):
@@ -101,8 +101,9 @@ class NeuralExpert(TabledExpert):
         return parts[0] if len(parts) == 1 else self._device.xp.concatenate(parts)
 
     def predict_after(self, context: TokenBatch) -> Scores:
-        rows, download = len(context.ids), self._device.download
-        slots, shares = self._shortlist.read(np.concatenate([context.ids, _NEXT]), learn=False)
+        rows, download, slots = len(context.ids), self._device.download, _NEXT
+        if rows:
+            slots, shares = self._shortlist.read(np.append(context.ids, _NEXT), learn=False)
         runs = self.states.spare(int(context.streams[0]), rows + 1)
         inputs, targets = self._advance(runs, self._grams(runs, slots, context.tags))
         query, before = self.model.query(inputs), []
@@ -110,12 +111,18 @@ class NeuralExpert(TabledExpert):
             summary, _ = self._summary(query[:-1], targets[:-1], runs.clipped(0, rows), slots[:-1])
             before.append(_scores(download(summary), shares[:-1]))
         logits = download(self.model.logits_of_one(query[-1], self._shortlist.size) + self._bias)
-        split = self._active_split
-        own = split.distribution(download(query[-1]), logits) if split else softmax(logits)
-        columns, signals = [own.probs], [own.top, own.entropy / 4 - 1]
+        split, probs = self._active_split, np.empty(len(logits))
+        own = (
+            split.distribution(download(query[-1]), logits, probs)
+            if split
+            else softmax(logits, probs)
+        )
+        columns, signals = [probs], [own.top, own.entropy / 4 - 1]
         if self._schedule.echo:
-            recent = self.states.echoes.values[SPARE]
-            echo, total = context_cache.distribution(recent, own, logits, self._prior.logs)
+            recent = self.states.echoes.values[SPARE], context_cache.fading(self._schedule.echo)
+            echo, total = context_cache.distribution(
+                *recent, probs, own.log_total, logits, self._prior.logs
+            )
             columns.append(echo)
             signals.append(math.log1p(total / context_cache.PRIOR) - 2)
         after = Scores(self._shortlist.expand(columns), np.array([signals], np.float32))

@@ -140,7 +140,7 @@ class Rbm:
 
     def logits_of_one(self, query: Array, slots: int) -> Array:
         device, hidden = self.device, self.settings.hidden
-        logits = device.rbm_logits(query[None, :hidden], self._gain[:slots])[0]
+        logits = device.rbm_logits_of_one(query[:hidden], self._gain[:slots])
         if "direct" not in self.layers:
             return logits
         features = self.tables["features"].values[:slots]

@@ -51,7 +51,10 @@ class Shortlist:
 
     def expand(self, columns: Sequence[Probs]) -> Probs:
         """Turn distributions over slots into columns of distributions over the known ids."""
-        return _expand(tuple(columns), self._slot_of, self._tail.predict())
+        whole, tail = np.empty((len(columns), self._tail.words)), self._tail.shares()
+        for probs, out in zip(columns, whole, strict=True):
+            _expand(probs, self._word_of, self._tail.counts, *tail, out)
+        return whole.T
 
     def vacant(self) -> Ids:
         return np.flatnonzero(self._word_of[1 : self.size] == UNKNOWN).astype(np.int32) + 1
@@ -114,12 +117,15 @@ class Shortlist:
 
 
 @numba.njit(cache=CACHE)
-def _expand(columns: tuple[Probs, ...], slot_of: Ids, shares: Probs) -> Probs:
-    whole = np.empty((len(shares), len(columns)))
-    for column, probs in enumerate(columns):
-        for word in range(len(shares)):
-            whole[word, column] = probs[np.uint32(slot_of[word])] * shares[word]
-    return whole
+def _expand(
+    probs: Probs, word_of: Ids, counts: NDArray[np.int64], unknown: float, each: float, out: Probs
+) -> None:
+    escaped = probs[ESCAPE] * each
+    for word in range(len(counts)):
+        out[word] = escaped * counts[word]
+    for slot in range(1, len(probs)):
+        out[np.uint32(word_of[slot])] = probs[slot]
+    out[UNKNOWN] = probs[ESCAPE] * unknown
 
 
 @numba.njit(cache=CACHE)

@@ -9,25 +9,26 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from foreword.protocol.messages import Floats, Ids, Probs
 from foreword.protocol.trees import Tree
+from foreword.workers.compiling import CACHE
 from foreword.workers.devices.base import Array
+from foreword.workers.kernels.tiles import WIDTH, exp, full, load, store, sub
 from foreword.workers.neural.base import Model, Weights
 from foreword.workers.neural.prior import Prior
 
 RATE = 0.02
 _LEAST = -60.0
-_LEAST_TERM = np.float32(-85)
-"""The least logit, below the highest, whose exponential a float32 holds."""
 
 
 class Softmax(NamedTuple):
-    """One distribution over slots, with its head's top probability and its log normaliser."""
+    """What the mixer and the echo are told of one distribution over slots."""
 
-    probs: Probs
     top: float
+    """The highest probability in the head."""
     entropy: float
     log_total: float
 
@@ -106,26 +107,26 @@ class SplitSoftmax:
         in_tail = device.upload((slots >= head).astype(np.float32))
         return Split(summary, log_tail, features, in_tail, inner)
 
-    def distribution(self, query: Floats, logits: Floats) -> Softmax:
-        """Return the softmax of its slots for one query, as `score` would give it.
+    def distribution(self, query: Floats, logits: Floats, out: Probs, share: float = 1) -> Softmax:
+        """Fill its slots of `out` with `share` times one query's softmax, as `score` would give it.
 
         The arguments are on the host. `logits` are those of all slots, with their biases.
         """
-        head = softmax(logits[self._first : self.head])
-        gate = self._device.download(self._gate.values)[:, 0]
+        own = slice(self._first, self.head)
+        head, gate = softmax(logits[own], out[own]), self._device.download(self._gate.values)[:, 0]
         by_total, by_entropy, bias = gate[-3:].tolist()
-        odds = float(query @ gate[:-3]) + by_entropy * (head.entropy / 2 - 2) + bias
+        odds = float(query.dot(gate[:-3])) + by_entropy * (head.entropy / 2 - 2) + bias
         odds += float(self._log_share) + (by_total - 1) * head.log_total
         odds = min(max(odds, _LEAST), -_LEAST)
         log_head = -math.log1p(math.exp(odds))
         of_head, of_tail = math.exp(log_head), math.exp(odds + log_head)
+        out[own] *= share * of_head
         if self._inner and self._inner.edges:
-            tail = self._inner.distribution(query, logits)
+            self._inner.distribution(query, logits, out, share * of_tail)
         else:
-            tail = softmax(logits[self.head :])
-        probs = np.concatenate([head.probs * of_head, tail.probs * of_tail])
+            softmax(logits[self.head :], out[self.head :], share * of_tail)
         entropy = of_head * head.entropy + of_tail * (float(self._entropy) - odds) - log_head
-        return Softmax(probs, head.top * of_head, entropy, head.log_total - log_head)
+        return Softmax(head.top * of_head, entropy, head.log_total - log_head)
 
     def remember(self, split: Split) -> None:
         """Keep scored tokens for the next `learn`."""
@@ -155,12 +156,21 @@ class SplitSoftmax:
             self._inner.load(tree["inner"])
 
 
-def softmax(logits: Floats) -> Softmax:
-    """Return the softmax of one row of logits on the host. It has no zero."""
-    top = logits.max()
-    shifted = np.maximum(logits - top, _LEAST_TERM)
-    probs = np.exp(shifted).astype(np.float64)
-    total = float(probs.sum())
-    probs *= 1 / total
-    entropy = math.log(total) - float(probs @ shifted)
-    return Softmax(probs, 1 / total, entropy, float(top) + math.log(total))
+def softmax(logits: Floats, out: Probs, share: float = 1.0) -> Softmax:
+    """Fill `out` with `share` times the softmax of one row of logits on the host. None is 0."""
+    return Softmax(*_softmax(logits, out, share))
+
+
+@numba.njit(cache=CACHE, fastmath=True)
+def _softmax(logits: Floats, out: Probs, share: float) -> tuple[float, float, float]:
+    terms, top = np.full(len(logits) + WIDTH, np.float32(-1e30)), np.float32(-1e30)
+    for i in range(len(logits)):
+        terms[i], top = logits[i], max(top, logits[i])
+    for i in range(0, len(logits), WIDTH):
+        store(terms, i, exp(sub(load(terms, i), full(top))))
+    total = moment = 0.0
+    for i in range(len(logits)):
+        total, moment = total + terms[i], moment + terms[i] * (logits[i] - top)
+    for i in range(len(logits)):
+        out[i] = terms[i] * (share / total)
+    return 1 / total, np.log(total) - moment / total, top + np.log(total)
