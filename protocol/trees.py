@@ -7,7 +7,7 @@ the document are little-endian.
 
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import msgpack
@@ -88,13 +88,3 @@ def _decode(
     if not isinstance(tree, dict):
         raise ValueError("not a tree")
     return tree
-
-
-def stack(arrays: Sequence[NDArray[Any]]) -> Tree:
-    """Pack many small arrays that differ at most in length into two: values and lengths."""
-    values = np.concatenate(arrays) if arrays else np.empty(0)
-    return {"values": values, "lengths": np.array([len(each) for each in arrays], np.int32)}
-
-
-def unstack(tree: Tree) -> list[NDArray[Any]]:
-    return [each.copy() for each in np.split(tree["values"], np.cumsum(tree["lengths"]))[:-1]]

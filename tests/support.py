@@ -13,8 +13,9 @@ import psutil
 import pytest
 from hypothesis import strategies as st
 
-from foreword.protocol.expert import TokenBatch
-from foreword.protocol.stream_model import copied
+from foreword.engine.config.kinds import TableSettings
+from foreword.engine.experts.kneser_ney import KneserNey
+from foreword.protocol.expert import ExpertContext, TokenBatch
 from foreword.workers.devices.base import Running
 from foreword.workers.devices.cpu import Cpu
 from foreword.workers.neural.expert import NeuralExpert
@@ -36,13 +37,13 @@ def pieces(sequence, places):
     return [sequence[a:b] for a, b in pairwise([0, *edges, len(sequence)])]
 
 
-def read_one(expert, state, ids, learn):
+def table_of(order, words=2, restart=False, uniform=True):
+    return KneserNey(TableSettings(order, restart, uniform), ExpertContext("kn", words))
+
+
+def read_one(expert, stream, ids, learn):
     """A message of one stream."""
-    return expert.read([(state, slice(0, len(ids)))], ids, learn)
-
-
-def predict_one(expert, state):
-    return expert.predict(copied(state), np.int32([]))
+    return expert.score(TokenBatch.of(stream, ids), learn)
 
 
 def learn_one(expert, ids, tags=None):
@@ -87,7 +88,7 @@ def tiny_model(name, device=None, **changes):
 def tiny_expert(name, words=2, device=None, **changes):
     """Small enough that a short text fills its shortlist and takes many learning steps."""
     model, schedule = tiny_model(name, device, **changes), tiny_recipe(name, **changes)[1]
-    return NeuralExpert(model, np.random.default_rng(0), words, schedule)
+    return NeuralExpert(model, np.random.default_rng(0), schedule, ExpertContext(name, words))
 
 
 REHEARSING = {"rehearsals": 1, "dropout": 0.02}

@@ -1,5 +1,9 @@
 """The built-in experts keep the promises of `Expert`."""
 
+from dataclasses import replace
+from functools import partial
+from pkgutil import resolve_name
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,30 +11,23 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from foreword.engine.config.settings import Settings
-from foreword.engine.core.expert_pool import outputs_of
-from foreword.engine.experts.builders import COUNTING_SPECS, as_expert
+from foreword.engine.core.expert_pool import own_settings
 from foreword.engine.experts.windows import WINDOW
-from foreword.protocol.spec import Outputs
 from foreword.workers import registry
 from foreword.workers.contract import CHECKS, Subject
 from foreword.workers.neural.settings import SPEC
 from tests.support import VARIANTS, texts, tiny_expert, zipf
 
 
-class Words(list):
-    def widths(self):
-        return np.int32([-7, 1, -3, 2, -9])
-
-
 def counting(name, experts=("kn", "cache"), **options):
-    spec, chosen = COUNTING_SPECS[name], Settings(experts=experts, **options)
-    outputs = outputs_of(chosen, {})
-    columns = [*outputs[name].columns, *(outputs["counts"].columns if chosen.unsmoothed else ())]
+    model = Settings(experts=experts, **options)
+    spec, own = model.spec(name), own_settings(name, model, None)
 
     def build(context):
-        return as_expert(spec.build(chosen, Words(range(context.known)), None))
+        widths = partial(np.int32, [-7, 1, -3, 2, -9])
+        return resolve_name(spec.factory)(own, replace(context, widths=widths))
 
-    return Subject(build, SPEC, Outputs(columns, outputs[name].signals))
+    return Subject(build, spec, spec.outputs(own))
 
 
 def neural(name, changes):

@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 import tomllib
+from graphlib import CycleError, TopologicalSorter
 
 import pytest
 
@@ -29,6 +30,7 @@ LAYERS = [
     "engine.suggest",
     "engine.logwatch",
     "engine.server",
+    "engine.model_stream",
     "engine.model",
     "engine.editors",
     "engine.demo",
@@ -85,6 +87,30 @@ def test_imports_run_one_way(path):
 def test_an_upward_import_is_seen_even_in_a_function():
     source = "def f():\n    from foreword.engine.core import mixer"
     assert upward_imports("engine.text.reader", source) == ["engine.core.mixer"]
+
+
+def import_order(sources):
+    """The modules, each after those it imports, in a function or for a type's sake included."""
+    graph = {
+        module: {
+            other
+            for name in imports(source)
+            for other in (name, name.rpartition(".")[0])
+            if other in sources
+        }
+        for module, source in sources.items()
+    }
+    return [*TopologicalSorter(graph).static_order()]
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    sources = {
+        ".".join(("foreword", *path.with_suffix("").parts)): (ROOT / path).read_text()
+        for path in SOURCES
+    }
+    assert len(import_order(sources)) == len(sources)
+    with pytest.raises(CycleError):
+        import_order({"a.b": "def f():\n    from a import c", "a.c": "from a.b import f"})
 
 
 def test_packages_import_nothing_and_are_all_in_the_wheel():

@@ -32,7 +32,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_ctrl_c_waits_until_the_experts_agree_again(monkeypatch):
-    model, submit = Model(experts=["kn", "cache"]), engine.Engine._submit
+    model, submit = Model(experts=["kn", "cache"]), engine.Engine._send
 
     def interrupted(*args):  # The vocabulary has grown, and no expert has heard of it yet.
         signal.raise_signal(signal.SIGINT)
@@ -40,7 +40,7 @@ def test_ctrl_c_waits_until_the_experts_agree_again(monkeypatch):
 
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(engine.Engine, "_submit", interrupted)
+        patch.setattr(engine.Engine, "_send", interrupted)
         model.learn(cycle(LINES))
     assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
     model.learn("one more")

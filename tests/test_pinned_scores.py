@@ -5,8 +5,6 @@ from itertools import accumulate, product
 
 import pytest
 
-from foreword.engine.config.presets import PRESETS
-from tests.support import ROOT
 from tests.wire import run_json
 
 PINNED = {
@@ -18,13 +16,6 @@ PINNED = {
         "fofe": 66.037,
         "tfrbm": 47.163,
         "mixture": 35.727,
-    },
-    "balanced --config release-0.1.toml": {
-        "kn": 36.907,
-        "cache": 58.111,
-        "fofe": 93.268,
-        "tfrbm": 104.381,
-        "mixture": 36.42,
     },
     "best": {
         "kn": 36.907,
@@ -54,10 +45,10 @@ def seeded_text():
     return text
 
 
-@pytest.mark.parametrize("preset", {**PRESETS, **PINNED})
+@pytest.mark.parametrize("preset", PINNED)
 def test_a_preset_keeps_its_perplexity(preset):
     flags = "--preset", *preset.split(), "--device", "cpu"
-    result = run_json("replay", "-", *flags, input=seeded_text().encode(), cwd=ROOT / "configs")
+    result = run_json("replay", "-", *flags, input=seeded_text().encode())
     found = {name: each["perplexity"] for name, each in result["experts"].items()}
     # Other processors round differently, which moves the neural experts a little.
     assert found | {"mixture": result["perplexity"]} == pytest.approx(PINNED[preset], rel=5e-4)

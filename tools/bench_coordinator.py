@@ -8,13 +8,14 @@ import os
 import time
 from collections.abc import Mapping
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 
 from foreword.engine.config.loader import Flags
 from foreword.engine.core.checkpoint import learner_from
 from foreword.engine.text.reader import Source
+from foreword.protocol.expert import Expert
 from foreword.protocol.lines import PIECE
 from foreword.protocol.messages import Done, Read, Request, Scores
 from foreword.workers import registry
@@ -24,7 +25,7 @@ from tools.support.timing import spread
 
 class FreeHost(LocalHost):
     def __init__(self, recipe: Mapping[str, Any], *_: object) -> None:
-        super().__init__(None)  # type: ignore[arg-type]
+        super().__init__(Mock(Expert, counts=None))
         outputs = registry.outputs(recipe)
         self._probs = np.full((1 << 17, len(outputs.columns)), 0.005)
         self._signals = np.full((1 << 17, len(outputs.signals)), 0.1, np.float32)
@@ -39,10 +40,10 @@ def rate(text: str, pretokenized: bool, batch: int | None) -> float:
     with patch("foreword.engine.core.expert_pool.host_expert", FreeHost):
         learner = learner_from(Flags({"pretokenized": pretokenized}).settings(), None)
     learner.engine.batch, stream = batch, learner.stream("text")
-    learner.run(learner.read(stream, text[:PIECE], (), True, None))
+    learner.run(learner.read(stream, text[:PIECE]))
     learner.engine.drain()
     began, before = time.perf_counter(), learner.totals.tokens
-    learner.run(learner.read(stream, text[PIECE:], (), True, lambda _: None))
+    learner.run(learner.read(stream, text[PIECE:], (), lambda _: None))
     learner.engine.drain()
     return (learner.totals.tokens - before) / (time.perf_counter() - began)
 

@@ -140,8 +140,9 @@ class StreamTable:
         return RowRuns.of(SPARE, tokens)
 
     def copy(self, source: int, target: int) -> None:
-        if target in self._row_of:
-            self.close(target)
+        if source == target:
+            return
+        self.close(target)
         if old := self._row_of.get(source):
             new = self._claim(target)
             for column in self._columns:

@@ -25,6 +25,8 @@ from foreword.workers.registry import complete
 
 PRESETS = "fast", "balanced", "best", "ids", "bytes"
 MAX_CONFIG = 1 << 16
+_OF_ALPHABET = "order", "memory"
+"""What a model takes from its alphabet's default preset, unless it is told otherwise."""
 _TYPES = {list[str]: "a list of names", int: "a whole number", bool: "true or false"}
 _KEYS: dict[str, Any] = {"experts": list[str], "order": int, "seed": int, "pretokenized": bool}
 _KEYS |= dict.fromkeys(CHANGEABLE, int)
@@ -116,9 +118,9 @@ class Flags:
         default = default_preset((stored or self.given).get("vocab_size"))
         base = read_preset(self.preset or default) if extends else {}
         if stored:
-            return base
-        order = read_preset(default).get("order", Settings.order)
-        return {"order": order, "preset": (self.preset or default) if extends else None} | base
+            return {key: each for key, each in base.items() if key not in CHANGEABLE}
+        sizes = {key: each for key, each in read_preset(default).items() if key in _OF_ALPHABET}
+        return sizes | base | {"preset": (self.preset or default) if extends else None}
 
     def _asked(self, stored: dict[str, Any] | None) -> dict[str, Any]:
         """Layer the preset, the config and the flags into fields of `Settings`."""
@@ -165,13 +167,14 @@ class Flags:
         recipes = {
             name: each for name, each in fields.get("recipes", {}).items() if name in experts
         }
+        preset = self.preset or default_preset(fields.get("vocab_size"))
         for name in sorted({*experts} - {*fields["experts"], *recipes}):
             if name == "arpa" and is_stored:
                 raise InputError("a stored model cannot gain 'arpa', whose words must come first")
             if name in asked.get("recipes", {}):
                 recipes[name] = asked["recipes"][name]
-            elif name in MODELS and not self.preset:
-                recipes[name] = read_preset(default_preset(fields.get("vocab_size"))).get(name, {})
+            elif name in MODELS:
+                recipes[name] = read_preset(preset).get(name, {})
         changed = fields | {"experts": experts, "recipes": recipes}
         if "arpa" in self.drop:
             changed["arpa"] = None

@@ -12,8 +12,12 @@ import numpy as np
 from foreword.protocol.trees import Tree
 
 SNAPSHOT = 4
-_PRESETS = {(32, 32): "fast", (128, 128): "balanced", (64, 48): "balanced", (192, 256): "best"}
-"""The preset that a snapshot before format 4 was made with, by its FOFE net's two widths."""
+_PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {"width": 32, "hidden": 32, "noise": 64, "window": 12},
+    "best": {"width": 192, "hidden": 256, "rehearsals": 2, "dropout": 0.1},
+    "balanced": {"separate": True, "direct": True, "gated": True, "echo": 512},
+}
+"""Marks of each preset's FOFE net before format 4. A config may have changed some of them."""
 
 
 def migrate(tree: Tree) -> Tree:
@@ -46,28 +50,7 @@ def migrate_spool(tree: Tree) -> Tree:
 
 
 def _to_2(tree: Tree) -> None:
-    """Name the mixer's rows, and give the ARPA table, the nets and the speller new forms."""
-    experts, vocabulary = tree["experts"], tree["vocabulary"]
-    _name_mixer_rows(tree)
-    if "arpa" in experts:
-        _hash_levels(experts["arpa"], vocabulary["words"])
-    if "kn" in experts and "heat" not in experts["kn"]:
-        experts["kn"]["heat"], experts["kn"]["rows"][:, 7] = np.empty(0, np.uint16), 0
-    for net in (each for each in experts.values() if "prior" in each):
-        nothing, places = {"values": np.empty(0, np.int32)}, [-1] * len(net["streams"])
-        absent = {"pace": 1.0, "decay": 0.0, "places": places, "tags": nothing, "echoes": nothing}
-        net |= absent | net | {"prior_counts": np.exp(net.pop("prior"), dtype=float)}
-    if "table" in (vocabulary["speller"] or ()):
-        from foreword.engine.alphabets.spelling import Speller
-
-        (speller := Speller()).read(vocabulary["words"][2:], learn=True)
-        vocabulary["speller"] = speller.save()
-    known = len(vocabulary["words"])
-    fixed = 2 if vocabulary["speller"] else known
-    vocabulary |= {"fixed": fixed, "uses": np.zeros(0), "taught": known} | vocabulary
-
-
-def _name_mixer_rows(tree: Tree) -> None:
+    """Name the mixer's rows, which went by position."""
     columns, signals = list[str](), list[str]()
     for name in tree["settings"]["experts"]:
         saved, own, said = tree["experts"][name], ["main"], ["top", "entropy"]
@@ -106,8 +89,25 @@ def _hash_levels(tree: Tree, words: Sequence[str]) -> None:
 
 
 def _to_3(tree: Tree) -> None:
-    """Add the masks, and whether a `Model` charged for spelling."""
+    """Add the masks, and whatever else the parts of an older snapshot may lack."""
+    experts, vocabulary = tree["experts"], tree["vocabulary"]
     tree |= {"masks": [], "spelling": None, "withheld": [], "versions": {}} | tree
+    if "levels" in experts.get("arpa", ()):
+        _hash_levels(experts["arpa"], vocabulary["words"])
+    if "kn" in experts and "heat" not in experts["kn"]:
+        experts["kn"]["heat"], experts["kn"]["rows"][:, 7] = np.empty(0, np.uint16), 0
+    for net in (each for each in experts.values() if {"prior", "shortlist"} <= each.keys()):
+        nothing, places = {"values": np.empty(0, np.int32)}, [-1] * len(net["streams"])
+        absent = {"pace": 1.0, "decay": 0.0, "places": places, "tags": nothing, "echoes": nothing}
+        net |= absent | net | {"prior_counts": np.exp(net.pop("prior"), dtype=float)}
+    if "table" in (vocabulary["speller"] or ()):
+        from foreword.engine.alphabets.spelling import Speller
+
+        (speller := Speller()).read(vocabulary["words"][2:], learn=True)
+        vocabulary["speller"] = speller.save()
+    known = len(vocabulary["words"])
+    fixed = 2 if vocabulary["speller"] else known
+    vocabulary |= {"fixed": fixed, "uses": np.zeros(0), "taught": known} | vocabulary
 
 
 def _to_4(tree: Tree) -> None:
@@ -124,8 +124,9 @@ def _to_4(tree: Tree) -> None:
         experts.pop("counts", None)
     if "cache" in experts:
         settings["line_ends"] = "ends" in experts["cache"] or settings["pretokenized"]
-    if fofe := recipes.get("fofe"):
-        settings["preset"] = _PRESETS.get((fofe.get("width", 0), fofe.get("hidden", 0)))
+    fofe = recipes.get("fofe", {})
+    marked = (n for n, marks in _PRESETS.items() if sum(fofe.get(k) == marks[k] for k in marks) > 1)
+    settings["preset"] = next(marked, None)
     if "kn" in experts:
         histories = experts["kn"]["histories"]
         width = settings["order"] - 1

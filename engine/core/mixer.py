@@ -85,7 +85,7 @@ class Mixer:
         self._hidden, self._output = _zeros(inputs), _zeros(self._columns)
         self._hidden.weights[:] = rng.normal(0, inputs**-0.5, (inputs, HIDDEN))
         self._words = np.zeros((BUCKETS, HIDDEN + 1), np.float32)
-        self._bias = -np.log(np.repeat(columns, columns))  # Experts start out equal.
+        self._bias: Probs = -np.log(np.repeat(columns, columns))  # Experts start out equal.
         self._previous = Column(np.array([LINE_END], np.int32))
         self._credit = Column(np.zeros((len(MEMORIES), self._columns), np.float32))
         """Running averages of how well each column has predicted a stream."""
@@ -119,13 +119,13 @@ class Mixer:
         if rows and self._columns > 1:
             row, runs = SPARE, self.states.spare(request.stream, rows)
             self._weigh(runs, bias, request.ids, *self._inputs(before), False)
-        weights, totals = weigh_next(*self.arrays(row, bias), np.concatenate(signals))
+        weights, totals = weigh_next(self.arrays(row, bias), np.concatenate(signals))
         pairs = zip(after, self._places, strict=True)
         parts = [(each, weights[place]) for each, place in pairs if each is not None]
         return mixture_of(parts, request.known), totals
 
     def arrays(self, row: int, bias: Probs | None = None) -> tuple[Any, ...]:
-        """Return what `weigh_next` takes before the signals, for the stream in this row."""
+        """Return what `weigh_next` takes of the mixer, for the stream in this row."""
         net = *self._hidden, *self._output, self._words, self._bias if bias is None else bias
         return *net, self._previous.values, self._credit.values, row, self._edges
 
@@ -161,7 +161,7 @@ class Mixer:
 
     def twin(self) -> "Mixer":
         """Return a copy that has the temporary streams too."""
-        twin = deepcopy(self)
+        twin = deepcopy(self, {id(np): np})  # The columns hold their array library.
         twin._hidden, twin._output = (
             Layer.of(self._hidden.stored()),
             Layer.of(self._output.stored()),
@@ -173,8 +173,7 @@ class Mixer:
         if all(replies):
             return self._bias
         present = np.repeat([each is not None for each in replies], [c for c, _ in self._shapes])
-        bias: Probs = np.where(present, self._bias, -np.inf)
-        return bias
+        return np.where(present, self._bias, -np.inf)
 
     def _inputs(self, scores: Sequence[Scores | None]) -> tuple[Probs, Floats]:
         """Return all experts' probabilities and signals, with zeros for an absent one's."""

@@ -174,20 +174,9 @@ def weigh(
 
 
 @numba.njit(cache=CACHE)
-def weigh_next(
-    first: Floats,
-    first_energy: Floats,
-    second: Floats,
-    second_energy: Floats,
-    words: Floats,
-    bias: Probs,
-    previous: Ids,
-    credits: Floats,
-    row: int,
-    edges: Ids,
-    signals: Floats,
-) -> tuple[Probs, Probs]:
+def weigh_next(mixer: Any, signals: Floats) -> tuple[Probs, Probs]:
     """Return each column's weight and each expert's for a stream's next token. Change nothing."""
+    first, first_energy, second, second_energy, words, bias, previous, credits, row, edges = mixer
     net, none = (first, first_energy, second, second_energy, words, bias), np.zeros(1, np.int32)
     state = previous[row : row + 1].copy(), credits[row : row + 1].copy(), none
     probs, weights = np.ones((1, len(second))), np.empty((1, len(second)))

@@ -67,7 +67,7 @@ def top(
             np.concatenate((signals, more)),
             columns - cache.CACHES - bool(len(tallies)),
         )
-    weights, by_expert = weigh_next(*mixer, signals)
+    weights, by_expert = weigh_next(mixer, signals)
 
     slack = ngram_table.add_peaks(levels, peaks, weights[:columns], sums)
     if caches is not None:

@@ -84,9 +84,10 @@ class TextStream:
             piece = PIECE
         elif engine.settings.recipes:
             piece = WORKERS_PIECE
-        start = tokeniser.held + text[:2]
+        start = tokeniser.held + (text[:2] or (tokens[0] if len(tokens) and tokeniser.held else ""))
         if start[:1] == " " and starts_word(start[1:]) and starts_word(self.last):
-            tokeniser.held, text = "", (tokeniser.held + text)[1:]  # It is implied between words.
+            # A space between two words is implied.
+            tokeniser.held, text = "", (tokeniser.held + text)[1:]
             yield Tokens((), 1)
         for at in range(0, len(text), piece):
             if len(text) > PIECE // 2 and isinstance(tokeniser, SplitTokeniser):

@@ -90,18 +90,20 @@ class Cache(TabledExpert):
         probs = np.column_stack([probs, line_ends.certain(base, targets)])
         return Scores(probs, np.hstack([signals, of_ends]))
 
+    def _states(self) -> tuple[Ids, Ids, Ids, Floats]:
+        return self._windows.values, self._windows.pages, self._lines.values, self._tallies
+
     def arrays(self, stream: int) -> tuple[Any, ...]:
         """Return all that a compiled prediction for a stream needs."""
-        states = self._windows.values, self._windows.pages, self._lines.values, self._tallies
         unigram = self._unigram.counts, self._journal, *self._unigram.arrays()
-        return *states, self._contexts.values, self.states.row(stream), *unigram
+        return *self._states(), self._contexts.values, self.states.row(stream), *unigram
 
     def forecast(self, stream: int, ids: Ids) -> Prediction:
         context, row = None, self.states.row(stream)
         if len(ids):
             context, row = self._read(self.states.spare(stream, len(ids)), ids, False, False), SPARE
         latest = self._contexts.values[row].copy()
-        found = look_ahead(*self.arrays(stream)[:4], row, latest)
+        found = look_ahead(*self._states(), row, latest)
         return Prediction(
             context, _Outlook(*found, latest, self.counts.copy(), *self._unigram.shares())
         )

@@ -64,7 +64,7 @@ def leaders_of(journal: Ids, counts: NDArray[np.integer]) -> Ids:
             ids[i] = journal[1 + i] if journal[0] else i
             values[i] = counts[ids[i]] if ids[i] < len(counts) else -1
         journal[0], journal[-1] = 0, min(LISTED, len(counts))
-        for word in best(values, ids, np.int64(journal[-1]))[0]:
+        for word in best(values, ids, min(LISTED, len(counts)))[0]:
             journal[0] += 1
             journal[journal[0]] = word
     return journal[1 : 1 + journal[0]]

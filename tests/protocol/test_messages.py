@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from foreword.protocol import trees
 from foreword.protocol.errors import ProtocolError
 from foreword.protocol.messages import (
+    VERSION,
     Failed,
     Hello,
     Read,
@@ -43,18 +44,22 @@ def test_round_trip(message):
     np.testing.assert_equal(asdict(decoded), asdict(message))
 
 
+REST = [[0], b""], [b"\x90", b"\x90", b""], False
+"""The fields of a `Read` after `learn`."""
+
+
 @pytest.mark.parametrize(
     "value",
     [
         None,
-        [2, "Ping"],
-        [1, "Goodbye"],
-        [1, "Ping", 1],
-        [1, "Close", True],
-        [1, "Close", "1"],
-        [1, "Read", [[0], b""], [[0], b""], [[2], b"1234"], True],
-        [1, "Read", [[0], b""], [[0], b""], [[1, 1], b"1234"], True],
-        [1, "Read", [[0], b""], [[0], b""], [[2**64 - 1], b""], True],
+        [VERSION - 1, "Ping"],
+        [VERSION, "Goodbye"],
+        [VERSION, "Ping", 1],
+        [VERSION, "Close", True],
+        [VERSION, "Close", "1"],
+        [VERSION, "Read", [[0], b""], [[0], b""], [[2], b"1234"], True, *REST],
+        [VERSION, "Read", [[0], b""], [[0], b""], [[1, 1], b"1234"], True, *REST],
+        [VERSION, "Read", [[0], b""], [[0], b""], [[2**64 - 1], b""], True, *REST],
         {"kind": "Hello"},
     ],
 )
@@ -77,7 +82,7 @@ def test_a_state_that_is_not_copied_is_the_same_message(floats):
     tree = {"flag": np.array([True]), "weights": np.arange(floats, dtype=np.float32)}
     pieces = trees.pack(tree)
     frame, packed = state_frame(pieces), b"".join(pieces)
-    assert msgpack.unpackb(frame) == [1, "State", packed]
+    assert msgpack.unpackb(frame) == [VERSION, "State", packed]
     assert decode(frame) == decode(encode(State(packed))) == State(packed)
     for copy in True, False:
         unpacked = trees.unpack(decode(frame).packed, copy)

@@ -28,7 +28,9 @@ def test_each_stream_keeps_its_own_state_as_rows_come_and_go(steps):
         else:
             table.copy(one, other) if action == "copy" else table.close(other)
             expected.pop(other, None)
-    assert dict(zip(table, column.save(table.open_rows())["values"], strict=True)) == expected
+    stored, rows = table.stored()
+    lasting = {stream: state for stream, state in expected.items() if stream >= 0}
+    assert dict(zip(stored, column.save(rows)["values"], strict=True)) == lasting
     assert len(column.values) < 40
 
 

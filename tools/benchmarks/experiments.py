@@ -67,11 +67,11 @@ def prepare_tags(folder: Path) -> dict[str, Any]:
         "whole": Tagger.from_text([train], WHOLE),
     }
     for name, tagger in taggers.items():
-        pairs = zip(tagger.tag(tagger.trails[0], test.words).tolist(), test.tags, strict=True)
+        pairs = zip(tagger.tag(0, test.words).tolist(), test.tags, strict=True)
         accuracy[name] = statistics.mean(found == NUMBERS[tag] for found, tag in pairs if tag)
     for part in "train", "valid", "test":
         words, whole = _words(folder / f"ptb/{part}.txt.xz"), taggers["whole"]
-        tags = [NAMES[each] for each in whole.tag(whole.trails[0], words)]
+        tags = [NAMES[each] for each in whole.tag(0, words)]
         _write(folder / f"ahead-{part}.tsv", words, tags)
     return accuracy
 

@@ -10,9 +10,11 @@ import psutil
 
 import foreword
 from foreword.engine.alphabets.vocabulary import Vocabulary
+from foreword.engine.config.kinds import TableSettings
 from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.engine.text.reader import Source
 from foreword.engine.text.tokenise import RawTokeniser
+from foreword.protocol.expert import ExpertContext, TokenBatch
 from foreword.protocol.messages import Ids
 from tools.support.timing import (
     Inputs,
@@ -72,10 +74,9 @@ def _bytes_per_ngram(messages: list[Ids]) -> list[float]:
     """After each message of the second half, through which the index grows at least once."""
     for ids in [messages[:1], messages]:  # The first turn loads the kernels.
         before, sizes = psutil.Process().memory_info().rss, []
-        counts = KneserNey(5, 2, restart=False, uniform=False)
-        state = counts.start()
+        counts = KneserNey(TableSettings(order=5), ExpertContext("kn", 2))
         for message in ids:
-            counts.read([(state, slice(None))], message, learn=True)
+            counts.score(TokenBatch.of(0, message), learn=True)
             sizes.append((psutil.Process().memory_info().rss - before) / len(counts))
         del counts
     return sizes[len(sizes) // 2 :]

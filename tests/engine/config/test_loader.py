@@ -1,11 +1,10 @@
 """Presets and config files."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 
-from foreword.engine.config.loader import Flags, read_config
-from foreword.engine.config.presets import FORMER_PRESETS, PRESETS
+from foreword.engine.config.loader import PRESETS, Flags, read_config, read_preset
 from foreword.engine.config.settings import Settings
 from foreword.engine.text.reader import Source
 from foreword.protocol.errors import InputError
@@ -36,24 +35,16 @@ def test_a_flag_overrides_the_config_which_overrides_the_preset(config):
     given = config("order = 3\nseed = 4\n[fofe]\ndropout = 0")
     settings = Flags({"order": 2}, None, "best", given).settings()
     assert (settings.order, settings.seed, settings.recipes["fofe"]["dropout"]) == (2, 4, 0)
-    assert settings.recipes["fofe"]["rehearsals"] == PRESETS["best"]["fofe"]["rehearsals"]
+    assert settings.recipes["fofe"]["rehearsals"] == read_preset("best")["fofe"]["rehearsals"]
     assert config("\ufeff" + CONFIG.replace("\n", "\r\n").rstrip()) == config(CONFIG)
 
 
-@pytest.mark.parametrize("name", FORMER_PRESETS)
-def test_a_model_of_release_0_1_opens_under_the_preset_that_made_it(name):
-    recipes = dict(FORMER_PRESETS[name])
-    made = Settings(experts=tuple(recipes.pop("experts")), recipes=recipes)
-    assert made != Flags({}, preset=name).settings()
-    assert Flags({}, preset=name).settings(asdict(made), "dir") == made
-
-
-def test_the_shipped_config_of_release_0_1_is_its_default():
-    shipped = read_config(Source(str(ROOT / "configs" / "release-0.1.toml")))
-    assert (
-        Flags({}, config=shipped).settings()
-        == Flags({}, config=FORMER_PRESETS["balanced"]).settings()
-    )
+def test_a_stored_model_opens_under_its_presets_name_after_that_has_changed(config):
+    made = Settings(("kn", "fofe"), recipes={"fofe": {"width": 8, "hidden": 9}}, preset="fast")
+    assert Flags({}, preset="fast").settings(asdict(made), "dir") == made
+    assert Flags({}, None, "fast", config("[fofe]\nwidth = 8")).settings(asdict(made)) == made
+    with pytest.raises(InputError, match="with another --preset or --config"):
+        Flags({}, None, "fast", config("[fofe]\nwidth = 7")).settings(asdict(made), "dir")
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.toml")), ids=lambda path: path.name)
@@ -138,9 +129,20 @@ def test_a_configured_model_runs_in_workers_and_is_stored(tmp_path, config):
     assert first + replayed(tmp_path, PROSE, "--load", tmp_path / "s", "--device", "cpu") == whole
 
 
-def test_a_config_without_a_preset_starts_from_the_plain_settings(config):
-    settings = Flags(
-        {}, config=config("memory = '2MB'\nhalf_life = 5000\n[fofe]\nwidth = 8")
-    ).settings()
-    plain = Settings(recipes={"fofe": {"width": 8}}, memory=2 * 10**6, half_life=5000)
-    assert settings == plain
+def test_a_config_extends_the_default_preset_unless_it_lists_its_experts(config):
+    text = "memory = '2MB'\nhalf_life = 5000\n[fofe]\nwidth = 8"
+    flags, default = Flags({}, config=config(text)), Flags({}).settings()
+    recipes = default.recipes | {"fofe": default.recipes["fofe"] | {"width": 8}}
+    made = replace(default, recipes=recipes, memory=2 * 10**6, half_life=5000)
+    assert flags.settings() == made == flags.settings(asdict(made))
+    listed = Flags({}, config=config("experts = ['fofe']\n" + text)).settings()
+    assert listed == Settings(
+        ("fofe",), recipes={"fofe": {"width": 8}}, memory=2 * 10**6, half_life=5000
+    )
+
+
+@pytest.mark.parametrize("flags", [{}, {"preset": "fast"}, {"config": {"experts": ["kn"]}}])
+def test_ids_and_bytes_get_longer_matches_and_a_memory_limit_under_any_preset(flags):
+    words, ids, octets = (Flags({"vocab_size": n}, **flags).settings() for n in (None, 5000, 256))
+    assert words.order < ids.order <= octets.order
+    assert (words.memory, ids.memory > 0, octets.memory > 0) == (0, True, True)

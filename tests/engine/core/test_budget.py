@@ -13,16 +13,18 @@ from foreword import Model
 from foreword.engine.alphabets.vocabulary import Vocabulary
 from foreword.engine.config.budget import Budget, parse_size, parse_tokens
 from foreword.engine.config.settings import Settings
+from foreword.engine.core.batcher import Keep
 from foreword.engine.core.engine import Engine
+from foreword.engine.core.stream import Stream
 from foreword.engine.experts import ngram_table
-from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.protocol import trees
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import Forget
-from tests.support import cuts, pieces, predict_one, read_one, zipf
+from tests.support import cuts, pieces, read_one, table_of, zipf
 
 TINY = {"slots": 64, "width": 8, "hidden": 8, "noise": 8}
 SMALL = Settings(
+    ("kn", "cache", "fofe", "tfrbm"),
     recipes={"fofe": TINY | {"echo": 30, "rehearsals": 1}, "tfrbm": TINY},
     memory=10**6,
     half_life=4000,
@@ -30,7 +32,7 @@ SMALL = Settings(
 
 
 def grams(table):
-    rows, found = table.save([])["rows"].tolist(), [()]
+    rows, found = table.save()["rows"].tolist(), [()]
     for row in rows[1:]:
         found.append((*found[row[ngram_table.PREFIX]], row[ngram_table.WORD]))
     return dict(zip(found, rows, strict=True))
@@ -48,7 +50,7 @@ def drifting(length, seed=0):
 def scores(engine, messages, streams=1):
     scored = []
     for i, words in enumerate(messages):
-        engine.read(i % streams, words, True, scored.append)
+        Stream(engine, i % streams).read(words, Keep.ALL).then(scored.append)
     engine.drain()
     return np.vstack([np.column_stack([each.mixture, each.experts]) for each in scored])
 
@@ -56,16 +58,16 @@ def scores(engine, messages, streams=1):
 @settings(max_examples=12)
 @given(st.integers(0, 99), st.integers(1, 6), st.booleans(), st.sampled_from([1, 0.8]))
 def test_a_full_table_stays_within_its_rows_and_whole(seed, order, restart, share):
-    ids, table = zipf(seed, 6000, words=200), KneserNey(order, 2, restart, uniform=restart)
-    table.limit(budget := Budget(40_000 if order > 1 else 10_000, 1000), 2)
-    state = table.start()
+    ids, table = zipf(seed, 6000, words=200), table_of(order, 2, restart, uniform=restart)
+    budget = Budget(40_000 if order > 1 else 10_000, 1000)
+    table.limit(budget.memory, budget.half_life, 2)
     for message in np.array_split(ids, 12):
-        read_one(table, state, message, learn=True)
+        read_one(table, 0, message, learn=True)
         assert len(table) + 2 <= budget.rows(0)
-        table.forget([state], Forget(ids[:0], share))
-        before = predict_one(table, state).probs[:, 0]
+        table.forget(Forget(ids[:0], share))
+        before = table.predict(0).probs[:, 0]
         assert (before.sum(), before.min() > 0) == (pytest.approx(1), True)
-        assert read_one(table, state, ids[:1], False).probs[0, 0] == pytest.approx(before[ids[0]])
+        assert read_one(table, 0, ids[:1], False).probs[0, 0] == pytest.approx(before[ids[0]])
     held = grams(table)
     assert len(held) < (0.9 * budget.rows(0) if order == 1 else 1000)
     for gram, row in held.items():
@@ -79,24 +81,24 @@ def test_a_full_table_stays_within_its_rows_and_whole(seed, order, restart, shar
 
 
 def test_rare_and_old_n_grams_go_first():
-    table = KneserNey(3, 3000, restart=False, uniform=True)
-    table.limit(Budget(100_000), 3000)
+    table = table_of(3, 3000, restart=False, uniform=True)
+    table.limit(100_000, 0, 3000)
     noise = np.random.default_rng(0).integers(20, 3000, 1500)
     ids = np.int32([*[2, 3, 4] * 20, 5, 6, 7, *noise, 8, 9, 10])
-    read_one(table, table.start(), ids, learn=True)
+    read_one(table, 0, ids, learn=True)
     held = grams(table)
     assert [gram in held for gram in [(2, 3, 4), (5, 6, 7), (8, 9, 10)]] == [True, False, True]
 
 
 def test_eviction_leaves_the_probability_of_what_stays():
-    ids, (whole, cut) = zipf(0, 8000, 300), (KneserNey(2, 2, False, True) for _ in "ab")
+    ids, (whole, cut) = zipf(0, 8000, 300), (table_of(2, 2, False, True) for _ in "ab")
     for table in whole, cut:
-        table.limit(Budget(10**8), 2)
-        read_one(table, table.start(), ids, learn=True)
-    cut.limit(Budget(90_000), 2)
+        table.limit(10**8, 0, 2)
+        read_one(table, 0, ids, learn=True)
+    cut.limit(90_000, 0, 2)
     assert len(cut) < 0.8 * len(whole)
     common = np.argsort(-np.bincount(ids))[:2].astype(np.int32)
-    a, b = (read_one(each, each.start(), common, False).probs[1] for each in (whole, cut))
+    a, b = (read_one(each, 9, common, False).probs[1] for each in (whole, cut))
     assert_allclose(a, b, rtol=0.03)
 
 
@@ -122,7 +124,7 @@ def test_the_vocabulary_keeps_what_is_used_within_its_words_and_its_text(length)
         assert len(before) - 2 <= budget.words
         assert len("".join(before)) <= budget.text + length
         if encoded.filled:
-            ids = vocabulary.evict()
+            ids = vocabulary.evict_if_full()
             assert all(vocabulary.words[i] in ("", w) for i, w in zip(ids, before, strict=True))
         left = left[len(encoded.ids) :]
     assert vocabulary.ids(["the", "0" * length]).tolist() == [2, 0]
@@ -162,11 +164,11 @@ def test_the_mixture_sums_to_one_while_ids_are_recycled(slots):
     twice = [word for word in drifting(6000) for _ in "ab"]  # So that evicted words have slots.
     for words in pieces(twice, range(0, 12_000, 499)):
         scores(engine, [words or ["\n"]])
-        engine.predict(0, [], heard.append)
+        Stream(engine, 0).predict(None).then(heard.append)
         engine.drain()
-        assert heard[-1].mixture.sum() == pytest.approx(1, abs=1e-5)
-        newest = heard[-1].words[len(heard[-1].mixture) - 1]
-        expected = np.log(heard[-1].mixture[-1])
+        assert heard[-1].probs.sum() == pytest.approx(1, abs=1e-5)
+        newest = heard[-1].words[len(heard[-1].probs) - 1]
+        expected = np.log(heard[-1].probs[-1])
         assert scores(engine, [[newest]])[0, 0] == pytest.approx(expected, abs=1e-4)
 
 
@@ -206,6 +208,6 @@ def test_sizes():
         with pytest.raises(InputError, match="--memory must be a size such as"):
             parse_size(bad)
     with pytest.raises(InputError, match="--memory must be from 1MB"):
-        Settings(memory=64)
+        Settings(("kn",), memory=64)
     with pytest.raises(InputError, match="--half-life must be from 1000"):
-        Settings(half_life=5)
+        Settings(("kn",), half_life=5)

@@ -12,13 +12,16 @@ from foreword import __version__
 from foreword.engine.config.settings import Settings
 from foreword.engine.core import remote_host
 from foreword.engine.core import supervisor as supervisor_module
+from foreword.engine.core.batcher import Keep
 from foreword.engine.core.engine import Engine
+from foreword.engine.core.stream import Stream
 from foreword.engine.core.supervisor import Supervisor
 from foreword.protocol.errors import WorkerError
 from foreword.protocol.messages import Failed, Hello, Setup, encode
 from foreword.protocol.sockets import Link
 from tests.support import cuts, pieces, wait_until, zipf
 
+PLAIN = "kn", "cache", "fofe", "tfrbm"
 seeds = st.integers(0, 999)
 
 
@@ -33,27 +36,24 @@ def table(scored):
 def read(engine, messages, learn=True, stream=0):
     scored = []
     for words in messages:
-        engine.read(stream, words, learn, scored.append)
+        Stream(engine, stream).read(words, Keep.ALL if learn else Keep.CONTEXT).then(scored.append)
     engine.flush()
     engine.wait(in_flight=0)
     return table(scored)
 
 
 def predict(engine):
-    mixed = []
-    engine.predict(0, [], mixed.append)
-    engine.drain()
-    return mixed[0]
+    return Stream(engine, 0).predict(None).result()
 
 
 @contextmanager
 def opened(options=None, in_process=True):
     with closing(Supervisor("cpu")) as supervisor:
-        yield Engine(options or Settings(), None if in_process else supervisor)
+        yield Engine(options or Settings(PLAIN), None if in_process else supervisor)
 
 
 def scores(messages, in_process=True, **options):
-    with opened(Settings(**options), in_process) as engine:
+    with opened(Settings(**{"experts": PLAIN} | options), in_process) as engine:
         return read(engine, messages)
 
 
@@ -61,14 +61,14 @@ def scores(messages, in_process=True, **options):
 @given(seeds, st.booleans(), st.booleans())
 def test_the_mixture_sums_to_one(seed, pretokenized, closed):
     vocabulary = tuple(f"w{i}" for i in range(2, 12)) if closed else None
-    options = Settings(pretokenized=pretokenized, vocabulary=vocabulary)
+    options = Settings(PLAIN, pretokenized=pretokenized, vocabulary=vocabulary)
     with opened(options) as engine:
         for message in [], text(seed), text(seed + 1, 7):
             read(engine, [message])
             mixed = predict(engine)
-            assert_allclose(mixed.mixture.sum(), 1, rtol=1e-5)
+            assert_allclose(mixed.probs.sum(), 1, rtol=1e-5)
             assert_allclose(mixed.weights.sum(), 1)
-            line_end = [np.log(mixed.mixture[1]), *mixed.weights]
+            line_end = [np.log(mixed.probs[1]), *mixed.weights]
             assert_allclose(read(engine, [["\n"]])[0, [0, 5, 6, 7, 8]], line_end, atol=1e-4)
 
 
@@ -112,7 +112,9 @@ def test_gathering_streams_into_batches_changes_no_bit(seed, places, batch):
         with opened() as engine:
             engine.batch, scored = batch, []
             for i, words in enumerate(pieces(text(seed), places)):
-                engine.read(i % 3, words, i != 4, scored.append)
+                Stream(engine, i % 3).read(words, Keep.CONTEXT if i == 4 else Keep.ALL).then(
+                    scored.append
+                )
             engine.drain()
             return table(scored)
 
@@ -163,12 +165,14 @@ def test_a_forecast_without_caches_still_has_an_echo_of_its_context():
         read(engine, [text(0, 3000)])
         heard, rare = [], engine.vocabulary.words[-1]
         for caches in True, False:
-            engine.predict(7, [rare] * 9 + ["w2"] * 6, heard.append, caches=caches)
+            Stream(engine, 7).predict(None, [rare] * 9 + ["w2"] * 6, caches=caches).then(
+                heard.append
+            )
         engine.drain()
-    assert (heard[1].weights.tolist()[0], heard[1].mixture.sum()) == (0, pytest.approx(1))
+    assert (heard[1].weights.tolist()[0], heard[1].probs.sum()) == (0, pytest.approx(1))
     alone = Settings(experts=("fofe",), recipes={"fofe": {}})
     with opened(alone) as engine:
         read(engine, [text(0, 3000)])
-        engine.predict(7, [rare] * 9 + ["w2"] * 6, heard.append)
+        Stream(engine, 7).predict(None, [rare] * 9 + ["w2"] * 6).then(heard.append)
         engine.drain()
-    assert heard[1].mixture[-1] > 2 * heard[2].mixture[-1]
+    assert heard[1].probs[-1] > 2 * heard[2].probs[-1]

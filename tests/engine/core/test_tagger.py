@@ -39,7 +39,7 @@ def tagger(read):
 
 
 def tags(tagger, text, given=()):
-    numbers = tagger.tag(tagger.trails.spare(0), text.split(), given)
+    numbers = tagger.tag(0, text.split(), given, peek=True)
     return " ".join(NAMES[each] for each in numbers)
 
 
@@ -83,9 +83,9 @@ def test_only_the_whole_sentence_tagger_looks_ahead(read, tagger):
 
 @given(st.lists(st.sampled_from(["I", "can", "that", "the", "\n", "é😀", " "])), cuts)
 def test_neither_cuts_nor_later_words_change_a_tag(tagger, words, places):
-    trail = tagger.trails.spare(0)
-    cut = np.concatenate([tagger.tag(trail, part) for part in pieces(words, places)])
-    assert_array_equal(cut, tagger.tag(tagger.trails.spare(0), words))
+    tagger.states.close(1)
+    cut = np.concatenate([tagger.tag(1, part) for part in pieces(words, places)])
+    assert_array_equal(cut, tagger.tag(0, words, peek=True))
 
 
 def test_without_a_file_it_knows_the_lexicon_and_guesses_the_rest():
@@ -98,7 +98,7 @@ def test_it_tags_web_text():
     train, dev = (Source(str(CORPORA / f"pos/ewt-{part}.tsv.xz")) for part in ("train", "dev"))
     tagger, right = Tagger.from_text(read_tagged(train)), []
     for piece in read_tagged(dev):
-        found = zip(tagger.tag(tagger.trails[0], piece.words), piece.tags, strict=True)
+        found = zip(tagger.tag(2, piece.words), piece.tags, strict=True)
         right += [number == NUMBERS[tag] for number, tag in found if tag]
     assert np.mean(right) > 0.9
 

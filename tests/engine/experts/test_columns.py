@@ -17,7 +17,7 @@ def made(*experts, saved=None, **options):
 def read(learner, text):
     """The tokens, and the mixture's probability of each."""
     parts = []
-    learner.run(learner.read(learner.stream("text"), text, (), True, parts.append))
+    learner.run(learner.read(learner.stream("text"), text, (), parts.append))
     learner.engine.drain()
     words = np.array([word for each in parts for word in each.tokens.words])
     return words, np.exp(np.concatenate([each.scored.mixture for each in parts]))

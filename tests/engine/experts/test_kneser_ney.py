@@ -1,5 +1,4 @@
 from collections import Counter, defaultdict
-from copy import deepcopy
 
 import numpy as np
 from hypothesis import given, settings
@@ -7,9 +6,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from foreword.engine.experts import kneser_ney
-from foreword.engine.experts.kneser_ney import KneserNey
+from foreword.protocol.expert import TokenBatch
 from foreword.protocol.messages import LINE_END, UNKNOWN
-from tests.support import predict_one, read_one, texts, zipf
+from tests.support import read_one, table_of, texts, zipf
 
 
 def batch_kneser_ney(ids, order, restart):
@@ -45,58 +44,45 @@ def batch_kneser_ney(ids, order, restart):
 @settings(max_examples=60)
 @given(texts, st.integers(1, 6), st.booleans())
 def test_streaming_table_equals_batch_estimate_at_every_token(ids, order, restart):
-    table = KneserNey(order, 2, restart, uniform=True)
+    table = table_of(order, 2, restart, uniform=True)
     ids = ids[:120]
-    for t, p in enumerate(read_one(table, table.start(), ids, learn=True).probs[:, 0]):
+    for t, p in enumerate(read_one(table, 0, ids, learn=True).probs[:, 0]):
         probs, _ = batch_kneser_ney(ids[:t].tolist(), order, restart)
         assert_allclose(p, probs[ids[t] if ids[t] < len(probs) else UNKNOWN], rtol=1e-9)
 
 
 def test_a_grown_table_with_estimated_discounts_equals_the_batch_estimate():
-    ids, table = zipf(0, 20_000, words=3000), KneserNey(4, 2, restart=True, uniform=True)
-    state = table.start()
+    ids, table = zipf(0, 20_000, words=3000), table_of(4, 2, restart=True, uniform=True)
     for message in np.array_split(ids, 200):
-        read_one(table, state, message, learn=True)
-    read_one(table, state, ids[:3], learn=True)
+        read_one(table, 0, message, learn=True)
+    read_one(table, 0, ids[:3], learn=True)
     probs, discounts = batch_kneser_ney([*ids.tolist(), *ids[:3].tolist()], 4, restart=True)
     assert [0.5, 1, 1.5] not in discounts
-    assert_allclose(predict_one(table, state).probs[:, 0], probs, rtol=1e-9)
+    assert_allclose(table.predict(0).probs[:, 0], probs, rtol=1e-9)
 
 
 def test_streams_share_counts_but_not_context():
-    table = KneserNey(3, 2, restart=True, uniform=True)
-    one, two = table.start(), table.start()
+    table = table_of(3, 2, restart=True, uniform=True)
+    one, two = 1, 2
     for state, word in [(one, 2), (two, 3), (one, 4), (two, 5), (one, 1), (two, 1)]:
         read_one(table, state, np.int32([word]), learn=True)
     read_one(table, one, np.int32([2]), learn=True)
     in_turn, _ = batch_kneser_ney([2, 4, 1, 3, 5, 1, 2], 3, restart=True)
-    assert_allclose(predict_one(table, one).probs[:, 0], in_turn)
+    assert_allclose(table.predict(one).probs[:, 0], in_turn)
 
 
 def test_new_words_are_expected_about_as_often_as_they_come():
-    ids, table = zipf(0, 20_000, words=10**9), KneserNey(1, 2, restart=False, uniform=False)
-    state = table.start()
-    read_one(table, state, ids, learn=True)
+    ids, table = zipf(0, 20_000, words=10**9), table_of(1, 2, restart=False, uniform=False)
+    read_one(table, 0, ids, learn=True)
     rate = (ids.max() - ids[:-2000].max()) / 2000
-    assert_allclose(predict_one(table, state).probs[UNKNOWN, 0], rate, rtol=0.15)
+    assert_allclose(table.predict(0).probs[UNKNOWN, 0], rate, rtol=0.15)
 
 
 def test_counts_are_halved_before_they_overflow(monkeypatch):
     monkeypatch.setattr(kneser_ney, "LIMIT", 1000)
-    table = KneserNey(2, 4, restart=False, uniform=True)
-    state = table.start()
+    table = table_of(2, 4, restart=False, uniform=True)
     for message in np.array_split(np.int32([2, 2] * 3000 + [2, 3] * 5000), 7):
-        read_one(table, state, message, learn=True)
-        assert table.save([])["rows"].max() <= 1000
-    probs = table.predict(state, np.int32([2])).probs[1:, 0]
+        read_one(table, 0, message, learn=True)
+        assert table.save()["rows"].max() <= 1000
+    probs = table.predict_after(TokenBatch.of(0, np.int32([2]))).probs[1:, 0]
     assert_allclose([probs.sum(), probs[3]], 1, atol=0.01)  # It has not stopped learning.
-
-
-def test_a_table_from_before_eviction_loses_its_chains():
-    ids, (table, loaded) = zipf(0, 300), (KneserNey(3, 2, True, True) for _ in "ab")
-    read_one(table, table.start(), ids, learn=True)
-    old = deepcopy(table.save([]))
-    del old["heat"]
-    old["rows"][:, -1] = 7
-    loaded.load(old)
-    assert_allclose(*(each.predict(each.start(), ids).probs for each in (table, loaded)))

@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foreword.engine.experts.windows import NOTHING, WINDOW, Windows
-from foreword.protocol.trees import unstack
 from foreword.workers.stream_table import RowRuns, StreamTable
 
 streams = st.integers(0, 3)
@@ -34,8 +33,10 @@ def test_each_stream_has_its_own_last_ids_as_pages_come_and_go(steps):
         else:
             table.close(other)
             expected.pop(other, None)
-    saved = [each.tolist() for each in unstack(windows.save(table.open_rows()))]
-    assert dict(zip(table, saved, strict=True)) == expected
+    stored, rows = table.stored()
+    tree = windows.save(rows)
+    saved = [each.tolist() for each in np.split(tree["values"], tree["lengths"].cumsum())[:-1]]
+    assert dict(zip(stored, saved, strict=True)) == expected
 
 
 def test_pages_are_used_again():
@@ -46,5 +47,5 @@ def test_pages_are_used_again():
         windows.lay_out(runs, np.zeros(WINDOW, np.int32), True, 0)
         table.copy(stream, 0)
         table.close(stream)
-        sizes.append(len(windows._pages))
+        sizes.append(len(windows.pages))
     assert sizes[-1] == sizes[2]

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+from foreword.engine.server.backlog import Backlog
 from foreword.engine.storage import files
 from foreword.engine.storage.directory import Directory, read_state
 from foreword.engine.storage.log import Record
@@ -165,11 +166,13 @@ def test_a_later_format_is_named_and_not_taken_for_damage(folder, monkeypatch):
 
 def test_the_spool_gives_back_what_the_log_has_not_taken(folder):
     with Directory(folder) as directory:
-        directory.write_spool(4, ["a\n", "b\n"])
-        assert [directory.read_spool(piped) for piped in (4, 5, 9)] == [["a\n", "b\n"], ["b\n"], []]
+        directory.write_spool(4, texts := [("one", "a\n"), ("other", "b\n")])
+        for piped, left in (4, texts), (5, texts[1:]), (9, []):
+            (backlog := Backlog()).restore(directory.read_spool(), piped)
+            assert [*backlog.texts] == left
         for _ in flips(folder / "spool"):
             with pytest.raises(StorageError, match="spool: is damaged"):
-                directory.read_spool(4)
+                directory.read_spool()
 
 
 @pytest.mark.parametrize("hole", [slice(0, 512), slice(1024, 1536), slice(1536, None)])
