@@ -32,39 +32,40 @@ class Guard:
             _guards.add(self)
 
     def __enter__(self) -> None:
-        self._lock.acquire()
         try:
-            if self._exhausted:
-                raise OutOfMemory("this model ran out of memory earlier: open its saved state")
             if threading.current_thread() is threading.main_thread():
                 for number in _SIGNALS:
                     if callable(handler := _signal.getsignal(number)):
                         self._handlers[number] = handler
                         _signal.signal(number, self._note)
         except BaseException:
-            self._leave()
+            self._let_signals_in()
             raise
+        self._lock.acquire()
+        if self._exhausted:
+            self.__exit__(None)
+            raise OutOfMemory("this model ran out of memory earlier: open its saved state")
 
     def _note(self, number: int, _: object) -> None:
         self._received[number] = None
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        exhausted = self._exhausted = bool(kind and issubclass(kind, MemoryError))
-        self._leave()
+        exhausted = bool(kind and issubclass(kind, MemoryError))
+        self._exhausted |= exhausted
+        self._lock.release()
+        if self._handlers and threading.current_thread() is threading.main_thread():
+            self._let_signals_in()
         if exhausted:
             raise OutOfMemory(
                 "out of memory: what was saved still opens, and a 'memory' limit bounds a model"
             ) from None
 
-    def _leave(self) -> None:
+    def _let_signals_in(self) -> None:
         """Give the signals their handlers back, and call those of any that came meanwhile."""
-        handlers, received = self._handlers, self._received
-        try:
-            for number, handler in handlers.items():
-                _signal.signal(number, handler)
-        finally:
-            self._handlers, self._received = {}, {}
-            self._lock.release()
+        handlers, received, self._handlers = self._handlers, self._received, {}
+        for number, handler in handlers.items():
+            _signal.signal(number, handler)
+        self._received = {}
         for number in received:
             handlers[number](number, None)
 

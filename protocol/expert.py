@@ -103,13 +103,6 @@ class Expert(ABC):
 
     device = "cpu"
     """Where it runs, for reports."""
-    order = 0
-    """The length of its longest n-grams, if it has any."""
-
-    @property
-    def counts(self) -> NDArray[np.integer] | None:
-        """How often each id has come, if it keeps count."""
-        return None
 
     @abstractmethod
     def score(self, batch: TokenBatch, learn: bool) -> Scores:
@@ -152,7 +145,28 @@ class Expert(ABC):
     def train_batch(self, request: TrainBatch) -> None:  # noqa: B027
         """Take steps of a training pass. Only the built-in neural experts get any."""
 
-    def limit(self, memory: int, half_life: int, free: int) -> None:  # noqa: B027
+    def predict_after(self, context: TokenBatch) -> Scores:
+        """Return the scores of `context` and then the prediction after it. Change nothing."""
+        self.copy_stream(int(context.streams[0]), _SCRATCH)
+        scratch = replace(context, streams=np.array([_SCRATCH], np.int64))
+        parts = [self.score(scratch, learn=False)] if len(context.ids) else []
+        parts.append(self.predict(_SCRATCH))
+        self.close_stream(_SCRATCH)
+        return joined(parts)
+
+
+class BuiltInExpert(Expert):
+    """Adds what the engine asks only of its own experts, so that others may use these names."""
+
+    order = 0
+    """The length of its longest n-grams, if it has any."""
+
+    @property
+    def counts(self) -> NDArray[np.integer] | None:
+        """How often each id has come, if it keeps count."""
+        return None
+
+    def limit(self, memory: int, half_life: int, free: int) -> None:
         """Keep within the model's budget from now on. The first `free` ids are outside it."""
 
     def matches(self, ids: Ids) -> Sequence[int]:
@@ -162,15 +176,6 @@ class Expert(ABC):
     def forecast(self, stream: int, ids: Ids) -> Prediction | None:
         """Do as `predict_after` in a quicker form, or return None if there is none."""
         return None
-
-    def predict_after(self, context: TokenBatch) -> Scores:
-        """Return the scores of `context` and then the prediction after it. Change nothing."""
-        self.copy_stream(int(context.streams[0]), _SCRATCH)
-        scratch = replace(context, streams=np.array([_SCRATCH], np.int64))
-        parts = [self.score(scratch, learn=False)] if len(context.ids) else []
-        parts.append(self.predict(_SCRATCH))
-        self.close_stream(_SCRATCH)
-        return joined(parts)
 
 
 def joined(parts: Sequence[Scores]) -> Scores:

@@ -33,3 +33,15 @@ def test_links_and_source_paths_lead_somewhere(page):
 def test_every_public_name_is_described(module, page):
     text = (ROOT / "docs" / page).read_text()
     assert not [name for name in module.__all__ if not re.search(rf"`{name}\b", text)]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/streams.md"])
+def test_the_examples_of_streams_print_what_their_comments_say(page, capsys):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    examples = [each for each in blocks if "Model(" in each]
+    assert examples
+    for example in examples:
+        exec(example, {})
+        said = re.findall(r"print\(.*\)  # (.*)", example)
+        for comment, line in zip(said, capsys.readouterr().out.splitlines(), strict=True):
+            assert re.fullmatch(re.escape(comment).replace(r"\.\.\.", ".*"), line)

@@ -118,6 +118,7 @@ def test_an_output_that_does_not_fit_leaves_the_older_file(folder, command):
     if "export" in command:
         (model := Model(preset="fast")).learn(LINES[:300])
         model.save("state")
+        model.export_arpa("whole.arpa")
     run_json("replay", "--experts", "kn", "a.txt")  # So that no kernel has to be stored.
     limit = resource.RLIMIT_FSIZE, (10_000, 10_000)
     done = run(*command.split(), preexec_fn=lambda: resource.setrlimit(*limit))

@@ -5,6 +5,7 @@ from itertools import accumulate, product
 
 import pytest
 
+from foreword import Model
 from tests.wire import run_json
 
 PINNED = {
@@ -52,3 +53,32 @@ def test_a_preset_keeps_its_perplexity(preset):
     found = {name: each["perplexity"] for name, each in result["experts"].items()}
     # Other processors round differently, which moves the neural experts a little.
     assert found | {"mixture": result["perplexity"]} == pytest.approx(PINNED[preset], rel=5e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "known", "score", "best"),
+    [
+        (
+            {},
+            18028,
+            -564.17,
+            {"w350": 0.27281, "w352": 0.14047, "</s>": 0.07712, "w351": 0.06253, "<unk>": 0.04674},
+        ),
+        (
+            {"pretokenized": False, "memory": "8MB"},
+            7627,
+            -489.59,
+            {"w350": 0.24186, "<unk>": 0.1709, "w352": 0.11291, "</s>": 0.08785, "w351": 0.06182},
+        ),
+    ],
+    ids=["more words than slots", "with eviction"],
+)
+def test_the_default_keeps_its_predictions_among_many_words(options, known, score, best):
+    draw, text, word = random.Random(1).random, "", 0
+    for _ in range(60_000):
+        word = (7 * word + int(3 * draw())) % 900 if draw() < 0.4 else int(40_000 * draw() ** 3)
+        text += f"w{word}" + ("\n" if draw() < 0.1 else " ")
+    (model := Model(**options)).learn(text)
+    found = model.distribution("w7 w50")
+    assert (len(found), model.score(text[-2000:])) == (known, pytest.approx(score, rel=1e-3))
+    assert dict([*found.items()][:5]) == pytest.approx(best, rel=0.02)

@@ -25,7 +25,7 @@ from tools.support.timing import spread
 
 class FreeHost(LocalHost):
     def __init__(self, recipe: Mapping[str, Any], *_: object) -> None:
-        super().__init__(Mock(Expert, counts=None))
+        super().__init__(Mock(Expert))
         outputs = registry.outputs(recipe)
         self._probs = np.full((1 << 17, len(outputs.columns)), 0.005)
         self._signals = np.full((1 << 17, len(outputs.signals)), 0.1, np.float32)

@@ -8,7 +8,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from foreword.protocol.errors import ProtocolError, WorkerError
-from foreword.protocol.expert import Expert, ExpertContext, Prediction, TokenBatch, check_scores
+from foreword.protocol.expert import (
+    BuiltInExpert,
+    Expert,
+    ExpertContext,
+    Prediction,
+    TokenBatch,
+    check_scores,
+)
 from foreword.protocol.messages import (
     Close,
     Copy,
@@ -62,7 +69,7 @@ class LocalHost:
             case Read(streams, lengths, ids, learn, tags, text, remember):
                 return expert.score(TokenBatch(streams, lengths, ids, tags, text, remember), learn)
             case Predict(stream=stream, ids=ids, tags=tags, text=text):
-                quick = expert.forecast(stream, ids)
+                quick = isinstance(expert, BuiltInExpert) and expert.forecast(stream, ids)
                 return quick or expert.predict_after(TokenBatch.of(stream, ids, tags, text))
             case Save():
                 return expert.save()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numba
 import numpy as np
 
-from foreword.protocol.expert import Expert, TokenBatch
+from foreword.protocol.expert import BuiltInExpert, TokenBatch
 from foreword.protocol.messages import Close, Copy, Ids, Read, Scores
 from foreword.protocol.trees import Tree
 from foreword.workers.compiling import CACHE
@@ -167,7 +167,7 @@ class StreamTable:
                 column.grow(self._capacity)
 
 
-class TabledExpert(Expert):
+class TabledExpert(BuiltInExpert):
     """An expert that keeps its streams in the table `states`, and predicts by `predict_after`."""
 
     states: StreamTable

@@ -98,7 +98,7 @@ class Engine:
 
     def _apply(self, budget: Budget) -> None:
         self.alphabet.limit(budget, self.word_counts())
-        for expert in self.experts.local:
+        for expert in self.experts.built_in:
             expert.limit(budget.memory, budget.half_life, self.alphabet.fixed)
 
     def limit(self, budget: Budget) -> None:
@@ -220,12 +220,26 @@ class Engine:
             else:
                 expert.close_stream(request.stream)
 
-    def predict(self, request: Predict, caches: bool, done: Callback) -> None:
-        """Queue a prediction, ahead of a batch being gathered unless that has its stream."""
-        if request.stream in self._gathered.streams:
+    def predict(
+        self,
+        stream: int,
+        after: Symbols,
+        tags: Sequence[str],
+        caches: bool,
+        done: Callable[..., None],
+    ) -> None:
+        """Queue a prediction, ahead of a batch being gathered unless that has its stream.
+
+        `done` gets the tokens by id, and then what `Mixer.predict` gave, if any expert was there.
+        """
+        if stream in self._gathered.streams:
             self.flush()
+        described = self.encoder.describe(stream, after, tags, peek=True)
+        request = Predict(stream, self.alphabet.ids(after), len(self.alphabet), *described)
         without = not caches and len(self.experts.hosts) > 1
-        self._send(request, done, {"cache": Ping()} if without else None)
+        self._send(
+            request, partial(done, self.alphabet.words), {"cache": Ping()} if without else None
+        )
 
     def top(self, stream: int, k: int) -> Forecast | None:
         """Return a stream's best `k` ids at once, if that can be done without scoring them all."""
@@ -234,16 +248,15 @@ class Engine:
             return None
         if len(self._sums) < len(words):
             self._sums = np.zeros(2 * len(words))
-        mixer = self._mixer.arrays(self._mixer.states.row(stream))
-        found = quick_top.top(
-            table.arrays(stream), caches and caches.arrays(stream), mixer, self._sums, k
-        )
+        mixer = self._mixer.arrays(), self._mixer.states.row(stream), self._mixer.edges
+        arrays = table.arrays(table.history(stream)), caches and caches.arrays(stream), mixer
+        found = quick_top.top(*arrays, self._sums, k)
         return Forecast(*found, words) if len(found[0]) else None
 
     def word_counts(self) -> Probs:
         """Return each id's count, as nearly as the experts in this process know it. At least 1."""
         counts = np.ones(len(self.alphabet))
-        if counters := [each.counts for each in self.experts.local if each.counts is not None]:
+        if counters := [each.counts for each in self.experts.built_in if each.counts is not None]:
             known = counters[-1][: len(counts)]
             counts[: len(known)] = np.maximum(known, 1)
         return counts

@@ -15,7 +15,7 @@ from foreword.engine.experts.backoff_table import ORDER
 from foreword.engine.experts.cache import Cache
 from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.protocol import trees
-from foreword.protocol.expert import ExpertContext
+from foreword.protocol.expert import BuiltInExpert, ExpertContext
 from foreword.protocol.messages import CountOnly, Ids, Predict, Read, Request, Save, Setup, Text
 from foreword.protocol.trees import Tree
 from foreword.workers import registry
@@ -61,6 +61,7 @@ class ExpertPool:
         self._threaded = [each for each in self.hosts.values() if isinstance(each, ThreadHost)]
         self.local = [each.expert for each in self.hosts.values() if isinstance(each, LocalHost)]
         """The experts in this process."""
+        self.built_in = [each for each in self.local if isinstance(each, BuiltInExpert)]
         self.table = next((each for each in self.local if isinstance(each, KneserNey)), None)
         self.caches = next((each for each in self.local if isinstance(each, Cache)), None)
 
@@ -82,11 +83,11 @@ class ExpertPool:
     @property
     def order(self) -> int:
         """The length of the longest n-grams that any expert has, or else 1."""
-        return max([1, *(each.order for each in self.local)])
+        return max([1, *(each.order for each in self.built_in)])
 
     def matches(self, ids: Ids) -> Sequence[int]:
         """Return the length of the longest n-gram that any expert has for each id, at least 1."""
-        found = (each.matches(ids) for each in self.local)
+        found = (each.matches(ids) for each in self.built_in)
         return [max(each) for each in zip([1] * len(ids), *found, strict=True)]
 
     def submit(self, request: Request, instead: Mapping[str, Request] | None = None) -> None:

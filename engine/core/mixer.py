@@ -80,7 +80,7 @@ class Mixer:
         self._shapes = [(each.width, len(each.signals)) for each in outputs.values()]
         self._places = [*starmap(slice, pairwise([0, *accumulate(c for c, _ in self._shapes)]))]
         columns = np.array([*map(len, _reported(outputs).values())])
-        self._edges, self._columns = np.cumsum([0, *columns], dtype=np.int32), int(columns.sum())
+        self.edges, self._columns = np.cumsum([0, *columns], dtype=np.int32), int(columns.sum())
         inputs = len(self._names["inputs"])
         self._hidden, self._output = _zeros(inputs), _zeros(self._columns)
         self._hidden.weights[:] = rng.normal(0, inputs**-0.5, (inputs, HIDDEN))
@@ -98,7 +98,7 @@ class Mixer:
         (probs, signals), bias = self._inputs(scores), self._bias_of(scores)
         learn = request.learn and all(scores)
         weights = self._weigh(self.states.runs(request), bias, request.ids, probs, signals, learn)
-        return Mixed(*by_expert(probs, weights, self._edges))
+        return Mixed(*by_expert(probs, weights, self.edges))
 
     def predict(
         self, request: Predict, replies: Sequence[Scores | Prediction | None]
@@ -119,15 +119,15 @@ class Mixer:
         if rows and self._columns > 1:
             row, runs = SPARE, self.states.spare(request.stream, rows)
             self._weigh(runs, bias, request.ids, *self._inputs(before), False)
-        weights, totals = weigh_next(self.arrays(row, bias), np.concatenate(signals))
+        weights, totals = weigh_next(self.arrays(bias), row, self.edges, np.concatenate(signals))
         pairs = zip(after, self._places, strict=True)
         parts = [(each, weights[place]) for each, place in pairs if each is not None]
         return mixture_of(parts, request.known), totals
 
-    def arrays(self, row: int, bias: Probs | None = None) -> tuple[Any, ...]:
-        """Return what `weigh_next` takes of the mixer, for the stream in this row."""
+    def arrays(self, bias: Probs | None = None) -> tuple[Any, ...]:
+        """Return the weights and the streams' states, for the kernels."""
         net = *self._hidden, *self._output, self._words, self._bias if bias is None else bias
-        return *net, self._previous.values, self._credit.values, row, self._edges
+        return *net, self._previous.values, self._credit.values
 
     def renumber(self, ids: Ids) -> None:
         if len(ids):
@@ -188,7 +188,6 @@ class Mixer:
     def _weigh(
         self, runs: RowRuns, bias: Probs, ids: Ids, probs: Probs, signals: Floats, learn: bool
     ) -> Probs:
-        net, weights = (*self._hidden, *self._output, self._words, bias), np.empty(probs.shape)
-        states = self._previous.values, self._credit.values, runs.by_token()
-        weigh(*net, *states, ids, probs, signals, learn, weights)
+        weights = np.empty(probs.shape)
+        weigh(self.arrays(bias), runs.by_token(), ids, probs, signals, learn, weights)
         return weights

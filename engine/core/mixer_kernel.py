@@ -102,14 +102,7 @@ class Layer(NamedTuple):
 
 @numba.njit(cache=CACHE, error_model="numpy")
 def weigh(
-    first: Floats,
-    first_energy: Floats,
-    second: Floats,
-    second_energy: Floats,
-    words: Floats,
-    bias: Probs,
-    previous: Ids,
-    credits: Floats,
+    mixer: Any,
     rows: Ids,
     ids: Ids,
     probs: Probs,
@@ -119,9 +112,10 @@ def weigh(
 ) -> None:
     """Fill in each token's weights, which depend only on what came before it.
 
-    `rows` has each token's row of `previous` and `credits`. A column whose bias is minus infinity
-    gets no weight.
+    `mixer` is what `Mixer.arrays` gives, and `rows` has each token's row of `previous` and
+    `credits`. A column whose bias is minus infinity gets no weight.
     """
+    first, first_energy, second, second_energy, words, bias, previous, credits = mixer
     columns, given, present = len(second), 1 + signals.shape[1], np.zeros(len(second))
     for c in range(columns):
         present[c] = bias[c] > -np.inf
@@ -174,14 +168,12 @@ def weigh(
 
 
 @numba.njit(cache=CACHE)
-def weigh_next(mixer: Any, signals: Floats) -> tuple[Probs, Probs]:
+def weigh_next(mixer: Any, row: int, edges: Ids, signals: Floats) -> tuple[Probs, Probs]:
     """Return each column's weight and each expert's for a stream's next token. Change nothing."""
-    first, first_energy, second, second_energy, words, bias, previous, credits, row, edges = mixer
-    net, none = (first, first_energy, second, second_energy, words, bias), np.zeros(1, np.int32)
-    state = previous[row : row + 1].copy(), credits[row : row + 1].copy(), none
-    probs, weights = np.ones((1, len(second))), np.empty((1, len(second)))
+    own = mixer[:6] + (mixer[6][row : row + 1].copy(), mixer[7][row : row + 1].copy())  # noqa: RUF005
+    none, probs, weights = np.zeros(1, np.int32), np.ones((1, edges[-1])), np.empty((1, edges[-1]))
     # A literal False for `learn` would have `weigh` compiled a second time.
-    weigh(*net, *state, none, probs, signals.reshape(1, len(signals)), row < 0, weights)
+    weigh(own, none, none, probs, signals.reshape(1, len(signals)), row < 0, weights)
     return weights[0], by_expert(weights, weights, edges)[2][0]
 
 

@@ -12,7 +12,7 @@ from foreword.engine.core.checkpoint import learner_from, restored, snapshot_of
 from foreword.engine.core.learner import Learner
 from foreword.engine.core.stream import Stream
 from foreword.protocol.errors import InputError
-from foreword.protocol.expert import Expert, ExpertContext, TokenBatch
+from foreword.protocol.expert import BuiltInExpert, ExpertContext, TokenBatch
 from foreword.protocol.lines import Masks
 from foreword.protocol.messages import (
     BREAK,
@@ -46,7 +46,7 @@ def merged(settings: Settings, parts: Mapping[str, Learner]) -> Learner:
     return learner
 
 
-class Part(Expert):
+class Part(BuiltInExpert):
     """A model that learns no more. Words that it lacks divide its unknown word by their counts."""
 
     def __init__(self, saved: Tree | None, context: ExpertContext) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from foreword.engine.core.mixer_kernel import weigh_next
 from foreword.engine.experts import cache, ngram_table
-from foreword.engine.experts.ranking import best, leaders_of
+from foreword.engine.experts.ranking import LISTED, best, leaders_of
 from foreword.protocol.messages import UNKNOWN, Ids, Probs
 from foreword.workers.compiling import CACHE
 from foreword.workers.unigram import shares_of
@@ -42,38 +42,30 @@ def top(
 ) -> tuple[Ids, Probs, float, Probs]:
     """Return the best `k` ids, their probabilities, that of `UNKNOWN`, and the experts' weights.
 
-    The arguments are the parts' `arrays` for one stream, and `caches` may be None. `sums` has a
-    zero for each id. No ids come back in the rare case that one without a peak could be better.
+    `table` and `caches`, which may be None, are those experts' `arrays`. `mixer` is the first
+    three arguments of `weigh_next`, and `sums` has a zero for each id. No ids come back in the rare
+    case that one without a peak could be better.
     """
-    rows, index, heads, links, ranks, unigrams, journal, spectrum, history, uniform = table
-    signals, levels, peaks = ngram_table.look_ahead(
-        rows,
-        index,
-        heads,
-        links,
-        ranks,
-        unigrams,
-        leaders_of(journal, unigrams),
-        spectrum,
-        history,
-        uniform,
-    )
-    columns, recent = len(mixer[2]), peaks[0, :0]
+    rows, index, unigrams, journal = table[:4]
+    signals, levels, peaks = ngram_table.look_ahead(table, leaders_of(journal, unigrams))
+    columns, recent = np.int64(mixer[2][-1]), peaks[0, :0]
     if caches is not None:
         windows, pages, lines, tallies, contexts, row, counts, noted, tally, fixed = caches
         leaders, (unknown, each) = leaders_of(noted, counts), shares_of(counts, tally, fixed)
         more, recent, totals = cache.look_ahead(windows, pages, lines, tallies, row, contexts[row])
-        signals, columns = (
-            np.concatenate((signals, more)),
-            columns - cache.CACHES - bool(len(tallies)),
-        )
-    weights, by_expert = weigh_next(mixer, signals)
+        signals = np.concatenate((signals, more))
+        columns -= cache.CACHES + bool(len(tallies))
+    weights, by_expert = weigh_next(mixer[0], mixer[1], mixer[2], signals)
 
     slack = ngram_table.add_peaks(levels, peaks, weights[:columns], sums)
     if caches is not None:
         base = leaders, counts, unknown, each
         slack += cache.add_peaks(recent, totals, contexts[row], *base, weights[columns:], sums)
-    room, largest, margin = peaks.shape[1] + len(recent) + 64, np.zeros(k), slack * (1 + 1e-9)
+    room, largest, margin = (
+        peaks.shape[1] + len(recent) + LISTED + 1,
+        np.zeros(k),
+        slack * (1 + 1e-9),
+    )
     ids, probs = np.empty(room, np.int32), np.empty(room)
     ids[0], probs[0], sums[UNKNOWN] = UNKNOWN, sums[UNKNOWN], 0
     size = _take_contenders(sums, peaks[0], margin, largest, (ids, probs, np.int64(1)))

@@ -1,6 +1,7 @@
 """`Stream`: the one way in which every job reads tokens into the engine and asks what is next."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from foreword.engine.core.forecast import Forecast
 from foreword.engine.core.mixer import Mixed
 from foreword.engine.core.pending import Pending
 from foreword.engine.core.scored import Scored
-from foreword.protocol.messages import BREAK, Close, Copy, CountOnly, Ids, Predict, Read
+from foreword.protocol.messages import BREAK, Close, Copy, CountOnly, Ids, Probs, Read
 
 
 class Stream:
@@ -77,13 +78,11 @@ class Stream:
         if top and caches and not len(after) and (quick := engine.top(self.number, top)):
             pending.resolve(quick)
             return pending
-        words, ids = engine.alphabet.words, engine.alphabet.ids(after)
-        tag_ids, text = engine.encoder.describe(self.number, after, tags, peek=True)
-        engine.predict(
-            Predict(self.number, ids, len(words), tag_ids, text),
-            caches,
-            lambda mixed: pending.resolve(mixed and Forecast.of(mixed[0], mixed[1], words, top)),
-        )
+
+        def done(words: Sequence[Any], mixed: tuple[Probs, Probs] | None) -> None:
+            pending.resolve(mixed and Forecast.of(mixed[0], mixed[1], words, top))
+
+        engine.predict(self.number, after, tags, caches, done)
         return pending
 
     def fork(self) -> "Stream":

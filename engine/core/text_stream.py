@@ -84,9 +84,10 @@ class TextStream:
             piece = PIECE
         elif engine.settings.recipes:
             piece = WORKERS_PIECE
-        start = tokeniser.held + (text[:2] or (tokens[0] if len(tokens) and tokeniser.held else ""))
-        if start[:1] == " " and starts_word(start[1:]) and starts_word(self.last):
-            # A space between two words is implied.
+        start = tokeniser.held + text[:2]
+        before_token = starts_word(start[1:]) or (start == " " and len(tokens))
+        if start[:1] == " " and before_token and starts_word(self.last):
+            # A space between two words is implied, and a symbol in a list has its own.
             tokeniser.held, text = "", (tokeniser.held + text)[1:]
             yield Tokens((), 1)
         for at in range(0, len(text), piece):

@@ -45,6 +45,7 @@ class _Outlook(NamedTuple):
     each: float
 
     def add_to(self, weights: Probs, mixture: Probs) -> None:
+        assert len(mixture) == len(self.counts)  # The kernels check no bounds.
         base = NO_IDS, self.counts, self.unknown, self.each
         add_peaks(self.window, self.totals, self.latest, *base, weights, mixture)
         ids = all_ids(len(self.counts))

@@ -75,6 +75,7 @@ class _Outlook(NamedTuple):
     unigrams: Ids
 
     def add_to(self, weights: Probs, mixture: Probs) -> None:
+        assert len(mixture) == len(self.unigrams)  # The kernels check no bounds.
         ngram_table.add_peaks(self.levels, self.peaks, weights, mixture)
         ids = all_ids(len(self.unigrams))
         ngram_table.add_rest(*_NO_TABLE, self.unigrams, self.levels, weights, ids, mixture)
@@ -158,24 +159,25 @@ class KneserNey(TabledExpert):
         options = learn, self._restart, self._uniform
         ngram_table.read(*table, self._histories.values[row], ids, *options, probs, signals)
 
-    def arrays(self, stream: int) -> tuple[Any, ...]:
-        """Return all that a compiled prediction for a stream needs."""
+    def arrays(self, history: Ids) -> tuple[Any, ...]:
+        """Return all that a compiled prediction after `history` needs."""
         used, words = self._sizes.tolist()
-        rows, history = self._rows[:used], self._histories.values[self.states.row(stream)]
-        lowest = self._unigrams[:words], self._journal, self._spectrum
-        return rows, self._index, *self._followers.of(rows), *lowest, history, self._uniform
+        table = (rows := self._rows[:used]), self._index, self._unigrams[:words], self._journal
+        followers = self._followers.of(rows if len(history) else rows[:2])
+        return *table, *followers, self._spectrum, history, self._uniform
+
+    def history(self, stream: int) -> Ids:
+        return self._histories.values[self.states.row(stream)]  # type: ignore[no-any-return]
 
     def forecast(self, stream: int, ids: Ids) -> Prediction:
         if not len(ids):
-            return Prediction(None, self._outlook(self._histories.values[self.states.row(stream)]))
+            return Prediction(None, self._outlook(self.history(stream)))
         context = self._read(self.states.spare(stream, len(ids)), ids, learn=False)
         return Prediction(context, self._outlook(self._histories.values[SPARE]))
 
     def _outlook(self, history: Ids) -> _Outlook:
-        rows, unigrams = self._rows[: self._used], self._unigrams[: self._sizes[WORDS]].copy()
-        followers = self._followers.of(rows if len(history) else rows[:2])
-        table = rows, self._index, *followers, unigrams, NO_IDS, self._spectrum
-        signals, levels, peaks = ngram_table.look_ahead(*table, history, self._uniform)
+        signals, levels, peaks = ngram_table.look_ahead(self.arrays(history), NO_IDS)
+        unigrams = self._unigrams[: self._sizes[WORDS]].copy()
         return _Outlook(signals * 0 if self._alone else signals, levels, peaks, unigrams)
 
     def predict_after(self, context: TokenBatch) -> Scores:

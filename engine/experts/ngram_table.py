@@ -8,6 +8,8 @@ be fetched some tokens ahead. The bits that a row's number leaves free in the in
 hash, so a search seldom looks at a wrong row.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 from numpy.typing import NDArray
@@ -249,23 +251,15 @@ def _commonest(rows: Table, heads: Ids, links: Table, context: int, kept: Ids) -
 
 
 @numba.njit(cache=CACHE, error_model="numpy")
-def look_ahead(
-    rows: Table,
-    index: Index,
-    heads: Ids,
-    links: Table,
-    ranks: Table,
-    unigrams: Table,
-    leaders: Ids,
-    spectrum: Longs,
-    history: Ids,
-    uniform: bool,
-) -> tuple[Floats, Probs, Table]:
-    """Return the signals after `history`, a level for each context, and the peaks' ids and counts.
+def look_ahead(table: Any, leaders: Ids) -> tuple[Floats, Probs, Table]:
+    """Return the signals, a level for each context, and the peaks' ids and counts.
+
+    `table` is what `KneserNey.arrays` gives.
 
     A peak is the part of a count above its level's `_CAP`. Given the `leaders` of the unigrams, a
     context lists only its commonest followers, which `ranks` keeps. Otherwise it lists them all.
     """
+    rows, index, unigrams, _, heads, links, ranks, spectrum, history, uniform = table
     contexts, depth = find_suffixes(rows, index, history, len(spectrum))
     signals, levels = np.zeros(2 * len(spectrum), np.float32), np.zeros((depth + 1, _UNKNOWN + 1))
     discounts, words, size = _discounts(spectrum), len(unigrams), len(leaders)

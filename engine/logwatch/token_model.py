@@ -24,7 +24,7 @@ def likeliest(model: Learner, context: list[str], but: str, count: int = 3) -> l
     """Return the likeliest words after the start of a line, leaving out one."""
     left_out = "", "\n", but
     forecast = model.empty.tokens.predict(
-        count + len(left_out), context[-_SETTINGS.order :]
+        count + len(left_out), ["\n", *context][-_SETTINGS.order :]
     ).result()
     assert forecast
     words = (forecast.words[each] for each in forecast.ids)

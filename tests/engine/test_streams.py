@@ -145,10 +145,8 @@ def test_the_quick_best_are_the_best_of_all(experts, options, draw, monkeypatch)
 
 
 def test_a_fork_remembers_what_it_reads_and_nothing_else_does(tmp_path):
-    model, phrase = Model(vocab_size=1000, experts=COUNTS), [*range(900, 920)]
-    model.stream().read(
-        np.tile(np.random.default_rng(0).integers(800, size=(100, 1, 20)), (2, 1)).ravel()
-    )
+    model, phrase = Model(vocab_size=1000, experts=["cache"]), [*range(900, 920)]
+    model.stream().read(np.tile(np.arange(50), 20))
     before = model.stream().predict(None)
     for private in model.stream().fork(), model.stream(learn=False):
         assert private.read(phrase).sum() < private.read(phrase).sum() - 20

@@ -43,6 +43,7 @@ def _arguments(tokens: int, words: int, width: int) -> dict[str, list[Any]]:
         "product": [floats(tokens, width), floats(width, words)],
         "dot_logits": [floats(tokens, width), floats(words, width)],
         "rbm_logits": [on, gain],
+        "rbm_logits_of_one": [floats(width) ** 2 % 1, gain],
         "rbm_moments": [on, gain, floats(tokens, words)],
         "rbm_filter": [4 * floats(tokens, width), floats(width, width) / width**0.5, runs(width)],
         "cell_scan": [4 * floats(tokens, 3 * width), link, runs(2 * width)],

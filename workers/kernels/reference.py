@@ -42,6 +42,11 @@ def rbm_logits(on: Array, gain: Array, direct: Array | None = None) -> Array:
     return logits if direct is None else logits + direct
 
 
+def rbm_logits_of_one(on: Array, gain: Array) -> Array:
+    """Return `rbm_logits` for one token: (H,), (V, H) -> (V,)."""
+    return np.asarray(rbm_logits(on[None], gain)[0])
+
+
 def rbm_moments(on: Array, gain: Array, weights: Array) -> tuple[Array, Array]:
     """Sum P(h | context, word) times `weights` (T, V) over words (T, H) and over tokens (V, H)."""
     a, b = _inputs(on, gain)

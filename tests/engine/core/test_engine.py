@@ -176,3 +176,14 @@ def test_a_forecast_without_caches_still_has_an_echo_of_its_context():
         Stream(engine, 7).predict(None, [rare] * 9 + ["w2"] * 6).then(heard.append)
         engine.drain()
     assert heard[1].probs[-1] > 2 * heard[2].probs[-1]
+
+
+@pytest.mark.parametrize("asked", [0, 1], ids=["its stream", "another"])
+def test_a_prediction_has_just_the_words_that_came_before_it(asked):
+    with opened() as engine:
+        engine.batch = 100
+        Stream(engine, 0).read(["one", "two", "one"], Keep.ALL)
+        pending = Stream(engine, asked).predict(None, ["two"])
+        Stream(engine, 0).read(["three"], Keep.ALL)
+        forecast = pending.result()
+    assert (len(forecast.probs), forecast.probs.sum()) == (2 if asked else 4, pytest.approx(1))

@@ -96,7 +96,9 @@ def test_a_state_goes_on_where_it_stopped_through_a_rotation(watch):
     assert places(watch(*flags, log=fresh + GOOD)) == [(LINES + 4, late), (1, fresh)]
 
 
-@pytest.mark.parametrize(("version", "delivered"), [(1, [OTHER]), (2, [FAULT, OTHER])])
+@pytest.mark.parametrize(
+    ("version", "delivered"), [(1, [OTHER]), (2, [FAULT, OTHER]), (3, [FAULT, OTHER])]
+)
 def test_each_format_of_a_state_opens(watch, version, delivered):
     Path("state").mkdir()
     stored = Path(__file__).with_name(f"format-{version}.xz").read_bytes()

@@ -69,7 +69,13 @@ def test_bad_frames_are_reported_and_the_rest_is_learnt(shared):
     push(shared.endpoints["text"], [b"caf\xe9\n", b"fine\n"])
     wait_until(lambda: learnt(shared) == ["caf\ufffd\n", "fine\n"])
     with Client(shared.endpoints["bind"]) as client:
-        assert client.stats()["text_errors"] == {"not_utf8": 1, "too_large": 0, "long_line": 0}
+        assert client.stats()["text_errors"] == {
+            "not_utf8": 1,
+            "too_large": 0,
+            "long_line": 0,
+            "bad_name": 0,
+            "too_many_streams": 0,
+        }
     assert "not UTF-8" in shared.notices()
 
 

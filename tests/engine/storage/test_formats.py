@@ -5,14 +5,17 @@ format-1-bounded has an ARPA expert, a half-life and a memory limit, and has evi
 before its snapshot and in its log.
 format-2 is format-1 after it gained `lbl`, lost `cache` and learnt a few lines.
 format-3 has a mask for numbers, and was saved by a `Model` without spelling.
+format-4 is a server of bytes that was killed with ids in its log, and has a named stream's spool.
+released-* were written by those commits: a preset with tiny nets and a profile, and a merged model.
 """
 
 import lzma
+import tarfile
 from pathlib import Path
 
 import pytest
 
-from foreword import Client, Model
+from foreword import Client, Model, Predictor
 from foreword.protocol.connection import Connection
 from tests.support import wait_until
 from tools.support.server import Server
@@ -81,3 +84,34 @@ def test_format_2_opens_whole(tmp_path):
 def test_format_3_opens_whole(tmp_path):
     unpack("format-3", tmp_path)
     assert Model(tmp_path).score("the bird sat at 12") == pytest.approx(-3.343, abs=0.005)
+
+
+def test_format_4_opens_whole(tmp_path):
+    unpack("format-4", tmp_path)
+    with Server(tmp_path) as server, Client(server.endpoints["bind"]) as client:
+        wait_until(lambda: client.stats()["tokens"] == 70)
+        assert client.feed("", stream="piped")["position"] == 8
+        assert client.stream("ids").predict(1) == [(0, pytest.approx(0.994, abs=0.005))]
+
+
+@pytest.mark.parametrize(
+    ("commit", "name", "spelling", "expected"),
+    [
+        ("ee1a52b", "tiny", False, [-7.9136, -10.0601]),
+        ("1768bc1", "tiny", True, [-39.7169, -21.9992]),
+        ("1768bc1", "merged", False, [-2.5329, -10.5401]),
+    ],
+)
+def test_what_a_release_stored_scores_as_it_did_then(tmp_path, commit, name, spelling, expected):
+    with tarfile.open(Path(__file__).with_name(f"released-{commit}.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    state, options = tmp_path / name, {"preset": "balanced"} if name == "tiny" else {}
+    for _ in "as it was stored", "saved again":
+        model = Model(state, spelling=spelling, **options)
+        scores = model.score_batch(["the bird sat on a log", "bal bel, dan zzz."])
+        assert scores == pytest.approx(expected, abs=0.001)
+        model.save(state)
+    if name == "tiny":
+        with Predictor.open(state, profile="ann", starter=False) as predictor:
+            assert predictor.suggest("Quillon met Z")[0].text == "Zarathin"
+            assert ("Brontavia" in predictor.words(), predictor.blocked()) == (True, ["bal"])

@@ -85,14 +85,14 @@ def test_suggestions_do_not_depend_on_what_was_asked_before(built, tmp_path):
 def test_the_shared_model_reads_each_word_once_and_keeps_none_for_a_snapshot(monkeypatch):
     learner = open_learner(Flags({}).settings(), None)
     learner.run(learner.take(Record("a", PROSE[:3000])))
-    before, read, real = trees.pack(snapshot_of(learner)), [], learner.engine.read
-    monkeypatch.setattr(learner.engine, "read", lambda *args: (read.extend(args[1]), real(*args)))
-    words, forecasts = learner.context(PROSE[:600]), []
+    before, read, real = trees.pack(snapshot_of(learner)), [], learner.engine.gather
+    monkeypatch.setattr(learner.engine, "gather", lambda *args: (read.extend(args[1]), real(*args)))
+    words, forecasts = learner.empty.context(PROSE[:600]), []
     for context in [*(words[:end] for end in range(len(words))), ["\n", *words[-21:-1]]]:
-        learner.forecast(context, forecasts.append)
+        learner.forecast(context).then(forecasts.append)
     learner.engine.drain()
     assert len(words) - 16 < len(read) <= len(words) + 16
-    assert not np.allclose(forecasts[-1].mixture, forecasts[-2].mixture, 1e-3)
+    assert not np.allclose(forecasts[-1].probs, forecasts[-2].probs, 1e-3)
     assert [*map(bytes, trees.pack(snapshot_of(learner)))] == [*map(bytes, before)]
 
 
