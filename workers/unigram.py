@@ -101,7 +101,7 @@ class Unigram:
         self._tally[0] = tuple(tree["tally"])
 
 
-@numba.njit(cache=CACHE, forceinline=True)
+@numba.njit(cache=CACHE, error_model="numpy", forceinline=True)
 def shares_of(counts: NDArray[np.int64], tallies: Any, fixed: bool) -> tuple[float, float]:
     tally = tallies[0]
     share = (tally.unknown + 0.5) / (tally.seen + 1.0) if tally.mass else 1.0

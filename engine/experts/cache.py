@@ -179,7 +179,7 @@ def look_ahead(
     for k in range(LONGEST):
         signals[k] = np.log(totals[2 + k] / _PRIORS[2]) / 4
     for k in range(len(tallies)):
-        signals[LONGEST + k] = line_ends.signal(tallies, lines[row], k)
+        signals[LONGEST + k] = line_ends.signal(tallies, k, line_ends.place_of(lines[row], k))
     return signals, words[: length + 1], totals
 
 

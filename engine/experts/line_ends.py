@@ -36,14 +36,14 @@ def certain(base: Probs, ids: Ids) -> Probs:
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _place(line: Ids, k: int) -> int:
+def place_of(line: Ids, k: int) -> int:
+    """Return where a stream stands in one of the tallies."""
     return int(WIDEST + line[_COLUMN] - line[_LENGTHS:].max() if k else line[_COLUMN])
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def signal(tallies: Floats, line: Ids, k: int) -> float:
-    """Return one of a stream's signals, which are the log odds of a line end there."""
-    place = _place(line, k)
+def signal(tallies: Floats, k: int, place: int) -> float:
+    """Return the log odds of a line end, by one place of a tally."""
     ends, seen = tallies[k, place, 0], tallies[k, place, 1]
     return float(np.log((ends + 0.1) / (seen - ends + 1)) / 3 + 0.75)
 
@@ -61,9 +61,9 @@ def read(
         line = lines[rows[t]]
         column = line[_COLUMN]
         for k in range(SIGNALS):
-            signals[t, k] = signal(tallies, line, k)
+            place = place_of(line, k)
+            signals[t, k] = signal(tallies, k, place)
             if learn:
-                place = _place(line, k)
                 tallies[k, place, 0] = _MEMORY * tallies[k, place, 0] + (word == LINE_END)
                 tallies[k, place, 1] = _MEMORY * tallies[k, place, 1] + 1
         if word == LINE_END and remember and column:
