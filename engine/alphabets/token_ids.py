@@ -37,7 +37,7 @@ class TokenIds(Alphabet):
 class ByteTokeniser:
     """Reads text as the bytes of its UTF-8."""
 
-    separator = held = ""
+    separator, held = " ", ""
 
     def feed(self, text: str) -> Tokens:
         ids = np.frombuffer(text.encode(), np.uint8).astype(np.int32)

@@ -168,7 +168,8 @@ def snapshot(args: Arguments) -> None:
     print(f"snapshot {reply['snapshot']} holds {reply['tokens']:,} tokens")
 
 
-def _visible(token: str) -> str:
+def _visible(token: str | int) -> str:
+    token = str(token)
     return printable(token.strip(" ")) or repr(token)
 
 

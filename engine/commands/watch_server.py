@@ -65,7 +65,7 @@ def lines(events: Iterable[dict[str, Any]]) -> Iterator[Line]:
             line = Line(name, start)
         for i, (token, bits) in enumerate(zip(event["tokens"], event["bits"], strict=True)):
             separator = event["separator"] if line.tokens else ""
-            line.tokens.append("\n" if i in ends else separator + token)
+            line.tokens.append("\n" if i in ends else f"{separator}{token}")
             line.bits.append(bits)
             if i in ends or len(line.tokens) == LONGEST:
                 yield line

@@ -98,7 +98,8 @@ class Flags:
         if self.vocabulary:
             asked["vocabulary"] = _read_vocabulary(self.vocabulary, settings.pretokenized)
         if not stored:
-            return replace(settings, vocabulary=asked.get("vocabulary"))
+            preset = self._preset_of_new(settings.vocab_size)
+            return replace(settings, vocabulary=asked.get("vocabulary"), preset=preset)
         if not settings.tokenizer:  # It was given only the number of ids.
             asked.pop("tokenizer", None)
         if "experts" in asked:
@@ -109,25 +110,27 @@ class Flags:
         settings.insist(asked, owner)
         return settings
 
+    def _preset_of_new(self, vocab_size: int | None) -> str | None:
+        return self.preset or (None if "experts" in self.config else default_preset(vocab_size))
+
     def _base(self, stored: dict[str, Any] | None) -> dict[str, Any]:
         """Return what the config extends. A stored model stands for its own preset, as that was."""
-        extends = self.preset or "experts" not in self.config
+        preset = self._preset_of_new(size := self.given.get("vocab_size"))
         if stored and self.preset in (None, stored.get("preset")):
-            recipes = stored["recipes"] if extends else {}
+            recipes = stored["recipes"] if preset else {}
             return {name: recipes[name] for name in self.config if name in recipes}
-        default = default_preset((stored or self.given).get("vocab_size"))
-        base = read_preset(self.preset or default) if extends else {}
+        base = read_preset(preset) if preset else {}
         if stored:
             return {key: each for key, each in base.items() if key not in CHANGEABLE}
-        sizes = {key: each for key, each in read_preset(default).items() if key in _OF_ALPHABET}
-        return sizes | base | {"preset": (self.preset or default) if extends else None}
+        default = read_preset(default_preset(size))
+        return {key: default[key] for key in _OF_ALPHABET if key in default} | base
 
     def _asked(self, stored: dict[str, Any] | None) -> dict[str, Any]:
         """Layer the preset, the config and the flags into fields of `Settings`."""
         asked: dict[str, Any] = {}
         for layer in self._base(stored), self.config:
             for key, value in layer.items():
-                if key in _KEYS or key == "preset":
+                if key in _KEYS:
                     asked[key] = value
                 else:
                     recipes = asked.setdefault("recipes", {})

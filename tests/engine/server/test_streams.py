@@ -109,3 +109,10 @@ def test_events_of_ids_show_them_as_numbers(serve, stack):
     with Client(server.endpoints["bind"]) as client:
         wait_until(lambda: client.feed(b"a\n") and events.poll(100))
     assert msgpack.unpackb(events.recv_multipart()[1])["tokens"] == [97, 10]
+
+
+def test_the_commands_show_ids_as_numbers(serve):
+    server, client = serve("--bytes")
+    client.feed("abab\n" * 20)
+    shown = [run(each, "a", "--connect", server.endpoints["bind"]) for each in ("predict", "score")]
+    assert [each.stdout.split()[1] for each in shown] == [b"98", b"97"]
