@@ -51,10 +51,12 @@ def add(new: NewCommand) -> None:
 
 def _reader(args: Arguments) -> Callable[[Source], Iterator[Any]]:
     """Return the function that reads a file as the flags say."""
-    from foreword.engine.evaluation.inputs import exact_bytes, field_texts
+    from foreword.engine.evaluation.inputs import exact_bytes, field_ids, field_texts
     from foreword.engine.text.tagged_corpus import read_tagged
 
     texts: Callable[[Source], Iterator[str]] = iter
+    if args.field is not None and args.vocab_size:
+        return partial(field_ids, key=args.field)
     if args.field is not None:
         texts = partial(field_texts, key=args.field)
     elif args.bytes or args.tagged:

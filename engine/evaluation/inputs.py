@@ -5,37 +5,74 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
 
 from foreword.engine.text.reader import BLOCK, PACKED, Source, open_bytes, read_errors
 from foreword.engine.text.tokenise import Tokens
 from foreword.protocol.errors import InputError
-from foreword.protocol.lines import single_lines
+from foreword.protocol.token_ids import as_input
 
+T = TypeVar("T")
+LONGEST_RECORD = 1 << 26
+"""Characters in a JSON line."""
 _WORD_END = re.compile(r"(?<=[^\W\d_])(?= )")
 """Tokenizers cut text between a letter and a space anyway, so a block may end there."""
 
 
+def _fields(source: Source, key: str, what: str, convert: Callable[[Any], T]) -> Iterator[T]:
+    """Yield the converted value under `key` of each JSON line."""
+    held, size, number = list[str](), 0, 0
+    for block in source:
+        held.append(block)
+        if (size := size + len(block)) > LONGEST_RECORD:
+            problem = f"is over {LONGEST_RECORD:,} characters"
+            raise InputError(f"{source.name}: line {number + 1}: {problem}")
+        if "\n" not in block:
+            continue
+        *lines, rest = "".join(held).split("\n")
+        held, size = [rest], len(rest)
+        for line in lines:
+            number += 1
+            try:
+                values = [convert(json.loads(line)[key])] if line.strip() else []
+            except (
+                ValueError,
+                msgspec.ValidationError,
+                RecursionError,
+                LookupError,
+                TypeError,
+                InputError,
+            ):
+                problem = f"is not a JSON object with {what} under '{key}'"
+                raise InputError(f"{source.name}: line {number}: {problem}") from None
+            yield from values
+
+
 def field_texts(source: Source, key: str) -> Iterator[str]:
     """Yield the string under `key` of each JSON line, ending in a newline."""
-    for number, line in enumerate(single_lines(source), 1):
-        if not line.strip():
-            continue
-        try:
-            text = json.loads(line)[key]
-            text.encode()
-        except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
-            problem = f"is not a JSON object with valid text under '{key}'"
-            raise InputError(f"{source.name}: line {number}: {problem}") from None
-        yield text.removesuffix("\n") + "\n"
+
+    def as_line(text: Any) -> str:
+        return str.encode(text).decode().removesuffix("\n") + "\n"
+
+    return _fields(source, key, "valid text", as_line)
+
+
+def field_ids(source: Source, key: str) -> Iterator[Tokens]:
+    """Yield the list of token ids under `key` of each JSON line. They stand for no bytes."""
+
+    def as_tokens(ids: Any) -> Tokens:
+        return Tokens(as_input(msgspec.convert(ids, list[int]))[1], 0)
+
+    return _fields(source, key, "a list of ids", as_tokens)
 
 
 def exact_bytes(source: Source) -> Iterator[Tokens]:
     """Yield a file's bytes as they are, unpacked only if its name says that it is packed."""
-    import numpy as np
-
     with read_errors(source.name), ExitStack() as stack:
         stored, file = open_bytes(source.path, stack, unpack=source.path.endswith(PACKED))
         while block := file.read1(BLOCK):
@@ -70,8 +107,6 @@ class HubTokenizer:
 
     def read(self, texts: Iterable[str]) -> Iterator[Tokens]:
         """Yield the ids of a text, in blocks that do not depend on how it arrives."""
-        import numpy as np
-
         before: list[int] = []
         for text in _blocks(texts):
             ids = self._tokenizer.encode(text, add_special_tokens=False).ids

@@ -99,6 +99,8 @@ class Replay:
                 finished = True
             if not self._interrupts.forced:  # That may have come in the middle of a change.
                 backend.finish()
+        if finished and job.files and not self._scored.tokens:
+            raise InputError(f"{job.files[0].name}: there are no tokens to score")
         tokens = self._trained.tokens + self._scored.tokens
         return self._scored.figures() | {
             "tokens_per_second": tokens / self._seconds if self._seconds else None,

@@ -116,12 +116,15 @@ def test_a_field_is_read_as_a_file_of_its_texts_would_be(tmp_path, alphabet):
         ("--field t", b'{"t": 1}', "line 1"),
         ("--field t", b'{"t": "\\ud800"}', "line 1"),
         ("--field t", b"[" * 100_000, "line 1"),
+        ("--field t --vocab-size 5", b'{"t": ["a"]}', "with a list of ids"),
+        ("--field t --vocab-size 5", b'{"t": [5]}', "the id 5 is outside"),
+        ("--field t", b" \n", "no tokens to score"),
         ("--bytes", b"", "it is empty"),
         ("--bytes --pretokenized", b"a", "needs a model of words"),
         ("--bytes --mask a", b"a", "needs a model of words"),
         ("--tokenizer .", b"a", "--tokenizer .: cannot be loaded"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_bad_input_is_named(tmp_path, flags, data, cause):
     done = run("replay", "-", *COUNTS, *flags.split(), input=data, cwd=tmp_path)
@@ -132,3 +135,11 @@ def test_bad_input_is_named(tmp_path, flags, data, cause):
 def test_counts_of_bytes_take_fewer_bits_than_ppmd_at_its_best_order():
     found = run_json("replay", CORPORA / "books" / "alice29.txt.xz", "--bytes", *COUNTS)
     assert found["bits_per_byte"] < 2.032
+
+
+def test_a_field_may_be_a_long_document_or_a_list_of_ids():
+    long = json.dumps({"t": "word " * 60_000, "ids": [3, 1, 4] * 30_000}) + '\n{"t": "", "ids": []}'
+    flags = "replay", "-", *COUNTS, "--field"
+    assert run_json(*flags, "t", input=long.encode())["bytes"] == 300_002
+    found = run_json(*flags, "ids", "--vocab-size", 5, input=long.encode())
+    assert (found["tokens"], found["bits_per_byte"]) == (90_000, None)
