@@ -64,7 +64,9 @@ def refit(tree: Tree, settings: Settings) -> bool:
 
 def restored(tree: Tree) -> Learner:
     """Return the model that a snapshot of any format holds, in this process."""
-    return learner_from(Settings(**migrate(tree)["settings"]), tree)
+    settings = Settings(**migrate(tree)["settings"])
+    refit(tree, settings)
+    return learner_from(settings, tree)
 
 
 def learner_from(

@@ -15,7 +15,9 @@ from pathlib import Path
 
 import pytest
 
-from foreword import Client, Model, Predictor
+from foreword import Client, InputError, Model, Predictor
+from foreword.engine.config.settings import Settings
+from foreword.engine.core.checkpoint import learner_from, restored, snapshot_of
 from foreword.protocol.connection import Connection
 from tests.support import wait_until
 from tools.support.server import Server
@@ -115,3 +117,9 @@ def test_what_a_release_stored_scores_as_it_did_then(tmp_path, commit, name, spe
         with Predictor.open(state, profile="ann", starter=False) as predictor:
             assert predictor.suggest("Quillon met Z")[0].text == "Zarathin"
             assert ("Brontavia" in predictor.words(), predictor.blocked()) == (True, ["bal"])
+
+
+def test_a_nested_model_is_refused_if_an_expert_has_another_version():
+    tree = snapshot_of(learner_from(Settings(("kn", "fofe")), None))
+    with pytest.raises(InputError, match="'fofe' was saved by version 2"):
+        restored(tree | {"versions": {"fofe": 2}})
