@@ -1,11 +1,16 @@
 // Just enough CUDA to run kernels.cu on a CPU. Each thread of a block is a fiber that runs until
-// its next barrier. Blocks run one after another, so shared memory can be static.
+// its next barrier. Blocks run one after another, so shared memory can be static. Blocks, and the
+// threads of each, take their turns in an order that is drawn afresh each time.
 #include <math.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <numeric>
+#include <random>
 #include <utility>
+#include <vector>
 
 #define __global__
 #define __device__
@@ -14,6 +19,14 @@
 static struct { unsigned x, y; } threadIdx, blockIdx;
 static std::function<void()> body;
 static bool returned;
+static std::minstd_rand chance;
+
+static std::vector<unsigned> shuffled(unsigned count) {
+    std::vector<unsigned> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::shuffle(order.begin(), order.end(), chance);
+    return order;
+}
 
 // A ucontext only starts a fiber. Switching with one would cost a system call each time.
 struct Place { void* registers[5]; };
@@ -42,14 +55,15 @@ __attribute__((noinline)) static void start(Place* fiber) {
 }
 
 // False if some threads left the kernel while others waited at a barrier.
-static bool run_block(unsigned threads, bool backwards) {
+static bool run_block(unsigned threads) {
     static Place fibers[1024];
     static unsigned started;
     while (started < threads) start(&fibers[started++]);
     unsigned finished = 0;
+    const std::vector<unsigned> order = shuffled(threads);
     while (!finished)
-        for (unsigned i = 0; i < threads; i++) {
-            threadIdx.x = backwards ? threads - 1 - i : i;
+        for (unsigned thread : order) {
+            threadIdx.x = thread;
             running = &fibers[threadIdx.x], returned = false;
             change(&scheduler, running);
             finished += returned;
@@ -58,16 +72,16 @@ static bool run_block(unsigned threads, bool backwards) {
     return finished == threads;
 }
 
-// Like the driver, this takes a pointer to each argument. Threads take their turns in both orders
-// from launch to launch, so that a missing barrier shows whichever way the data flows.
+// Like the driver, this takes a pointer to each argument. `shape` is the grid's two sides, the
+// number of threads, and a seed for their order.
 template <typename... Args, size_t... I>
 bool launch(void (*kernel)(Args...), const unsigned* shape, void** args, std::index_sequence<I...>) {
-    static bool backwards;
-    backwards = !backwards;
+    chance.seed(shape[3]);
     body = [=] { kernel(*static_cast<Args*>(args[I])...); };
-    for (blockIdx.y = 0; blockIdx.y < shape[1]; blockIdx.y++)
-        for (blockIdx.x = 0; blockIdx.x < shape[0]; blockIdx.x++)
-            if (!run_block(shape[2], backwards)) return false;
+    for (unsigned block : shuffled(shape[0] * shape[1])) {
+        blockIdx.x = block % shape[0], blockIdx.y = block / shape[0];
+        if (!run_block(shape[2])) return false;
+    }
     return true;
 }
 

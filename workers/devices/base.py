@@ -17,11 +17,24 @@ class Running(NamedTuple):
     edges: Ids
 
 
-Recorder = Callable[[Callable[..., Array], Hashable, Running, int, Sequence[Any]], Array]
-"""Runs a step function on the device, as a single launch once it has been recorded.
+HostWork = Callable[[], Sequence[Any] | None]
+"""The host's part of a step. It returns any arrays for the device: float32, int32 or bool."""
 
-It takes the step, a key for its recording, the states, the most streams, and the host's arrays.
-"""
+
+class Recorder(Protocol):
+    """Repeats an expert's steps, each as a single launch."""
+
+    def run(self, form: Hashable, step: Callable[[], Array]) -> Array:
+        """Do what `step` does, and return its result.
+
+        `step` itself is called only to record it, so all steps of one `form` must do the same work
+        on arrays of the same shapes. They must change lasting arrays in place, and leave all that
+        varies to `Device.on_host`, `maybe` and `afterwards`. The `rows` and `edges` of a `Running`
+        are read again at each launch.
+        """
+
+    def forget(self) -> None:
+        """Drop the recordings, which is needed when a lasting array has been replaced."""
 
 
 @runtime_checkable
@@ -45,7 +58,20 @@ class Device(Protocol):
         """Copy an array to the host. Only this and `fetch`'s result wait for the device."""
 
     def recorder(self) -> Recorder | None:
-        """Return a way to repeat one expert's step as a single launch, if launches are costly."""
+        """Return a new `Recorder`, if launches are costly."""
+
+    def on_host(self, work: HostWork, room: int = 0) -> list[Array]:
+        """Call `work`, and upload its arrays.
+
+        A recorded step does all such work again before each launch, in the same order. The arrays'
+        shapes must not change, except that the last may be flat with up to `room` elements.
+        """
+
+    def maybe(self, decide: Callable[[], bool]) -> Array | None:
+        """Return the host's decision as a condition for `xp.where`, or None to skip the work."""
+
+    def afterwards(self, work: Callable[[], None]) -> None:
+        """Call `work`, which may wait for the device: now, or after each launch of this step."""
 
     def matmul(self, a: Array, b: Array) -> Array:
         """Return `a @ b` for learning."""
@@ -96,5 +122,13 @@ class Device(Protocol):
     def spread(self, out: Array, index: Array, shares: Array, rows: Array) -> None: ...
 
     def adagrad(
-        self, table: Array, energy: Array, index: Array, gradient: Array, rate: float, decay: float
-    ) -> None: ...
+        self,
+        table: Array,
+        energy: Array,
+        index: Array,
+        gradient: Array,
+        rate: float,
+        decay: float,
+        pace: Array | float = 1,
+    ) -> None:
+        """Step at `rate * pace`. In a recorded step, `pace` may be an array of one number."""

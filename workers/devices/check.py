@@ -68,13 +68,10 @@ KERNELS = tuple(_arguments(1, 1, 1))
 
 
 def _call(device: Device, kernel: str, args: list[Any], case: int) -> Any:
-    """Call a kernel. `matmul` runs in a recorded step, and `case` picks its operands' layouts."""
-    if kernel != "matmul":
-        return getattr(device, kernel)(*args)
-    turned = [each.T.copy().T if case >> i & 1 else each for i, each in enumerate(args)]
-    record = device.recorder() or (lambda step, *_: step())
-    none = Running(args[0].copy(), np.empty(0, np.int32), np.zeros(1, np.int32))
-    return record(lambda *_: device.matmul(*turned), kernel, none, 1, [])
+    """Call a kernel. For `matmul`, `case` picks its operands' layouts."""
+    if kernel == "matmul":
+        args = [each.T.copy().T if case >> i & 1 else each for i, each in enumerate(args)]
+    return getattr(device, kernel)(*args)
 
 
 def kernel_error(device: Device, kernel: str, tokens: int, words: int, width: int) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from foreword.protocol.messages import Floats, Ids
-from foreword.workers.devices.base import Running
+from foreword.workers.devices.base import HostWork, Running
 from foreword.workers.kernels import loops, tiles
 
 _flat = np.ascontiguousarray
@@ -52,6 +52,15 @@ class Cpu:
 
     def recorder(self) -> None:
         return None
+
+    def on_host(self, work: HostWork, room: int = 0) -> list[Any]:
+        return [*map(_flat, work() or ())]
+
+    def maybe(self, decide: Callable[[], bool]) -> bool | None:
+        return decide() or None
+
+    def afterwards(self, work: Callable[[], None]) -> None:
+        work()
 
     def matmul(self, a: Floats, b: Floats) -> Floats:
         return a @ b
@@ -138,6 +147,13 @@ class Cpu:
         loops.spread(out, _flat(index), _flat(shares), _flat(rows))
 
     def adagrad(
-        self, table: Floats, energy: Floats, index: Ids, gradient: Floats, rate: float, decay: float
+        self,
+        table: Floats,
+        energy: Floats,
+        index: Ids,
+        gradient: Floats,
+        rate: float,
+        decay: float,
+        pace: float = 1,
     ) -> None:
-        loops.adagrad(table, energy, _flat(index), _flat(gradient), rate, decay)
+        loops.adagrad(table, energy, _flat(index), _flat(gradient), rate * pace, decay)

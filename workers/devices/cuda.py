@@ -1,9 +1,13 @@
-"""The GPU device: CuPy arrays, cuBLAS for plain products, and the kernels of `kernels.cu`."""
+"""The GPU device: CuPy arrays, and the kernels of `kernels.cu`.
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import cache, cached_property, partial
+Products are among those kernels, since CuPy refuses to call cuBLAS in a graph, and a result must
+round in the same way inside one and outside.
+"""
+
+from collections.abc import Callable
+from functools import cache, cached_property
 from importlib.resources import files
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numba
 import numpy as np
@@ -11,29 +15,26 @@ import numpy as np
 from foreword.protocol.errors import DeviceError
 from foreword.protocol.messages import Ids
 from foreword.workers.compiling import CACHE
-from foreword.workers.devices.base import Array, Recorder, Running
+from foreword.workers.devices.base import Array, HostWork, Recorder, Running
 from foreword.workers.devices.graph import Graphs
+from foreword.workers.devices.host_side import HostSide
 
 SOURCE = files("foreword.workers.kernels").joinpath("kernels.cu").read_text(encoding="utf-8")
-BLOCK, TOKENS, ROWS, COLUMNS = 128, 8, 32, 64  # As in kernels.cu.
+BLOCK, TOKENS, ROWS, COLUMNS, WAYS, CHUNK = 128, 8, 32, 64, 8, 32  # As in kernels.cu.
 
 
 def _blocks(items: int, each: int) -> int:
     return -(-items // each)
 
 
-class _Placed(NamedTuple):
-    """`Running` on the GPU: the states, the array that `_plan` made, and its number of streams."""
-
-    states: Array
-    plan: Array
-    streams: int
-
-
 @numba.njit(cache=CACHE)
-def _plan(rows: Ids, edges: Ids, streams: int) -> Ids:
-    """Group tokens by stream, as `Plan` in kernels.cu reads them. Pad with empty `streams`."""
-    plan, stream, filled = np.zeros(2 * streams + 1 + edges[-1], np.int32), -1, 0
+def _plan(rows: Ids, edges: Ids, room: int) -> Ids:
+    """Group up to `room` tokens by stream, as `Plan` in kernels.cu reads them.
+
+    It has as many streams as there are runs. Those left over are empty.
+    """
+    streams = len(rows)
+    plan, stream, filled = np.zeros(2 * streams + 1 + room, np.int32), -1, 0
     starts, tokens = plan[streams:], plan[2 * streams + 1 :]
     for run in np.argsort(rows, kind="mergesort"):
         if stream < 0 or rows[run] != plan[stream]:
@@ -55,8 +56,7 @@ class Cuda:
     def __init__(self, cupy: Any) -> None:
         self.xp = cupy
         self._kernel = cache(cupy.RawModule(code=SOURCE).get_function)
-        self.without_cublas = False
-        """Whether a CUDA graph's step is running, in which CuPy refuses to call cuBLAS."""
+        self._host = HostSide(cupy)
 
     @cached_property
     def _copy_stream(self) -> Any:
@@ -64,12 +64,13 @@ class Cuda:
         return self.xp.cuda.Stream(non_blocking=True)
 
     def proven(self) -> Self:
-        """Return this device after a trial run, as CuPy loads NVRTC and cuBLAS only on use."""
+        """Return this device after a trial run, as CuPy loads NVRTC only on use."""
         try:
             one = self.xp.ones((2, 2), np.float32)
             self.fetch(self.rbm_logits(one, self.product(one, one)))()
         except Exception as error:
-            raise DeviceError(f"there is a GPU, but CuPy cannot use it: {error}") from error
+            reason = str(error).strip().partition("\n")[0]  # The rest lists every place searched.
+            raise DeviceError(f"there is a GPU, but CuPy cannot use it: {reason}") from error
         return self
 
     def _launch(self, name: str, grid: tuple[int, ...], *args: Array | int | float) -> None:
@@ -87,36 +88,22 @@ class Cuda:
     def _empty(self, *shape: int) -> Array:
         return self.xp.empty(shape, np.float32)
 
-    def _placed(self, runs: Running | _Placed) -> _Placed:
-        if isinstance(runs, _Placed):
-            return runs
+    def _planned(self, runs: Running, tokens: int) -> tuple[Array, Array, int]:
+        """Return the states, their plan on the device, and its number of streams."""
         states, rows, edges = runs
-        return _Placed(states, self.upload(_plan(rows, edges, len(rows))), len(rows))
+        return states, self.on_host(lambda: [_plan(rows, edges, tokens)])[0], len(rows)
 
     def recorder(self) -> Recorder:
-        return partial(self._record, Graphs(self.xp))
+        return Graphs(self.xp, self._host)
 
-    def _record(
-        self,
-        graphs: Graphs,
-        step: Callable[..., Array],
-        form: Hashable,
-        runs: Running,
-        streams: int,
-        arrays: Sequence[Any],
-    ) -> Array:
-        states, rows, edges = runs
+    def on_host(self, work: HostWork, room: int = 0) -> list[Array]:
+        return self._host.before(work, room)
 
-        def planned(plan: Array, *placed: Array) -> Array:
-            return step(_Placed(states, plan, streams), *placed)
+    def maybe(self, decide: Callable[[], bool]) -> Array:
+        return self.on_host(lambda: [np.array([decide()])])[0]
 
-        self.without_cublas = True
-        try:  # A graph holds the states' address, which changes as streams are added.
-            return graphs.run(
-                planned, (form, states.data.ptr), [_plan(rows, edges, streams), *arrays]
-            )
-        finally:
-            self.without_cublas = False
+    def afterwards(self, work: Callable[[], None]) -> None:
+        self._host.after(work)
 
     def upload(self, array: Any) -> Array:
         """Queue a copy to the GPU without waiting. CuPy stages it in pinned memory."""
@@ -141,8 +128,6 @@ class Cuda:
         return self.xp.asnumpy(array)
 
     def matmul(self, a: Array, b: Array) -> Array:
-        if not self.without_cublas:
-            return a @ b
         (rows, depth), columns = a.shape, b.shape[1]
         out, turned = self._empty(rows, columns), [int(e.flags.f_contiguous) for e in (a, b)]
         stored = a.T if turned[0] else a, b.T if turned[1] else b
@@ -172,12 +157,13 @@ class Cuda:
         return sums
 
     def rbm_filter(self, drive: Array, link: Array, runs: Running) -> Array:
-        out, (*plan, streams) = self._empty(*drive.shape), self._placed(runs)
+        out, (*plan, streams) = self._empty(*drive.shape), self._planned(runs, len(drive))
         self._launch("rbm_filter", (streams,), drive, link, *plan, out, streams, len(link))
         return out
 
     def cell_scan(self, drive: Array, link: Array, runs: Running) -> Array:
-        out, (*plan, streams) = self._empty(len(drive), 7 * len(link)), self._placed(runs)
+        out = self._empty(len(drive), 7 * len(link))
+        *plan, streams = self._planned(runs, len(drive))
         self._launch("cell_scan", (streams,), drive, link, *plan, out, streams, len(link))
         return out
 
@@ -188,7 +174,7 @@ class Cuda:
         return out
 
     def fofe_scan(self, x: Array, alphas: Array, runs: Running) -> Array:
-        (tokens, width), (*plan, streams) = x.shape, self._placed(runs)
+        (tokens, width), (*plan, streams) = x.shape, self._planned(runs, len(x))
         out, grid = self._empty(tokens, len(alphas) + 1, width), (streams, _blocks(width, BLOCK))
         self._launch("fofe_scan", grid, x, alphas, *plan, out, streams, len(alphas), width)
         return out
@@ -228,11 +214,29 @@ class Cuda:
         return out
 
     def spread(self, out: Array, index: Array, shares: Array, rows: Array) -> None:
-        sizes = index.shape[1], *rows.shape[1:]
-        self._launch("spread", index.shape, out, index, shares, rows, *sizes)
+        count, (parts, width), length = index.size, rows.shape[1:], 1
+        targets = entries = self.xp.ascontiguousarray(index)
+        while length < max(count, 2):  # Even one entry needs its number.
+            merged = [self.xp.empty(count, np.int32) for _ in range(2)]
+            grid = (_blocks(count, BLOCK),)
+            self._launch("spread_sort", grid, targets, entries, *merged, count, length)
+            (targets, entries), length = merged, length * WAYS
+        carried = self._empty(chunks := _blocks(count, CHUNK), width)
+        arrays = out, carried, targets, entries, shares, rows
+        self._launch("spread_sum", (chunks,), *arrays, count, index.shape[1], parts, width)
+        self._launch("spread_carry", (max(chunks - 1, 0),), out, carried, targets, count, width)
 
     def adagrad(
-        self, table: Array, energy: Array, index: Array, gradient: Array, rate: float, decay: float
+        self,
+        table: Array,
+        energy: Array,
+        index: Array,
+        gradient: Array,
+        rate: float,
+        decay: float,
+        pace: Array | float = 1,
     ) -> None:
+        if isinstance(pace, int | float):
+            pace = self.xp.full(1, pace, np.float32)
         numbers = table.shape[1], float(rate), float(decay)
-        self._launch("adagrad", (len(index),), table, energy, index, gradient, *numbers)
+        self._launch("adagrad", (len(index),), table, energy, index, gradient, pace, *numbers)

@@ -1,5 +1,6 @@
 // The CUDA kernels. reference.py says what each computes, and cuda.py launches them.
 // Arrays are contiguous and row-major. NVRTC has no standard headers, so none are included.
+// No kernel uses atomics: each sum has a fixed order, so that two runs agree to the bit.
 
 #define BLOCK 128  // Threads per block in every kernel. A power of 2.
 #define TOKENS 8   // Tokens per thread in rbm_logits.
@@ -7,6 +8,8 @@
 #define ROWS 32    // The tile of matmul's result that a block takes, and its depth at a time.
 #define COLUMNS 64
 #define DEPTH 16
+#define WAYS 8     // Sorted runs that spread_sort merges at a time.
+#define CHUNK 32   // Sorted entries per block in spread_sum.
 
 typedef long long Offset;
 
@@ -246,15 +249,61 @@ extern "C" __global__ void softmax_summary(const float* logits, const float* bia
     }
 }
 
-// One block per token (grid x) and context position (grid y).
-extern "C" __global__ void spread(float* out, const int* index, const float* shares,
-                                  const float* rows, int positions, int parts, int width) {
-    const Offset t = blockIdx.x, j = blockIdx.y, target = index[t * positions + j];
+// `spread` has an entry for each token and context position, whose target is a row of `out`. It
+// sorts them by target, sums them in chunks, and then adds up what ran over the chunks' edges.
+
+// One pass of a stable merge sort, from sorted runs of `length` to runs WAYS times as long. A thread
+// takes an entry, and counts those that go before it. The first pass numbers the entries.
+extern "C" __global__ void spread_sort(const int* targets, const int* entries, int* new_targets,
+                                       int* new_entries, int count, int length) {
+    const int i = blockIdx.x * BLOCK + threadIdx.x;
+    if (i >= count) return;
+    const int target = targets[i], own = i / length, first = own / WAYS * WAYS;
+    int place = first * length + i % length;
+    for (int run = first; run < first + WAYS && run * length < count; run++) {
+        if (run == own) continue;
+        const int start = run * length, bound = target + (run < own);
+        int low = start, high = start + length < count ? start + length : count;
+        while (low < high) {
+            const int middle = (low + high) / 2;
+            if (targets[middle] < bound) low = middle + 1;
+            else high = middle;
+        }
+        place += low - start;
+    }
+    new_targets[place] = target, new_entries[place] = length == 1 ? i : entries[i];
+}
+
+// One block per chunk; a thread per dimension. Only the chunk in which a target's entries begin
+// writes to its row. A later one leaves its sum in its own row of `carried`.
+extern "C" __global__ void spread_sum(float* out, float* carried, const int* targets,
+                                      const int* entries, const float* shares, const float* rows,
+                                      int count, int positions, int parts, int width) {
+    const int first = blockIdx.x * CHUNK, end = first + CHUNK < count ? first + CHUNK : count;
     for (int d = threadIdx.x; d < width; d += BLOCK) {
         float total = 0.0f;
-        for (int k = 0; k < parts; k++)
-            total += shares[k * positions + j] * rows[(t * parts + k) * width + d];
-        atomicAdd(out + target * width + d, total);
+        for (int i = first; i < end; i++) {
+            const Offset t = entries[i] / positions, j = entries[i] % positions, row = targets[i];
+            for (int k = 0; k < parts; k++)
+                total += shares[k * positions + j] * rows[(t * parts + k) * width + d];
+            if (i + 1 < end && targets[i + 1] == row) continue;
+            if (first && targets[first - 1] == row) carried[(Offset)blockIdx.x * width + d] = total;
+            else out[row * width + d] += total;
+            total = 0.0f;
+        }
+    }
+}
+
+// One block per chunk but the first. The first one that a target ran over into adds all its sums.
+extern "C" __global__ void spread_carry(float* out, const float* carried, const int* targets,
+                                        int count, int width) {
+    const Offset chunk = blockIdx.x + 1, first = chunk * CHUNK, row = targets[first];
+    if (targets[first - 1] != row || (chunk > 1 && targets[first - CHUNK - 1] == row)) return;
+    for (int d = threadIdx.x; d < width; d += BLOCK) {
+        float total = 0.0f;
+        for (Offset c = chunk; c * CHUNK < count && targets[c * CHUNK] == row; c++)
+            total += carried[c * width + d];
+        out[row * width + d] += total;
     }
 }
 
@@ -316,9 +365,10 @@ extern "C" __global__ void collect(const float* table, const int* index, const f
     }
 }
 
-// One block per row.
+// One block per row. `pace` is one number, which scales the rate.
 extern "C" __global__ void adagrad(float* table, float* energy, const int* index,
-                                   const float* gradient, int width, float rate, float decay) {
+                                   const float* gradient, const float* pace, int width, float rate,
+                                   float decay) {
     const Offset row = index[blockIdx.x];
     const float* slope = gradient + (Offset)blockIdx.x * width;
     const float before = energy[row];  // Read ahead of the barriers, written after them.
@@ -326,7 +376,7 @@ extern "C" __global__ void adagrad(float* table, float* energy, const int* index
     for (int d = threadIdx.x; d < width; d += BLOCK) square += slope[d] * slope[d];
     square = across_block<false>(square);
     if (!(square > 0.0f && square < 3.4e38f)) return;
-    const float after = decay * before + square / width, step = rate / sqrtf(after + 1e-8f);
+    const float after = decay * before + square / width, step = rate * *pace / sqrtf(after + 1e-8f);
     if (threadIdx.x == 0) energy[row] = after;
     for (int d = threadIdx.x; d < width; d += BLOCK) table[row * width + d] -= step * slope[d];
 }

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 from typing import Any, Protocol
 
 import numpy as np
@@ -54,38 +52,60 @@ class Weights:
         self._energy = device.xp.full(len(values), FIRST_ENERGY, np.float32)
         self._all_rows = device.xp.arange(len(values), dtype=np.int32)
         self._device, self._rate, self._period = device, rate, period
-        self._gradients: list[Array] = []
+        self._sum = device.xp.zeros(values.shape, np.float32) if period > 1 else None
+        self._summed = 0
 
     def start_accumulators(self, value: float) -> None:
         self._energy[...] = value
 
-    def step(self, gradient: Array, pace: float = 1) -> None:
+    def step(self, gradient: Array, pace: Array | float = 1) -> None:
         """Add a gradient, and on every `period`-th call take a step against their sum."""
-        self._gradients.append(gradient)
-        if len(self._gradients) == self._period:
-            self.step_rows(reduce(add, self._gradients), self._all_rows, pace)
-            self._gradients.clear()
-            self.version += 1
+        if self._sum is None:
+            self._device.on_host(self._count)
+            return self.step_rows(gradient, self._all_rows, pace)
+        self._sum += gradient
+        if (due := self._device.maybe(self._is_due)) is not None:
+            where, zero = self._device.xp.where, np.float32(0)
+            self.step_rows(where(due, self._sum, zero), self._all_rows, pace)
+            self._sum[...] = where(due, zero, self._sum)
 
-    def step_rows(self, gradient: Array, rows: Array, pace: float = 1) -> None:
-        self._device.adagrad(self.values, self._energy, rows, gradient, self._rate * pace, DECAY)
+    def _count(self) -> None:
+        self._summed = (self._summed + 1) % self._period
+        self.version += not self._summed
+
+    def _is_due(self) -> bool:
+        self._count()
+        return not self._summed
+
+    def step_rows(self, gradient: Array, rows: Array, pace: Array | float = 1) -> None:
+        self._device.adagrad(self.values, self._energy, rows, gradient, self._rate, DECAY, pace)
 
     def move_rows(self, sources: Array, targets: Array) -> None:
         self.values[targets], self._energy[targets] = self.values[sources], self._energy[sources]
 
     def save(self) -> Tree:
-        arrays = [self.values, self._energy, *self._gradients]
-        values, energy, *saved = (self._device.download(each).copy() for each in arrays)
-        return {"values": values, "energy": energy, "gradients": saved}
+        """`gradients` has an entry for each call since the last step. Only their sum matters."""
+        download, gradients = self._device.download, []
+        values, energy = download(self.values).copy(), download(self._energy).copy()
+        if self._summed:
+            gradients = [download(self._sum).copy(), *[np.zeros_like(values)] * (self._summed - 1)]
+        return {"values": values, "energy": energy, "gradients": gradients}
 
     def load(self, tree: Tree) -> None:
-        arrays = [tree["values"], tree["energy"], *tree["gradients"]]
-        self.values, self._energy, *self._gradients = map(self._device.upload, arrays)
+        self.values, self._energy = map(self._device.upload, (tree["values"], tree["energy"]))
+        self._summed = len(tree["gradients"])
+        if self._sum is not None:
+            total = sum(tree["gradients"], np.zeros(self._sum.shape, np.float32))
+            self._sum = self._device.upload(total)
         self.version += 1
 
 
 class Model(Protocol):
-    """A neural model over shortlist slots. Its logits are added to a running log unigram."""
+    """A neural model over shortlist slots. Its logits are added to a running log unigram.
+
+    A GPU records its methods and repeats them, so they must keep the rules of `Recorder.run`. Rows
+    that no run covers are padding: they may hold anything, and must not affect the others.
+    """
 
     device: Device
     settings: Any

@@ -51,59 +51,74 @@ class Split(NamedTuple):
 class SplitSoftmax:
     """A softmax over the slots from `first` on, whose parts end at `edges`.
 
-    `refresh` must come first, and after any change.
+    `refresh` must come first, and after any change to the prior.
     """
 
     def __init__(self, model: Model, edges: Sequence[int], first: int = 0) -> None:
-        self._model, self._device, self._first, self.head = model, model.device, first, edges[0]
+        self._model, self._device, self.first, self.head = model, model.device, first, edges[0]
         self._gate = Weights(self._device, np.zeros((model.query_width + 3, 1)), RATE)
-        self._pending: list[tuple[Array, Array]] = []
+        self.pending: list[tuple[Array, Array]] = []
+        """The gate's inputs and errors, for the next `learn`."""
         self._inner = SplitSoftmax(model, edges[1:], self.head) if edges[1:] else None
+
+    @property
+    def levels(self) -> "list[SplitSoftmax]":
+        """This split, then that of its tail, and so on."""
+        return [self, *(self._inner.levels if self._inner else ())]
 
     @property
     def edges(self) -> list[int]:
         """The edges that have slots beyond them so far."""
-        if len(self._bias) <= self.head:
+        if self._size <= self.head:
             return []
         return [self.head, *(self._inner.edges if self._inner else ())]
 
-    def refresh(self, prior: Prior, bias: Array) -> None:
-        self._bias = bias
-        if len(bias) > self.head:
-            self._log_share, self._entropy = map(np.float32, prior.tail(self.head))
+    def refresh(self, prior: Prior) -> None:
+        self._size = len(prior.logs)
+        if self._size > self.head:
+            self.log_share, self.entropy = map(np.float32, prior.tail(self.head))
         if self._inner:
-            self._inner.refresh(prior, bias)
+            self._inner.refresh(prior)
 
-    def _summary(self, query: Array, rows: slice, targets: Ids) -> Array:
+    def _summary(self, query: Array, bias: Array, rows: slice, targets: Ids) -> Array:
         logits, placed = (
             self._model.logits_of(query, rows),
             self._device.upload(targets - rows.start),
         )
-        return self._device.softmax_summary(logits, self._bias[rows], placed)
+        return self._device.softmax_summary(logits, bias[rows], placed)
 
-    def score(self, query: Array, slots: Ids, of_tail: bool = True) -> Split:
-        """Score tokens. Without `of_tail`, only as far as the gate needs in order to learn."""
-        device, xp, head = self._device, self._device.xp, self.head
-        summary = self._summary(query, slice(self._first, head), np.minimum(slots, head - 1))
-        ones = xp.ones((len(slots), 1), np.float32)
-        features = xp.concatenate([query, summary[:, 3:], summary[:, 2:3] / 2 - 2, ones], axis=1)
-        odds = device.product(features, self._gate.values)[:, 0] + self._log_share - summary[:, 3]
+    def gated(
+        self, query: Array, own: Array, log_share: Array, tail_entropy: Array
+    ) -> tuple[Array, Array, Array]:
+        """Return the first three fields of a `Split`, as if every token fell in the head.
+
+        `own` is the summary of the head alone, and the last two describe the tail in the prior.
+        """
+        device, xp = self._device, self._device.xp
+        ones = xp.ones((len(own), 1), np.float32)
+        features = xp.concatenate([query, own[:, 3:], own[:, 2:3] / 2 - 2, ones], axis=1)
+        odds = device.product(features, self._gate.values)[:, 0] + log_share - own[:, 3]
         odds = xp.clip(odds, _LEAST, -_LEAST)
         log_head = -xp.log(1 + xp.exp(odds))
         log_tail = odds + log_head
-        logs = summary[:, 0] + log_head
+        entropy = xp.exp(log_head) * (own[:, 2] - log_head)
+        entropy += xp.exp(log_tail) * (tail_entropy - log_tail)
+        columns = own[:, 0] + log_head, own[:, 1] + log_head, entropy, own[:, 3] - log_head
+        return xp.concatenate([each[:, None] for each in columns], axis=1), log_tail, features
+
+    def score(self, query: Array, bias: Array, slots: Ids, of_tail: bool = True) -> Split:
+        """Score tokens. Without `of_tail`, only as far as the gate needs in order to learn."""
+        device, head = self._device, self.head
+        own = self._summary(query, bias, slice(self.first, head), np.minimum(slots, head - 1))
+        summary, log_tail, features = self.gated(query, own, self.log_share, self.entropy)
         far, inner = np.flatnonzero(slots >= head).astype(np.int32), None
-        placed = device.upload(far)
+        logs, placed = summary[:, 0], device.upload(far)
         if len(far) and self._inner and self._inner.edges:
-            inner = self._inner.score(query[placed], slots[far], of_tail)
+            inner = self._inner.score(query[placed], bias, slots[far], of_tail)
             logs[placed] = inner.summary[:, 0] + log_tail[placed]
         elif len(far) and of_tail:
-            tail = self._summary(query[placed], slice(head, len(self._bias)), slots[far])
+            tail = self._summary(query[placed], bias, slice(head, self._size), slots[far])
             logs[placed] = tail[:, 0] + log_tail[placed]
-        entropy = xp.exp(log_head) * (summary[:, 2] - log_head)
-        entropy += xp.exp(log_tail) * (self._entropy - log_tail)
-        columns = logs, summary[:, 1] + log_head, entropy, summary[:, 3] - log_head
-        summary = xp.concatenate([each[:, None] for each in columns], axis=1)
         in_tail = device.upload((slots >= head).astype(np.float32))
         return Split(summary, log_tail, features, in_tail, inner)
 
@@ -112,11 +127,11 @@ class SplitSoftmax:
 
         The arguments are on the host. `logits` are those of all slots, with their biases.
         """
-        own = slice(self._first, self.head)
+        own = slice(self.first, self.head)
         head, gate = softmax(logits[own], out[own]), self._device.download(self._gate.values)[:, 0]
         by_total, by_entropy, bias = gate[-3:].tolist()
         odds = float(query.dot(gate[:-3])) + by_entropy * (head.entropy / 2 - 2) + bias
-        odds += float(self._log_share) + (by_total - 1) * head.log_total
+        odds += float(self.log_share) + (by_total - 1) * head.log_total
         odds = min(max(odds, _LEAST), -_LEAST)
         log_head = -math.log1p(math.exp(odds))
         of_head, of_tail = math.exp(log_head), math.exp(odds + log_head)
@@ -125,33 +140,33 @@ class SplitSoftmax:
             self._inner.distribution(query, logits, out, share * of_tail)
         else:
             softmax(logits[self.head :], out[self.head :], share * of_tail)
-        entropy = of_head * head.entropy + of_tail * (float(self._entropy) - odds) - log_head
+        entropy = of_head * head.entropy + of_tail * (float(self.entropy) - odds) - log_head
         return Softmax(head.top * of_head, entropy, head.log_total - log_head)
 
     def remember(self, split: Split) -> None:
         """Keep scored tokens for the next `learn`."""
         errors = self._device.xp.exp(split.log_tail) - split.in_tail
-        self._pending.append((split.features, errors))
+        self.pending.append((split.features, errors))
         if self._inner and split.inner:
             self._inner.remember(split.inner)
 
-    def learn(self, pace: float) -> None:
-        if self._pending:
-            features, errors = map(self._device.xp.concatenate, zip(*self._pending, strict=True))
-            self._gate.step(features.T @ errors[:, None], pace)
-            self._pending.clear()
+    def learn(self, pace: Array | float) -> None:
+        if self.pending:
+            features, errors = map(self._device.xp.concatenate, zip(*self.pending, strict=True))
+            self._gate.step(self._device.matmul(features.T, errors[:, None]), pace)
+            self.pending.clear()
         if self._inner:
             self._inner.learn(pace)
 
     def save(self) -> Tree:
-        pending = [[*map(self._device.download, each)] for each in self._pending]
+        pending = [[*map(self._device.download, each)] for each in self.pending]
         inner = self._inner and self._inner.save()
         return {"gate": self._gate.save(), "pending": pending, "inner": inner}
 
     def load(self, tree: Tree) -> None:
         self._gate.load(tree["gate"])
         upload = self._device.upload
-        self._pending = [(upload(features), upload(errors)) for features, errors in tree["pending"]]
+        self.pending = [(upload(features), upload(errors)) for features, errors in tree["pending"]]
         if self._inner:
             self._inner.load(tree["inner"])
 

@@ -2,12 +2,14 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foreword.protocol.messages import Ids, Probs
 from foreword.workers.devices.base import Array
-from foreword.workers.neural.base import Batch, Model
+from foreword.workers.neural.base import Batch, Mask, Model
 from foreword.workers.neural.prior import Prior
 from foreword.workers.neural.settings import Schedule
 
@@ -36,23 +38,19 @@ class TrainStep:
             context=placed[len(candidates) : len(rows)].reshape(len(grams), -1),
             candidates=placed[: len(candidates)],
             offsets=self._device.upload(offsets.astype(np.float32)),
-            mask=partial(self.mask, dropout) if dropout else None,
-            uniform=lambda like: self._device.upload(self._rng.random(like.shape, np.float32)),
+            mask=self.mask(dropout),
+            uniform=self.uniform,
         )
         self.descend(batch, pace)
-        self.finish()
         return touched
 
-    def descend(self, batch: Batch, pace: float) -> None:
-        """Compute a batch's gradients and update the weights, all on the device."""
+    def descend(self, batch: Batch, pace: Array | float) -> None:
+        """Compute a batch's gradients and update the weights. A device can record this."""
         gradients = self._model.gradients(batch)
         for name, layer in self._model.layers.items():
             layer.step(gradients[name], pace)
         for name, table in self._model.tables.items():
             table.step_rows(gradients[name], batch.touched, pace)
-
-    def finish(self) -> None:
-        """End a step on the host, where the whiteners update their matrices."""
         for whitener in self._model.whiteners.values():
             whitener.finish_step()
 
@@ -65,8 +63,19 @@ class TrainStep:
         candidates = np.concatenate([tokens, prior.noise(draws, self._rng.random())])
         return candidates, prior.offsets(candidates, draws)
 
-    def mask(self, dropout: float, like: Array) -> Array:
-        """Draw a dropout mask, whose mean is 1."""
-        size, threshold = math.prod(like.shape), round(256 * dropout)
-        kept = np.frombuffer(self._rng.bytes(size), np.uint8).reshape(like.shape) >= threshold
-        return self._device.upload(kept) * np.float32(256 / (256 - threshold))
+    def mask(self, dropout: float) -> Mask | None:
+        """Return what draws dropout masks, if there is any dropout."""
+        return partial(self._mask, round(256 * dropout)) if dropout else None
+
+    def _mask(self, threshold: int, like: Array) -> Array:
+        (kept,) = self._device.on_host(partial(self._draw_kept, like.shape, threshold))
+        return kept * np.float32(256 / (256 - threshold))
+
+    def _draw_kept(self, shape: tuple[int, ...], threshold: int) -> list[NDArray[Any]]:
+        drawn = np.frombuffer(self._rng.bytes(math.prod(shape)), np.uint8)
+        return [drawn.reshape(shape) >= threshold]
+
+    def uniform(self, like: Array) -> Array:
+        """Draw a number from 0 to 1 for each element of an array."""
+        shape = like.shape
+        return self._device.on_host(lambda: [self._rng.random(shape, np.float32)])[0]

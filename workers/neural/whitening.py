@@ -23,29 +23,31 @@ class Whitener:
 
     def __init__(self, device: Device, width: int) -> None:
         self._device, self._width, self._steps = device, width, 0
+        self._stale = False
         self._covariance = device.xp.zeros((width, width), np.float32)
         self._matrix = device.upload(np.eye(width, dtype=np.float32))
 
-    @property
-    def sampling(self) -> bool:
-        """Whether this step's inputs join the covariance."""
-        return not self._steps % SAMPLED
-
     def __call__(self, inputs: Array) -> Array:
         """Learn from one step's rows, each one vector or several, and return them whitened."""
-        vectors, matmul = inputs.reshape(-1, self._width), self._device.matmul
-        if self.sampling:
-            self._covariance *= MEMORY
-            self._covariance += matmul(vectors.T, vectors)
-        return matmul(vectors, self._matrix).reshape(inputs.shape)
+        device, vectors = self._device, inputs.reshape(-1, self._width)
+        if (sampled := device.maybe(lambda: not self._steps % SAMPLED)) is not None:
+            updated = self._covariance * MEMORY + device.matmul(vectors.T, vectors)
+            self._covariance[...] = device.xp.where(sampled, updated, self._covariance)
+        return device.matmul(vectors, self._matrix).reshape(inputs.shape)
 
     def finish_step(self) -> None:
         """Count a step. Now and then this waits for the device, and inverts on the host."""
-        self._steps += 1
-        if not self._steps % PERIOD:
-            self._invert()
+        self._device.on_host(self._count)
+        self._device.afterwards(self._invert_if_stale)
 
-    def _invert(self) -> None:
+    def _count(self) -> None:
+        self._steps += 1
+        self._stale |= not self._steps % PERIOD
+
+    def _invert_if_stale(self) -> None:
+        if not self._stale:
+            return
+        self._stale = False
         covariance = self._device.download(self._covariance).astype(np.float64)
         if not 0 < (mean := np.trace(covariance) / self._width) < np.inf:
             self._covariance[...] = 0

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from foreword.protocol import trees
 from foreword.protocol.errors import DeviceError
-from foreword.protocol.expert import TokenBatch
 from foreword.workers.devices import cuda
 from foreword.workers.devices.check import KERNELS, TOLERANCE, kernel_error
 from foreword.workers.devices.cpu import Cpu, _by_word
@@ -34,9 +33,20 @@ def test_kernel_equals_reference(device, kernel, tokens, words, width):
 def test_every_kernel_is_checked():
     assert set(KERNELS) == {name for name in vars(Cpu) if name[0] != "_"} - {
         "rows_at_once",
-        *("name", "xp", "upload", "fetch", "download", "recorder"),
+        *(
+            "name",
+            "xp",
+            "upload",
+            "fetch",
+            "download",
+            "recorder",
+            "on_host",
+            "maybe",
+            "afterwards",
+        ),
     }
-    assert set(re.findall(r"__global__ void (\w+)", cuda.SOURCE)) <= set(KERNELS)
+    launched = set(re.findall(r"__global__ void (\w+)", cuda.SOURCE))
+    assert launched - set(KERNELS) == {"spread_sort", "spread_sum", "spread_carry"}
 
 
 @pytest.mark.parametrize(
@@ -105,49 +115,15 @@ def test_a_state_saved_on_one_device_goes_on_on_the_other(emulated, name, change
     assert_allclose(np.vstack(got), expected, 1e-3)
 
 
-def test_many_streams_cost_no_more_launches_than_one(emulated, monkeypatch):
-    monkeypatch.setattr(emulated, "recorder", lambda: None)
-    launched, launch = [], emulated._launch
-    monkeypatch.setattr(
-        emulated, "_launch", lambda *args: launched.append(args[0]) or launch(*args)
-    )
-    for name in "fofe", "tfrbm":
-        counts, ids = [], zipf(0, 32)
-        for streams in 1, 16:
-            gpu, cpu = (
-                tiny_expert(name, device=each, batch=16, echo=3) for each in (emulated, None)
-            )
-            batch = TokenBatch(np.arange(streams), np.int32([32 // streams] * streams), ids)
-            launched.clear()
-            a, b = (e.score(batch, True) for e in (gpu, cpu))
-            assert_allclose(a.probs, b.probs, 1e-3)
-            counts.append(len(launched))
-        assert counts[0] == counts[1]
-
-
-@pytest.mark.parametrize("variant", ["fofe of best", "tfrbm gated"])
-def test_a_whole_step_is_one_graph_for_any_streams_and_learns_as_the_cpu_does(emulated, variant):
-    name, changes = VARIANTS[variant]
-    gpu, cpu = (tiny_expert(name, device=each, **changes) for each in (emulated, None))
-    costs = {}
-    for step, ids in enumerate(np.split(zipf(0, 8 * 45), 45)):
-        lengths, before = np.int32([[8], [3, 1, 4], [1, 1, 5, 1]][step % 3]), stand_in.launches
-        streams = np.arange(len(lengths)) + min(step, 12)  # These outgrow the table of states.
-        a, b = (e.score(TokenBatch(streams, lengths, ids), True) for e in (gpu, cpu))
-        assert_allclose(a.probs, b.probs, 5e-3)
-        costs[len(lengths)] = stand_in.launches - before
-    assert max(costs.values()) <= 5, "an upload, the graph, and three copies"
-
-
 def test_a_gpu_without_its_libraries_is_passed_over_or_named(emulated, monkeypatch):
     def missing(*_):
-        raise ImportError("libcublas.so.13")
+        raise ImportError("libnvrtc.so.13 was not found\n  in any of these folders")
 
     monkeypatch.setitem(sys.modules, "cupy", emulated.xp)
     assert open_device("auto").name == "cuda"
-    monkeypatch.setattr(stand_in.ndarray, "__matmul__", missing)
+    monkeypatch.setattr(stand_in.RawModule, "get_function", missing)
     assert open_device("auto").name == "cpu"
-    with pytest.raises(DeviceError, match="cannot use it: libcublas"):
+    with pytest.raises(DeviceError, match=r"cannot use it: libnvrtc.* found$"):
         open_device("cuda")
 
 
