@@ -1,6 +1,6 @@
 """How fast a worker's host could feed a GPU, and with how many launches. It needs no GPU.
 
-Each neural expert of CONFIG learns TEXT on one core, on a device that does nothing. The lines are
+Each neural expert of a preset learns TEXT on one core, on a device that does nothing. The lines are
 dealt out to the streams in turn. This is a ceiling: it says nothing of a card's own speed.
 """
 
@@ -14,14 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from foreword.engine.config.loader import Flags, read_config
+from foreword.engine.config.loader import PRESETS, Flags, read_config
 from foreword.engine.evaluation.backends import GPU_MESSAGE
 from foreword.engine.text.reader import Source
 from foreword.protocol.expert import ExpertContext, TokenBatch
 from foreword.protocol.messages import LINE_END, Ids, no_tags
 from foreword.workers.devices.cuda import Cuda
 from foreword.workers.neural.factory import build
-from tools._checkout import ROOT
 from tools.support.idle_gpu import IdleGpu
 from tools.support.timing import show, spread, word_ids
 
@@ -55,15 +54,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("text", type=Path, metavar="TEXT", help="words between spaces, a sentence a line")
-    add("--config", default=str(ROOT / "configs/gpu.toml"), help="default: gpu.toml")
-    add("--batch", type=int, nargs="+", default=[], help="steps to try besides the config's")
+    add("--preset", choices=PRESETS)
+    add("--config", help="changes to the preset, or other experts")
+    add("--batch", type=int, nargs="+", default=[], help="steps to try besides the experts' own")
     add("--streams", type=int, nargs="+", default=[1, 1000])
     args = parser.parse_args()
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     (ids,) = word_ids(args.text)
     if len(ids) <= 4 * GPU_MESSAGE:
         parser.error(f"{args.text} must have more than {4 * GPU_MESSAGE:,} tokens")
-    recipes = Flags({}, config=read_config(Source(args.config))).settings().neural
+    config = read_config(Source(args.config)) if args.config else {}
+    recipes = Flags({}, preset=args.preset, config=config).settings().neural
     with np.errstate(all="ignore"):
         rows = [
             [f"`{name}`", f"{batch:,}", f"{n:,}", *measure(recipe | {"batch": batch}, ids, n)]

@@ -56,7 +56,6 @@ SLIDES = [
 ONE_PASS = [
     "--preset fast",
     "--preset balanced",
-    "--config configs/gpu.toml",
     "--preset best",
 ]
 STEPS = [

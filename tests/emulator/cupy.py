@@ -38,7 +38,7 @@ waits = launches = graph_launches = 0
 allocated = 0
 """Bytes that the pools have taken from the device and not given back."""
 graphs = weakref.WeakSet()
-order = random.Random(0)
+_order = random.Random(0)
 """Seeds the order of each launch's blocks and threads."""
 _captured = None
 """While a graph is captured, the calls that it is to repeat."""
@@ -296,7 +296,7 @@ def _launch(entry, parameters, grid, block, args):
         inner[...] = arg
         values.append(np.array(padded.ctypes.data + 4 * GUARD, np.uintp))
         copies.append((parameter, arg, padded, inner))
-    shape = (ctypes.c_uint * 4)(*(*grid, 1)[:2], *block, order.getrandbits(31))
+    shape = (ctypes.c_uint * 4)(*(*grid, 1)[:2], *block, _order.getrandbits(31))
     pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
     assert entry(shape, pointers), "some threads missed a barrier"
     for parameter, arg, padded, inner in copies:

@@ -1,7 +1,7 @@
 """A stand-in for CuPy whose kernels and graphs do nothing, which leaves only the host's own work.
 
-Its arrays are numpy's. It counts launches, copies and waits, but not arithmetic on arrays, so a
-step that is no graph is undercounted. The time that CuPy and the driver would take is not modelled.
+Its arrays are numpy's. It counts launches, copies and waits, but not arithmetic on arrays outside a
+graph. The time that CuPy and the driver would take is not modelled.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ class IdleGpu:
         self.cuda = SimpleNamespace(
             Stream=lambda non_blocking: self,
             get_current_stream=lambda: self,
-            MemoryPool=lambda: SimpleNamespace(malloc=None),
+            MemoryPool=lambda: SimpleNamespace(malloc=None, free_all_blocks=lambda: None),
             using_allocator=lambda _: nullcontext(),
             alloc_pinned_memory=bytearray,
         )
@@ -64,10 +64,6 @@ class IdleGpu:
 
 def _array_class(count: Callable[[], None]) -> type:
     class Array(np.ndarray):
-        @property
-        def data(self) -> Any:
-            return SimpleNamespace(ptr=id(self))
-
         def get(self, stream: object, out: Any, blocking: bool) -> None:
             count()
             out[...] = 0

@@ -56,7 +56,9 @@ class SplitSoftmax:
 
     def __init__(self, model: Model, edges: Sequence[int], first: int = 0) -> None:
         self._model, self._device, self.first, self.head = model, model.device, first, edges[0]
-        self._gate = Weights(self._device, np.zeros((model.query_width + 3, 1)), RATE)
+        self.inputs = model.query_width + 3
+        """How many numbers the gate reads."""
+        self._gate = Weights(self._device, np.zeros((self.inputs, 1)), RATE)
         self.pending: list[tuple[Array, Array]] = []
         """The gate's inputs and errors, for the next `learn`."""
         self._inner = SplitSoftmax(model, edges[1:], self.head) if edges[1:] else None

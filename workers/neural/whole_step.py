@@ -21,21 +21,21 @@ from foreword.workers.stream_table import RowRuns
 class Kept:
     """A row for each token of a batch, kept on the device until the last piece has come."""
 
-    def __init__(self, device: Device, batch: int) -> None:
+    def __init__(self, device: Device, batch: int, width: int = 0) -> None:
+        """Without a `width`, it takes that of the first rows, which no recorded step may write."""
         self._xp, self._batch = device.xp, batch
-        self.rows: Array = None
+        self.rows: Array = self._xp.zeros((2 * batch, width), np.float32)
 
     def write(self, places: Array | slice, rows: Array) -> Array:
         """Return the batch's rows. A piece's padding may run past them, by up to a batch."""
-        if self.rows is None:
+        if not self.rows.size:
             self.rows = self._xp.zeros((2 * self._batch, rows.shape[1]), np.float32)
         self.rows[places] = rows
         return self.rows[: self._batch]
 
     def load(self, pieces: Sequence[Array]) -> None:
         """Start with these rows, and zeros after them."""
-        if self.rows is not None:
-            self.rows[...] = 0
+        self.rows[...] = 0
         if pieces:
             self.write(slice(0, sum(map(len, pieces))), self._xp.concatenate(pieces))
 
@@ -47,7 +47,8 @@ class WholeStep:
         self._net, self._device, self._model = net, net.device, net.model
         self._batch, self._slots = net.schedule.batch, net.model.settings.slots
         self.split = DenseSplit(net.device, net.split, self._slots)
-        self.kept = [Kept(net.device, self._batch) for _ in range(1 + len(self.split.levels))]
+        widths = [0, *(each.inputs + 1 for each in self.split.levels)]
+        self.kept = [Kept(net.device, self._batch, width) for width in widths]
         """The waiting tokens' inputs, and then each gate's lesson."""
         self._rows = net.device.xp.arange(len(net.model.tables["bias"].values), dtype=np.int32)
         self._runs = RowRuns(np.zeros(self._batch, np.int32), np.zeros(self._batch + 1, np.int32))

@@ -4,6 +4,7 @@ import base64
 import math
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -246,6 +247,7 @@ def test_a_killed_worker_is_named(running):
 
 def gpu_check(**environment):
     command = [sys.executable, ROOT / "tools" / "gpu-check", "--tokens", "160"]
+    command += ["--presets", "balanced"]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
@@ -261,7 +263,8 @@ def test_gpu_check_passes_on_the_emulator():
     done = gpu_check(PYTHONPATH=str(ROOT / "tests" / "emulator"))
     assert done.returncode == 0, done.stdout + done.stderr
     assert "160 tokens on cuda" in done.stdout
-    assert "| `tfrbm`, Foreword |" in done.stdout
+    assert re.search(r"differ between two runs +0.0e\+00 .* ok", done.stdout)
+    assert "| `tfrbm`, Foreword |" in done.stdout.partition("The experts of --preset balanced")[2]
 
 
 @needs_corpora

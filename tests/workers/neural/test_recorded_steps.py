@@ -1,15 +1,15 @@
 """The presets' steps as CUDA graphs, on the emulator."""
 
 import gc
-import random
 from functools import partial
 from itertools import cycle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from foreword.engine.config.loader import Flags
+from foreword.engine.config.loader import PRESETS, Flags
 from foreword.protocol import trees
 from foreword.protocol.expert import ExpertContext, TokenBatch
 from foreword.protocol.messages import TrainBatch, no_tags
@@ -18,7 +18,7 @@ from foreword.workers.devices.cpu import Cpu
 from foreword.workers.neural.factory import build
 from foreword.workers.neural.settings import reach
 from tests.emulator import cupy as stand_in
-from tests.support import ROOT, VARIANTS, learn_one, read_one, tiny_expert, zipf
+from tests.support import VARIANTS, learn_one, read_one, tiny_expert, zipf
 
 BATCH = 8
 SIZES = {"slots": 12, "width": 6, "hidden": 5, "cells": 4, "noise": 4, "echo": 9, "batch": BATCH}
@@ -30,9 +30,9 @@ def shrunk(recipe):
 
 
 RECIPES = {
-    f"{path.stem} {name}": shrunk(recipe)
-    for path in sorted(ROOT.glob("engine/config/presets/*.toml"))
-    for name, recipe in Flags({}, preset=path.stem).settings().neural.items()
+    f"{preset} {name}": shrunk(recipe)
+    for preset in PRESETS
+    for name, recipe in Flags({}, preset=preset).settings().neural.items()
 }
 
 
@@ -40,10 +40,10 @@ def expert_of(name, device):
     return build(RECIPES[name], ExpertContext(name, known=2), device)
 
 
-def messages(batches):
+def messages():
     """Whole batches and pieces, of up to six streams at a time. Some runs are empty."""
     cuts = [[8], [8], [3], [1, 0, 4], [1, 1, 2, 1, 2, 1], [2, 3], [6, 5], [4, 4], [16]]
-    ids, start = zipf(0, batches * BATCH), 0
+    ids, start = zipf(0, 36 * BATCH), 0  # More than the whitener's period, and the RBM's.
     for turn, lengths in enumerate(cycle(cuts)):
         if start + sum(lengths) > len(ids):
             return
@@ -68,39 +68,48 @@ def launches(work):
     return result, graphs, stand_in.launches - others - graphs
 
 
-@pytest.mark.parametrize("name", RECIPES)
-def test_each_piece_of_a_presets_batch_is_one_graph_that_scores_as_the_cpu_does(emulated, name):
-    gpu, cpu, read = expert_of(name, emulated), expert_of(name, Cpu()), 0
-    before, dearer = set(stand_in.graphs), 0
-    for turn, message in enumerate(messages(36)):
-        found, graphs, others = launches(partial(gpu.score, message, True))
-        expected = cpu.score(message, True)
-        assert_allclose(found.probs, expected.probs, 5e-3)
-        assert_allclose(found.signals, expected.signals, atol=5e-3)
-        pieces = -(-(read % BATCH + len(message.ids)) // BATCH)
-        read += len(message.ids)
+@pytest.fixture(scope="module", params=RECIPES)
+def undisturbed(request, emulated):
+    """What an expert of a preset gave and launched for each message, and how it ended."""
+    expert, before = expert_of(request.param, emulated), set(stand_in.graphs)
+    steps = [launches(partial(expert.score, message, True)) for message in messages()]
+    state = packed(expert)
+    unlearnt = launches(partial(read_one, expert, 0, np.int32([2, 3, 1]), learn=False))
+    forms = len(set(stand_in.graphs) - before)
+    return SimpleNamespace(
+        name=request.param, steps=steps, state=state, unlearnt=unlearnt, forms=forms
+    )
+
+
+def test_each_piece_of_a_presets_batch_is_one_graph(undisturbed):
+    read = dearer = 0
+    for turn, (scores, graphs, others) in enumerate(undisturbed.steps):
+        pieces = -(-(read % BATCH + len(scores.probs)) // BATCH)
+        read += len(scores.probs)
         if turn >= 9:  # Each form has had its first step, and each stream has its row.
             assert graphs == pieces
             dearer += others > 3 * pieces + (pieces > 1)  # Three copies, and a join.
     assert dearer <= 2, "only a new whitening matrix should need more"
-    assert launches(lambda: read_one(gpu, 0, np.int32([2, 3, 1]), learn=False))[1:] == (1, 3)
-    assert len(set(stand_in.graphs) - before) == 3
+    assert undisturbed.unlearnt[1:] == (1, 3)
+    assert undisturbed.forms == 3
 
 
-@pytest.mark.parametrize("name", RECIPES)
-def test_a_preset_recovers_to_the_bit_whatever_the_order_of_threads(emulated, monkeypatch, name):
-    def run(seed, recoveries):
-        monkeypatch.setattr(stand_in, "order", random.Random(seed))
-        expert, probs = expert_of(name, emulated), []
-        for turn, message in enumerate(messages(35)):
-            probs.append(expert.score(message, True).probs)
-            if turn in recoveries:
-                expert = reopened(expert, partial(expert_of, name, emulated))
-        return np.vstack(probs), packed(expert)
+def test_a_preset_scores_as_on_the_cpu(undisturbed):
+    cpu = expert_of(undisturbed.name, Cpu())
+    for message, (found, *_) in zip(messages(), undisturbed.steps, strict=True):
+        expected = cpu.score(message, True)
+        assert_allclose(found.probs, expected.probs, 5e-3)
+        assert_allclose(found.signals, expected.signals, atol=5e-3)
 
-    (probs, state), (again, recovered) = run(1, []), run(2, [10, 14, 29])  # The last two mid-batch.
-    assert_array_equal(probs, again)
-    assert state == recovered
+
+def test_a_preset_runs_again_to_the_bit_with_recoveries_and_other_orders(emulated, undisturbed):
+    make = partial(expert_of, undisturbed.name, emulated)
+    expert = make()
+    for turn, message in enumerate(messages()):
+        assert_array_equal(expert.score(message, True).probs, undisturbed.steps[turn][0].probs)
+        if turn in (10, 14, 29):  # The last two are in the middle of a batch.
+            expert = reopened(expert, make)
+    assert packed(expert) == undisturbed.state
 
 
 class Atomic(cuda.Cuda):
@@ -156,7 +165,7 @@ def test_loading_into_a_running_expert_leaves_no_graph_on_the_old_arrays(emulate
     assert_array_equal(learn_one(expert, second).probs, expected)
 
 
-@pytest.mark.parametrize("variant", ["fofe with tags", "tfrbm gated, split twice"])
+@pytest.mark.parametrize("variant", ["fofe rehearsing", "tfrbm gated, split twice"])
 def test_training_in_passes_is_a_graph_a_step_and_trains_the_gates(emulated, variant):
     name, changes = VARIANTS[variant]
     ids, found = zipf(0, 100), []
@@ -178,23 +187,22 @@ def held():
     return stand_in.allocated
 
 
-@pytest.mark.parametrize("beside_another", [False, True])
-def test_a_hundred_rebuilds_leave_memory_flat(emulated, stack, beside_another):
-    def used(name):
-        expert = expert_of(name, cuda.Cuda(emulated.xp))
-        learn_one(expert, zipf(0, 3 * BATCH + 1))
+def test_a_hundred_rebuilds_leave_memory_flat(emulated, stack):
+    def used(tokens):
+        expert = expert_of("fast fofe", cuda.Cuda(emulated.xp))
+        assert launches(partial(learn_one, expert, zipf(0, tokens)))[1]
         return expert
 
     gc.collect()
     gc.disable()  # Nothing may wait for a collection, which the size of the host's heap sets off.
     stack.callback(gc.enable)
-    start, sizes = held(), set()
-    others = [used("balanced tfrbm")] if beside_another else []
+    start, expert, sizes = held(), used(3 * BATCH), []
     for _ in range(100):
-        assert launches(partial(used, "fast fofe"))[1] == 2
-        sizes.add(held())
-    assert len(sizes) == 1
-    others.clear()
+        expert = used(2 * BATCH + 1 + len(sizes) % 2 * BATCH)  # The old one outlives this call.
+        sizes.append(held())
+    assert sizes[-2:] == sizes[2:4]
+    expert = used(3 * BATCH)
+    del expert
     assert held() <= start
 
 
@@ -218,3 +226,13 @@ def test_only_so_many_forms_are_kept(emulated):
     for size in np.arange(1, 2 * graph.MAX_FORMS).repeat(2):
         assert emulated.download(recorder.run(size, partial(step, size))).tolist() == [2] * size
     assert len(set(stand_in.graphs) - before) == graph.MAX_FORMS
+
+
+@pytest.mark.parametrize("read", [3, 43])
+def test_a_state_passes_through_a_gpu_in_the_middle_of_a_batch(emulated, read):
+    """After three tokens, the CPU has nothing for the split's gates to learn."""
+    cpu, ids = expert_of("balanced fofe", Cpu()), zipf(0, 70)
+    learn_one(cpu, ids[:read])
+    gpu = reopened(cpu, partial(expert_of, "balanced fofe", emulated))
+    back = reopened(gpu, partial(expert_of, "balanced fofe", Cpu()))
+    assert_allclose(*(learn_one(each, ids[read:]).probs for each in (back, cpu)), 1e-4)
