@@ -94,6 +94,7 @@ def tiny_expert(name, words=2, device=None, **changes):
 REHEARSING = {"rehearsals": 1, "dropout": 0.02}
 GATED = {"gated": True, "direct": True, "separate": True}
 CELLS = {"cells": 4, "direct": True, "whiten": True, "context_rate": 0.3}
+FILTERED = CELLS | {"cells": 0, "gated": True, "centred": True, "rest": 0.0, "precondition": True}
 VARIANTS = {
     "fofe": ("fofe", {}),
     "tfrbm": ("tfrbm", {}),
@@ -103,12 +104,17 @@ VARIANTS = {
     ),
     "fofe rehearsing": ("fofe", {"order": 1, "objective": "nce-context"} | REHEARSING),
     "tfrbm rehearsing": ("tfrbm", {"direct": True} | REHEARSING),
-    "fofe of best": ("fofe", GATED | {"objective": "sampled", "echo": 20, "context_rate": 0.1}),
+    "fofe of best": (
+        "fofe",
+        GATED | {"objective": "nce-estimated", "echo": 20, "context_rate": 0.1},
+    ),
     "fofe with tags": ("fofe", {"pos": "fofe-tie"} | REHEARSING),
     "fofe split": ("fofe", GATED | {"objective": "sampled", "echo": 20, "head": 3, "whiten": True}),
     "tfrbm split": ("tfrbm", {"direct": True, "head": 2, "whiten": True} | REHEARSING),
-    "tfrbm gated": ("tfrbm", CELLS | {"period": 1, "echo": 5}),
-    "tfrbm gated, split twice": ("tfrbm", CELLS | {"head": 2, "middle": 4} | REHEARSING),
+    "tfrbm gated": ("tfrbm", FILTERED | {"period": 1, "echo": 5, "topic": 3}),
+    "tfrbm gated, split twice": ("tfrbm", FILTERED | {"head": 2, "middle": 4} | REHEARSING),
+    "rnn": ("rnn", CELLS | {"hidden": 0, "precondition": True} | REHEARSING),
+    "rnn with hidden units": ("rnn", CELLS | {"period": 1}),
     "frbm": ("frbm", {"gibbs": True}),
     "lbl": ("lbl", {"window": 3}),
 }

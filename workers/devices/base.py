@@ -1,12 +1,21 @@
 """The interface to the CPU or GPU that holds a model's arrays and runs its kernels."""
 
 from collections.abc import Callable, Hashable, Sequence
+from enum import IntEnum
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from foreword.protocol.messages import Ids
 
 Array = Any
 """A float32 or int32 array of the device's namespace: numpy or CuPy."""
+
+
+class Loss(IntEnum):
+    """How `contrast` tells a token from the noise words. The kernels know these by number."""
+
+    NCE = 0
+    SAMPLED = 1
+    ESTIMATED_NCE = 2
 
 
 class Running(NamedTuple):
@@ -82,7 +91,7 @@ class Device(Protocol):
     def dot_logits(self, hidden: Array, table: Array) -> Array: ...
 
     def rbm_logits(self, on: Array, gain: Array, direct: Array = None) -> Array:
-        """Return an RBM's logit for each token and word. Needs `log(1 + gain)` within +-5.
+        """Return an RBM's logit for each token and word. Each factor must be within e ** +-5.
 
         Any `direct` logits are added, and may be overwritten.
         """
@@ -114,7 +123,7 @@ class Device(Protocol):
     ) -> Array: ...
 
     def contrast(
-        self, of_data: Array, of_noise: Array, offsets: Array, sampled: bool
+        self, of_data: Array, of_noise: Array, offsets: Array, loss: Loss
     ) -> tuple[Array, Array]: ...
 
     def collect(self, table: Array, index: Array, shares: Array) -> Array: ...

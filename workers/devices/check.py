@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from foreword.workers.devices.base import Device, Running
+from foreword.workers.devices.base import Device, Loss, Running
 from foreword.workers.kernels import reference
 
 TOLERANCE = 2e-4
@@ -56,7 +56,7 @@ def _arguments(tokens: int, words: int, width: int) -> dict[str, list[Any]]:
         ],
         "contrast": [
             *(20 * floats(tokens, 1), 20 * floats(tokens, words), 80 * floats(tokens + words, 1)),
-            bool(width % 2),
+            Loss((tokens + words) % len(Loss)),
         ],
         "collect": [floats(words, width), ids(tokens, 3), floats(2, 3)],
         "spread": [floats(words, width), ids(tokens, 3), floats(2, 3), floats(tokens, 2, width)],

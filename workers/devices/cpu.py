@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from foreword.protocol.messages import Floats, Ids
-from foreword.workers.devices.base import HostWork, Running
+from foreword.workers.devices.base import HostWork, Loss, Running
 from foreword.workers.kernels import loops, tiles
 
 _flat = np.ascontiguousarray
@@ -132,10 +132,11 @@ class Cpu:
         return out.T
 
     def contrast(
-        self, of_data: Floats, of_noise: Floats, offsets: Floats, sampled: bool
+        self, of_data: Floats, of_noise: Floats, offsets: Floats, loss: Loss
     ) -> tuple[Floats, Floats]:
         d_data, d_noise = np.empty(len(of_data), np.float32), np.empty(of_noise.shape, np.float32)
-        loops.contrast(of_data.ravel(), _flat(of_noise), offsets.ravel(), sampled, d_data, d_noise)
+        logits = of_data.ravel(), _flat(of_noise), offsets.ravel()
+        loops.contrast(*logits, int(loss), d_data, d_noise)
         return d_data[:, None], d_noise
 
     def collect(self, table: Floats, index: Ids, shares: Floats) -> Floats:

@@ -15,7 +15,7 @@ import numpy as np
 from foreword.protocol.errors import DeviceError
 from foreword.protocol.messages import Ids
 from foreword.workers.compiling import CACHE
-from foreword.workers.devices.base import Array, HostWork, Recorder, Running
+from foreword.workers.devices.base import Array, HostWork, Loss, Recorder, Running
 from foreword.workers.devices.graph import Graphs
 from foreword.workers.devices.host_side import HostSide
 
@@ -200,11 +200,11 @@ class Cuda:
         return out
 
     def contrast(
-        self, of_data: Array, of_noise: Array, offsets: Array, sampled: bool
+        self, of_data: Array, of_noise: Array, offsets: Array, loss: Loss
     ) -> tuple[Array, Array]:
         slopes = self._empty(*of_data.shape), self._empty(*of_noise.shape)
         arrays = of_data, of_noise, offsets, *slopes
-        self._launch("contrast", (len(of_data),), *arrays, *of_noise.shape, int(sampled))
+        self._launch("contrast", (len(of_data),), *arrays, *of_noise.shape, int(loss))
         return slopes
 
     def collect(self, table: Array, index: Array, shares: Array) -> Array:

@@ -330,22 +330,32 @@ extern "C" __global__ void echoes(const float* logits, const float* bias, const 
 // One block per token.
 extern "C" __global__ void contrast(const float* of_data, const float* of_noise,
                                     const float* offsets, float* d_data, float* d_noise, int tokens,
-                                    int draws, int sampled) {
+                                    int draws, int loss) {
     const Offset t = blockIdx.x;
     const float *row = of_noise + t * draws, *shifts = offsets + tokens;
     const float own = of_data[t] + offsets[t];
     float* out = d_noise + t * draws;
-    if (!sampled) {
+    if (loss == 0) {
         for (int n = threadIdx.x; n < draws; n += BLOCK)
             out[n] = 1.0f / (1.0f + expf(-row[n] - shifts[n]));
         if (threadIdx.x == 0) d_data[t] = -1.0f / (1.0f + expf(own));
         return;
     }
-    float top = own, total = 0.0f;
+    float top = loss == 1 ? own : row[0] + shifts[0], total = 0.0f;
     for (int n = threadIdx.x; n < draws; n += BLOCK) top = fmaxf(top, row[n] + shifts[n]);
     top = across_block<true>(top);
     for (int n = threadIdx.x; n < draws; n += BLOCK) total += out[n] = expf(row[n] + shifts[n] - top);
     total = across_block<false>(total);
+    if (loss == 2) {
+        const float slope = -total / (total + expf(own - top));
+        float summed = 0.0f;
+        for (int n = threadIdx.x; n < draws; n += BLOCK) summed += out[n] / (out[n] + total);
+        const float through_total = (across_block<false>(summed) + slope) / total;
+        for (int n = threadIdx.x; n < draws; n += BLOCK)
+            out[n] *= 1.0f / (out[n] + total) - through_total;
+        if (threadIdx.x == 0) d_data[t] = slope;
+        return;
+    }
     const float each = 1.0f / (total + expf(own - top));
     for (int n = threadIdx.x; n < draws; n += BLOCK) out[n] *= each;
     if (threadIdx.x == 0) d_data[t] = -total * each;

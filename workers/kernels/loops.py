@@ -72,7 +72,7 @@ def contrast(
     of_data: Floats,
     of_noise: Floats,
     offsets: Floats,
-    sampled: bool,
+    loss: int,
     d_data: Floats,
     d_noise: Floats,
 ) -> None:
@@ -80,18 +80,27 @@ def contrast(
     shifts, least = offsets[len(of_data) :], np.float32(-30)
     for t in range(len(of_data)):
         own, row, out = of_data[t] + offsets[t], of_noise[t], d_noise[t]
-        if not sampled:
+        if not loss:
             for n in range(len(row)):
                 out[n] = _ONE / (_ONE + _exp(-max(row[n] + shifts[n], least)))
             d_data[t] = -_ONE / (_ONE + _exp(min(own, -least)))
             continue
-        top, total = _ordered(own), np.float32(0)
+        top, total = _ordered(own if loss == 1 else row[0] + shifts[0]), np.float32(0)
         for n in range(len(row)):
             top = max(top, _ordered(row[n] + shifts[n]))
         highest = np.int32(top ^ (top >> 31 & 0x7FFFFFFF)).view(np.float32)
         for n in range(len(row)):
             odds = _exp(max(row[n] + shifts[n] - highest, least))
             out[n], total = odds, total + odds
+        if loss == 2:
+            each, summed = _ONE / total, np.float32(0)
+            d_data[t] = -_ONE / (_ONE + each * _exp(min(own - highest, -least)))
+            for n in range(len(row)):
+                summed += out[n] / (out[n] + total)
+            through_total = (summed + d_data[t]) * each
+            for n in range(len(row)):
+                out[n] *= _ONE / (out[n] + total) - through_total
+            continue
         each = _ONE / (total + _exp(own - highest))
         for n in range(len(row)):
             out[n] *= each

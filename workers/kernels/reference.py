@@ -36,9 +36,9 @@ def rbm_logits(on: Array, gain: Array, direct: Array | None = None) -> Array:
     """Return minus the free energy, less a term that all words share: (T, H), (V, H) -> (T, V).
 
     `on` is sigmoid(a) for the context's input a, and `gain` is exp(B) - 1 for the word's input B.
+    A centred RBM gives `on - c` and `gain / (1 + c * gain)`, where c is `on` at rest.
     """
-    a, b = _inputs(on, gain)
-    logits: Array = (np.logaddexp(0, a + b) - np.logaddexp(0, a)).sum(axis=2)
+    logits: Array = np.log1p(on[:, None, :].astype(float) * gain).sum(axis=2)
     return logits if direct is None else logits + direct
 
 
@@ -168,17 +168,23 @@ def echoes(
     return np.array(rows).reshape(-1, 2)
 
 
-def contrast(of_data: Array, of_noise: Array, offsets: Array, sampled: bool) -> tuple[Array, Array]:
+def contrast(of_data: Array, of_noise: Array, offsets: Array, loss: int) -> tuple[Array, Array]:
     """Return a loss's gradients for the logits of the tokens (T, 1) and noise words (T, N).
 
-    `offsets` (T + N, 1) are added to those. NCE tells each token from the noise words one word at a
-    time. The `sampled` softmax picks it out from among them all.
+    `offsets` (T + N, 1) are added to those. Loss 0, NCE, tells the token from the noise one word at
+    a time. Loss 1, a sampled softmax, picks it out from among them all. Loss 2 is NCE once each
+    context's normaliser, as the noise words estimate it, has been taken off its logits.
     """
     tokens = len(of_data)
     logits = np.hstack([of_data + offsets[:tokens], of_noise + offsets[tokens:].T]).astype(float)
-    others = np.logaddexp.reduce(logits, axis=1)[:, None] if sampled else np.logaddexp(0, logits)
-    shares = np.exp(logits - others)
-    return shares[:, :1] - 1, shares[:, 1:]
+    if loss == 2:
+        logits -= np.logaddexp.reduce(logits[:, 1:], axis=1)[:, None]
+    others = np.logaddexp.reduce(logits, axis=1)[:, None] if loss == 1 else np.logaddexp(0, logits)
+    slopes = np.exp(logits - others)
+    slopes[:, 0] -= 1
+    if loss == 2:
+        slopes[:, 1:] -= slopes.sum(axis=1, keepdims=True) * np.exp(logits[:, 1:])
+    return slopes[:, :1], slopes[:, 1:]
 
 
 def collect(table: Array, index: Array, shares: Array) -> Array:

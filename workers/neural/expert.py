@@ -128,7 +128,7 @@ class NeuralExpert(TabledExpert):
         model, net = self.model, self._net
         own = {
             "weights": {name: each.save() for name, each in (model.tables | model.layers).items()},
-            "whiteners": {name: each.save() for name, each in model.whiteners.items()},
+            "whiteners": {name: each.save() for name, each in net.trainer.whiteners.items()},
             "pace": net.pace,
             "decay": self._pending_decay,
             "shortlist": self._shortlist.save(),
@@ -142,7 +142,7 @@ class NeuralExpert(TabledExpert):
         net = self._net
         for name, each in (self.model.tables | self.model.layers).items():
             each.load(tree["weights"][name])
-        for name, whitener in self.model.whiteners.items():
+        for name, whitener in net.trainer.whiteners.items():
             whitener.load(tree["whiteners"][name])
         net.pace, self._pending_decay = tree["pace"], tree["decay"]
         self._shortlist.load(tree["shortlist"])

@@ -15,15 +15,18 @@ from foreword.workers.devices.select import open_device
 from foreword.workers.kernels import loops
 from foreword.workers.neural.base import Model
 from foreword.workers.neural.expert import NeuralExpert
+from foreword.workers.neural.filtered_rbm import FilteredRbm
 from foreword.workers.neural.fofe import Fofe
-from foreword.workers.neural.gated_rbm import GatedRbm
 from foreword.workers.neural.lbl import Lbl
+from foreword.workers.neural.lstm import Lstm
 from foreword.workers.neural.rbm import Rbm
 from foreword.workers.neural.settings import RbmSettings, Schedule, split
 
 
 def _tfrbm(device: Device, rng: np.random.Generator, settings: RbmSettings) -> Model:
-    return GatedRbm(device, rng, settings) if settings.cells else Rbm(device, rng, settings, True)
+    if settings.gated:
+        return FilteredRbm(device, rng, settings)
+    return Rbm(device, rng, settings, temporal=True)
 
 
 MODELS: dict[str, Callable[[Device, np.random.Generator, Any], Model]] = {
@@ -31,6 +34,7 @@ MODELS: dict[str, Callable[[Device, np.random.Generator, Any], Model]] = {
     "tfrbm": _tfrbm,
     "frbm": partial(Rbm, temporal=False),
     "lbl": Lbl,
+    "rnn": Lstm,
 }
 
 

@@ -11,12 +11,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foreword.workers.devices.base import Array, Device
+from foreword.workers.devices.base import Array, Device, Loss
 from foreword.workers.neural.base import Batch, Mask, Weights, gather_sum, times
 from foreword.workers.neural.context_words import ContextWords
 from foreword.workers.neural.pos_features import TagFeatures
 from foreword.workers.neural.settings import FofeSettings, LblSettings
 from foreword.workers.neural.whitening import Whitener
+
+_LOSSES = {
+    "nce": Loss.NCE,
+    "nce-context": Loss.NCE,
+    "nce-estimated": Loss.ESTIMATED_NCE,
+    "sampled": Loss.SAMPLED,
+}
 
 
 @dataclass(frozen=True)
@@ -133,7 +140,7 @@ class FeedForward:
         if not forward or forward.levels[0] is not inputs:
             forward = self._forward(inputs, batch.mask)
         levels, query, objective = forward.levels, forward.query, self.settings.objective
-        white = self.whiteners["inputs"](inputs) if self.whiteners else inputs
+        white = self.whiteners["inputs"](inputs) if self.settings.whiten else inputs
         top, slots = levels[-1], batch.touched[batch.candidates]
         words = self.tables[self._words].values[slots]
         data, noise = words[:tokens], words[tokens:]
@@ -146,7 +153,7 @@ class FeedForward:
             d_data = xp.full(of_data.shape, -1, np.float32)
             d_noise = _softmax(xp, of_noise, offsets[tokens:].T)
         else:
-            d_data, d_noise = device.contrast(of_data, of_noise, offsets, objective == "sampled")
+            d_data, d_noise = device.contrast(of_data, of_noise, offsets, _LOSSES[objective])
 
         size, grads = len(batch.touched), {}
         d_bias = xp.concatenate([d_data, d_noise.sum(axis=0)[:, None]])

@@ -7,6 +7,10 @@ With the binary hidden units summed out,
 where B = features @ word, and a is linear in the context words' features and, if temporal, in
 the last hidden state. That state is filtered: sigmoid(a + B[w]) for the word w that came.
 
+If `centred`, each word's product is divided by what it would be with a = `rest`. That is a part of
+bias[w] which follows B, so the hidden units are left to say only how this context differs. Without
+it, a step in B moves a word's score in all contexts at once, the more so the wider the layer.
+
 Direct connections add a log-bilinear term: the word's features times a linear function of the same
 inputs as a's. A topic is one more context word: a fading sum of earlier words' features.
 """
@@ -15,7 +19,7 @@ from functools import partial
 
 import numpy as np
 
-from foreword.workers.devices.base import Array, Device, Running
+from foreword.workers.devices.base import Array, Device, Loss, Running
 from foreword.workers.neural.base import Batch, Mask, Weights, gather_sum, sigmoid, times
 from foreword.workers.neural.context_words import ContextWords
 from foreword.workers.neural.pos_features import TagFeatures
@@ -24,6 +28,8 @@ from foreword.workers.neural.whitening import Whitener
 
 LIMIT = 5.0
 """The bound on a word's input to a hidden unit, B. The scoring kernel relies on it."""
+CENTRED_START = 2.0
+"""How much larger a centred model's word-to-hidden weights start, and its features smaller."""
 
 
 class Rbm:
@@ -51,22 +57,25 @@ class Rbm:
 
         table = partial(Weights, device, rate=settings.table_rate)
         layer = partial(Weights, device, rate=settings.layer_rate)
+        spread, scale = width**-0.5, CENTRED_START if settings.centred else 1
         self.tables = {
-            "features": table(rng.normal(0, 0.1, (slots, width))),
+            "features": table(rng.normal(0, 0.1 / scale, (slots, width))),
             "bias": table(rng.normal(0, 0, (slots, 1))),
         }
         self._context = ContextWords(device, self.tables, "features", settings.context_rate)
         self.layers = {
-            "context": layer(rng.normal(0, width**-0.5, (self._context_width, hidden))),
-            "word": layer(rng.normal(0, width**-0.5, (width, hidden)), period=settings.period),
+            "context": layer(rng.normal(0, spread, (self._context_width, hidden))),
+            "word": layer(rng.normal(0, spread * scale, (width, hidden)), period=settings.period),
             "hidden_bias": layer(rng.normal(settings.rest, 0, (1, hidden))),
         }
         if temporal:
             self.layers["link"] = layer(np.zeros((self._state_width, hidden)))
         if settings.direct:
             inputs = self._context_width + self._state_width
-            self.layers["direct"] = layer(np.zeros((inputs, width)), rate=settings.layer_rate / 6)
-        self._gain = device.xp.zeros((slots, hidden), np.float32)  # exp(B) - 1
+            rate = settings.direct_rate or settings.layer_rate / 6
+            self.layers["direct"] = layer(np.zeros((inputs, width)), rate=rate)
+        self._gain = device.xp.zeros((slots, hidden), np.float32)
+        """Each word's `_gains`. A unit's factor in its score is 1 + `_excess` * gain."""
         self._valid_rows = self._version = 0
         self._last_query: tuple[Array, Array] | None = None
         """The last inputs that were scored, and their query, which learning need not repeat."""
@@ -85,6 +94,17 @@ class Rbm:
     def _word_input(self, features: Array) -> Array:
         inputs = self.device.product(features, self.layers["word"].values)
         return self.device.xp.clip(inputs, -LIMIT, LIMIT)
+
+    def _gains(self, features: Array) -> Array:
+        if not self.settings.centred:
+            return self.device.xp.exp(self._word_input(features)) - 1
+        gain = self.device.xp.exp(self._word_input(features))
+        gain -= 1
+        gain /= 1 + self._centre * gain
+        return gain
+
+    def _excess(self, on: Array) -> Array:
+        return on - self._centre if self.settings.centred else on
 
     def _split(self, inputs: Array) -> tuple[Array, Array]:
         """Split the inputs into the context words' features and the centred last state."""
@@ -136,15 +156,19 @@ class Rbm:
         device, hidden, direct = self.device, self.settings.hidden, None
         if "direct" in self.layers:
             direct = device.dot_logits(query[:, hidden:], self.tables["features"].values[rows])
-        return device.rbm_logits(query[:, :hidden], self._gain[rows], direct)
+        if not hidden:
+            return direct
+        return device.rbm_logits(self._excess(query[:, :hidden]), self._gain[rows], direct)
 
     def logits_of_one(self, query: Array, slots: int) -> Array:
         device, hidden = self.device, self.settings.hidden
-        logits = device.rbm_logits_of_one(query[:hidden], self._gain[:slots])
-        if "direct" not in self.layers:
-            return logits
-        features = self.tables["features"].values[:slots]
-        return logits + device.matmul(features, query[hidden:, None])[:, 0]
+        terms = []
+        if hidden:
+            terms.append(device.rbm_logits_of_one(self._excess(query[:hidden]), self._gain[:slots]))
+        if "direct" in self.layers:
+            features = self.tables["features"].values[:slots]
+            terms.append(device.matmul(features, query[hidden:, None])[:, 0])
+        return sum(terms[1:], terms[0])
 
     def gradients(self, batch: Batch) -> dict[str, Array]:
         mask = batch.mask(batch.inputs) if batch.mask else None
@@ -172,6 +196,9 @@ class Rbm:
         offsets = self.tables["bias"].values[slots] + batch.offsets[:, None]
         word_input = self._word_input(features)
         gain = xp.exp(word_input) - 1
+        if self.settings.centred:
+            at_rest = 1 + self._centre * gain
+            offsets -= xp.log(at_rest).sum(axis=1, keepdims=True)
         direct = self.layers.get("direct")
         scored, self._last_query = self._last_query, None
         whole = scored[1] if scored and scored[0] is inputs else self._query(inputs)
@@ -188,15 +215,18 @@ class Rbm:
         if direct:
             data = data + (query * features[:tokens]).sum(axis=1, keepdims=True)
             noise = noise + matmul(query, features[tokens:].T)
-        d_data, d_noise = device.contrast(data, noise, offsets, True)
+        d_data, d_noise = device.contrast(data, noise, offsets, Loss.SAMPLED)
 
         by_token, by_word = device.rbm_moments(on, gain[tokens:], d_noise)
         by_data = d_data * posterior
         d_hidden = by_token + by_data
-        d_word = xp.concatenate([by_data, by_word]) * (xp.abs(word_input) < LIMIT)
+        d_word = xp.concatenate([by_data, by_word])
         d_bias = xp.concatenate([d_data, d_noise.sum(axis=0)[:, None]])
+        if self.settings.centred:
+            d_word -= d_bias * (1 - (1 - self._centre) / at_rest)
+        d_word *= xp.abs(word_input) < LIMIT
         size, (context, before), layers = len(batch.touched), self._split(inputs), self.layers
-        if self.whiteners:
+        if self.settings.whiten:
             context = self.whiteners["inputs"](context)
             before = self.whiteners["state"](before) if self._temporal else before
         grads = {
@@ -226,5 +256,5 @@ class Rbm:
         step = self.device.rows_at_once
         stale = [slice(i, min(i + step, size)) for i in range(valid, size, step)]
         for rows in [touched, *stale] if valid else stale:
-            self._gain[rows] = self.device.xp.exp(self._word_input(features[rows])) - 1
+            self._gain[rows] = self._gains(features[rows])
         self._valid_rows, self._version, self._last_query = size, version, None

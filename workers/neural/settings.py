@@ -17,9 +17,9 @@ from foreword.protocol.spec import ExpertSpec, Outputs
 RECALL = 3
 """Steps over which the TFRBM's state is rebuilt from rest, to learn an earlier token again."""
 WARM_UP = 8
-"""Tokens that gated cells read, starting from rest, before earlier text is learnt again."""
+"""Tokens that a gated state reads, starting from rest, before earlier text is learnt again."""
 SPAN = 32
-"""Consecutive tokens that a model with gated cells learns again after each warm-up."""
+"""Consecutive tokens that a model with a gated state learns again after each warm-up."""
 TAG_WINDOW = 12
 """How many earlier part-of-speech tags a FOFE code covers."""
 MAX_SLOTS = 1 << 18
@@ -34,7 +34,7 @@ Window = Annotated[int, Meta(ge=1, le=64)]
 Rate = Annotated[float, Meta(ge=0, le=1)]
 Alpha = Annotated[float, Meta(ge=0, le=0.999)]
 Accumulator = Annotated[float, Meta(ge=FIRST_ENERGY, le=10_000)]
-Objective = Literal["nce", "nce-context", "softmax", "sampled"]
+Objective = Literal["nce", "nce-context", "nce-estimated", "softmax", "sampled"]
 OBJECTIVES = get_args(Objective)
 
 
@@ -62,6 +62,8 @@ class Schedule:
     table_accumulator: Accumulator = FIRST_ENERGY
     """Where Adagrad's sums of squares start for the words. Larger ones make first steps gentler."""
     layer_accumulator: Accumulator = FIRST_ENERGY
+    precondition: bool = False
+    """Whether the layers' gradients are decorrelated across each layer's outputs."""
 
 
 @dataclass(frozen=True)
@@ -128,11 +130,27 @@ class RbmSettings:
     context_rate: Rate = 0.0
     period: Annotated[int, Meta(ge=1, le=64)] = 8
     """Batches between updates of the word-to-hidden weights, which cost a pass over all words."""
-    cells: Annotated[int, Meta(ge=0, le=2048)] = 0
-    """How many gated cells are the TFRBM's state, in place of its last hidden units."""
+    centred: bool = False
+    """Whether a word's free energy is taken relative to what it is with the units at `rest`."""
+    direct_rate: Rate = 0.0
+    """The rate of the direct connections. 0 is a sixth of `layer_rate`."""
+    gated: bool = False
+    """Whether the TFRBM's state is a gated average of its hidden means, and learns through time."""
     unroll: Annotated[int, Meta(ge=1, le=4096)] = 64
-    """The most tokens that the cells' gradient goes back through."""
+    """The most tokens that a gated state's gradient goes back through."""
+    cells: Annotated[int, Meta(ge=0, le=2048)] = 0
+    """How many LSTM cells the `rnn` has. A `tfrbm` that is given some becomes an `rnn`."""
     cell_rate: Rate = 0.013
+
+
+@dataclass(frozen=True)
+class RnnSettings(RbmSettings):
+    """The sizes and learning rates of the LSTM, which needs no hidden units of an RBM."""
+
+    hidden: Annotated[int, Meta(ge=0, le=4096)] = 0
+    window: Window = 1
+    direct: bool = True
+    cells: Annotated[int, Meta(ge=1, le=2048)] = 128
 
 
 MODELS: dict[str, type[Any]] = {
@@ -140,6 +158,7 @@ MODELS: dict[str, type[Any]] = {
     "tfrbm": RbmSettings,
     "frbm": RbmSettings,
     "lbl": LblSettings,
+    "rnn": RnnSettings,
 }
 
 
@@ -160,7 +179,11 @@ def complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if 0 < recipe["middle"] <= recipe["head"]:
         raise InputError(f"{label}: 'middle', {recipe['middle']}, must be 0 or above 'head'")
     if model == "frbm" and recipe["cells"]:
-        raise InputError(f"{label}: the frbm has no state, so 'cells' needs the tfrbm")
+        raise InputError(f"{label}: the frbm has no state, so 'cells' needs the rnn")
+    if model == "tfrbm" and recipe["cells"]:
+        recipe["model"] = "rnn"
+    if model == "rnn" and not (recipe["hidden"] or recipe["direct"]):
+        raise InputError(f"{label}: without 'direct', the rnn needs some 'hidden' units")
     if recipe["slots"] * (recipe["width"] + recipe.get("hidden", 0)) > MAX_WEIGHTS:
         raise InputError(f"{label}: slots × (width + hidden) must be at most {MAX_WEIGHTS:,}")
     return recipe
@@ -168,13 +191,14 @@ def complete(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def reach(recipe: Mapping[str, Any]) -> int:
     """Return how many tokens of context are enough for the expert to learn a token again."""
-    steps = WARM_UP if recipe.get("cells") else RECALL
+    steps = WARM_UP + 1 if span(recipe) > 1 else RECALL
     return max(int(recipe["window"] + recipe.get("topic", 0)) + steps, TAG_WINDOW + 2)
 
 
 def span(recipe: Mapping[str, Any]) -> int:
     """Return how many consecutive tokens the expert needs at a time to learn them again."""
-    return SPAN if recipe.get("cells") else 1
+    model = recipe["model"]
+    return SPAN if model == "rnn" or (model == "tfrbm" and recipe.get("gated")) else 1
 
 
 def split(recipe: Mapping[str, Any]) -> tuple[Any, Schedule]:

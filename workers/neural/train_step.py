@@ -12,6 +12,7 @@ from foreword.workers.devices.base import Array
 from foreword.workers.neural.base import Batch, Mask, Model
 from foreword.workers.neural.prior import Prior
 from foreword.workers.neural.settings import Schedule
+from foreword.workers.neural.whitening import Whitener
 
 
 class TrainStep:
@@ -22,6 +23,14 @@ class TrainStep:
     ) -> None:
         self._model, self._device, self._rng = model, model.device, rng
         self._schedule, self._prior = schedule, prior
+        self._of_gradients = {
+            name: Whitener.of_gradients(model.device, layer.values.shape[1])
+            for name, layer in model.layers.items()
+            if schedule.precondition and min(layer.values.shape) > 1
+        }
+        named = {f"{name} gradient": each for name, each in self._of_gradients.items()}
+        self.whiteners = model.whiteners | named
+        """Those of the model's inputs, and any of its layers' gradients."""
 
     def step(self, grams: Ids, inputs: Array, pace: float, dropout: float) -> Ids:
         """Learn the first slot of each row from its context. Return the table rows changed."""
@@ -47,11 +56,13 @@ class TrainStep:
     def descend(self, batch: Batch, pace: Array | float) -> None:
         """Compute a batch's gradients and update the weights. A device can record this."""
         gradients = self._model.gradients(batch)
+        for name, whitener in self._of_gradients.items():
+            gradients[name] = whitener(gradients[name])
         for name, layer in self._model.layers.items():
             layer.step(gradients[name], pace)
         for name, table in self._model.tables.items():
             table.step_rows(gradients[name], batch.touched, pace)
-        for whitener in self._model.whiteners.values():
+        for whitener in self.whiteners.values():
             whitener.finish_step()
 
     def candidates(self, tokens: Ids) -> tuple[Ids, Probs]:

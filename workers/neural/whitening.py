@@ -1,7 +1,11 @@
 """Preconditioning: a layer learns as if its inputs were uncorrelated and of one size.
 
-Without it, most of each step goes along the few directions in which the inputs vary most.
+Without it, most of each step goes along the few directions in which the inputs vary most. The
+same is done, at half the strength, to the rows of a layer's gradient, as in Shampoo (Gupta et al.
+2018).
 """
+
+from typing import Self
 
 import numpy as np
 
@@ -12,10 +16,13 @@ SAMPLED = 4
 """Steps between samples of the inputs."""
 PERIOD = 32
 """Steps between changes to the whitening matrix."""
+WIDE = 128
+"""For gradients, that period is for each so many columns, since inverting takes cubic time."""
 MEMORY = 0.95
 """The share of the running covariance that is kept at each sample."""
 DAMPING = 0.3
 """What is added to each variance before inverting, as a share of the mean variance."""
+GRADIENT_DAMPING = 0.1
 
 
 class Whitener:
@@ -23,9 +30,18 @@ class Whitener:
 
     def __init__(self, device: Device, width: int) -> None:
         self._device, self._width, self._steps = device, width, 0
+        self._power, self._damping, self._period = 1.0, DAMPING, PERIOD
         self._stale = False
         self._covariance = device.xp.zeros((width, width), np.float32)
         self._matrix = device.upload(np.eye(width, dtype=np.float32))
+
+    @classmethod
+    def of_gradients(cls, device: Device, width: int) -> Self:
+        """Return one that multiplies by only the square root of that inverse."""
+        whitener = cls(device, width)
+        whitener._power, whitener._damping = 0.5, GRADIENT_DAMPING
+        whitener._period *= -(-width // WIDE)
+        return whitener
 
     def __call__(self, inputs: Array) -> Array:
         """Learn from one step's rows, each one vector or several, and return them whitened."""
@@ -33,7 +49,12 @@ class Whitener:
         if (sampled := device.maybe(lambda: not self._steps % SAMPLED)) is not None:
             updated = self._covariance * MEMORY + device.matmul(vectors.T, vectors)
             self._covariance[...] = device.xp.where(sampled, updated, self._covariance)
-        return device.matmul(vectors, self._matrix).reshape(inputs.shape)
+        return self.apply(vectors).reshape(inputs.shape)
+
+    def apply(self, inputs: Array) -> Array:
+        """Return rows whitened, without learning from them."""
+        vectors = inputs.reshape(-1, self._width)
+        return self._device.matmul(vectors, self._matrix).reshape(inputs.shape)
 
     def finish_step(self) -> None:
         """Count a step. Now and then this waits for the device, and inverts on the host."""
@@ -42,7 +63,7 @@ class Whitener:
 
     def _count(self) -> None:
         self._steps += 1
-        self._stale |= not self._steps % PERIOD
+        self._stale |= not self._steps % self._period
 
     def _invert_if_stale(self) -> None:
         if not self._stale:
@@ -53,7 +74,7 @@ class Whitener:
             self._covariance[...] = 0
             return
         values, vectors = np.linalg.eigh(covariance / mean)
-        gains = 1 / (values + DAMPING)
+        gains = 1 / (values + self._damping) ** self._power
         gains /= np.sqrt((values * gains**2).mean())  # So the result has a variance of 1.
         self._matrix[...] = self._device.upload(((vectors * gains) @ vectors.T).astype(np.float32))
 

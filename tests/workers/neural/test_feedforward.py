@@ -119,6 +119,8 @@ def test_gradients_match_finite_differences(name, changes, objective, seed):
             return (np.logaddexp.reduce(odds, axis=1) - odds[:, 0]).sum()
         if objective == "nce-context":
             odds = odds - top @ weights["normaliser"].T
+        if objective == "nce-estimated":
+            odds = odds - np.logaddexp.reduce(odds[:, tokens:], axis=1)[:, None]
         return np.logaddexp(0, -odds.diagonal()).sum() + np.logaddexp(0, odds[:, tokens:]).sum()
 
     context = contexts(slots, model.window)

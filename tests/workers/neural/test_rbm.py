@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from foreword.workers.neural.base import Batch
-from foreword.workers.neural.settings import SPAN, WARM_UP, RbmSettings
+from foreword.workers.neural.settings import SPAN, WARM_UP, RbmSettings, complete
 from tests.support import (
     advance_one,
     contexts,
@@ -24,7 +24,8 @@ from tests.support import (
 )
 
 HIDDEN = np.array(list(product([0.0, 1.0], repeat=5)))
-REST = 1 / (1 + np.exp(-RbmSettings().rest))
+REST_BIAS = RbmSettings().rest
+REST = 1 / (1 + np.exp(-REST_BIAS))
 sequences = st.lists(st.integers(0, 8), min_size=1, max_size=30).map(np.int32)
 
 kinds = pytest.mark.parametrize(("name", "direct"), list(product(["tfrbm", "frbm"], [False, True])))
@@ -134,8 +135,8 @@ def test_gibbs_cd_is_one_step_of_the_chain_on_average():
         assert_allclose(gradient / copies, exact, atol=0.05 * np.abs(exact).max(), err_msg=name)
 
 
-def gated_loss(weights, context, slots):
-    """The exact cost of a text under the TFRBM with cells, from their definition."""
+def lstm_loss(weights, context, slots):
+    """The exact cost of a text under the RNN-RBM, from its definition."""
     features, outputs, cells, nats = weights["features"], np.zeros(4), np.zeros(4), 0
     for words, slot in zip(context, slots, strict=True):
         read = (features + weights["as_context"])[words].ravel()
@@ -151,8 +152,70 @@ def gated_loss(weights, context, slots):
     return nats
 
 
-def test_cells_learn_through_time_within_each_stream_however_it_is_cut():
-    model = tiny_model("tfrbm", cells=4, direct=True, context_rate=0.1)
+def filtered(weights, context, slots):
+    """The exact cost of a text under the gated, centred TFRBM, and its state before each token.
+
+    The hidden units' means come from the joint distribution, summed over every hidden vector.
+    """
+    features, average, nats, states = weights["features"], np.zeros(5), 0, []
+    word_input, shown = features @ weights["word"], average
+    at_rest = np.exp((REST_BIAS + word_input) @ HIDDEN.T).sum(axis=1, keepdims=True)
+
+    def both(words):
+        read = (features + weights["as_context"])[words].ravel()
+        field = read @ weights["context"] + shown @ weights["link"] + weights["hidden_bias"]
+        direct = features @ (np.append(read, shown) @ weights["direct"])
+        return np.exp((field + word_input) @ HIDDEN.T + weights["bias"] + direct[:, None]) / at_rest
+
+    for words, slot in zip(context, slots, strict=True):
+        posterior = both(words[1:])[words[0]]
+        mean = posterior @ HIDDEN / posterior.sum()
+        read = (features + weights["as_context"])[words[:-1]].ravel()
+        gates = read @ weights["gate_input"] + shown @ weights["gate_link"] + weights["gate_bias"]
+        keep, show = np.split(1 / (1 + np.exp(-gates[0])), 2)
+        average = keep * average + (1 - keep) * (4 * mean - 2)
+        states.append(shown := show * average)
+        totals = both(words[:-1]).sum(axis=1)
+        nats -= np.log(totals[slot] / totals.sum())
+    return nats, np.array(states)
+
+
+FILTERED = {"gated": True, "centred": True, "direct": True, "context_rate": 0.1}
+recurrent = pytest.mark.parametrize(
+    ("kind", "changes", "text_loss"),
+    [
+        ("rnn", {"cells": 4, "window": 2, "context_rate": 0.1}, lstm_loss),
+        ("tfrbm", FILTERED, lambda *text: filtered(*text)[0]),
+    ],
+    ids=["rnn", "tfrbm"],
+)
+
+
+@given(sequences, cuts)
+def test_the_gated_tfrbms_only_memory_is_its_hidden_units_posterior(slots, places):
+    model = tiny_model("tfrbm", **FILTERED)
+    weights, state, context = randomise(model), model.start(), contexts(slots, model.window)
+    messages = zip(pieces(context, places), pieces(slots, places), strict=True)
+    inputs = np.vstack([advance_one(model, state, *message) for message in messages])
+    nats, states = filtered(weights, context, slots)
+    assert_allclose(model._split(inputs)[1], states, atol=1e-4)
+    query = model.query(inputs)
+    logits = model.logits_of(query, slice(0, 9))
+    assert_allclose(model.logits_of_one(query[-1], 9), logits[-1], atol=1e-4)
+    logits = logits + weights["bias"].T
+    found = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(slots)), slots]
+    assert_allclose(found.sum(), nats, rtol=1e-4)
+
+
+def test_centred_hidden_units_at_rest_favour_no_word():
+    model = tiny_model("frbm", centred=True)
+    randomise(model)
+    assert_allclose(model.logits_of(np.full((1, 5), REST, np.float32), slice(0, 9)), 0, atol=1e-5)
+
+
+@recurrent
+def test_a_state_learns_through_time_within_each_stream_however_it_is_cut(kind, changes, text_loss):
+    model = tiny_model(kind, **changes)
     weights, texts = randomise(model), [np.int32([3, 1, 4, 1, 5]), np.int32([2, 6, 5])]
     rows, inputs = [contexts(each, model.window) for each in texts], []
     for context, slots in zip(rows, texts, strict=True):
@@ -163,16 +226,25 @@ def test_cells_learn_through_time_within_each_stream_however_it_is_cut():
     found = model.gradients(Batch(np.vstack(inputs), every, np.vstack(rows), candidates, offsets))
 
     def loss():
-        return sum(gated_loss(weights, *each) for each in zip(rows, texts, strict=True))
+        return sum(text_loss(weights, *each) for each in zip(rows, texts, strict=True))
 
     assert found.keys() == weights.keys()
     for name, values in weights.items():
         assert_allclose(found[name], numeric_gradient(loss, values), atol=0.02, err_msg=name)
 
 
-def test_recalled_cells_are_the_running_ones_where_the_text_starts_with_their_warm_up():
-    model, slots = tiny_model("tfrbm", cells=4), zipf(0, WARM_UP + SPAN, 8)
+@recurrent
+def test_a_recalled_state_is_the_running_one_where_the_text_starts_with_its_warm_up(
+    kind, changes, text_loss
+):
+    model, slots = tiny_model(kind, **changes), zipf(0, WARM_UP + SPAN, 8)
     randomise(model)
     running = advance_one(model, model.start(), contexts(slots, model.window), slots)
     recalled = model.recall(contexts(slots, model.reach)[WARM_UP:])
     assert_allclose(recalled, running[WARM_UP:], atol=1e-6)
+
+
+def test_a_tfrbm_that_is_given_cells_is_an_rnn_with_the_tfrbms_other_settings():
+    recipe = complete("tfrbm", {"cells": 16})
+    assert recipe == complete("tfrbm", {}) | {"model": "rnn", "cells": 16}
+    assert complete("tfrbm", recipe) == recipe

@@ -169,7 +169,7 @@ def test_loading_into_a_running_expert_leaves_no_graph_on_the_old_arrays(emulate
 def test_training_in_passes_is_a_graph_a_step_and_trains_the_gates(emulated, variant):
     name, changes = VARIANTS[variant]
     ids, found = zipf(0, 100), []
-    width = 1 + reach({"window": 24, "cells": 1})
+    width = 1 + reach({"model": "rnn", "window": 24})
     grams = np.lib.stride_tricks.sliding_window_view(ids, width)[:43, ::-1].ravel()
     for device in Cpu(), emulated:
         expert = tiny_expert(name, device=device, **changes)
