@@ -19,8 +19,6 @@ from foreword.workers.neural.steps import PlainSteps, Steps
 from foreword.workers.neural.stream_state import NeuralStates
 from foreword.workers.stream_table import SPARE, RowRuns, TabledExpert
 
-_MAX_PENDING_DECAY = 0.01
-"""Weight decay builds up to this before it is applied, which takes a pass over all the weights."""
 _GATE_PERIOD = 8
 """Steps of a training pass for each one of a split softmax's gate."""
 _NEXT = np.array([UNKNOWN], np.int32)
@@ -39,7 +37,6 @@ class NeuralExpert(TabledExpert):
         self._net = net = Net(model, rng, schedule, context)
         self.states, self._shortlist = net.states, net.shortlist
         self._device, self._schedule = model.device, schedule
-        self._pending_decay = 0.0
         recorder = self._device.recorder()
         self._steps: Steps = RecordedSteps(net, recorder) if recorder else PlainSteps(net)
         self._steps.refresh()
@@ -107,12 +104,7 @@ class NeuralExpert(TabledExpert):
             gate = bool(net.active_split) and not start % (_GATE_PERIOD * batch)
             self._steps.train(ids[at], tags[at], request.rate, request.dropout, gate)
         net.pace = self._schedule.trained_rate
-        self._pending_decay += request.decay
-        if self._pending_decay > _MAX_PENDING_DECAY:
-            for name, each in (self.model.tables | self.model.layers).items():
-                if not name.endswith("_bias"):
-                    each.values *= np.exp(np.float32(-self._pending_decay))
-            self._pending_decay = 0.0
+        net.trainer.decay(lambda: request.decay)
         self._steps.refresh()
 
     def forget(self, request: Forget) -> None:
@@ -130,7 +122,7 @@ class NeuralExpert(TabledExpert):
             "weights": {name: each.save() for name, each in (model.tables | model.layers).items()},
             "whiteners": {name: each.save() for name, each in net.trainer.whiteners.items()},
             "pace": net.pace,
-            "decay": self._pending_decay,
+            "decay": net.trainer.owed_decay,
             "shortlist": self._shortlist.save(),
             "prior_counts": net.prior.counts,
             "generator": json.dumps(net.rng.bit_generator.state),  # It has 128-bit numbers.
@@ -144,7 +136,7 @@ class NeuralExpert(TabledExpert):
             each.load(tree["weights"][name])
         for name, whitener in net.trainer.whiteners.items():
             whitener.load(tree["whiteners"][name])
-        net.pace, self._pending_decay = tree["pace"], tree["decay"]
+        net.pace, net.trainer.owed_decay = tree["pace"], tree["decay"]
         self._shortlist.load(tree["shortlist"])
         net.rng.bit_generator.state = json.loads(tree["generator"])
         self.states.load(tree)

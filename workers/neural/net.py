@@ -17,6 +17,9 @@ from foreword.workers.neural.split_softmax import SplitSoftmax
 from foreword.workers.neural.stream_state import NeuralStates
 from foreword.workers.neural.train_step import TrainStep
 
+_SHORTEST_PASS = 100_000
+"""Weight decay takes the rehearsed text to have at least so many tokens."""
+
 
 class Net:
     """The parts of a neural expert. `update_prior` must come before any use."""
@@ -83,6 +86,14 @@ class Net:
         model = self.model
         reach = max(model.reach, model.tags.reach if model.tags else 0)
         return self.rehearsal.sample(self.rng, self.schedule.batch, reach, model.span)
+
+    def decay(self) -> bool:
+        """Do as `TrainStep.decay`, after a batch's rehearsals."""
+        schedule, past = self.schedule, self.rehearsal
+        if not (past and schedule.decay):
+            return False
+        owed = schedule.decay * schedule.batch * schedule.rehearsals
+        return self.trainer.decay(lambda: owed * self.pace / max(past.held, _SHORTEST_PASS))
 
     def earlier(self, ids: Ids, tags: Ids) -> tuple[Ids, Ids]:
         """Return the grams of earlier tokens, and the longer contexts that `Model.recall` takes."""

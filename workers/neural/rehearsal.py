@@ -20,6 +20,10 @@ class RehearsalBuffer:
         self._ring = np.zeros((capacity, 2 + tagged), np.int32)  # Only written pages cost.
         self._count = 0
 
+    @property
+    def held(self) -> int:
+        return min(self._count, len(self._ring))
+
     def add(self, ids: Ids, tags: Ids, runs: RowRuns, places: NDArray[np.int64]) -> None:
         """Append tokens, and update `places`, the position of each stream's last token."""
         _append(self._ring, self._count, ids, tags, *runs, places)

@@ -51,6 +51,8 @@ class Schedule:
     """Batches of earlier tokens that are learnt after each new one."""
     memory: Annotated[int, Meta(ge=4096, le=1 << 25)] = 1 << 20
     """How many of the latest tokens are kept for rehearsals to draw from."""
+    decay: Annotated[float, Meta(ge=0, le=10)] = 0.0
+    """Weights shrink by a factor of exp(decay) as rehearsals draw as many tokens as are kept."""
     trained_rate: Annotated[float, Meta(ge=0, le=10)] = 0.4
     """Scales the learning rates once the expert has been trained in passes."""
     echo: Annotated[int, Meta(ge=0, le=4096)] = 0

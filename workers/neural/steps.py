@@ -59,6 +59,7 @@ class PlainSteps:
 
     def finish_batch(self) -> None:
         net, schedule, touched = self._net, self._net.schedule, [np.empty(0, np.int32)]
+        decayed = False
         if net.prior.has_choice:
             inputs, pieces = zip(*self._pending, strict=True)
             new = np.concatenate(pieces), scoring.stacked(net.device, inputs)
@@ -66,11 +67,13 @@ class PlainSteps:
             for _ in range(schedule.rehearsals):
                 old = self._recall(*net.sample(), schedule.dropout)
                 touched.append(net.trainer.step(*old, net.pace, schedule.dropout))
+            decayed = net.decay()
         self._pending, self.waiting = [], 0
         if net.split:
             net.split.learn(net.pace)
         touched += net.promote_and_move()
-        self.refresh(touched[-1] if len(touched) < 3 else np.unique(np.concatenate(touched)))
+        changed = touched[-1] if len(touched) < 3 else np.unique(np.concatenate(touched))
+        self.refresh(None if decayed else changed)
 
     def train(self, ids: Ids, tags: Ids, rate: float, dropout: float, gate: bool) -> None:
         net = self._net

@@ -1,6 +1,7 @@
 """One training step of a neural model: its noise words, its dropout, and the weights' update."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,10 @@ from foreword.workers.devices.base import Array
 from foreword.workers.neural.base import Batch, Mask, Model
 from foreword.workers.neural.prior import Prior
 from foreword.workers.neural.settings import Schedule
-from foreword.workers.neural.whitening import Whitener
+from foreword.workers.neural.whitening import of_gradient
+
+_MAX_OWED_DECAY = 0.01
+"""Weight decay builds up to this before it is applied, which takes a pass over all the weights."""
 
 
 class TrainStep:
@@ -23,14 +27,16 @@ class TrainStep:
     ) -> None:
         self._model, self._device, self._rng = model, model.device, rng
         self._schedule, self._prior = schedule, prior
-        self._of_gradients = {
-            name: Whitener.of_gradients(model.device, layer.values.shape[1])
+        self._blocks = [
+            (name, *block)
             for name, layer in model.layers.items()
             if schedule.precondition and min(layer.values.shape) > 1
-        }
-        named = {f"{name} gradient": each for name, each in self._of_gradients.items()}
+            for block in of_gradient(model.device, layer.values.shape[1])
+        ]
+        named = {f"{name} from {columns.start}": each for name, columns, each in self._blocks}
         self.whiteners = model.whiteners | named
         """Those of the model's inputs, and any of its layers' gradients."""
+        self.owed_decay = 0.0
 
     def step(self, grams: Ids, inputs: Array, pace: float, dropout: float) -> Ids:
         """Learn the first slot of each row from its context. Return the table rows changed."""
@@ -56,14 +62,36 @@ class TrainStep:
     def descend(self, batch: Batch, pace: Array | float) -> None:
         """Compute a batch's gradients and update the weights. A device can record this."""
         gradients = self._model.gradients(batch)
-        for name, whitener in self._of_gradients.items():
-            gradients[name] = whitener(gradients[name])
+        for name, columns, whitener in self._blocks:
+            gradients[name][:, columns] = whitener(gradients[name][:, columns])
         for name, layer in self._model.layers.items():
             layer.step(gradients[name], pace)
         for name, table in self._model.tables.items():
             table.step_rows(gradients[name], batch.touched, pace)
         for whitener in self.whiteners.values():
             whitener.finish_step()
+
+    def decay(self, amount: Callable[[], float]) -> bool:
+        """Owe weight decay, and pay it once it has built up. A device can record this.
+
+        Return whether the weights may have changed.
+        """
+        if self._device.maybe(lambda: self._owe(amount())) is None:
+            return False
+        (factor,) = self._device.on_host(self._pay)
+        for name, each in (self._model.tables | self._model.layers).items():
+            if not name.endswith("_bias"):
+                each.values *= factor
+        return True
+
+    def _owe(self, amount: float) -> bool:
+        self.owed_decay += amount
+        return self.owed_decay > _MAX_OWED_DECAY
+
+    def _pay(self) -> list[NDArray[np.float32]]:
+        paid = self.owed_decay if self.owed_decay > _MAX_OWED_DECAY else 0.0
+        self.owed_decay -= paid
+        return [np.exp(np.float32([-paid]))]
 
     def candidates(self, tokens: Ids) -> tuple[Ids, Probs]:
         """Return the targets and noise words, and their logit corrections."""

@@ -5,7 +5,7 @@ same is done, at half the strength, to the rows of a layer's gradient, as in Sha
 2018).
 """
 
-from typing import Self
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,32 +16,26 @@ SAMPLED = 4
 """Steps between samples of the inputs."""
 PERIOD = 32
 """Steps between changes to the whitening matrix."""
-WIDE = 128
-"""For gradients, that period is for each so many columns, since inverting takes cubic time."""
 MEMORY = 0.95
 """The share of the running covariance that is kept at each sample."""
 DAMPING = 0.3
 """What is added to each variance before inverting, as a share of the mean variance."""
 GRADIENT_DAMPING = 0.1
+BLOCK = 128
+"""The most columns of a gradient that are whitened together. The time grows with their square."""
 
 
 class Whitener:
-    """Multiplies vectors by the damped inverse of their running covariance."""
+    """Multiplies vectors by a `power` of the damped inverse of their running covariance."""
 
-    def __init__(self, device: Device, width: int) -> None:
+    def __init__(
+        self, device: Device, width: int, power: float = 1, damping: float = DAMPING
+    ) -> None:
         self._device, self._width, self._steps = device, width, 0
-        self._power, self._damping, self._period = 1.0, DAMPING, PERIOD
+        self._power, self._damping = power, damping
         self._stale = False
         self._covariance = device.xp.zeros((width, width), np.float32)
         self._matrix = device.upload(np.eye(width, dtype=np.float32))
-
-    @classmethod
-    def of_gradients(cls, device: Device, width: int) -> Self:
-        """Return one that multiplies by only the square root of that inverse."""
-        whitener = cls(device, width)
-        whitener._power, whitener._damping = 0.5, GRADIENT_DAMPING
-        whitener._period *= -(-width // WIDE)
-        return whitener
 
     def __call__(self, inputs: Array) -> Array:
         """Learn from one step's rows, each one vector or several, and return them whitened."""
@@ -63,7 +57,7 @@ class Whitener:
 
     def _count(self) -> None:
         self._steps += 1
-        self._stale |= not self._steps % self._period
+        self._stale |= not self._steps % PERIOD
 
     def _invert_if_stale(self) -> None:
         if not self._stale:
@@ -89,3 +83,10 @@ class Whitener:
             self._device.upload, (tree["covariance"], tree["matrix"])
         )
         self._steps = tree["steps"]
+
+
+def of_gradient(device: Device, columns: int) -> list[tuple[slice, Whitener]]:
+    """Cut a gradient's columns into blocks, and return each with a whitener."""
+    blocks = -(-columns // BLOCK)
+    edges = pairwise(columns * each // blocks for each in range(blocks + 1))
+    return [(slice(a, b), Whitener(device, b - a, 0.5, GRADIENT_DAMPING)) for a, b in edges]

@@ -116,6 +116,7 @@ class WholeStep:
         for _ in range(net.schedule.rehearsals):
             (context,) = on_host(self._sample)
             self._descend(self._model.recall(context, net.trainer.mask(dropout)), pace, dropout)
+        net.decay()
         self.split.learn(lessons, pace)
         for sources in on_host(self._promote):
             net.move_rows(sources, self._rows)
