@@ -1,4 +1,4 @@
-"""Tokens a second of the default model's coordinator, on one core, with workers that cost nothing.
+"""Tokens a second of the default model's coordinator, with workers that cost nothing.
 
 It tokenises, counts, spells and mixes as `replay` does. The neural experts answer with constants.
 """
@@ -53,9 +53,11 @@ def main() -> None:
     parser.add_argument("text", metavar="TEXT")
     parser.add_argument("--pretokenized", action="store_true")
     parser.add_argument("--batch", type=int, help="tokens in a request (default: 16 kB of text)")
+    parser.add_argument("--cores", type=int, help="how many it may use (default: all)")
     parser.add_argument("--turns", type=int, default=3)
     args = parser.parse_args()
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    if args.cores:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.cores])
     text = "".join(Source(args.text))
     print(
         spread([rate(text, args.pretokenized, args.batch) for _ in range(args.turns)]), "tokens/s"

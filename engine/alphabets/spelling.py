@@ -101,7 +101,7 @@ def _bucket(cells: Cells, key: int, claim: bool) -> int:
     return place
 
 
-@numba.njit(cache=CACHE, error_model="numpy")
+@numba.njit(cache=CACHE, error_model="numpy", nogil=True)
 def _spell(
     cells: Cells,
     marks: NDArray[np.bool_],

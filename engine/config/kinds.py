@@ -63,7 +63,7 @@ SPECS = {
         factory="foreword.engine.experts.cache:Cache",
         settings=CacheSettings,
         outputs=_cache_outputs,
-        place="coordinator",
+        place="thread",
     ),
     "arpa": ExpertSpec(
         factory="foreword.engine.experts.arpa_model:ArpaModel",

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import cast
 
 import numpy as np
 
 from foreword.engine.alphabets.base import Symbols
 from foreword.engine.core.scored import Scored
+from foreword.engine.text.spans import Spans
 from foreword.protocol.messages import Ids
 
 OnScored = Callable[[Scored], None]
@@ -50,11 +52,13 @@ class Batch:
         self.callbacks.append(done)
 
     def words(self) -> Symbols:
-        """Return all the runs joined. One alone is not copied, and so `Spans` make no strings."""
+        """Return all the runs joined. `Spans` alone make no strings."""
         if len(self.runs) == 1:
             return self.runs[0]
         if isinstance(self.runs[0], np.ndarray):
             return np.concatenate(self.runs)
+        if all(isinstance(run, Spans) for run in self.runs):
+            return Spans.joined(cast(list[Spans], self.runs))
         return [word for run in self.runs for word in run]
 
     def deliver(self, scored: Scored) -> None:

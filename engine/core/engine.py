@@ -82,7 +82,7 @@ class Engine:
         self._mixer = Mixer(self.experts.outputs, np.random.default_rng(settings.seed))
         if saved:
             self._mixer.load(saved["mixer"])
-        self._queue = MixerQueue(self._mixer, self.experts.hosts)
+        self._queue = MixerQueue(self._mixer, self.experts.hosts, self.experts.new_thread("mixer"))
         # An expert may have stored temporary streams, so their numbers are never used again.
         self.temporary_numbers = itertools.count(-(1 << 41) - (secrets.randbits(20) << 40), -1)
         self._warm_up()
@@ -165,6 +165,8 @@ class Engine:
         parts: list[Scored] = []
         for request, encoded in self.encoder.requests(batch, self.settings.budget):
             self._send(request, partial(self._collect, batch, parts, encoded) if encoded else None)
+            if encoded and encoded.filled:  # The caches use the alphabet, which is about to evict.
+                self.experts.catch_up()
 
     def _collect(self, batch: Batch, parts: list[Scored], encoded: Encoded, mixed: Mixed) -> None:
         """Add the spelling to one part of a batch's scores, and deliver them after the last."""
@@ -255,6 +257,7 @@ class Engine:
 
     def word_counts(self) -> Probs:
         """Return each id's count, as nearly as the experts in this process know it. At least 1."""
+        self.experts.catch_up()
         counts = np.ones(len(self.alphabet))
         if counters := [each.counts for each in self.experts.built_in if each.counts is not None]:
             known = counters[-1][: len(counts)]
@@ -282,8 +285,7 @@ class Engine:
 
     def pump(self) -> bool:
         """Pass on every result that is ready, and say if any was. A `done` must not call back."""
-        if self._supervisor:
-            self._supervisor.attend()
+        self.experts.attend()
         return self._queue.pump()
 
     def wait(self, in_flight: int) -> None:

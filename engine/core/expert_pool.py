@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from foreword.engine.alphabets.base import Alphabet
 from foreword.engine.config.kinds import ArpaSettings, CacheSettings, TableSettings
 from foreword.engine.config.settings import Settings
+from foreword.engine.core import side_threads
+from foreword.engine.core.side_threads import SideThread
 from foreword.engine.core.thread_host import ThreadHost
 from foreword.engine.experts.backoff_table import ORDER
 from foreword.engine.experts.cache import Cache
@@ -55,10 +57,13 @@ class ExpertPool:
         self.versions = {name: settings.spec(name).version for name in settings.recipes}
         self.reading_text = {name for name in names if settings.spec(name).needs_text}
         """The experts that get words as well as ids."""
+        workers = sum(settings.spec(name).place == "worker" for name in names) if supervisor else 0
+        self._has_spare_core = side_threads.cores() > workers + 1
+        self._threads: list[SideThread] = []
         # Workers are listed last, and must hear first to work beside the local experts.
         self._by_urgency = {n: self._host(n, own[n], saved.get(n)) for n in reversed(names)}
         self.hosts = {name: self._by_urgency[name] for name in names}
-        self._threaded = [each for each in self.hosts.values() if isinstance(each, ThreadHost)]
+        self._threaded = [e.thread for e in self.hosts.values() if isinstance(e, ThreadHost)]
         self.local = [each.expert for each in self.hosts.values() if isinstance(each, LocalHost)]
         """The experts in this process."""
         self.built_in = [each for each in self.local if isinstance(each, BuiltInExpert)]
@@ -78,7 +83,30 @@ class ExpertPool:
         if name in model.recipes:
             return host_expert(model.recipes[name], context, saved)
         expert = resolve_name(spec.factory)(own, context)
-        return (ThreadHost if spec.place == "thread" else LocalHost)(expert, saved)
+        if spec.place == "thread" and (thread := self.new_thread(name)):
+            return ThreadHost(expert, saved, thread)
+        return LocalHost(expert, saved)
+
+    def new_thread(self, name: str) -> SideThread | None:
+        """Return a thread that `wait` watches, or None if workers leave no core for it."""
+        if not self._has_spare_core:
+            return None
+        self._threads.append(
+            SideThread(name, self.supervisor.bell.ring if self.supervisor else None)
+        )
+        return self._threads[-1]
+
+    def attend(self) -> None:
+        """Give each host the replies that its worker or its thread has made."""
+        if self.supervisor:
+            self.supervisor.attend()
+        for thread in self._threaded:
+            thread.attend()
+
+    def catch_up(self) -> None:
+        """Wait until the experts in this process have answered all their requests."""
+        for thread in self._threaded:
+            thread.catch_up()
 
     @property
     def order(self) -> int:
@@ -87,6 +115,7 @@ class ExpertPool:
 
     def matches(self, ids: Ids) -> Sequence[int]:
         """Return the length of the longest n-gram that any expert has for each id, at least 1."""
+        self.catch_up()
         found = (each.matches(ids) for each in self.built_in)
         return [max(each) for each in zip([1] * len(ids), *found, strict=True)]
 
@@ -106,22 +135,24 @@ class ExpertPool:
         function that copies what belongs in it.
         """
         copies: list[tuple[Tree, Callable[[], Tree]]] = []
+        self.catch_up()
         for host in self.hosts.values():
             if not isinstance(host, LocalHost):
                 host.submit(Save())
                 continue
             save = host.expert.save
-            if isinstance(host, ThreadHost):
-                host.catch_up()
-                save = save if lend else _copying(save)
+            if host.expert is self.table and not lend:
+                save = _copying(save)
             copies.append(({}, save))
             host.replies.append(copies[-1][0])
         return copies
 
     def wait(self) -> None:
         """Block until a thread or a worker may have answered."""
-        if not any(host.wait() for host in self._threaded) and self.supervisor:
+        if self.supervisor:
             self.supervisor.wait()
+        else:
+            side_threads.wait_for_any(self._threads)
 
 
 def _copying(save: Callable[[], Tree]) -> Callable[[], Tree]:

@@ -100,7 +100,7 @@ class Layer(NamedTuple):
         return np.column_stack([self.weights, self.energy[: len(self.weights)]])
 
 
-@numba.njit(cache=CACHE, error_model="numpy")
+@numba.njit(cache=CACHE, error_model="numpy", nogil=True)
 def weigh(
     mixer: Any,
     rows: Ids,

@@ -7,6 +7,7 @@ from itertools import compress
 from typing import Any
 
 from foreword.engine.core.mixer import Mixer
+from foreword.engine.core.side_threads import SideThread, is_large
 from foreword.protocol.expert import Prediction
 from foreword.protocol.messages import (
     Close,
@@ -35,9 +36,14 @@ class MixerQueue:
 
     While a worker is absent, a throwaway copy of the mixer answers without it. The mixer itself
     takes the same steps later, once all the replies are in. So faults never reach what is learnt.
+
+    Given a `thread`, large reads are mixed there. Any other step waits until that has caught up.
     """
 
-    def __init__(self, mixer: Mixer, hosts: Mapping[str, Host]) -> None:
+    def __init__(
+        self, mixer: Mixer, hosts: Mapping[str, Host], thread: SideThread | None = None
+    ) -> None:
+        self._thread, self._mixing = thread, thread.calls if thread else ()
         self._mixer, self._names, self._hosts = mixer, list(hosts), list(hosts.values())
         self._steps: deque[_Step] = deque()
         self._stand_in: Mixer | None = None
@@ -45,7 +51,7 @@ class MixerQueue:
         """How many of the first steps the stand-in has taken."""
 
     def __len__(self) -> int:
-        return len(self._steps)
+        return len(self._steps) + len(self._mixing)
 
     def add(self, request: Request, done: Callback) -> None:
         """Expect one reply to this request from every host."""
@@ -53,16 +59,27 @@ class MixerQueue:
 
     def pump(self) -> bool:
         """Pass on every result that is ready, and say whether any was."""
-        unanswered = len(self._steps) - self._answered_early
+        unanswered = len(self) - self._answered_early
+        if self._thread and self._mixing:
+            self._thread.attend()
         self._take_complete_steps()
-        if self._steps:
+        if self._steps and not self._mixing:
             self._answer_without_absent()
-        return len(self._steps) - self._answered_early < unanswered
+        return len(self) - self._answered_early < unanswered
 
     def _take_complete_steps(self) -> None:
         while self._steps and all(host.replies for host in self._hosts):
-            step = self._steps.popleft()
+            step = self._steps[0]
+            # A read with no other step before or after it would only keep this thread waiting.
+            aside = is_large(step.request) and len(self) > 1 and not self._answered_early
+            if self._mixing and not aside:
+                break
+            self._steps.popleft()
             replies = [host.replies.popleft() for host in self._hosts]
+            if aside and self._thread:
+                done = step.done or (lambda _: None)
+                self._thread.start(done, self._take, self._mixer, step.request, replies)
+                continue
             answered = self._answered_early and not isinstance(step.request, Save)
             self._answered_early = max(self._answered_early - 1, 0)
             if answered and isinstance(step.request, Predict):

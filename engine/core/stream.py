@@ -42,7 +42,8 @@ class Stream:
 
     def interrupt(self) -> Pending[Mixed]:
         """Read a `BREAK`, after which an n-gram model has no context."""
-        engine, pending = self._engine, Pending[Mixed](self._engine.drain)
+        engine = self._engine
+        pending: Pending[Mixed] = Pending(engine.drain)
         tags, text = engine.encoder.describe(self.number, [""], spelt=False)
         run = np.array([self.number], np.int64), np.ones(1, np.int32), np.array([BREAK], np.int32)
         engine.submit(Read(*run, False, tags, text), pending.resolve)

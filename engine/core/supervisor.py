@@ -15,6 +15,7 @@ from typing import Any
 import zmq
 
 from foreword import __version__
+from foreword.engine.core.bell import Bell
 from foreword.engine.core.remote_host import MAX_LAG, RemoteHost
 from foreword.protocol.errors import ProtocolError, WorkerError
 from foreword.protocol.messages import Failed, Hello, Message, Setup, Starting, decode, encode
@@ -67,7 +68,11 @@ class Supervisor:
         self._hub = open_socket(zmq.ROUTER)
         self._hub.sndhwm = 0
         self._hub.bind("tcp://127.0.0.1:*")
-        self.sockets = [self._hub, worker_socket] if worker_socket else [self._hub]
+        self._routers = [self._hub, worker_socket] if worker_socket else [self._hub]
+        self.bell = Bell()
+        """Rung by a thread of the engine that has a result, as a worker would send a message."""
+        self.sockets: list[Any] = [*self._routers, self.bell.socket]
+        """What to wait for, before calling `attend`."""
         self._poller = zmq.Poller()
         for socket in self.sockets:
             self._poller.register(socket, zmq.POLLIN)
@@ -87,7 +92,7 @@ class Supervisor:
         return next((slot.host.device for slot in self._slots if slot.host.device), "cpu")
 
     def wait(self) -> None:
-        """Block until a worker sends a message, or it is time to check on the workers."""
+        """Block until a worker sends a message, the bell rings, or the workers are due a check."""
         self._poller.poll(round(1000 * _TICK))
 
     @property
@@ -114,7 +119,8 @@ class Supervisor:
     def attend(self) -> None:
         """Handle the workers' messages, and deal with workers that are silent or dead."""
         now = time.monotonic()
-        for socket in self.sockets:
+        self.bell.clear()
+        for socket in self._routers:
             for identity, *frames in received_views(socket):
                 self._receive(socket, bytes(identity), frames[0])
         if now - self._last_check > _TICK:
@@ -127,6 +133,7 @@ class Supervisor:
         for slot in self._slots:
             self._dismiss(slot)
         self._hub.close()
+        self.bell.close()
 
     def _launch(self, slot: _Slot) -> None:
         identity = secrets.token_hex().encode()

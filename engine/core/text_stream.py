@@ -12,6 +12,7 @@ from foreword.engine.core.engine import Engine
 from foreword.engine.core.forecast import Forecast
 from foreword.engine.core.pending import Pending
 from foreword.engine.core.scored import Scored
+from foreword.engine.core.side_threads import LARGE
 from foreword.engine.core.stream import Stream
 from foreword.engine.text.spans import feed_in_bulk
 from foreword.engine.text.tokenise import SplitTokeniser, Tokeniser, Tokens
@@ -23,7 +24,10 @@ CONTEXT = 128
 BULK = 1 << 16
 """Characters in a message where that delays nobody: without neural experts, outside a server."""
 WORKERS_PIECE = 1 << 14
-"""Characters in a message with neural experts, which take about a tenth of a second over it."""
+"""Characters in a message with neural experts, which take about a tenth of a second over it.
+
+Text for large batches is also tokenised so much at a time.
+"""
 
 Job = Iterator[None]
 """Gives the engine a piece of work at each step. Only one that learns may be under way."""
@@ -80,9 +84,9 @@ class TextStream:
     ) -> Iterator[Tokens]:
         """Tokenise text, and then add `tokens`, in pieces of a size that suits the engine."""
         engine, tokeniser, piece = self.engine, self.tokeniser, BULK
-        if engine.batch or engine.experts.reading_text:
+        if engine.experts.reading_text or 0 < (engine.batch or 0) < LARGE:
             piece = PIECE
-        elif engine.settings.recipes:
+        elif engine.batch or engine.settings.recipes:
             piece = WORKERS_PIECE
         start = tokeniser.held + text[:2]
         before_token = starts_word(start[1:]) or (start == " " and len(tokens))

@@ -1,48 +1,21 @@
-"""Runs the count table in a second thread, while the first turns the next text into ids."""
+"""Hosts an expert in the coordinator, with its large reads in a thread of its own."""
 
-import os
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
-
+from foreword.engine.core.side_threads import SideThread, is_large
 from foreword.protocol.expert import Expert
-from foreword.protocol.messages import Read, Request
+from foreword.protocol.messages import Request
 from foreword.protocol.trees import Tree
 from foreword.workers.host import LocalHost
 
-LARGE = 4096
-"""Ids in a read that is worth handing over. A server's are smaller, as are those for workers."""
-
 
 class ThreadHost(LocalHost):
-    """Answers large reads in a thread, in order. Call `catch_up` before using the table itself."""
+    """Answers requests in order. Let `thread` catch up before using the expert itself."""
 
-    def __init__(self, expert: Expert, saved: Tree | None) -> None:
+    def __init__(self, expert: Expert, saved: Tree | None, thread: SideThread) -> None:
         super().__init__(expert, saved)
-        self._thread, self._process = ThreadPoolExecutor(1, "foreword table"), os.getpid()
-        self._jobs: deque[Future[None]] = deque()
+        self.thread = thread
 
     def submit(self, request: Request) -> None:
-        while self._jobs and self._jobs[0].done():
-            self.wait()
-        if isinstance(request, Read) and len(request.ids) >= LARGE:
-            if self._process != os.getpid():  # A fork leaves the thread behind.
-                self._thread, self._process = ThreadPoolExecutor(1, "foreword table"), os.getpid()
-            try:
-                self._jobs.append(self._thread.submit(super().submit, request))
-            except RuntimeError as error:  # There is no room for the thread's stack.
-                raise MemoryError from error
-        else:
-            self.catch_up()
-            super().submit(request)
-
-    def wait(self) -> bool:
-        """Wait for the oldest read given to the thread. Return False if there is none."""
-        if not self._jobs:
-            return False
-        self._jobs[0].result()
-        self._jobs.popleft()
-        return True
-
-    def catch_up(self) -> None:
-        while self.wait():
-            pass
+        if is_large(request):
+            return self.thread.start(self.replies.append, self._answer, request)
+        self.thread.catch_up()
+        self.replies.append(self._answer(request))

@@ -253,7 +253,7 @@ def add_rest(
         out[i] += worth * min(counts[np.uint32(ids[i])], cap) * (ids[i] != UNKNOWN)
 
 
-@numba.njit(cache=CACHE)
+@numba.njit(cache=CACHE, nogil=True)
 def _count_runs(
     starts: Ids, words: Ids, learn: bool, edges: Ids, contexts: Ids, targets: Ids
 ) -> tuple[Floats, Floats]:

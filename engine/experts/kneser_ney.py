@@ -138,14 +138,12 @@ class KneserNey(TabledExpert):
     def _read(self, runs: RowRuns, ids: Ids, learn: bool) -> Scores:
         probs, shape = np.empty((len(ids), self._columns)), (len(ids), 2 * self.order)
         signals = np.zeros((0 if self._alone else len(ids), self.order, 2), np.float32)
-        start, fitting = 0, 0 if learn else len(ids)  # The tokens up to `fitting` have room.
-        for row, end in zip(runs.rows.tolist(), runs.edges[1:].tolist(), strict=True):
-            while start < end:
-                if start == fitting:
-                    fitting += self._make_room(len(ids) - start)
-                at = slice(start, min(end, fitting))
-                self._read_run(row, ids[at], learn, probs[at], signals[at])
-                start = at.stop
+        start, options = 0, (learn, self._restart, self._uniform)
+        streams = self._histories.values, *runs
+        while start < len(ids):
+            stop = start + self._make_room(len(ids) - start) if learn else len(ids)
+            ngram_table.read(self._table(), options, streams, (start, stop), ids, probs, signals)
+            start = stop
         if learn:
             note(self._journal, ids)
         if self._alone:
@@ -154,10 +152,8 @@ class KneserNey(TabledExpert):
         totals[:] = np.log1p(totals.copy()) / 4
         return Scores(probs, signals.reshape(shape))
 
-    def _read_run(self, row: int, ids: Ids, learn: bool, probs: Probs, signals: Floats) -> None:
-        table = self._rows, self._index, self._heat, self._unigrams, self._sizes, self._spectrum
-        options = learn, self._restart, self._uniform
-        ngram_table.read(*table, self._histories.values[row], ids, *options, probs, signals)
+    def _table(self) -> tuple[Any, ...]:
+        return self._rows, self._index, self._heat, self._unigrams, self._sizes, self._spectrum
 
     def arrays(self, history: Ids) -> tuple[Any, ...]:
         """Return all that a compiled prediction after `history` needs."""

@@ -374,25 +374,30 @@ def _codes(history: Ids, ids: Ids, order: int, restart: bool) -> NDArray[np.uint
 
 @numba.njit(cache=CACHE, error_model="numpy", nogil=True)
 def read(
-    rows: Table,
-    index: Index,
-    heat: Heat,
-    unigrams: Table,
-    sizes: Longs,
-    spectrum: Longs,
-    history: Ids,
-    ids: Ids,
-    learn: bool,
-    restart: bool,
-    uniform: bool,
-    probs: Probs,
-    signals: Floats,
+    table: Any, options: Any, runs: Any, part: Any, ids: Ids, probs: Probs, signals: Floats
+) -> None:
+    """Do `_read_run` for the `part` of the tokens from a start to a stop, a run at a time.
+
+    `runs` is the streams' histories, followed by a `RowRuns` of them.
+    """
+    (histories, streams, edges), (start, stop) = runs, part
+    for run in range(len(streams)):
+        first, last = max(edges[run], start), min(edges[run + 1], stop)
+        if first < last:
+            at = slice(first, last)
+            _read_run(table, options, histories[streams[run]], ids[at], probs[at], signals[at])
+
+
+@numba.njit(cache=CACHE, error_model="numpy")
+def _read_run(
+    table: Any, options: Any, history: Ids, ids: Ids, probs: Probs, signals: Floats
 ) -> None:
     """Score `ids` and move `history` on. To `learn`, it needs room for a row per order and id.
 
     Column 0 of `probs` is the smoothed estimate. Any column k after it is the plain share among
     the followers of the last k words or, if they have none, the same as column 0.
     """
+    (rows, index, heat, unigrams, sizes, spectrum), (learn, restart, uniform) = table, options
     order, discounts, mask = len(spectrum), _discounts(spectrum), _row_bits(index)
     contexts, depth = find_suffixes(rows, index, history, order)
     # grams[k] is the row of contexts[k] plus the token, and guesses are what the tags say it is.

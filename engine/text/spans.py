@@ -105,6 +105,14 @@ class Spans(Sequence[str]):
         spans = cls(data, *_split(data))
         return spans if (spans.ends - spans.starts).max(initial=0) <= LONGEST_FIELD else None
 
+    @classmethod
+    def joined(cls, parts: "Sequence[Spans]") -> "Spans":
+        offsets = [*accumulate((len(each.data) for each in parts), initial=0)]
+        shifts = np.repeat(offsets[:-1], [*map(len, parts)])
+        arrays = zip(*((each.starts, each.ends, each.codes) for each in parts), strict=True)
+        starts, ends, codes = map(np.concatenate, arrays)
+        return cls(b"".join(each.data for each in parts), starts + shifts, ends + shifts, codes)
+
     def __len__(self) -> int:
         return len(self.codes)
 
