@@ -1,8 +1,9 @@
 """The interface between the engine and a model's kind of token."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from foreword.protocol.trees import Tree
 
 Symbols = Sequence[Any] | Ids
 """Tokens as a user gives them: words, or an array of token ids."""
+Runner = Callable[[Callable[[], object]], object]
+"""Makes a call, now or in another thread."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,14 @@ class Alphabet(ABC):
     def ids(self, words: Symbols) -> Ids:
         """Return the tokens' ids, adding none."""
 
-    def encode(self, words: Symbols, learn: bool, spelt: bool = True) -> Encoded:
-        """Encode tokens, adding new ones if `learn`. Unless `spelt`, no spelling costs anything."""
+    def encode(
+        self, words: Symbols, learn: bool, spelt: bool = True, run: Runner = call
+    ) -> Encoded:
+        """Encode tokens, adding new ones if `learn`. Unless `spelt`, no spelling costs anything.
+
+        `run` gets any call that fills in the spelling. Such calls must be made in order, and before
+        the alphabet evicts or is saved.
+        """
         return Encoded(self.ids(words), np.zeros(len(words), np.bool_), np.zeros(len(words)))
 
     def widths(self) -> Ids:

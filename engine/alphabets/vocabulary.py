@@ -5,10 +5,13 @@ import struct
 import zlib
 from array import array
 from collections.abc import Iterable, Sequence
+from functools import partial
+from operator import call
 
 import numpy as np
+from numpy.typing import NDArray
 
-from foreword.engine.alphabets.base import Alphabet, Encoded, Symbols
+from foreword.engine.alphabets.base import Alphabet, Encoded, Runner, Symbols
 from foreword.engine.alphabets.spelling import Speller
 from foreword.engine.alphabets.word_index import WordIndex
 from foreword.engine.config.budget import COOLING, KEPT, Budget
@@ -36,6 +39,12 @@ def _shuffle_key(word: str) -> int:
 def _size(word: str) -> int:
     """Return the most bytes that Python needs for a word's characters."""
     return len(word) if word.isascii() else 4 * len(word)
+
+
+def _spell(
+    speller: Speller, words: list[str], learn: bool, out: Probs, at: NDArray[np.bool_]
+) -> None:
+    out[at] = speller.read(words, learn)
 
 
 class Vocabulary(Alphabet):
@@ -106,14 +115,19 @@ class Vocabulary(Alphabet):
         return ids
 
     def encode(
-        self, words: Symbols, learn: bool, spelt: bool = True, whole: bool = False
+        self,
+        words: Symbols,
+        learn: bool,
+        spelt: bool = True,
+        run: Runner = call,
+        whole: bool = False,
     ) -> Encoded:
         """Unless `whole`, it stops at a word that fills the vocabulary."""
         ids, filled = self.ids(words), False
         unknown, spelling = ids == UNKNOWN, np.zeros(len(words))
         if self._speller and (learn or spelt) and len(places := np.flatnonzero(unknown)):
             if spelt:
-                self._catch_up()
+                self._catch_up(run)
             new = (
                 [*words[places]]
                 if isinstance(words, Spans)
@@ -129,7 +143,8 @@ class Vocabulary(Alphabet):
                     end = places[len(added) - 1] + 1
                     ids, unknown, spelling = ids[:end], unknown[:end], spelling[:end]
             if spelt:
-                spelling[unknown], self._taught = self._speller.read(new, learn), len(self.words)
+                run(partial(_spell, self._speller, new, learn, spelling, unknown))
+                self._taught = len(self.words)
         if learn and self._budget.memory:
             if len(self.words) > len(self._uses):
                 self._uses = np.pad(self._uses, (0, len(self.words)))
@@ -149,14 +164,14 @@ class Vocabulary(Alphabet):
         self.words += new
         return [*map(known.__getitem__, unknown)], new, filled
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, run: Runner = call) -> None:
         """Teach the speller the words that it has missed. This is put off until it is needed."""
         assert self._speller
         if self._untaught and (given := self.words[LINE_END + 1 : self.fixed]):
             # Not in an ARPA file's order, which may be the alphabet's.
-            self._speller.read(sorted(given, key=_shuffle_key)[:_TAUGHT], learn=True)
+            run(partial(self._speller.read, sorted(given, key=_shuffle_key)[:_TAUGHT], True))
         if missed := self.words[self._taught :]:
-            self._speller.read(missed, learn=True)
+            run(partial(self._speller.read, missed, True))
         self._untaught, self._taught = False, len(self.words)
 
     def fade(self, share: float) -> None:

@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import call
 
 import numpy as np
 
-from foreword.engine.alphabets.base import Alphabet, Encoded, Symbols
+from foreword.engine.alphabets.base import Alphabet, Encoded, Runner, Symbols
 from foreword.engine.config.budget import STEPS, Budget
 from foreword.engine.core.batcher import Batch, Keep
+from foreword.engine.core.side_threads import LARGE, SideThread
 from foreword.engine.core.tagger import Tagger
 from foreword.engine.text.tokenise import Tokeniser
 from foreword.protocol.messages import Close, Copy, Forget, Ids, Read, Text, no_tags
@@ -20,10 +23,17 @@ class Encoder:
     """Holds the alphabet, the tagger and each stream's last word.
 
     `tokeniser` puts the spaces back between words, and is given only if an expert needs text.
+    Otherwise, the new words of a large batch are spelt in the thread `speller`, if there is one.
     """
 
-    def __init__(self, alphabet: Alphabet, tagger: Tagger | None, saved: Tree | None) -> None:
-        self._alphabet, self._tagger = alphabet, tagger
+    def __init__(
+        self,
+        alphabet: Alphabet,
+        tagger: Tagger | None,
+        saved: Tree | None,
+        speller: SideThread | None,
+    ) -> None:
+        self._alphabet, self._tagger, self._speller = alphabet, tagger, speller
         self.tokeniser: Tokeniser | None = None
         self.learnt: int = saved["learnt"] if saved else 0
         """How many tokens have been learnt."""
@@ -62,15 +72,17 @@ class Encoder:
     ) -> Iterator[tuple[Read, Encoded] | tuple[Forget, None]]:
         """Encode a batch, cutting it wherever something must be forgotten.
 
-        So only the tokens decide when that happens, and not the size of a batch.
+        So only the tokens decide when that happens, and not the size of a batch. A read's
+        spelling is complete once `speller` has made the calls that it has by then. After a read
+        that has `filled` the alphabet, let all threads catch up before asking for the next.
         """
         streams, edges = np.array(batch.streams, np.int64), np.array(batch.edges, np.int32)
         words, tags, learn = batch.words(), np.concatenate(batch.tags), batch.keep == Keep.ALL
         period = budget.period if learn else sys.maxsize
-        start = 0
+        start, run = 0, self._runner(len(words))
         while True:
             due = start + period - self.learnt % period
-            encoded = self._alphabet.encode(words[start:due], learn, batch.spelt)
+            encoded = self._alphabet.encode(words[start:due], learn, batch.spelt, run)
             at = slice(start, stop := start + len(encoded.ids))
             if learn:
                 self.learnt += stop - start
@@ -89,6 +101,14 @@ class Encoder:
             if stop == len(words):
                 return
             start = stop
+
+    def _runner(self, words: int) -> Runner:
+        """Return what is to spell the new ones among so many words."""
+        if self._speller:
+            if words >= LARGE and not self.tokeniser:
+                return partial(self._speller.start, None)
+            self._speller.catch_up()
+        return call
 
     def change(self, request: Copy | Close) -> None:
         """Follow a request that copies or closes a stream."""

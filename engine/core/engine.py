@@ -4,9 +4,10 @@ import itertools
 import secrets
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -75,14 +76,16 @@ class Engine:
         self._all_local = len(self.experts.local) == len(self.experts.hosts)
         self._only_counts = self.experts.hosts.keys() <= {"kn", "cache"}
         self._gathered, self._sums = Batch(), np.zeros(0)
-        self.encoder = Encoder(self.alphabet, tagger, saved)
+        self.threads = self.experts.threads
+        self._speller = self.threads.new("speller")
+        self.encoder = Encoder(self.alphabet, tagger, saved, self._speller)
         if self.experts.reading_text:
             self.encoder.tokeniser = self.alphabet.tokeniser()
         self._apply(settings.budget)
         self._mixer = Mixer(self.experts.outputs, np.random.default_rng(settings.seed))
         if saved:
             self._mixer.load(saved["mixer"])
-        self._queue = MixerQueue(self._mixer, self.experts.hosts, self.experts.new_thread("mixer"))
+        self._queue = MixerQueue(self._mixer, self.experts.hosts, self.threads.new("mixer"))
         # An expert may have stored temporary streams, so their numbers are never used again.
         self.temporary_numbers = itertools.count(-(1 << 41) - (secrets.randbits(20) << 40), -1)
         self._warm_up()
@@ -164,12 +167,25 @@ class Engine:
         self.in_flight += 1
         parts: list[Scored] = []
         for request, encoded in self.encoder.requests(batch, self.settings.budget):
-            self._send(request, partial(self._collect, batch, parts, encoded) if encoded else None)
-            if encoded and encoded.filled:  # The caches use the alphabet, which is about to evict.
-                self.experts.catch_up()
+            if not encoded:
+                self._send(request, None)
+                continue
+            spelt = self._speller.latest if self._speller else None
+            self._send(request, partial(self._collect, batch, parts, encoded, spelt))
+            if encoded.filled:  # Threads use the alphabet, which is about to evict.
+                self.threads.catch_up()
 
-    def _collect(self, batch: Batch, parts: list[Scored], encoded: Encoded, mixed: Mixed) -> None:
+    def _collect(
+        self,
+        batch: Batch,
+        parts: list[Scored],
+        encoded: Encoded,
+        spelt: Future[Any] | None,
+        mixed: Mixed,
+    ) -> None:
         """Add the spelling to one part of a batch's scores, and deliver them after the last."""
+        if spelt:
+            spelt.result()
         mixture = np.log(mixed.mixture) + encoded.spelling
         experts = mixture[:, None]
         if mixed.probs.shape[1] > 1:
@@ -257,7 +273,7 @@ class Engine:
 
     def word_counts(self) -> Probs:
         """Return each id's count, as nearly as the experts in this process know it. At least 1."""
-        self.experts.catch_up()
+        self.threads.catch_up()
         counts = np.ones(len(self.alphabet))
         if counters := [each.counts for each in self.experts.built_in if each.counts is not None]:
             known = counters[-1][: len(counts)]
@@ -285,7 +301,9 @@ class Engine:
 
     def pump(self) -> bool:
         """Pass on every result that is ready, and say if any was. A `done` must not call back."""
-        self.experts.attend()
+        if self._supervisor:
+            self._supervisor.attend()
+        self.threads.attend()
         return self._queue.pump()
 
     def wait(self, in_flight: int) -> None:

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from foreword.engine.alphabets.base import Alphabet
 from foreword.engine.config.kinds import ArpaSettings, CacheSettings, TableSettings
 from foreword.engine.config.settings import Settings
-from foreword.engine.core import side_threads
-from foreword.engine.core.side_threads import SideThread
+from foreword.engine.core.side_threads import SideThreads
 from foreword.engine.core.thread_host import ThreadHost
 from foreword.engine.experts.backoff_table import ORDER
 from foreword.engine.experts.cache import Cache
@@ -58,12 +57,10 @@ class ExpertPool:
         self.reading_text = {name for name in names if settings.spec(name).needs_text}
         """The experts that get words as well as ids."""
         workers = sum(settings.spec(name).place == "worker" for name in names) if supervisor else 0
-        self._has_spare_core = side_threads.cores() > workers + 1
-        self._threads: list[SideThread] = []
+        self.threads = SideThreads(workers, supervisor.bell.ring if supervisor else None)
         # Workers are listed last, and must hear first to work beside the local experts.
         self._by_urgency = {n: self._host(n, own[n], saved.get(n)) for n in reversed(names)}
         self.hosts = {name: self._by_urgency[name] for name in names}
-        self._threaded = [e.thread for e in self.hosts.values() if isinstance(e, ThreadHost)]
         self.local = [each.expert for each in self.hosts.values() if isinstance(each, LocalHost)]
         """The experts in this process."""
         self.built_in = [each for each in self.local if isinstance(each, BuiltInExpert)]
@@ -83,30 +80,9 @@ class ExpertPool:
         if name in model.recipes:
             return host_expert(model.recipes[name], context, saved)
         expert = resolve_name(spec.factory)(own, context)
-        if spec.place == "thread" and (thread := self.new_thread(name)):
+        if spec.place == "thread" and (thread := self.threads.new(name)):
             return ThreadHost(expert, saved, thread)
         return LocalHost(expert, saved)
-
-    def new_thread(self, name: str) -> SideThread | None:
-        """Return a thread that `wait` watches, or None if workers leave no core for it."""
-        if not self._has_spare_core:
-            return None
-        self._threads.append(
-            SideThread(name, self.supervisor.bell.ring if self.supervisor else None)
-        )
-        return self._threads[-1]
-
-    def attend(self) -> None:
-        """Give each host the replies that its worker or its thread has made."""
-        if self.supervisor:
-            self.supervisor.attend()
-        for thread in self._threaded:
-            thread.attend()
-
-    def catch_up(self) -> None:
-        """Wait until the experts in this process have answered all their requests."""
-        for thread in self._threaded:
-            thread.catch_up()
 
     @property
     def order(self) -> int:
@@ -115,7 +91,7 @@ class ExpertPool:
 
     def matches(self, ids: Ids) -> Sequence[int]:
         """Return the length of the longest n-gram that any expert has for each id, at least 1."""
-        self.catch_up()
+        self.threads.catch_up()
         found = (each.matches(ids) for each in self.built_in)
         return [max(each) for each in zip([1] * len(ids), *found, strict=True)]
 
@@ -135,7 +111,7 @@ class ExpertPool:
         function that copies what belongs in it.
         """
         copies: list[tuple[Tree, Callable[[], Tree]]] = []
-        self.catch_up()
+        self.threads.catch_up()
         for host in self.hosts.values():
             if not isinstance(host, LocalHost):
                 host.submit(Save())
@@ -152,7 +128,7 @@ class ExpertPool:
         if self.supervisor:
             self.supervisor.wait()
         else:
-            side_threads.wait_for_any(self._threads)
+            self.threads.wait()
 
 
 def _copying(save: Callable[[], Tree]) -> Callable[[], Tree]:

@@ -37,6 +37,8 @@ RATE, WORD_RATE, DECAY = np.float32(0.05), np.float32(0.1), np.float32(0.9999)
 FLOOR = 1e-4
 """Weight that is shared out evenly, so that no expert is ever ruled out."""
 _ROW = HIDDEN + 1
+_BLOCK = 64
+"""Rows that stay in the first-level cache while their columns are copied."""
 
 
 @numba.njit(cache=CACHE, forceinline=True)
@@ -122,10 +124,10 @@ def weigh(
     floor = FLOOR / present.sum()
     x, steps = np.zeros_like(first_energy), np.zeros_like(first_energy)
     gate, errors = np.zeros_like(second_energy), np.zeros_like(second_energy)
-    remembered = x[given:]
+    remembered, by_stream = x[given:], credits.reshape(len(credits), -1)
     x[0], one, zero = 1, full(1.0), full(0.0)
     for t in range(len(ids)):
-        bucket, credit = previous[rows[t], 0] % BUCKETS, credits[rows[t]].reshape(-1)
+        bucket, credit = previous[rows[t], 0] % BUCKETS, by_stream[rows[t]]
         for i in range(given - 1):
             x[1 + i] = signals[t, i]
         for i in range(len(credit)):
@@ -201,9 +203,11 @@ def _copying(kind: Any) -> Any:
 def copy_columns(source: Floats, out: Floats, first: int) -> None:
     """Copy `source` into `out`, from column `first` on. One compiled form serves any layout."""
     assert len(source) == len(out)
-    for column in range(source.shape[1]):
-        for row in range(len(source)):
-            out[row, first + column] = source[row, column]
+    for start in range(0, len(source), _BLOCK):
+        for column in range(source.shape[1]):
+            place = np.uint64(first + column)  # Unsigned indexes need no checks.
+            for row in range(np.uint64(start), np.uint64(min(start + _BLOCK, len(source)))):
+                out[row, place] = source[row, column]
 
 
 @numba.njit(cache=CACHE)

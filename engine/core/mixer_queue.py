@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from typing import Any
 
-from foreword.engine.core.mixer import Mixer
+from foreword.engine.core.mixer import Mixed, Mixer
 from foreword.engine.core.side_threads import SideThread, is_large
 from foreword.protocol.expert import Prediction
 from foreword.protocol.messages import (
@@ -43,9 +44,10 @@ class MixerQueue:
     def __init__(
         self, mixer: Mixer, hosts: Mapping[str, Host], thread: SideThread | None = None
     ) -> None:
-        self._thread, self._mixing = thread, thread.calls if thread else ()
         self._mixer, self._names, self._hosts = mixer, list(hosts), list(hosts.values())
         self._steps: deque[_Step] = deque()
+        self._thread, self._mixing, self._mixed = thread, deque[Callback](), deque[Mixed]()
+        """The callbacks of the reads that the thread was given, and the first of their results."""
         self._stand_in: Mixer | None = None
         self._answered_early = 0
         """How many of the first steps the stand-in has taken."""
@@ -60,12 +62,18 @@ class MixerQueue:
     def pump(self) -> bool:
         """Pass on every result that is ready, and say whether any was."""
         unanswered = len(self) - self._answered_early
-        if self._thread and self._mixing:
-            self._thread.attend()
+        if self._mixed:
+            self._pass_on_mixed()
         self._take_complete_steps()
         if self._steps and not self._mixing:
             self._answer_without_absent()
         return len(self) - self._answered_early < unanswered
+
+    def _pass_on_mixed(self) -> None:
+        while self._mixed:
+            done, mixed = self._mixing.popleft(), self._mixed.popleft()
+            if done:
+                done(mixed)
 
     def _take_complete_steps(self) -> None:
         while self._steps and all(host.replies for host in self._hosts):
@@ -77,8 +85,10 @@ class MixerQueue:
             self._steps.popleft()
             replies = [host.replies.popleft() for host in self._hosts]
             if aside and self._thread:
-                done = step.done or (lambda _: None)
-                self._thread.start(done, self._take, self._mixer, step.request, replies)
+                self._mixing.append(step.done)
+                take = partial(self._take, self._mixer, step.request, replies)
+                self._thread.start(self._mixed.append, take)
+                self._pass_on_mixed()
                 continue
             answered = self._answered_early and not isinstance(step.request, Save)
             self._answered_early = max(self._answered_early - 1, 0)

@@ -61,6 +61,7 @@ class Stream:
         No word is evicted meanwhile, so the ids stay valid.
         """
         self._engine.flush()
+        self._engine.threads.catch_up()
         ids = self._engine.vocabulary.encode(words, True, whole=True).ids
         tag_ids, text = self._engine.encoder.describe(self.number, words, tags, spelt=False)
         self._engine.train(CountOnly(self.number, ids, tag_ids, text), {})

@@ -1,5 +1,7 @@
 """Hosts an expert in the coordinator, with its large reads in a thread of its own."""
 
+from functools import partial
+
 from foreword.engine.core.side_threads import SideThread, is_large
 from foreword.protocol.expert import Expert
 from foreword.protocol.messages import Request
@@ -12,10 +14,10 @@ class ThreadHost(LocalHost):
 
     def __init__(self, expert: Expert, saved: Tree | None, thread: SideThread) -> None:
         super().__init__(expert, saved)
-        self.thread = thread
+        self._thread = thread
 
     def submit(self, request: Request) -> None:
         if is_large(request):
-            return self.thread.start(self.replies.append, self._answer, request)
-        self.thread.catch_up()
+            return self._thread.start(self.replies.append, partial(self._answer, request))
+        self._thread.catch_up()
         self.replies.append(self._answer(request))

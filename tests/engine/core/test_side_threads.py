@@ -14,6 +14,7 @@ import zmq
 from numpy.testing import assert_array_equal
 
 from foreword import Model
+from foreword.engine.alphabets.spelling import Speller
 from foreword.engine.config.settings import Settings
 from foreword.engine.core import side_threads
 from foreword.engine.core.batcher import Keep
@@ -31,7 +32,12 @@ from tests.support import wait_until
 COUNTS = Settings(("kn", "counts", "cache"))
 TINY = {"slots": 64, "width": 8, "hidden": 8, "noise": 8}
 WITH_NET = Settings(("kn", "cache", "fofe"), recipes={"fofe": TINY})
-STAGES = {"kn": (KneserNey, "score"), "cache": (Cache, "score"), "mixer": (Mixer, "read")}
+STAGES = {
+    "kn": (KneserNey, "score"),
+    "cache": (Cache, "score"),
+    "mixer": (Mixer, "read"),
+    "speller": (Speller, "read"),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -51,10 +57,10 @@ def aside(monkeypatch):
     seen = set()
 
     def watched(name, method):
-        def call(*args):
+        def call(*args, **options):
             if threading.current_thread() is not threading.main_thread():
                 seen.add(name)
-            return method(*args)
+            return method(*args, **options)
 
         return call
 
@@ -106,7 +112,11 @@ def history(settings, seed):
                 read(stream, words(step, 7), Keep.ALL)
             case 7:
                 save()
+            case 8:
+                stream.count_only(words(step + 200, 50), ())
             case 9:
+                stream.read(words(step + 100), Keep.ALL, spelt=False)
+            case 10:
                 assert engine.word_counts().tolist() == engine.experts.caches.counts.tolist()
         if rng.integers(2):
             engine.wait(int(rng.integers(1, 4)))
