@@ -24,8 +24,8 @@ from foreword.workers.stream_table import SPARE, Column, RowRuns, StreamTable, T
 
 LIMIT = 2**31 - 1
 """Most rows in a table. When a context has been counted this often, all counts are halved."""
-SPARSEST, PLANNED, FULLEST = 0.55, 0.7, 0.8
-"""Loads of the index: when it has just grown, at a budget's last row, and when it has to grow."""
+GROWN, REBUILT, PLANNED, FULLEST = 0.4, 0.55, 0.7, 0.8
+"""Loads of the index: just grown, otherwise rebuilt, at a budget's last row, and due to grow."""
 _OWN_PAGES = 33 << 20
 _RANKED = 1 << 14
 """Contexts whose commonest followers are kept from one prediction to the next."""
@@ -257,7 +257,7 @@ class KneserNey(TabledExpert):
             _resize(self._rows, 2 * needed)
             _resize(self._heat, 2 * needed if self._budget else 0)
         if needed > FULLEST * len(self._index):
-            self._reindex(needed)
+            self._reindex(needed, GROWN)
         if (words := self._sizes[WORDS] + tokens) > len(self._unigrams):
             self._unigrams = np.pad(self._unigrams, (0, words))
         return tokens
@@ -273,9 +273,9 @@ class KneserNey(TabledExpert):
         self._reindex(before)
         self._rebuild_unigrams()
 
-    def _reindex(self, rows: int) -> None:
+    def _reindex(self, rows: int, load: float = REBUILT) -> None:
         """Rebuild the index, with room for at least `rows` rows if the budget allows."""
-        places = min(rows / SPARSEST + 256, max(self._capacity, self._used) / PLANNED)
+        places = min(rows / load + 256, max(self._capacity, self._used) / PLANNED)
         if 4 * places > _OWN_PAGES:  # Numpy asks for huge pages, which a resize would split.
             del self._index
             self._index = np.empty(int(places), np.uint32)
