@@ -109,7 +109,7 @@ def history(settings, seed):
                 read(fork := stream.fork(), words(step), Keep.STREAM)
                 fork.close()
             case 5:
-                read(stream, words(step, 7), Keep.ALL)
+                read(stream, words(step + 300, 40), Keep.ALL)
             case 7:
                 save()
             case 8:
