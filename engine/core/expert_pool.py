@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from foreword.engine.alphabets.base import Alphabet
 from foreword.engine.config.kinds import ArpaSettings, CacheSettings, TableSettings
 from foreword.engine.config.settings import Settings
+from foreword.engine.core.side_threads import SideThreads
 from foreword.engine.core.thread_host import ThreadHost
 from foreword.engine.experts.backoff_table import ORDER
 from foreword.engine.experts.cache import Cache
@@ -55,10 +56,11 @@ class ExpertPool:
         self.versions = {name: settings.spec(name).version for name in settings.recipes}
         self.reading_text = {name for name in names if settings.spec(name).needs_text}
         """The experts that get words as well as ids."""
+        workers = sum(settings.spec(name).place == "worker" for name in names) if supervisor else 0
+        self.threads = SideThreads(workers, supervisor.bell.ring if supervisor else None)
         # Workers are listed last, and must hear first to work beside the local experts.
         self._by_urgency = {n: self._host(n, own[n], saved.get(n)) for n in reversed(names)}
         self.hosts = {name: self._by_urgency[name] for name in names}
-        self._threaded = [each for each in self.hosts.values() if isinstance(each, ThreadHost)]
         self.local = [each.expert for each in self.hosts.values() if isinstance(each, LocalHost)]
         """The experts in this process."""
         self.built_in = [each for each in self.local if isinstance(each, BuiltInExpert)]
@@ -78,7 +80,9 @@ class ExpertPool:
         if name in model.recipes:
             return host_expert(model.recipes[name], context, saved)
         expert = resolve_name(spec.factory)(own, context)
-        return (ThreadHost if spec.place == "thread" else LocalHost)(expert, saved)
+        if spec.place == "thread" and (thread := self.threads.new(name)):
+            return ThreadHost(expert, saved, thread)
+        return LocalHost(expert, saved)
 
     @property
     def order(self) -> int:
@@ -87,6 +91,7 @@ class ExpertPool:
 
     def matches(self, ids: Ids) -> Sequence[int]:
         """Return the length of the longest n-gram that any expert has for each id, at least 1."""
+        self.threads.catch_up()
         found = (each.matches(ids) for each in self.built_in)
         return [max(each) for each in zip([1] * len(ids), *found, strict=True)]
 
@@ -106,22 +111,24 @@ class ExpertPool:
         function that copies what belongs in it.
         """
         copies: list[tuple[Tree, Callable[[], Tree]]] = []
+        self.threads.catch_up()
         for host in self.hosts.values():
             if not isinstance(host, LocalHost):
                 host.submit(Save())
                 continue
             save = host.expert.save
-            if isinstance(host, ThreadHost):
-                host.catch_up()
-                save = save if lend else _copying(save)
+            if host.expert is self.table and not lend:
+                save = _copying(save)
             copies.append(({}, save))
             host.replies.append(copies[-1][0])
         return copies
 
     def wait(self) -> None:
         """Block until a thread or a worker may have answered."""
-        if not any(host.wait() for host in self._threaded) and self.supervisor:
+        if self.supervisor:
             self.supervisor.wait()
+        else:
+            self.threads.wait()
 
 
 def _copying(save: Callable[[], Tree]) -> Callable[[], Tree]:

@@ -24,8 +24,8 @@ from foreword.workers.stream_table import SPARE, Column, RowRuns, StreamTable, T
 
 LIMIT = 2**31 - 1
 """Most rows in a table. When a context has been counted this often, all counts are halved."""
-SPARSEST, PLANNED, FULLEST = 0.55, 0.7, 0.8
-"""Loads of the index: when it has just grown, at a budget's last row, and when it has to grow."""
+GROWN, REBUILT, PLANNED, FULLEST = 0.4, 0.55, 0.7, 0.8
+"""Loads of the index: just grown, otherwise rebuilt, at a budget's last row, and due to grow."""
 _OWN_PAGES = 33 << 20
 _RANKED = 1 << 14
 """Contexts whose commonest followers are kept from one prediction to the next."""
@@ -138,14 +138,12 @@ class KneserNey(TabledExpert):
     def _read(self, runs: RowRuns, ids: Ids, learn: bool) -> Scores:
         probs, shape = np.empty((len(ids), self._columns)), (len(ids), 2 * self.order)
         signals = np.zeros((0 if self._alone else len(ids), self.order, 2), np.float32)
-        start, fitting = 0, 0 if learn else len(ids)  # The tokens up to `fitting` have room.
-        for row, end in zip(runs.rows.tolist(), runs.edges[1:].tolist(), strict=True):
-            while start < end:
-                if start == fitting:
-                    fitting += self._make_room(len(ids) - start)
-                at = slice(start, min(end, fitting))
-                self._read_run(row, ids[at], learn, probs[at], signals[at])
-                start = at.stop
+        start, options = 0, (learn, self._restart, self._uniform)
+        streams = self._histories.values, *runs
+        while start < len(ids):
+            stop = start + self._make_room(len(ids) - start) if learn else len(ids)
+            ngram_table.read(self._table(), options, streams, (start, stop), ids, probs, signals)
+            start = stop
         if learn:
             note(self._journal, ids)
         if self._alone:
@@ -154,10 +152,8 @@ class KneserNey(TabledExpert):
         totals[:] = np.log1p(totals.copy()) / 4
         return Scores(probs, signals.reshape(shape))
 
-    def _read_run(self, row: int, ids: Ids, learn: bool, probs: Probs, signals: Floats) -> None:
-        table = self._rows, self._index, self._heat, self._unigrams, self._sizes, self._spectrum
-        options = learn, self._restart, self._uniform
-        ngram_table.read(*table, self._histories.values[row], ids, *options, probs, signals)
+    def _table(self) -> tuple[Any, ...]:
+        return self._rows, self._index, self._heat, self._unigrams, self._sizes, self._spectrum
 
     def arrays(self, history: Ids) -> tuple[Any, ...]:
         """Return all that a compiled prediction after `history` needs."""
@@ -261,7 +257,7 @@ class KneserNey(TabledExpert):
             _resize(self._rows, 2 * needed)
             _resize(self._heat, 2 * needed if self._budget else 0)
         if needed > FULLEST * len(self._index):
-            self._reindex(needed)
+            self._reindex(needed, GROWN)
         if (words := self._sizes[WORDS] + tokens) > len(self._unigrams):
             self._unigrams = np.pad(self._unigrams, (0, words))
         return tokens
@@ -277,9 +273,9 @@ class KneserNey(TabledExpert):
         self._reindex(before)
         self._rebuild_unigrams()
 
-    def _reindex(self, rows: int) -> None:
+    def _reindex(self, rows: int, load: float = REBUILT) -> None:
         """Rebuild the index, with room for at least `rows` rows if the budget allows."""
-        places = min(rows / SPARSEST + 256, max(self._capacity, self._used) / PLANNED)
+        places = min(rows / load + 256, max(self._capacity, self._used) / PLANNED)
         if 4 * places > _OWN_PAGES:  # Numpy asks for huge pages, which a resize would split.
             del self._index
             self._index = np.empty(int(places), np.uint32)
