@@ -13,7 +13,7 @@ from foreword.workers.devices.base import Array
 from foreword.workers.neural.base import Batch, Mask, Model
 from foreword.workers.neural.prior import Prior
 from foreword.workers.neural.settings import Schedule
-from foreword.workers.neural.whitening import of_gradient
+from foreword.workers.neural.whitening import Whitener
 
 _MAX_OWED_DECAY = 0.01
 """Weight decay builds up to this before it is applied, which takes a pass over all the weights."""
@@ -27,13 +27,12 @@ class TrainStep:
     ) -> None:
         self._model, self._device, self._rng = model, model.device, rng
         self._schedule, self._prior = schedule, prior
-        self._blocks = [
-            (name, *block)
+        self._of_gradients = {
+            name: Whitener(model.device, layer.values.shape[1], of_gradients=True)
             for name, layer in model.layers.items()
             if schedule.precondition and min(layer.values.shape) > 1
-            for block in of_gradient(model.device, layer.values.shape[1])
-        ]
-        named = {f"{name} from {columns.start}": each for name, columns, each in self._blocks}
+        }
+        named = {f"{name} gradient": each for name, each in self._of_gradients.items()}
         self.whiteners = model.whiteners | named
         """Those of the model's inputs, and any of its layers' gradients."""
         self.owed_decay = 0.0
@@ -62,8 +61,8 @@ class TrainStep:
     def descend(self, batch: Batch, pace: Array | float) -> None:
         """Compute a batch's gradients and update the weights. A device can record this."""
         gradients = self._model.gradients(batch)
-        for name, columns, whitener in self._blocks:
-            gradients[name][:, columns] = whitener(gradients[name][:, columns])
+        for name, whitener in self._of_gradients.items():
+            gradients[name] = whitener(gradients[name])
         for name, layer in self._model.layers.items():
             layer.step(gradients[name], pace)
         for name, table in self._model.tables.items():

@@ -26,29 +26,44 @@ BLOCK = 128
 
 
 class Whitener:
-    """Multiplies vectors by a `power` of the damped inverse of their running covariance."""
+    """Multiplies vectors by the damped inverse of their running covariance.
 
-    def __init__(
-        self, device: Device, width: int, power: float = 1, damping: float = DAMPING
-    ) -> None:
+    One `of_gradients` takes that inverse's square root, and only its blocks along the diagonal.
+    """
+
+    def __init__(self, device: Device, width: int, of_gradients: bool = False) -> None:
         self._device, self._width, self._steps = device, width, 0
-        self._power, self._damping = power, damping
+        self._power, self._damping = (0.5, GRADIENT_DAMPING) if of_gradients else (1, DAMPING)
+        count = -(-width // BLOCK) if of_gradients else 1
+        edges = pairwise(width * each // count for each in range(count + 1))
+        self._blocks = [(slice(a, b), slice(0, b - a)) for a, b in edges]
+        """Where each block is in the matrices, which hold them one below another."""
         self._stale = False
-        self._covariance = device.xp.zeros((width, width), np.float32)
-        self._matrix = device.upload(np.eye(width, dtype=np.float32))
+        identity = np.zeros((width, -(-width // count)), np.float32)
+        for block in self._blocks:
+            np.fill_diagonal(identity[block], 1)
+        self._covariance = device.xp.zeros(identity.shape, np.float32)
+        self._matrix = device.upload(identity)
 
     def __call__(self, inputs: Array) -> Array:
         """Learn from one step's rows, each one vector or several, and return them whitened."""
         device, vectors = self._device, inputs.reshape(-1, self._width)
         if (sampled := device.maybe(lambda: not self._steps % SAMPLED)) is not None:
-            updated = self._covariance * MEMORY + device.matmul(vectors.T, vectors)
-            self._covariance[...] = device.xp.where(sampled, updated, self._covariance)
+            for block in self._blocks:
+                part, known = vectors[:, block[0]], self._covariance[block]
+                updated = known * MEMORY + device.matmul(part.T, part)
+                known[...] = device.xp.where(sampled, updated, known)
         return self.apply(vectors).reshape(inputs.shape)
 
     def apply(self, inputs: Array) -> Array:
         """Return rows whitened, without learning from them."""
-        vectors = inputs.reshape(-1, self._width)
-        return self._device.matmul(vectors, self._matrix).reshape(inputs.shape)
+        device, vectors = self._device, inputs.reshape(-1, self._width)
+        if len(self._blocks) == 1:
+            return device.matmul(vectors, self._matrix).reshape(inputs.shape)
+        out = device.xp.empty(vectors.shape, np.float32)
+        for block in self._blocks:
+            out[:, block[0]] = device.matmul(vectors[:, block[0]], self._matrix[block])
+        return out.reshape(inputs.shape)
 
     def finish_step(self) -> None:
         """Count a step. Now and then this waits for the device, and inverts on the host."""
@@ -64,13 +79,18 @@ class Whitener:
             return
         self._stale = False
         covariance = self._device.download(self._covariance).astype(np.float64)
-        if not 0 < (mean := np.trace(covariance) / self._width) < np.inf:
+        mean = sum(np.trace(covariance[block]) for block in self._blocks) / self._width
+        if not 0 < mean < np.inf:
             self._covariance[...] = 0
             return
-        values, vectors = np.linalg.eigh(covariance / mean)
+        parts = [np.linalg.eigh(covariance[block] / mean) for block in self._blocks]
+        values = np.concatenate([each.eigenvalues for each in parts])
         gains = 1 / (values + self._damping) ** self._power
         gains /= np.sqrt((values * gains**2).mean())  # So the result has a variance of 1.
-        self._matrix[...] = self._device.upload(((vectors * gains) @ vectors.T).astype(np.float32))
+        matrix = np.zeros(covariance.shape, np.float32)
+        for block, (_, vectors) in zip(self._blocks, parts, strict=True):
+            matrix[block] = (vectors * gains[block[0]]) @ vectors.T
+        self._matrix[...] = self._device.upload(matrix)
 
     def save(self) -> Tree:
         covariance, matrix = (
@@ -83,10 +103,3 @@ class Whitener:
             self._device.upload, (tree["covariance"], tree["matrix"])
         )
         self._steps = tree["steps"]
-
-
-def of_gradient(device: Device, columns: int) -> list[tuple[slice, Whitener]]:
-    """Cut a gradient's columns into blocks, and return each with a whitener."""
-    blocks = -(-columns // BLOCK)
-    edges = pairwise(columns * each // blocks for each in range(blocks + 1))
-    return [(slice(a, b), Whitener(device, b - a, 0.5, GRADIENT_DAMPING)) for a, b in edges]
