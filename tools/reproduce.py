@@ -58,17 +58,14 @@ ONE_PASS = [
     "--preset balanced",
     "--preset best",
 ]
-STEPS = [
-    ("FRBM", "plain", "plain"),
-    ("TFRBM, as published", "temporal", "plain"),
-    ("With 512 hidden units in place of 128", "wide", "plain"),
-    ("FRBM, tuned", "tuned-plain", "tuned-plain"),
-    ("TFRBM, tuned", "tuned", "tuned-plain"),
-    ("With 128 gated cells as its state", "gated", "tuned-plain"),
-    ("With their gradient through time", "through-time", "tuned-plain"),
-    ("With 8 hidden units", "small", "tuned-plain"),
-]
-"""Each step, its expert in configs/tfrbm-steps.toml, and the FRBM that it is compared with."""
+STEPS = {
+    "plain": "FRBM",
+    "two-words": "FRBM, with two words of context",
+    "published": "TFRBM, with the published state",
+    "uncentred": "With gates, and the gradient through time",
+    "whole": "With a centred energy too, as in the default",
+}
+"""The experts of configs/tfrbm-steps.toml."""
 REMOVAL = ["--preset balanced", "--preset balanced --config configs/no-tfrbm.toml"]
 
 Row = list[str]
@@ -182,19 +179,12 @@ class Tables:
 
     def steps(self) -> list[Row]:
         config, text = "--config configs/tfrbm-steps.toml", f"--train {PTB['train']} {PTB['test']}"
-        online = self._runs.foreword(f"replay {config} {text}")
-        self._train("steps", f"{config} --passes 3 --dropout 0.15 --experts tuned-plain,small")
-        frozen = self._runs.foreword(f"replay --load states/steps --frozen {PTB['test']}")
-
-        def cell(run: Result, name: str, plain: str) -> str:
-            if name not in (found := run["experts"]):
-                return ""
-            own, base = found[name]["perplexity"], found[plain]["perplexity"]
-            return f"{own:.1f}" + f" ({own / base - 1:+.1%})" * (name != plain)
-
-        rows = [["Model", "One pass", "Three passes, frozen", "Expert"]]
-        for label, *names in STEPS:
-            rows.append([label, cell(online, *names), cell(frozen, *names), f"`{names[0]}`"])
+        found = self._runs.foreword(f"replay {config} {text}")["experts"]
+        rows, plain = [["Model", "Perplexity", "Change", "Expert"]], found["plain"]["perplexity"]
+        for name, label in STEPS.items():
+            own = found[name]["perplexity"]
+            change = f"{own / plain - 1:+.1%}" * (name != "plain")
+            rows.append([label, f"{own:.1f}", change, f"`{name}`"])
         return rows
 
     def removal(self) -> list[Row]:

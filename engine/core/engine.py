@@ -82,10 +82,10 @@ class Engine:
         if self.experts.reading_text:
             self.encoder.tokeniser = self.alphabet.tokeniser()
         self._apply(settings.budget)
-        self._mixer = Mixer(self.experts.outputs, np.random.default_rng(settings.seed))
+        self.mixer = Mixer(self.experts.outputs, np.random.default_rng(settings.seed))
         if saved:
-            self._mixer.load(saved["mixer"])
-        self._queue = MixerQueue(self._mixer, self.experts.hosts, self.threads.new("mixer"))
+            self.mixer.load(saved["mixer"])
+        self._queue = MixerQueue(self.mixer, self.experts.hosts, self.threads.new("mixer"))
         # An expert may have stored temporary streams, so their numbers are never used again.
         self.temporary_numbers = itertools.count(-(1 << 41) - (secrets.randbits(20) << 40), -1)
         self._warm_up()
@@ -231,7 +231,7 @@ class Engine:
         self.encoder.change(request)
         if not self._at_rest:
             return self.submit(request, None)
-        self._mixer.states.change(request)
+        self.mixer.states.change(request)
         for expert in self.experts.local:
             if isinstance(request, Copy):
                 expert.copy_stream(request.source, request.target)
@@ -266,7 +266,7 @@ class Engine:
             return None
         if len(self._sums) < len(words):
             self._sums = np.zeros(2 * len(words))
-        mixer = self._mixer.arrays(), self._mixer.states.row(stream), self._mixer.edges
+        mixer = self.mixer.arrays(), self.mixer.states.row(stream), self.mixer.edges
         arrays = table.arrays(table.history(stream)), caches and caches.arrays(stream), mixer
         found = quick_top.top(*arrays, self._sums, k)
         return Forecast(*found, words) if len(found[0]) else None

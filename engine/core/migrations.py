@@ -120,6 +120,9 @@ def _to_4(tree: Tree) -> None:
             recipes[name] = {"model": kind} | saved.pop("settings") | saved.pop("schedule")
         elif name.startswith("part") and name not in recipes:
             migrate(saved["model"])
+    for recipe in recipes.values():
+        if recipe["model"] == "pretrained":
+            recipe.setdefault("recall", 0)
     if "counts" not in recipes:
         experts.pop("counts", None)
     if "cache" in experts:

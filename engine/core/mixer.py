@@ -90,15 +90,30 @@ class Mixer:
         self._credit = Column(np.zeros((len(MEMORIES), self._columns), np.float32))
         """Running averages of how well each column has predicted a stream."""
         self.states = StreamTable(self._previous, self._credit)
+        self.lessons: list[tuple[Read, Sequence[Scores | None]]] | None = None
+        """If set to a list, it collects what is read, for `relearn`."""
 
     def read(self, request: Read, scores: Sequence[Scores | None]) -> Mixed:
         """Mix the experts' scores. One without scores gets no weight, and NaN probabilities."""
         if self._columns == 1 and (only := scores[0]):
             return Mixed(only.probs[:, 0], only.probs, np.ones(only.probs.shape))
+        if self.lessons is not None:
+            self.lessons.append((request, scores))
         (probs, signals), bias = self._inputs(scores), self._bias_of(scores)
         learn = request.learn and all(scores)
         weights = self._weigh(self.states.runs(request), bias, request.ids, probs, signals, learn)
         return Mixed(*by_expert(probs, weights, self.edges))
+
+    def relearn(self, passes: int) -> None:
+        """Learn the `lessons` again, and stop collecting them.
+
+        Each pass starts the previous words' biases afresh, or they would learn the text by rote.
+        """
+        lessons, self.lessons = self.lessons or [], None
+        for _ in range(passes if lessons else 0):
+            self._words[:] = 0
+            for lesson in lessons:
+                self.read(*lesson)
 
     def predict(
         self, request: Predict, replies: Sequence[Scores | Prediction | None]

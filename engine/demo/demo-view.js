@@ -15,7 +15,7 @@ const MEANINGS = {
   "counts": "phrases seen before",
   "fofe": "a neural net",
   "tfrbm": "a net with memory",
-  "tfrbm2": "another such net",
+  "rnn": "a recurrent net",
 };
 const HOTTEST_BITS = 20;
 const RIGHT_TO_LEFT = /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]/u;

@@ -38,6 +38,8 @@ from foreword.workers.neural.settings import reach, span
 ROWS, SKIMMED = 4096, 16384
 """Tokens in a training batch, and in a message that is only counted."""
 WARM_UP = 200_000
+MIXER_PASSES, MIXER_TOKENS = 5, 1_000_000
+"""The mixer's most passes over the validation text, and the most tokens that they may add up to."""
 
 Text = Callable[[bool], Iterable[Tokens]]
 """Reads a file, given whether the model is pretokenized."""
@@ -201,7 +203,11 @@ class Trainer:
     def _fit_mixer(self, learner: Learner) -> None:
         """Fit the mixer on the validation text. Experts learn it as in use, but are not saved."""
         assert self._tree
+        tokens, mixer = sum(len(each.words) for each in self._valid), learner.engine.mixer
+        repeats = min(MIXER_PASSES, MIXER_TOKENS // max(tokens, 1)) - 1
+        mixer.lessons = [] if repeats > 0 else None
         self._progress.result = self._validate(learner, learn=True)
+        mixer.relearn(repeats)
         self._checkpoint(self._tree | {"mixer": snapshot_of(learner)["mixer"]})
 
     def _checkpoint(self, tree: Tree) -> None:

@@ -69,3 +69,19 @@ def test_stored_rows_follow_their_experts_by_name():
     assert_allclose(weights(swapped, "ba", False)["a"], expected, atol=1e-5)
     found = weights(grown, ["new", "a", "b"], False)
     assert_allclose(found["a"] / (found["a"] + found["b"]), expected, atol=0.02)
+
+
+def test_learning_a_short_text_again_helps_on_other_text():
+    def read(mixer, coins, learn):
+        signals, ids = np.float32(coins)[:, None] / 8, np.arange(len(coins), dtype=np.int32)
+        scores = [Scores(np.where(each, 0.5, 0.001)[:, None], signals) for each in (coins, ~coins)]
+        return mixer.read(Read(np.int64([0]), np.int32([len(ids)]), ids, learn), scores).mixture
+
+    found = []
+    for passes in 0, 8:
+        (mixer := mixer_of(a=1, b=1)).lessons = []
+        read(mixer, COINS[:500], True)
+        mixer.relearn(passes)
+        found.append(np.log(read(mixer, COINS[500:], False)).mean())
+        assert mixer.lessons is None
+    assert found[1] > found[0] + 0.1
