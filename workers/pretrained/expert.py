@@ -8,7 +8,7 @@ from foreword.protocol.errors import InputError
 from foreword.protocol.expert import Expert, ExpertContext, TokenBatch
 from foreword.protocol.messages import Forget, Scores
 from foreword.protocol.trees import Tree
-from foreword.workers.pretrained.habits import PERIOD, Habits
+from foreword.workers.pretrained.corrector import PERIOD, Corrector
 from foreword.workers.pretrained.known_words import KnownWords
 from foreword.workers.pretrained.lattice import Lattice, advanced, shortened
 from foreword.workers.pretrained.piece_tree import PieceTree
@@ -23,7 +23,7 @@ _SIGNALS = 3
 
 
 class PretrainedExpert(Expert):
-    """Scores words by their text, so it needs no speller. Its weights never change."""
+    """Scores words by their text, so it needs no speller. Only its corrections learn."""
 
     def __init__(self, settings: PretrainedSettings, context: ExpertContext) -> None:
         folder = locate(settings.name)
@@ -40,7 +40,7 @@ class PretrainedExpert(Expert):
         """The most bytes in one step. It may add twice as many pieces, with those unsettled."""
         self._pretokenized = context.pretokenized
         self._known = KnownWords(self.transformer.pieces, context.words)
-        self._habits, self._adapts = Habits(len(self.transformer.pieces.bytes)), settings.adapt
+        self._corrector, self._adapts = Corrector(self.transformer, settings.recall), settings.adapt
         self._fresh = Lattice((self.transformer.start,))
         self._streams: dict[int, Lattice] = {}
 
@@ -49,14 +49,14 @@ class PretrainedExpert(Expert):
         signals = np.zeros((len(batch.ids), _SIGNALS), np.float32)
         for stream, part in batch.runs():
             for tree, owners in self._trees(stream, batch.text.written[part], logs[part]):
-                tree.evaluate(self.transformer, self._habits)
+                tree.evaluate(self._corrector)
                 totals, rows = zip(*map(tree.summary, range(len(tree.lattices))), strict=True)
                 for step, (token, starts_token) in enumerate(owners):
                     logs[part][token] += totals[step + 1] - totals[step]
                     if starts_token:
                         signals[part][token] = rows[step]
                 if learn and self._adapts:
-                    tree.teach(self._habits)
+                    tree.teach(self._corrector)
         if learn:
             self._known.learn(batch.ids, batch.text.words)
         return Scores(batch.spelt(logs), signals)
@@ -70,8 +70,8 @@ class PretrainedExpert(Expert):
         where the tokens end is added to `logs`.
         """
         lattice = self._streams.get(stream, self._fresh)
-        tree, owners = PieceTree(lattice), list[tuple[int, bool]]()
         pieces = self.transformer.pieces
+        tree, owners = PieceTree(pieces, lattice), list[tuple[int, bool]]()
         for number, token in enumerate(tokens):
             ending, log = follow(token, lattice.ending, self._pretokenized)
             text = token.encode()
@@ -87,11 +87,11 @@ class PretrainedExpert(Expert):
                 owners.append((number, start == 0))
                 # Sliding before the next token is seen gives every token the same context.
                 full = lattice.length + 2 * self._stride > self._window
-                if full or len(tree) >= NODES or len(owners) + self._habits.steps >= PERIOD:
+                if full or len(tree) >= NODES or len(owners) + self._corrector.steps >= PERIOD:
                     yield tree, owners
                     if full:
                         lattice = self._slide(stream, lattice)
-                    tree, owners = PieceTree(lattice), []
+                    tree, owners = PieceTree(pieces, lattice), []
         if owners:
             yield tree, owners
         self._streams[stream] = lattice
@@ -105,8 +105,8 @@ class PretrainedExpert(Expert):
     def predict(self, stream: int) -> Scores:
         """Estimate each known word's probability by its first piece, which takes one pass."""
         lattice = self._streams.get(stream, self._fresh)
-        tree = PieceTree(lattice)
-        tree.evaluate(self.transformer, self._habits)
+        tree = PieceTree(self.transformer.pieces, lattice)
+        tree.evaluate(self._corrector)
         probs = self._known.distribution(tree.next_pieces(), lattice.ending.kind)
         return Scores(probs[:, None], np.array([tree.summary(0)[1]], np.float32))
 
@@ -125,12 +125,12 @@ class PretrainedExpert(Expert):
 
     def forget(self, request: Forget) -> None:
         self._known.forget(request)
-        self._habits.fade(request.share)
+        self._corrector.fade(request.share)
 
     def save(self) -> Tree:
         """Save all but the weights, which are named by their digest, and the cache."""
         streams = [[number, each.save()] for number, each in self._streams.items() if number >= 0]
-        learnt = {"known": self._known.save(), "habits": self._habits.save()}
+        learnt = {"known": self._known.save()} | self._corrector.save()
         return learnt | {"digest": self._digest, "streams": streams}
 
     def load(self, tree: Tree) -> None:
@@ -140,5 +140,5 @@ class PretrainedExpert(Expert):
                 "or go on without it with --drop-experts pretrained"
             )
         self._known.load(tree["known"])
-        self._habits.load(tree["habits"])
+        self._corrector.load(tree)
         self._streams = {number: Lattice.load(each) for number, each in tree["streams"]}

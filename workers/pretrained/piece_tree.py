@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foreword.protocol.messages import Floats, Probs
-from foreword.workers.pretrained.habits import Habits
+from foreword.workers.pretrained.corrector import Corrector
 from foreword.workers.pretrained.lattice import Lattice
 from foreword.workers.pretrained.pieces import Path, Pieces
-from foreword.workers.pretrained.transformer import Transformer
 from foreword.workers.pretrained.word_ends import Ending, stops
 
 _LEAST = 1e-38
@@ -27,8 +26,8 @@ def _weights(pieces: Pieces, tail: bytes, ending: Ending) -> tuple[NDArray[np.in
 class PieceTree:
     """A stream's successive lattices, with a node for each piece of their branches."""
 
-    def __init__(self, first: Lattice) -> None:
-        self.lattices = [first]
+    def __init__(self, pieces: Pieces, first: Lattice) -> None:
+        self._pieces, self.lattices = pieces, [first]
         self._children: dict[tuple[int, int], int] = {}
         """Each node but the root, by its parent and its piece, in order."""
         self._trunk = [0]
@@ -52,22 +51,18 @@ class PieceTree:
     def _grow_branches(self, lattice: Lattice) -> list[int]:
         return [self._grow(branch.path)[-1] for branch in lattice.branches]
 
-    def evaluate(self, transformer: Transformer, habits: Habits) -> None:
+    def evaluate(self, corrector: Corrector) -> None:
         """Run the transformer. `teach`, `summary` and `next_pieces` need this first."""
         parents, pieces = [key[0] for key in self._children], [key[1] for key in self._children]
-        self._pieces = transformer.pieces
-        self._next = transformer.run(self.lattices[0].context, pieces, parents, self._trunk)
-        habits.correct(self._next)
-        self._logs = [0.0]
+        self._reading = corrector.run(self.lattices[0].context, pieces, parents, self._trunk)
+        self._next, self._logs = self._reading.rows, [0.0]
         for parent, piece in self._children:
             self._logs.append(self._logs[parent] + math.log(max(self._next[parent, piece], _LEAST)))
 
-    def teach(self, habits: Habits) -> None:
-        """Count in `habits` the pieces that all branches have come to agree on in this tree."""
+    def teach(self, corrector: Corrector) -> None:
+        """Teach `corrector` the pieces that all branches have come to agree on in this tree."""
         settled = self.lattices[-1].context[len(self.lattices[0].context) :]
-        for node, piece in zip(self._trunk, settled, strict=False):
-            habits.count(self._next[node], piece)
-        habits.advance(len(self.lattices) - 1)
+        corrector.teach(self._reading, self._trunk[:-1], settled, len(self.lattices) - 1)
 
     def summary(self, step: int) -> tuple[float, list[float]]:
         """Return the log probability of the text up to a lattice, and the signals after it.

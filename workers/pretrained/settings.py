@@ -21,7 +21,9 @@ class PretrainedSettings:
     cache_mb: Annotated[int, Meta(ge=0)] = 512
     """Megabytes for the key-value cache of all streams together."""
     adapt: bool = True
-    """Whether predictions are corrected by how often each piece has come in the text learnt."""
+    """Whether predictions are corrected by the text that has been learnt."""
+    recall: Annotated[int, Meta(ge=0, le=1 << 20)] = 32768
+    """The latest pieces to keep with their states. At 0, only each piece's frequency is learnt."""
 
 
 def model_name(given: str) -> str:

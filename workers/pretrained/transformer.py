@@ -2,8 +2,10 @@
 
 import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path as Folder
 from typing import Any
 
@@ -17,6 +19,10 @@ from foreword.workers.pretrained.pieces import Path, Pieces
 
 _Layers = list[tuple[torch.Tensor, torch.Tensor]]
 """Each layer's keys and values, of the shape (1, heads, pieces, width)."""
+Steer = Callable[[torch.Tensor], torch.Tensor]
+"""Takes a row of inner state for each node, and returns what to add to its final state."""
+_DEPTH = 0.9
+"""The share of the layers that come before the inner state, which says more than the final one."""
 _EXPENDABLE = 128
 """A cached context is dropped for a new one that shares all but this many of its pieces."""
 _AT_ONCE = 16
@@ -106,6 +112,18 @@ class Transformer:
         self._budget, self._cache = budget, list[_Cached]()
         self._check_tree_attention()
 
+    @cached_property
+    def _inner_layer(self) -> torch.nn.Module:
+        stacks = (each for each in self._model.modules() if isinstance(each, torch.nn.ModuleList))
+        layers = max(stacks, key=lambda stack: sum(each.numel() for each in stack.parameters()))
+        return layers[int(_DEPTH * len(layers))]
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """The sizes of the inner state and the final one."""
+        head = self._model.get_output_embeddings()
+        return self._model.config.get_text_config().hidden_size, head.weight.shape[1]
+
     @property
     def cached_bytes(self) -> int:
         return sum(each.size for each in self._cache)
@@ -124,7 +142,12 @@ class Transformer:
 
     @torch.inference_mode()  # type: ignore[untyped-decorator, unused-ignore]
     def run(
-        self, context: Path, pieces: Sequence[int], parents: Sequence[int], kept: Sequence[int]
+        self,
+        context: Path,
+        pieces: Sequence[int],
+        parents: Sequence[int],
+        kept: Sequence[int],
+        steer: Steer | None = None,
     ) -> Floats:
         """Return the next piece's distribution after each node of a tree, a row for each.
 
@@ -139,13 +162,14 @@ class Transformer:
             sees[node] = sees[parent]
             sees[node, past + node] = True
         mask = np.where(sees, np.float32(0), np.finfo(np.float32).min)
-        logits = self._model(
-            input_ids=self._tensor([nodes]),
-            attention_mask=self._tensor(mask[None, None]),
-            position_ids=self._tensor(sees.sum(axis=1)[None] - 1),
-            use_cache=True,
-            **{self._cache_keyword: cache},
-        ).logits[0]
+        with self._steered(steer) if steer else nullcontext():
+            logits = self._model(
+                input_ids=self._tensor([nodes]),
+                attention_mask=self._tensor(mask[None, None]),
+                position_ids=self._tensor(sees.sum(axis=1)[None] - 1),
+                use_cache=True,
+                **{self._cache_keyword: cache},
+            ).logits[0]
         places = self._tensor([*range(past), *(past + node for node in kept)]).long()
         layers = [(each.keys, each.values) for each in cache.layers]
         if len(kept) < len(nodes):
@@ -153,6 +177,27 @@ class Transformer:
         self._remember(_Cached((*context[:-1], *(nodes[node] for node in kept)), layers))
         probs: Floats = logits.softmax(-1).cpu().numpy()
         return probs
+
+    @contextmanager
+    def _steered(self, steer: Steer) -> Iterator[None]:
+        """Shift the final states of a pass. Hooks leave the model to scale or cap its logits."""
+        shifts = list[torch.Tensor]()
+
+        def read(_: object, args: tuple[torch.Tensor, ...], named: dict[str, Any]) -> None:
+            inner = args[0] if args else named["hidden_states"]
+            shifts.append(steer(inner[0].cpu()).to(self.device))
+
+        head = self._model.get_output_embeddings()
+        with (
+            self._inner_layer.register_forward_pre_hook(read, with_kwargs=True),
+            head.register_forward_pre_hook(lambda _, args: args[0] + shifts[0]),
+        ):
+            yield
+
+    def errors(self, rows: Floats, pieces: Path) -> torch.Tensor:
+        """Return the slope in the final state of each piece's log probability under its row."""
+        embeddings: torch.Tensor = self._model.get_output_embeddings().weight.detach()
+        return (embeddings[self._tensor(pieces)] - self._tensor(rows) @ embeddings).cpu()
 
     def after(self, context: Path) -> Floats:
         """Return the next piece's distribution, in one pass unless much of the context is new."""
