@@ -48,8 +48,8 @@ class Lattice:
     @classmethod
     def load(cls, tree: Tree) -> "Lattice":
         branches = tuple(Branch(tuple(path), tail) for path, tail in tree["branches"])
-        kind, symbol = tree["ending"]
-        return cls(tuple(tree["context"]), tree["text"], branches, Ending(Kind(kind), symbol))
+        kind, *rest = tree["ending"]
+        return cls(tuple(tree["context"]), tree["text"], branches, Ending(Kind(kind), *rest))
 
 
 def _cut(pieces: Pieces, path: Path, text: bytes) -> Branch:

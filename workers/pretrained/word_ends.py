@@ -42,6 +42,8 @@ class Ending(NamedTuple):
     kind: Kind = Kind.COMPLETE
     symbol: int = 0
     """The byte that would lengthen a run of punctuation."""
+    quoting: bool = False
+    """Whether the latest apostrophe after a letter ended its word, as a closing quote does."""
 
 
 _LETTERS = [*(string.ascii_letters + string.digits).encode()]
@@ -49,6 +51,8 @@ _LETTER_LEADS = [*range(0xC3, 0xE2), *range(0xEA, 0xEE)]
 """UTF-8 lead bytes whose characters are mostly letters."""
 _BLANKS = [*b" \t\r\v\f"]
 _GENERAL_PUNCTUATION, _INDIC_OR_THAI, _MARKS = 0xE2, 0xE0, [0xCC, 0xCD, 0xEF]
+_AT_FULL_LENGTH = {Kind.WORD: Kind.SYMBOL, Kind.BLANK: Kind.COMPLETE}
+"""The tokeniser cuts a long word or run of blanks, which then ends as these kinds do."""
 
 
 @cache
@@ -58,7 +62,7 @@ def stops(ending: Ending) -> Floats:
     match ending.kind:
         case Kind.WORD:
             stop[_LETTERS], stop[_LETTER_LEADS] = _RARELY, _SELDOM
-            stop[[ord("'"), _GENERAL_PUNCTUATION]] = 0.25
+            stop[ord("'")], stop[_GENERAL_PUNCTUATION] = 0.5 if ending.quoting else 0.05, 0.25
         case Kind.JOINER:
             stop[:] = _RARELY
         case Kind.SPACE | Kind.GAP:
@@ -97,7 +101,7 @@ def _next(kind: Kind, char: str) -> Kind:
 
 def follow(token: str, previous: Ending, pretokenized: bool) -> tuple[Ending, float]:
     """Return how a token ends, and the log probability that it starts here and gets that far."""
-    ending, log, letters = previous, 0.0, 0
+    ending, log, length = previous, 0.0, 0
     for place, char in enumerate(token):
         stop = float(stops(ending)[char.encode()[0]])
         log += math.log(1 - stop if place else stop)
@@ -105,9 +109,10 @@ def follow(token: str, previous: Ending, pretokenized: bool) -> tuple[Ending, fl
             kind = Kind.COMPLETE if char == "\n" else Kind.JOINER if char == " " else Kind.FIELD
         else:
             kind = _next(ending.kind, char) if place else _first(char, previous.kind)
-        letters += kind in (Kind.WORD, Kind.JOINER)
-        if letters == LONGEST_WORD and kind == Kind.WORD:
-            kind = Kind.SYMBOL  # The tokeniser cuts it here, as it does after a symbol.
-        repeats = kind == Kind.SYMBOL and char in string.punctuation
-        ending = Ending(kind, ord(char) if repeats else 0)
+        length = place + 1 if kind == Kind.BLANK else length + (char != " ")
+        repeats = kind == Kind.SYMBOL and char in string.punctuation and length < LONGEST_WORD
+        if length == LONGEST_WORD:
+            kind = _AT_FULL_LENGTH.get(kind, kind)
+        quoting = not place if char == "'" and ending.kind == Kind.WORD else ending.quoting
+        ending = Ending(kind, ord(char) if repeats else 0, quoting)
     return ending, log

@@ -12,7 +12,8 @@ from foreword import InputError
 from foreword.engine.text.tokenise import RawTokeniser
 from foreword.experts import ExpertContext, Text, TokenBatch
 from foreword.testing import check_expert
-from foreword.workers.pretrained.word_ends import Ending, follow, stops
+from foreword.workers.pretrained.lattice import Lattice
+from foreword.workers.pretrained.word_ends import Ending, Kind, follow, stops
 from tests.workers.pretrained.conftest import TEXT, make_model
 
 torch = pytest.importorskip("torch")
@@ -88,13 +89,35 @@ def test_habits_are_learnt_only_from_earlier_text_however_it_is_cut(tiny):
     assert_allclose([*first, *logs(resumed, tokens[300:], learn=True)], whole, atol=2e-3)
 
 
-def test_the_ends_of_real_tokens_cost_next_to_nothing():
-    ending, cost, tokens = Ending(), 0.0, written(TEXT[:6000] + " " + "f0" * 40 + " x")
+@pytest.mark.parametrize(
+    "text",
+    [
+        TEXT[:6000] + " " + "f0" * 40 + " x",
+        "a " + "+" * 70 + " b\n" + "=" * 64 + "\n" + " " * 70 + "c",
+        "I don't say that it's so, or that we'd go",
+    ],
+    ids=["prose", "long runs", "apostrophes"],
+)
+def test_the_ends_of_real_tokens_cost_next_to_nothing(text):
+    ending, cost, tokens = Ending(), 0.0, written(text)
     for token in tokens:
         ending, log = follow(token, ending, pretokenized=False)
         cost -= log
     assert cost / len(tokens) < 0.03
     assert 0 < stops(ending).min() <= stops(ending).max() < 1
+
+
+def test_a_closing_quote_is_cheaper_after_another():
+    ending, costs = Ending(), []
+    for token in written("a' b' it's c'"):
+        ending, log = follow(token, ending, pretokenized=False)
+        costs += [-log] * token.startswith("'")
+    assert_allclose(np.exp(costs), [20, 2, 20], 0.01)
+
+
+def test_a_stream_that_was_stored_without_its_quoting_opens():
+    stored = {"context": [0], "text": b"", "branches": [[[], b""]], "ending": [1, 0]}
+    assert Lattice.load(stored) == Lattice((0,), ending=Ending(Kind.WORD))
 
 
 @pytest.fixture(scope="module")
