@@ -8,9 +8,11 @@ from torch import Tensor
 from foreword.protocol.trees import Tree
 from foreword.workers.pretrained.whitening import Directions, whitening
 
-_RATE = 0.25
-_SLOWING = 5000
+_RATE = 0.22
+_SLOWING = 20000
 """The pieces after which the rate starts to fall as one over their root."""
+_SMOOTHING = 0.2
+"""The share of the waiting steps that is taken at a time, which averages out their noise."""
 _STATE_POWER, _ERROR_POWER = 0.5, 0.75
 
 
@@ -18,7 +20,7 @@ class Adapter:
     """Learns a text's style. It acts after the last layer, so no cached key or value goes stale."""
 
     def __init__(self, inner: int, final: int) -> None:
-        self._weights = torch.zeros(inner, final)
+        self._weights, self._waiting = torch.zeros(2, inner, final)
         self._directions = Directions(torch.zeros(inner), torch.zeros(inner, inner))
         self._squares, self._count = torch.zeros(final, final), 0.0
         """The sum of the errors' outer products, and their number."""
@@ -42,7 +44,9 @@ class Adapter:
         rate = _RATE / math.sqrt(1 + self._count / _SLOWING)
         # Where examples agree, as in a log, their steps would add up and overshoot.
         gains = (inputs @ (inputs.T @ steps) * errors).sum(1, keepdim=True).clamp(min=0)
-        self._weights += inputs.T @ (steps / (1 / rate + gains))
+        self._waiting += inputs.T @ (steps / (1 / rate + gains))
+        self._weights += _SMOOTHING * self._waiting
+        self._waiting *= 1 - _SMOOTHING
 
     def fade(self, share: float) -> None:
         self._weights *= share
@@ -52,6 +56,7 @@ class Adapter:
     def save(self) -> Tree:
         return {
             "weights": self._weights.numpy().copy(),
+            "waiting": self._waiting.numpy().copy(),
             "directions": self._directions.save(),
             "squares": self._squares.numpy().copy(),
             "count": self._count,
@@ -59,6 +64,8 @@ class Adapter:
         }
 
     def load(self, tree: Tree) -> None:
-        self._weights, self._metric = torch.tensor(tree["weights"]), torch.tensor(tree["metric"])
-        self._squares, self._count = torch.tensor(tree["squares"]), tree["count"]
+        self._weights, self._waiting, self._squares, self._metric = (
+            torch.tensor(tree[key]) for key in ("weights", "waiting", "squares", "metric")
+        )
+        self._count = tree["count"]
         self._directions = Directions.load(tree["directions"])

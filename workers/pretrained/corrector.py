@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from foreword.protocol.messages import Floats
 from foreword.protocol.trees import Tree
 from foreword.workers.pretrained.adapter import Adapter
 from foreword.workers.pretrained.habits import Habits
+from foreword.workers.pretrained.line_ends import LineEnds
 from foreword.workers.pretrained.pieces import Path
 from foreword.workers.pretrained.pointer import Pointer, Votes
 from foreword.workers.pretrained.transformer import Transformer
@@ -24,6 +26,7 @@ class Reading(NamedTuple):
 
     rows: Floats
     states: Tensor
+    cells: NDArray[np.int64]
     votes: Votes
 
 
@@ -38,7 +41,7 @@ class _Lesson(NamedTuple):
 
 
 class Corrector:
-    """Applies the adapter, the habits and the pointer in turn, and teaches them in periods.
+    """Applies the adapter, line ends, habits and pointer in turn, and teaches them in periods.
 
     `recall` is the most pieces that the pointer holds. At 0, there are only the habits.
     """
@@ -46,6 +49,7 @@ class Corrector:
     def __init__(self, transformer: Transformer, recall: int) -> None:
         self._transformer, self._recall = transformer, recall
         self._habits = Habits(len(transformer.pieces.bytes))
+        self._lines = LineEnds(transformer.pieces.bytes)
         self._adapter = Adapter(*transformer.widths)
         self._pointer = Pointer(transformer.widths[0], recall)
         self._lessons, self._periods = list[_Lesson](), 0
@@ -63,18 +67,21 @@ class Corrector:
             return self._adapter.shifts(states[0])
 
         rows = self._transformer.run(context, pieces, parents, kept, steer)
+        cells = self._lines.cells(context, pieces, parents)
+        self._lines.correct(rows, cells)
         self._habits.correct(rows)
         lengths = [len(context)]
         for parent in parents:
             lengths.append(lengths[parent] + 1)
         votes = self._pointer.mix(torch.from_numpy(rows), states[0], torch.tensor(lengths))
-        return Reading(rows, states[0], votes)
+        return Reading(rows, states[0], cells, votes)
 
     def teach(self, reading: Reading, nodes: Sequence[int], pieces: Path, steps: int) -> None:
         """Note the piece that came after each node, in so many steps, and learn if that is due."""
         rows = reading.rows[np.array(nodes, np.int64)]
         self._habits.count(rows, pieces)
         if self._recall and nodes:
+            self._lines.count(rows, reading.cells[:, nodes], pieces)
             places, came = torch.tensor(nodes), torch.tensor(pieces)
             probs = torch.from_numpy(reading.rows[nodes, pieces])
             errors = self._transformer.errors(rows, pieces)
@@ -84,6 +91,7 @@ class Corrector:
         if self.steps >= PERIOD:
             self.steps = 0
             self._habits.update()
+            self._lines.update()
             if self._lessons:
                 self._learn(_Lesson(*map(torch.cat, zip(*self._lessons, strict=True))))
                 self._lessons.clear()
@@ -96,12 +104,13 @@ class Corrector:
         self._adapter.learn(lesson.states, lesson.errors, self._pointer.states if refit else None)
 
     def fade(self, share: float) -> None:
-        for each in self._habits, self._adapter, self._pointer:
+        for each in self._adapter, self._lines, self._habits, self._pointer:
             each.fade(share)
 
     def save(self) -> Tree:
         recalled = {
             "adapter": self._adapter.save(),
+            "lines": self._lines.save(),
             "pointer": self._pointer.save(),
             "lessons": [[each.numpy().copy() for each in lesson] for lesson in self._lessons],
             "periods": self._periods,
@@ -115,6 +124,7 @@ class Corrector:
         self.steps = tree["habits"]["steps"]
         if "pointer" in tree:
             self._adapter.load(tree["adapter"])
+            self._lines.load(tree["lines"])
             self._pointer.load(tree["pointer"])
             self._lessons = [_Lesson(*map(torch.tensor, each)) for each in tree["lessons"]]
             self._periods = tree["periods"]

@@ -8,16 +8,16 @@ from torch import Tensor
 from foreword.protocol.trees import Tree
 from foreword.workers.pretrained.whitening import Directions
 
-_NEIGHBOURS = 48
+_NEIGHBOURS = 384
 _TAPER = 0.01
 """Within this of the last neighbour's cosine a vote falls to 0, so that near ties do not matter."""
 _WEIGHTS = {
-    "bias": -4.9,
+    "bias": -5.6,
     "cosine, less 0.4": 6.0,
     "log probability of its piece now": 0.5,
     "log probability of its piece then": -0.2,
     "probability of its piece then": -1.0,
-    "beyond the window": 1.1,
+    "beyond the window": 1.5,
 }
 """The features of a neighbour, and the weight that each starts with in the log of its vote."""
 FEATURES = len(_WEIGHTS)

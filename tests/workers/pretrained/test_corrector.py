@@ -1,6 +1,5 @@
 """What the expert learns beyond its window."""
 
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -96,7 +95,8 @@ def test_its_state_stops_growing_and_a_fork_leaves_it_alone(tiny, short_periods)
 
 def test_a_state_with_only_habits_scores_as_it_did_and_then_learns_more(tiny):
     old, new = taught(tiny, TOKENS[:600], recall=0), expert_of(tiny, window=256)
-    assert (saved := old.save()).keys() == {"known", "habits", "digest", "streams"}
+    saved = old.save()
+    assert saved.keys() == {"known", "habits", "digest", "streams"}
     assert saved["habits"].keys() == {"seen", "expected", "factors", "steps"}
     new.load(saved)
     before, after = (logs(each, TOKENS, learn=True) for each in (old, new))
