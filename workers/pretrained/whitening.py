@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,11 +19,12 @@ def whitening(covariance: Tensor, power: float) -> Tensor:
 
     Vectors of that covariance come out with a mean square length of 1.
     """
-    variances, directions = torch.linalg.eigh(covariance.double())
-    variances = variances.clamp(min=_LEAST_VARIANCE)
+    # PyTorch's threads take a hundred times as long over this if the cores are busy.
+    variances, directions = np.linalg.eigh(covariance.double().numpy())
+    variances = np.maximum(variances, _LEAST_VARIANCE)
     gains = (variances + _DAMPING * variances.mean()) ** -power
-    matrix: Tensor = directions * (gains / (gains @ variances)).sqrt() @ directions.T
-    return matrix.float()
+    matrix = directions * np.sqrt(gains / (gains @ variances)) @ directions.T
+    return torch.tensor(matrix, dtype=torch.float32)
 
 
 @dataclass(frozen=True)
