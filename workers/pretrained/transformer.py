@@ -153,6 +153,7 @@ class Transformer:
 
         Node 0 is the end of `context`, and node i + 1 is `pieces[i]` after the node `parents[i]`.
         `kept` is a path of nodes from node 0, which are cached as the context's continuation.
+        `steer` changes the distributions, but nothing that is cached.
         """
         past, nodes = len(context) - 1, [context[-1], *pieces]
         cache = self._cache_of(context[:-1])

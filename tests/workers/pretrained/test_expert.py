@@ -54,7 +54,7 @@ def test_all_short_tokens_together_take_at_most_everything(any_tiny, before, mon
 
     def narrowed(*args):
         probs = real(*args) ** 0.2 * allowed * [0.1 ** len(each) for each in spelt]
-        return probs / probs.sum(axis=1, keepdims=True)
+        return np.float32(probs / probs.sum(axis=1, keepdims=True))
 
     monkeypatch.setattr(expert.transformer, "run", narrowed)
     logs(expert, written(before)[:-1])
