@@ -68,7 +68,8 @@ class LineEnds:
         syllables = np.array([[len(_SYLLABLE.findall(each.line))] for each in pages])
         by_margin = np.searchsorted(_MARGINS, past + self._lengths)
         by_metre = np.searchsorted(_SYLLABLES, syllables, "right") + len(_MARGINS) + 1
-        return np.stack(np.broadcast_arrays(by_margin, by_metre)) * len(_KINDS) + self._kinds
+        places = np.stack(np.broadcast_arrays(by_margin, by_metre))
+        return np.asarray(places * len(_KINDS) + self._kinds, np.int64)
 
     def correct(self, rows: Floats, cells: NDArray[np.int64]) -> None:
         """Apply the biases to distributions of the next piece, in place, without normalising."""
