@@ -3,8 +3,10 @@
 import pytest
 from numpy.testing import assert_allclose
 
+from foreword.experts import ExpertContext
 from foreword.protocol import trees
 from foreword.testing import check_expert
+from foreword.workers.pretrained.settings import PretrainedSettings
 from tests.workers.pretrained.conftest import TEXT
 
 torch = pytest.importorskip("torch")
@@ -46,6 +48,17 @@ def test_the_pointer_recalls_a_passage_from_beyond_the_window(tiny, monkeypatch)
     text = TOKENS[:1024]
     kept, lost = (logs(taught(tiny, text, recall=n), text[:300], 1).mean() for n in (5000, 50))
     assert kept > lost + 2
+
+
+def test_predictions_are_corrected_too(tiny):
+    def predicted(recall):
+        context = ExpertContext("p", 4, ["", "\n", "list", "name"])
+        model = expert.PretrainedExpert(PretrainedSettings(tiny, recall=recall), context)
+        logs(model, written("the target list\nand a name\n" * 70), learn=True)
+        logs(model, ["the", " target"], 1)
+        return model.predict(1).probs[2, 0]
+
+    assert predicted(1000) > 1.5 * predicted(0)
 
 
 def test_the_adapter_carries_over_to_new_text(any_tiny, monkeypatch):
