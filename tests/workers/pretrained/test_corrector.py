@@ -68,11 +68,12 @@ def test_the_adapter_carries_over_to_new_text(any_tiny, monkeypatch):
     assert adapted > logs(taught(any_tiny, recall=300), new).mean() + 0.1
 
 
-def test_one_line_over_and_over_does_not_make_it_overshoot(tiny):
-    tokens = written("a\n" * 1000)[:-1]
-    costs = -logs(expert_of(tiny, window=256), tokens, learn=True)
-    assert costs[-250:].mean() < 0.3
-    assert costs[256:].max() < costs[:256].max()
+def test_many_alike_examples_gain_at_most_a_nat_in_a_step():
+    torch.manual_seed(0)
+    states, errors = torch.randn(2, 2, 8).repeat(1, 128, 1)
+    (learner := adapter.Adapter(8, 8)).learn(states, errors, torch.randn(100, 8))
+    gains = (learner.shifts(states) * errors).sum(1) / adapter._SMOOTHING
+    assert 0.5 < gains.min() <= gains.max() < 1.1
 
 
 def test_the_pointer_learns_by_the_true_slope():
