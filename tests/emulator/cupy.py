@@ -25,7 +25,10 @@ FUNCTIONS = [
     *("log", "maximum", "ones", "tanh", "where", "zeros"),
 ]
 METHODS = ["copy", "max", "reshape", "sum", "view"]
-OPERATORS = "add radd iadd sub rsub isub mul rmul imul truediv rtruediv itruediv neg lt gt ge getitem setitem"
+OPERATORS = (
+    "add radd iadd sub rsub isub mul rmul imul truediv rtruediv itruediv "
+    "neg lt gt ge getitem setitem"
+)
 GUARD = 64
 """NaNs on either side of every array that a kernel gets, to show reads and writes out of bounds."""
 JUNK = 0xFF

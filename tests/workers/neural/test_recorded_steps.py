@@ -15,6 +15,7 @@ from foreword.protocol.expert import ExpertContext, TokenBatch
 from foreword.protocol.messages import TrainBatch, no_tags
 from foreword.workers.devices import cuda, graph
 from foreword.workers.devices.cpu import Cpu
+from foreword.workers.neural import whitening
 from foreword.workers.neural.factory import build
 from foreword.workers.neural.settings import reach
 from tests.emulator import cupy as stand_in
@@ -89,7 +90,8 @@ def test_each_piece_of_a_presets_batch_is_one_graph(undisturbed):
         if turn >= 9:  # Each form has had its first step, and each stream has its row.
             assert graphs == pieces
             dearer += others > 3 * pieces + (pieces > 1)  # Three copies, and a join.
-    assert dearer <= 2, "only a new whitening matrix should need more"
+    steps = read // BATCH * (1 + RECIPES[undisturbed.name]["rehearsals"])
+    assert dearer <= steps // whitening.PERIOD, "only a new whitening matrix should need more"
     assert undisturbed.unlearnt[1:] == (1, 3)
     assert undisturbed.forms == 3
 
