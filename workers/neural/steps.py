@@ -67,6 +67,7 @@ class PlainSteps:
             for _ in range(schedule.rehearsals):
                 old = self._recall(*net.sample(), schedule.dropout)
                 touched.append(net.trainer.step(*old, net.pace, schedule.dropout))
+            net.trainer.update_whiteners()
             decayed = net.decay()
         self._pending, self.waiting = [], 0
         if net.split:
@@ -84,6 +85,7 @@ class PlainSteps:
             net.split.remember(net.split.score(query, net.bias, grams[:, 0], False))
             net.split.learn(rate)
         net.trainer.step(*self._recall(ids, tags, dropout), rate, dropout)
+        net.trainer.update_whiteners()
 
     def _recall(self, ids: Ids, tags: Ids, dropout: float) -> tuple[Ids, Array]:
         """Return the grams and inputs of earlier tokens, each given with its context."""

@@ -70,6 +70,11 @@ class TrainStep:
         for whitener in self.whiteners.values():
             whitener.finish_step()
 
+    def update_whiteners(self) -> None:
+        """End a batch with its rehearsals. A GPU cannot stop for this any sooner."""
+        for whitener in self.whiteners.values():
+            whitener.update()
+
     def decay(self, amount: Callable[[], float]) -> bool:
         """Owe weight decay, and pay it once it has built up. A device can record this.
 

@@ -66,8 +66,10 @@ class Whitener:
         return out.reshape(inputs.shape)
 
     def finish_step(self) -> None:
-        """Count a step. Now and then this waits for the device, and inverts on the host."""
         self._device.on_host(self._count)
+
+    def update(self) -> None:
+        """Invert on the host if a period has ended, which waits for the device."""
         self._device.afterwards(self._invert_if_stale)
 
     def _count(self) -> None:

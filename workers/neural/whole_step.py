@@ -98,6 +98,7 @@ class WholeStep:
             model.refresh(self._slots, None)
             self.split.learn(self._score(model.recall(context), slots)[2], pace)
         self._descend(model.recall(context, self._net.trainer.mask(dropout)), pace, dropout)
+        self._net.trainer.update_whiteners()
 
     def _bias(self) -> Array:
         return self._model.tables["bias"].values[: self._slots, 0]
@@ -116,6 +117,7 @@ class WholeStep:
         for _ in range(net.schedule.rehearsals):
             (context,) = on_host(self._sample)
             self._descend(self._model.recall(context, net.trainer.mask(dropout)), pace, dropout)
+        net.trainer.update_whiteners()
         net.decay()
         self.split.learn(lessons, pace)
         for sources in on_host(self._promote):

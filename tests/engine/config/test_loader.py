@@ -96,7 +96,7 @@ def test_a_stored_model_takes_only_its_own_preset(made, asked):
         ("[fofe]\ndropout = nan", "'dropout' must be a number from"),
         ("[fofe]\nalphas = [1.0]", "'alphas' must be a number from 0 to 0.999"),
         ("[fofe]\nalphas = 0.7", "'alphas' must be a list"),
-        ("[fofe]\nobjective = 'mle'", "must be one of nce, nce-context, softmax"),
+        ("[fofe]\nobjective = 'mle'", "must be one of nce, nce-context, nce-estimated, softmax"),
         ("[fofe]\nslots = 200000", "must be at most"),
         ("a = " + "[" * 5000, "recursion"),
         ("#" * 70_000, "at most 65,536 characters"),

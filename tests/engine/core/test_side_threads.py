@@ -3,6 +3,7 @@
 import gc
 import os
 import threading
+from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -208,6 +209,8 @@ def test_an_error_reaches_the_engine_and_stops_its_stage(monkeypatch, stage):
     for _ in range(2):
         with pytest.raises(MemoryError):
             engine.drain()
+    # The other stages go on, and must not reach what the next test patches.
+    futures.wait(call for each in engine.threads._threads for call, _ in each.calls)
     (thread,) = calls
     assert thread is not threading.main_thread()
 

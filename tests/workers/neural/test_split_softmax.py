@@ -54,6 +54,7 @@ def test_whitening_evens_out_what_each_direction_adds_to_a_step():
         inputs = (rng.normal(size=(500, 2)) @ [[3, 3], [1, -1]]).astype(np.float32)
         whiten(inputs)
         whiten.finish_step()
+        whiten.update()
     white = whiten(inputs)
     before, after = (np.linalg.eigvalsh(each.T @ inputs) for each in (inputs, white))
     assert before[1] / before[0] > 7
