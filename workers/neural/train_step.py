@@ -95,7 +95,7 @@ class TrainStep:
     def _pay(self) -> list[NDArray[np.float32]]:
         paid = self.owed_decay if self.owed_decay > _MAX_OWED_DECAY else 0.0
         self.owed_decay -= paid
-        return [np.exp(np.float32([-paid]))]
+        return [np.exp(np.array([-paid], np.float32))]
 
     def candidates(self, tokens: Ids) -> tuple[Ids, Probs]:
         """Return the targets and noise words, and their logit corrections."""

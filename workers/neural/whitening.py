@@ -33,7 +33,8 @@ class Whitener:
 
     def __init__(self, device: Device, width: int, of_gradients: bool = False) -> None:
         self._device, self._width, self._steps = device, width, 0
-        self._power, self._damping = (0.5, GRADIENT_DAMPING) if of_gradients else (1, DAMPING)
+        self._power = 0.5 if of_gradients else 1
+        self._damping = GRADIENT_DAMPING if of_gradients else DAMPING
         count = -(-width // BLOCK) if of_gradients else 1
         edges = pairwise(width * each // count for each in range(count + 1))
         self._blocks = [(slice(a, b), slice(0, b - a)) for a, b in edges]
