@@ -96,11 +96,10 @@ class Rbm:
         return self.device.xp.clip(inputs, -LIMIT, LIMIT)
 
     def _gains(self, features: Array) -> Array:
-        if not self.settings.centred:
-            return self.device.xp.exp(self._word_input(features)) - 1
         gain = self.device.xp.exp(self._word_input(features))
         gain -= 1
-        gain /= 1 + self._centre * gain
+        if self.settings.centred:
+            gain /= 1 + self._centre * gain
         return gain
 
     def _excess(self, on: Array) -> Array:
