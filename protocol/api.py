@@ -21,14 +21,22 @@ MAX_NAME = 256
 MAX_K = 1000
 SUGGEST_CONTEXT = 32_000
 """Characters before a word that a suggestion draws on."""
-TYPING = "suggest", "learn", "profile"
-ACTIONS = "words", "blocked", "add", "forget", "block", "unblock", "export", "forgotten", "delete"
+MAX_PRESSES, MAX_ALTERNATIVES = 32, 256
+PREDICTING = "suggest", "correct", "letters"
+TYPING = *PREDICTING, "learn", "profile"
+READING = "words", "blocked", "phrases", "export"
+ACTIONS = (
+    *READING,
+    *("add", "forget", "block", "unblock", "forgotten", "delete"),
+    *("add_phrase", "remove_phrase", "keep"),
+)
 
 Reply = dict[str, Any]
 
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME, pattern=r"\A[^\0]*\Z")]
 Count = Annotated[int, Meta(ge=1, le=2**53)]
+Press = Annotated[str, Meta(min_length=1, max_length=MAX_ALTERNATIVES)]
 
 
 class Call(msgspec.Struct, frozen=True):
@@ -52,6 +60,8 @@ class Call(msgspec.Struct, frozen=True):
     profile: Name = "default"
     phrases: bool = False
     repeats: bool = True
+    keys: Annotated[Sequence[Press], Meta(max_length=MAX_PRESSES)] = ()
+    weights: Sequence[Annotated[float, Meta(ge=0, le=1e30)]] = ()
     action: str = ""
     words: Sequence[str] = ()
     verbatim: bool = False
@@ -64,7 +74,9 @@ _OPS = {
     "predict": (*_INPUT, "k", "all", "cursor"),
     "fork": ("stream", "cursor"),
     "close": ("stream", "producer", "seq", "cursor", "whole"),
-    "suggest": ("profile", "text", "k", "phrases", "repeats"),
+    "suggest": ("profile", "text", "k", "phrases", "repeats", "keys", "weights"),
+    "correct": ("profile", "text"),
+    "letters": ("profile", "text"),
     "learn": ("profile", "text", "producer", "seq", "verbatim"),
     "profile": ("profile", "action", "words"),
     "stats": (),
@@ -81,6 +93,8 @@ _MUST_BE = {
     "ids": "a list of whole numbers from 0, or their bytes as little-endian 32-bit integers",
     "tags": "a list of Penn Treebank tags",
     "k": f"a whole number from 1 to {MAX_K}",
+    "keys": f"a list of up to {MAX_PRESSES} key presses, each of 1 to {MAX_ALTERNATIVES} characters",
+    "weights": "numbers from 0, one for each character of 'keys', and not all 0 for a press",
     "action": f"one of {', '.join(ACTIONS)}",
 }
 """What each field that is not a flag must be. msgspec's own errors may quote the request."""
@@ -152,6 +166,11 @@ def check(request: dict[str, Any]) -> Call:
         raise _bad("ids")
     if "action" in given and call.action not in ACTIONS:
         raise _bad("action")
+    if "weights" in given and (
+        len(call.weights) != sum(map(len, call.keys))
+        or not all(map(any, map(dict.values, presses(call))))
+    ):
+        raise _bad("weights")
     inputs = len(given.keys() & {"text", "tokens", "ids"})
     if inputs > 1 or (not inputs and op in ("feed", "score")):
         raise Refused("bad_request", f"{op} takes one of 'text', 'tokens' and 'ids'")
@@ -166,6 +185,12 @@ def check(request: dict[str, Any]) -> Call:
     if max(map(len, given.get("tokens", ())), default=0) > MAX_TOKEN:
         raise Refused("too_large", f"a token holds at most {MAX_TOKEN:,} characters")
     return call
+
+
+def presses(call: Call) -> list[dict[str, float]]:
+    """Return a `suggest`'s key presses, each with its characters' weights."""
+    weights = iter(call.weights)
+    return [{each: next(weights, 1.0) for each in press} for press in call.keys]
 
 
 def reply_frame(tag: int | str | None, result: Reply | Refused) -> bytes:

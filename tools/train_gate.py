@@ -16,7 +16,16 @@ from foreword.engine.suggest.local_backend import LocalBackend, shared_model
 from foreword.engine.suggest.pretrained_words import PretrainedWords
 from foreword.workers.pretrained.weights import locate
 from tools._checkout import ROOT
-from tools.benchmarks.gate_texts import MODELS, Model, draw, first, read_texts, styled
+from tools.benchmarks.gate_texts import (
+    MODELS,
+    Model,
+    draw,
+    draw_typist,
+    first,
+    read_texts,
+    read_typists,
+    styled,
+)
 from tools.benchmarks.gate_training import Example, examples, fit
 from tools.support.timing import replay
 
@@ -37,14 +46,17 @@ def state_of(model: Model | None, texts: dict[str, list[str]], work: Path) -> Pa
 
 
 def collect(texts: dict[str, list[str]], work: Path, pretrained: str | None) -> Iterator[Example]:
-    rng = random.Random(0)
-    plan = [(None, 160), *((each, 24 if each.words > 50_000 else 8) for each in MODELS)]
+    rng, typists = random.Random(0), read_typists()
+    plan = [(None, 130), *((each, 24 if each.words > 50_000 else 8) for each in MODELS)]
     if pretrained:  # It is slow, and its gate is small.
-        plan = [(None, 32), *((MODELS[each], 6) for each in (0, 3, 4, 8))]
+        plan = [(None, 16), *((MODELS[each], 6) for each in (0, 3, 4, 8))]
     for model, count in plan:
         print(model or "No model", file=sys.stderr)
         learner = shared_model(state_of(model, texts, work))
-        users = [draw(texts, model, rng, 50 if pretrained else 160) for _ in range(count)]
+        length = 50 if pretrained else 160
+        users = [draw(texts, model, rng, length) for _ in range(count)]
+        messages = count // (3 if model else 1)
+        users += [draw_typist(typists, model, rng, length) for _ in range(messages)]
         for languages in sorted({tuple(each.languages) for each in users}):
             with tempfile.TemporaryDirectory() as profiles:
                 backend = LocalBackend(learner, [], Path(profiles))

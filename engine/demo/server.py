@@ -69,9 +69,9 @@ class Demo:
         surprise = self._surprise(text, _SLICE if len(self._unscored(text)) <= _FEW_WORDS else 0)
         backend, handlers = self._backend, self._backend.profile_handlers
         with backend.guard:
-            suggester, profile = handlers.suggester(self._profile), handlers.profile(self._profile)
-            personal = backend.run(suggester.personal(Cursor.after(text).before, profile.memory()))
-            weights = {"sources": dict(personal.weights), "experts": dict(personal.experts)}
+            models, profile = handlers.models(self._profile), handlers.profile(self._profile)
+            personal = backend.run(models.after(profile.memory(), Cursor.after(text).before))
+            weights = {"sources": personal.weights, "experts": personal.prediction.experts}
         suggestions = [
             {"text": each.text, "probability": each.probability, "before": text[: each.start]}
             for each in self._predictor.suggest(text, SHOWN, phrases=True)
@@ -108,13 +108,15 @@ class Demo:
             self._bits.clear()
         backend, handlers = self._backend, self._backend.profile_handlers
         with backend.guard:
-            suggester = handlers.suggester(self._profile)
+            models = handlers.models(self._profile)
             memory = handlers.profile(self._profile).memory()
             deadline = time.monotonic() + seconds
             # From left to right, so that the model can carry on from the word before.
             for start, end in self._unscored(text) if seconds else ():
-                asking = suggester.surprise(text[:start], text[start:end], memory)
-                self._bits[text[:end]] = backend.run(asking)
+                personal = backend.run(models.after(memory, text[:start]))
+                number = personal.number(key(text[start:end]))
+                chance = 0 if number is None else float(personal.probs[number])
+                self._bits[text[:end]] = -math.log2(chance) if chance else None
                 if time.monotonic() > deadline:
                     break
         words, done, spans = [], 0, _finished_words(text)

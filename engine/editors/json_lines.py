@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any, BinaryIO
 
 from foreword.engine.suggest.predictor import Predictor
+from foreword.engine.suggest.ranking import Suggestion
 from foreword.protocol.errors import ForewordError, InputError
 
 Message = dict[str, Any]
@@ -15,12 +16,18 @@ Message = dict[str, Any]
 LONGEST_LINE = 4 << 20
 """The most bytes in a request. The longest text that can be learnt fits, however it is escaped."""
 _OPS = {
-    "suggest": ("text", "k", "phrases", "repeats"),
+    "suggest": ("text", "k", "phrases", "repeats", "keys"),
+    "correct": ("text",),
+    "undo_correction": ("typed",),
+    "next_letters": ("text",),
     "learn": ("text",),
     "forget": ("word",),
     "block": ("word",),
     "unblock": ("word",),
     "add_words": ("words",),
+    "add_phrase": ("phrase", "abbreviation"),
+    "remove_phrase": ("phrase",),
+    "phrases": (),
     "words": (),
     "blocked": (),
 }
@@ -36,10 +43,13 @@ def serve(predictor: Predictor, requests: BinaryIO, replies: BinaryIO, k: int) -
             replies.flush()
 
 
-def suggestions(predictor: Predictor, text: str, k: int, **options: bool) -> list[Message]:
+def suggestions(predictor: Predictor, text: str, k: int, **options: Any) -> list[Message]:
     """Return suggestions as JSON objects, each with the end of `text` that it replaces."""
-    found = predictor.suggest(text, k, **options)
-    return [asdict(each) | {"replaces": text[each.start : each.end]} for each in found]
+    return [_with_replaced(each, text) for each in predictor.suggest(text, k, **options)]
+
+
+def _with_replaced(suggestion: Suggestion, text: str) -> Message:
+    return asdict(suggestion) | {"replaces": text[suggestion.start : suggestion.end]}
 
 
 def _lines(file: BinaryIO) -> Iterator[bytes | None]:
@@ -123,5 +133,12 @@ def _run(predictor: Predictor, op: str, fields: Message, k: int) -> Message:
     if op == "suggest":
         fields.setdefault("k", k)
         return {"suggestions": suggestions(predictor, **fields)}
+    if op == "correct":
+        found = predictor.correct(**fields)
+        return {"correction": found and _with_replaced(found, fields["text"])}
+    if op == "next_letters":
+        return {"letters": predictor.next_letters(**fields)}
+    if op == "phrases":
+        return {"phrases": [{"phrase": a, "abbreviation": b} for a, b in predictor.phrases()]}
     listed = getattr(predictor, op)(**fields)
     return {} if listed is None else {"words": listed}

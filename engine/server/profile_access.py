@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from foreword.engine.suggest.profile_db import ProfileDb
-from foreword.protocol.api import Call
+from foreword.protocol.api import PREDICTING, READING, Call
 from foreword.protocol.errors import Refused
 
 Grants = Mapping[str, Sequence[str]]
 """Maps a client's public key to the names and patterns of the profiles that it may open."""
 
-_READS = "words", "blocked", "export"
 _FORBIDDEN = (
     "this key may not open this profile: use another name, or list this one in the file "
     "NAME.profiles beside the key's NAME.key on the server"
@@ -33,7 +32,7 @@ def check_access(grants: Grants, key: str | None, call: Call, database: ProfileD
     )
     if kept or database.owner() or database.exists():
         raise Refused("forbidden", _FORBIDDEN)
-    if call.op != "suggest" and call.action not in _READS:
+    if call.op not in PREDICTING and call.action not in READING:
         database.set_owner(key)
 
 

@@ -14,7 +14,7 @@ from foreword.engine.server.handlers import NO_EXPERT, Answer, Handlers
 from foreword.engine.server.persistence import Persistence
 from foreword.engine.server.request_socket import Ticket
 from foreword.engine.server.suggest_handlers import SuggestHandlers
-from foreword.protocol.api import DEFAULT_STREAM, TYPING, Call, Reply
+from foreword.protocol.api import DEFAULT_STREAM, PREDICTING, TYPING, Call, Reply
 from foreword.protocol.errors import Refused
 
 FAST = (1024, 2)
@@ -95,7 +95,7 @@ class Scheduler:
     def add(self, ticket: Ticket) -> None:
         if self._supervisor.stuck:
             return ticket.answer(_STUCK)
-        if ticket.call.op in ("predict", "suggest") and self._engine.all_experts_absent:
+        if ticket.call.op in ("predict", *PREDICTING) and self._engine.all_experts_absent:
             return ticket.answer(NO_EXPERT)
         if ticket.call.op in TYPING:
             self._last_prediction = time.monotonic()

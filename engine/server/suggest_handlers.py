@@ -22,11 +22,11 @@ from foreword.engine.server.request_socket import MAX_QUEUED, Ticket
 from foreword.engine.suggest.base_model import BaseModel
 from foreword.engine.suggest.handlers import ProfileHandlers, manage
 from foreword.engine.suggest.history import Memory
+from foreword.engine.suggest.personal_model import Asking
 from foreword.engine.suggest.profile import Profile
 from foreword.engine.suggest.starter import stored_languages
 from foreword.engine.suggest.starters import language
-from foreword.engine.suggest.suggester import Asking
-from foreword.protocol.api import Call, Reply
+from foreword.protocol.api import PREDICTING, Call, Reply
 from foreword.protocol.errors import Refused, StorageError
 
 THREADS = 64
@@ -49,7 +49,7 @@ class _Lane:
 
 
 class SuggestHandlers:
-    """Queues `suggest`, `learn` and `profile` requests by profile, and answers them."""
+    """Queues predictive-text requests by profile, and answers them."""
 
     def __init__(self, learner: Learner, state: Path, grants: Callable[[], Grants]) -> None:
         self._learner, self._state, self._grants = learner, state, grants
@@ -109,7 +109,7 @@ class SuggestHandlers:
         profile = self._profile_handlers.profile(lane.name)
         lane.since = time.monotonic()
         # Most keystrokes find the profile as it was, and need no thread.
-        if ticket.call.op == "suggest" and (memory := profile.memory_if_current()):
+        if ticket.call.op in PREDICTING and (memory := profile.memory_if_current()):
             try:
                 check_access(self._grants(), ticket.key, ticket.call, profile.database)
             except (Refused, StorageError) as error:
@@ -145,7 +145,7 @@ class SuggestHandlers:
                     BaseModel(self._learner, stored_languages(self._state))
                 )
                 self._numbering = vocabulary.words
-            steps, forecast = self._profile_handlers.suggest(call, memory), None
+            steps, forecast = self._profile_handlers.predict(call, memory), None
             try:
                 while self._numbering is vocabulary.words:
                     forecast = yield steps.send(forecast)
@@ -202,6 +202,6 @@ def _file_work(
     check_access(grants, ticket.key, ticket.call, profile.database)
     return (
         profile.memory()
-        if ticket.call.op == "suggest"
+        if ticket.call.op in PREDICTING
         else manage(profile, ticket.call, shared_words)
     )

@@ -4,19 +4,21 @@ import math
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from foreword.engine.suggest import words
 from foreword.engine.suggest.document import window
-from foreword.engine.suggest.lexicon import UNMARKED, Lexicon, Numbers
+from foreword.engine.suggest.lexicon import Lexicon
 from foreword.engine.suggest.passwords import is_secret
 from foreword.engine.suggest.starter import Starter
-from foreword.engine.suggest.starters.language import NOT_A_WORD
+from foreword.engine.suggest.starters.conventions import Conventions, conventions
+from foreword.engine.suggest.starters.language import Language
+from foreword.engine.suggest.unknown_words import UnknownWords
 from foreword.engine.suggest.user_text import UserText
-from foreword.protocol.messages import UNKNOWN, Probs
+from foreword.engine.suggest.words import NOT_A_WORD
+from foreword.protocol.messages import UNKNOWN, Floats, Probs
 
 if TYPE_CHECKING:
     from foreword.engine.core.forecast import Forecast
@@ -28,15 +30,16 @@ YOUTH = 50_000
 """Once it has learnt so many tokens, a model's spellings count for as much as the starter's."""
 _CASELESS_VOTE = 0.01
 """What a spelling counts for, if it is from a list of words without capitals."""
-_SHORTEST_MISSPELT, _COMMON = 5, 2e-6
-"""Most shorter words are a typo away from another, and a new word beats a rarer correction."""
+_LARGE = 5000  # Words. That a smaller lexicon lacks a word is no sign of a name or a misspelling.
+_IN_USE = 0.1  # The least share of a language whose conventions hold.
+_CONTEXT = 16  # The latest pieces of text that a starter reads.
 
 
 class Source(NamedTuple):
     """Distributions by lexicon number, where 0 is all but words. The rest is for unknown words."""
 
-    probs: Probs
-    prior: Probs
+    probs: Floats
+    prior: Floats
     """The words' probabilities without context."""
     signals: dict[str, float]
 
@@ -45,11 +48,14 @@ class Source(NamedTuple):
 class BasePrediction:
     """What is kept of a prediction, to spell and correct words by."""
 
-    prior: Probs
+    prior: Floats
     """Each word's frequency in the starter or the shared model, whichever is higher."""
     by_id: Probs
+    listed: Floats
+    """The starter's own prediction."""
     languages: Probs
     """The share of each of the starter's languages."""
+    last_keys: list[str]
     experts: dict[str, float]
 
 
@@ -58,20 +64,33 @@ class BaseModel:
 
     def __init__(self, learner: "Learner | None", languages: Sequence[str]) -> None:
         self.lexicon, self._learner = Lexicon(), learner
-        self._starter = Starter(languages, self.lexicon) if languages else None
+        self.starter = Starter(languages, self.lexicon) if languages else None
         self.lexicon.add([NOT_A_WORD])
         self._keys = np.empty(0, np.intp)  # By the model's id.
         # The ids of a key are chained, from its newest to 0.
         self._newest, self._older = array("i"), array("i")
-        self._counted, self._counts, self._prior = -1, np.zeros(0), np.zeros(0)
+        self._counted, self._counts, self._prior = -1, np.zeros(0), np.zeros(0, np.float32)
         self._priors_for: object = None
-        self._near = lru_cache(1024)(self._one_typo_away)
+        self._unknown_words: tuple[int, UnknownWords] | None = None
         self.update()
 
     @property
     def tokens(self) -> int:
         """Return how many tokens the shared model has learnt."""
         return self._learner.totals.tokens if self._learner else 0
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.lexicon) >= _LARGE
+
+    @property
+    def unknown_words(self) -> UnknownWords:
+        """Return a model of spelling, which is counted anew when the lexicon has grown by much."""
+        spare = max(len(self.lexicon).bit_length() - 4, 0)
+        size = len(self.lexicon) >> spare << spare
+        if not self._unknown_words or self._unknown_words[0] != size:
+            self._unknown_words = size, UnknownWords(self.lexicon.keys[1:size])
+        return self._unknown_words[1]
 
     def update(self) -> None:
         """Take in the words that the model has learnt since the last call."""
@@ -102,9 +121,9 @@ class BaseModel:
             yield each
             each = self._older[each]
 
-    def _by_key(self, probs: Probs) -> Probs:
+    def _by_key(self, probs: Probs) -> Floats:
         known = slice(UNKNOWN + 1, len(probs))
-        return np.bincount(self._keys[known], probs[known], len(self.lexicon)).astype(np.float64)
+        return np.bincount(self._keys[known], probs[known], len(self.lexicon)).astype(np.float32)
 
     def context(self, before: str) -> list[str] | None:
         """Return the tokens to give the shared model as context, or None if there is no model."""
@@ -126,15 +145,17 @@ class BaseModel:
         self, forecast: "Forecast | None", text: UserText
     ) -> tuple[BasePrediction, dict[str, Source]]:
         """Predict the word after the user's text. Call `update` before numbering that."""
-        sources, experts, by_id = {}, {}, np.zeros(0)
-        languages = self._starter.shares(text) if self._starter else np.zeros(0)
+        sources, experts, by_id, probs = {}, {}, np.zeros(0), np.zeros(0, np.float32)
+        languages, last = np.zeros(0), text.last_keys(_CONTEXT)
+        if self.starter:
+            languages = self.starter.shares(text)
         if self._priors_for != (stamp := (len(self.lexicon), self._counted, languages.tobytes())):
-            listed = self._starter.frequencies(languages) if self._starter else np.zeros(0)
+            listed = self.starter.frequencies(languages) if self.starter else probs
             self._priors_for, self._listed = stamp, self._padded(listed)
             self._highest = np.maximum(self._listed, self._padded(self._prior))
-        if self._starter:
-            probs = self._padded(self._starter.predict(languages, text))
-            signals = {"starter has context": self._starter.share_with_context(languages)}
+        if self.starter:
+            probs = self._padded(self.starter.predict(languages, last))
+            signals = {"starter has context": self.starter.share_with_context(languages)}
             sources["starter"] = Source(probs, self._listed, signals)
         if forecast and self._learner:
             by_id = forecast.probs
@@ -143,33 +164,34 @@ class BaseModel:
             names = self._learner.engine.settings.experts
             shares = zip(names, forecast.weights.tolist(), strict=True)
             experts = {name: weight for name, weight in shares if weight}
-        return BasePrediction(self._highest, by_id, languages, experts), sources
+        return BasePrediction(self._highest, by_id, probs, languages, last, experts), sources
 
-    def _padded(self, probs: Probs) -> Probs:
+    def _padded(self, probs: Floats) -> Floats:
         missing = len(self.lexicon) - len(probs)
-        return np.append(probs, np.zeros(missing)) if missing else probs
+        return np.append(probs, np.zeros(missing, np.float32)) if missing else probs
 
-    def _one_typo_away(self, key: str, size: int) -> Numbers:
-        numbers, fits = self.lexicon.match(key)
-        return numbers[(fits < UNMARKED) & (numbers < size)]
+    def following(self, prediction: BasePrediction, key: str) -> Floats:
+        """Return roughly, without asking the shared model, the distribution after one more word."""
+        if not self.starter:
+            return prediction.prior
+        return self.starter.predict(prediction.languages, [*prediction.last_keys, key])
 
-    def correction(self, key: str, prediction: BasePrediction) -> int | None:
-        """Return the commonest word that differs by one typo, but not merely in its ending."""
-        if len(key) < _SHORTEST_MISSPELT:
+    def language(self, prediction: BasePrediction) -> tuple[int, Language] | None:
+        """Return the starter's likeliest language, after its place among them."""
+        if not self.starter:
             return None
-        near = self._near(key, len(prediction.prior))
-        near = near[prediction.prior[near] > _COMMON]
-        for number in near[np.argsort(-prediction.prior[near])].tolist():
-            word = self.lexicon.keys[number]
-            if abs(len(word) - len(key)) <= 1 and word[-1] == key[-1] and word.isalpha():
-                return int(number)
-        return None
+        return (row := int(prediction.languages.argmax())), self.starter.languages[row]
+
+    def conventions(self, prediction: BasePrediction) -> list[Conventions]:
+        """Return those of the languages that the user may be writing, the likeliest first."""
+        rows = np.argsort(-prediction.languages)[: np.count_nonzero(prediction.languages > _IN_USE)]
+        return [conventions(self.starter.languages[row].code) for row in rows if self.starter]
 
     def spellings(
         self, key: str, prediction: BasePrediction, starts_sentence: bool
     ) -> dict[str, float]:
         """Return votes, about 1 in all, for the ways to write a word within a sentence."""
-        votes = dict[str, float]()
+        votes, grown = dict[str, float](), self.tokens / (YOUTH + self.tokens)
         for each in self._ids(key):
             if self._learner and each < len(prediction.by_id):
                 word = self._learner.engine.vocabulary.words[each].strip(" ")
@@ -178,10 +200,18 @@ class BaseModel:
                 votes[word] = votes.get(word, 0) + (
                     odds if starts_sentence else prediction.by_id[each]
                 )
-        votes = {word: vote / sum(votes.values()) for word, vote in votes.items()}
-        number = self.lexicon.numbers.get(key, 0)
-        if listed := self._starter and self._starter.spelling(number, prediction.languages):
-            word, language = listed
-            vote = YOUTH / (YOUTH + self.tokens) if language.code == "en" else _CASELESS_VOTE
-            votes[word] = np.inf if word.partition("'")[0] == "I" else votes.get(word, 0) + vote
-        return votes
+        last, total = "".join(prediction.last_keys[-1:]), sum(votes.values())
+        listed = self.starter.spelling(key, last, prediction.languages) if self.starter else None
+        if not listed:
+            return {word: vote / total for word, vote in votes.items()}
+        word, language = listed
+        if language.code == "en" and word.partition("'")[0] == "I":  # Even if a corpus has "i".
+            return {word: 1}
+        vote = 1.0 if language.has_capitals or not word.islower() else _CASELESS_VOTE
+        if word.islower() and word not in votes:
+            # The model may know the word only from the start of sentences, and then it is far less
+            # likely here than the starter finds it.
+            expected = float(prediction.listed[self.lexicon.numbers[key]])
+            grown *= 0 if starts_sentence else total / (total + expected)
+        votes = {each: grown * own / total for each, own in votes.items()}
+        return votes | {word: votes.get(word, 0) + vote * (1 - grown)}

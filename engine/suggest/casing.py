@@ -1,7 +1,7 @@
 """Matches a suggestion's capitals and apostrophes to the way the user is writing."""
 
 import unicodedata
-from collections import Counter
+from collections.abc import Callable
 
 import regex
 
@@ -13,6 +13,8 @@ _GREEK_ACCENT = regex.compile(r"(?<=\p{Greek}\p{M}*)[\u0300\u0301\u0313\u0314\u0
 _GREEK_HIATUS = regex.compile(r"(?<=[ΑΕΟΥ]\u0301[ΙΥ])(?!\p{M})")
 is_turkic = regex.compile("[ığ]|\\wİ").search
 """Whether a text seems to be in a language in which the capital of i is İ."""
+_second_capital_slipped = regex.compile(r"(?!IJ)\p{Lu}{2}\p{Ll}").match
+_HABIT = 3  # Sentences of the profile that show that the user starts without a capital.
 
 
 def upper(word: str, turkic: bool) -> str:
@@ -27,21 +29,27 @@ def upper(word: str, turkic: bool) -> str:
 class Style:
     """The capitalisation that the text before the cursor calls for."""
 
-    def __init__(self, before: str, abbreviations: Counter[str]) -> None:
+    def __init__(self, before: str, earlier: str, is_abbreviation: Callable[[str], bool]) -> None:
+        """`earlier` is the end of the profile's text, which counts until `before` shows a habit."""
         recent = before[-_RECENT:]
         last = before[-64:].split()[-2:]
-        self._shouting = len(last) > 1 and all(map(str.isupper, last)) and len("".join(last)) > 4
-        self._turkic = self._shouting and "İ" in recent
-        self.starts_sentence = self._capital = starts_sentence(before, abbreviations)
-        if self.starts_sentence:  # Use no capital if the last sentences began without one.
-            earlier = openings(recent)[len(before) > _RECENT :][-2:]
-            self._capital = not (earlier and all(map(str.islower, earlier)))
+        self.shouting = len(last) > 1 and all(map(str.isupper, last)) and len("".join(last)) > 4
+        self._turkic = self.shouting and "İ" in recent
+        self.starts_sentence = starts_sentence(before, is_abbreviation)
+        opened = openings(recent)[len(before) > _RECENT :][-2:]
+        if not opened and len(habit := openings(earlier[-_RECENT:])[-_HABIT - 1 :]) >= _HABIT:
+            opened = habit
+        self.uses_capitals = not all(map(str.islower, opened)) if opened else None
+        """Whether the last sentences began with capitals, if there are any."""
+        self._capital = self.starts_sentence and self.uses_capitals is not False
 
     def apply(self, word: str, cursor: Cursor, turkic: bool) -> str:
         """Restyle a word for the cursor. Pass its mid-sentence form, so names keep a capital."""
         typed = "".join(filter(str.isalpha, cursor.prefix))
         turkic = turkic or self._turkic or "İ" in typed or bool(is_turkic(word))
-        if self._shouting and typed == typed.upper():
+        if "ẞ" in typed:
+            word = word.replace("ß", "ẞ")
+        if self.shouting and typed == typed.upper():
             word = upper(word, turkic)
         elif typed.isupper() and len(typed) > 1:
             word = word if word.startswith(cursor.prefix) else upper(word, turkic)  # As in URLs.
@@ -58,8 +66,8 @@ class Style:
 
 
 def _with_typed_capitals(word: str, prefix: str) -> str:
-    """Copy into a word the capitals typed after its first letter, as in Dutch IJs."""
-    if prefix[1:] == prefix[1:].lower():
+    """Copy into a word the capitals typed after its first letter, unless Shift was let go late."""
+    if prefix[1:] == prefix[1:].lower() or _second_capital_slipped(prefix):
         return word
     pairs = zip(prefix[1:], word[1:], strict=False)
     typed = "".join(a if key(a) == key(b) else b for a, b in pairs)

@@ -11,7 +11,7 @@ import numpy as np
 from foreword.engine.suggest.base_model import Source
 from foreword.engine.suggest.lexicon import Numbers
 from foreword.engine.suggest.user_text import UserText
-from foreword.protocol.messages import Probs
+from foreword.protocol.messages import Floats, Probs
 
 NEW = "new words"
 """The name of the column that stands for all the words that no source knows."""
@@ -19,8 +19,13 @@ LONGEST = 4
 """The most words of context that are matched against the user's earlier text."""
 PART = 0.2
 """How much a use of a joined word, such as l'école, counts as a use of each of its parts."""
-_STEER = 0.8
-"""The exponent on how much the context favours one of the user's words, in weighting that word."""
+_STEER = 0.7, 1.1
+"""The exponent on how much the context favours one of the user's words, if rare and if common."""
+_COMMON = 3e-4  # The frequency at which a word counts as half common.
+_FEW_WORDS = 5.0
+"""Added to the uses that a column is made of, so that a few words cannot take all of its weight."""
+_CLAUSE, _IN_CLAUSE = 8, 0.1
+"""So many of the last pieces seldom come again yet, if they are common. This is their weight."""
 _AT_ONCE = 0.05
 """The weight of the word that has just been written, which seldom comes twice."""
 _AGES = np.arange(8192, dtype=np.float64)[::-1]
@@ -37,7 +42,7 @@ def scaled_log(value: float) -> float:
     return math.log1p(value) / 4
 
 
-def peak(name: str, probs: Probs) -> dict[str, float]:
+def peak(name: str, probs: Floats) -> dict[str, float]:
     """Return signals of how sure a distribution over words is."""
     squares = float(np.einsum("w,w->", probs, probs))
     return {
@@ -52,11 +57,13 @@ class Columns:
     def __init__(self, sources: dict[str, Source], text: UserText, size: int) -> None:
         """Work out the columns after `text`. `size` is the number of words in the base lexicon."""
         self.text, self._size = text, size
-        self.base: dict[str, Probs] = {}
+        self.base: dict[str, Floats] = {}
         """Columns over the base lexicon. The probability that they lack is for unknown words."""
         self.own: dict[str, Probs] = {}
         """Columns over the words of the user's text, indexed by its own word numbers."""
         self.signals = dict[str, float]()
+        self.offsets = {NEW: 0.0}
+        """For each column, the logarithm of how much the context lets it say."""
         self.followers = np.flatnonzero(text.history[:-1] == text.history[-1]) + 1
         """The indices in the history that follow an earlier use of its last piece."""
         self._add_base(sources)
@@ -64,16 +71,13 @@ class Columns:
         self._add_recent_words()
         self._add_phrases()
         self._add_habits()
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.base, *self.own, NEW]
+        self.offsets |= dict.fromkeys(self.base, 0.0)
 
     def _add_base(self, sources: dict[str, Source]) -> None:
         text = self.text
         places = np.where(text.are_words, text.shared, 0)
         logs, known = np.zeros(len(places)), np.zeros(len(places))
-        self._expected = np.zeros(len(places))
+        self._expected, highest = np.zeros(len(places)), np.zeros(len(places))
         """The sources' mean probability for each of the user's words."""
         for name, (probs, prior, signals) in sources.items():
             self.base |= {f"{name}/context": probs, f"{name}/words": prior}
@@ -81,8 +85,11 @@ class Columns:
             ours, usual = probs[places] * (places >= 0), prior[places] * (places >= 0)
             logs += np.log((ours + _TINY) / (usual + _TINY))
             known += usual > 0
+            highest = np.maximum(highest, usual)
             self._expected += ours * text.are_words / len(sources)
-        self._steering = np.exp(_STEER * logs / np.maximum(known, 1))
+        self._common = highest / (highest + _COMMON)
+        exponents = _STEER[0] + (_STEER[1] - _STEER[0]) * self._common
+        self._steering = np.exp(exponents * logs / np.maximum(known, 1))
         if len(sources) == 2:
             blend = np.sqrt(sources["starter"].probs * sources["model"].probs)
             self.signals["agreement"] = agreement = float(blend.sum())
@@ -101,9 +108,11 @@ class Columns:
             leads = (priors["model"] - priors["starter"]) / (sum(priors.values()) + _TINY)
             self.signals["model lead"] = 4 * float(leads.sum()) / doubt
 
-    def _add(self, name: str, weights: Probs) -> None:
-        if total := weights.sum():
+    def _add(self, name: str, weights: Probs, unsteered: float | None = None) -> None:
+        """Add a column. Where steering has shrunk its weights' sum, its own weight shrinks too."""
+        if total := float(weights.sum()):
             self.own[name] = weights / total
+            self.offsets[name] = math.log(total / (total if unsteered is None else unsteered))
 
     def _summed(self, numbers: Numbers, weights: Probs) -> Probs:
         return np.bincount(numbers, weights, len(self.text.counts)).astype(float, copy=False)
@@ -114,16 +123,23 @@ class Columns:
             latest = history[-len(decay) :]
             uses[name] = self._summed(latest, decay[-len(latest) :])
         wholes, parts = self.text.parts
-        last_words = history[-3:][self.text.are_words[history[-3:]]][-1:]
+        clause = history[-_CLAUSE:]
+        clause = clause[np.flatnonzero(np.append(0, clause) == 0)[-1] :]
+        clause = clause[self.text.are_words[clause]]
         for name, weights in uses.items():
             np.add.at(weights, parts, PART * weights[wholes])
-            weights[last_words] *= _AT_ONCE
-            self._add(f"recent words/{name}", steered := weights * self._steering)
-            self.signals[f"{name} steered"] = math.log(steered.sum() / weights.sum()) / 2
-        self._add("recent words/unsteered", uses["recent"])
-        self._add(
-            "recent words/unexpected", uses["recent"] * (self.text.shared < 0) * self.text.are_words
-        )
+            total = weights.sum() + _FEW_WORDS
+            # Only the use in this clause is discounted, since the others show a habit.
+            fresh = np.minimum(weights[clause], 1)
+            weights[clause] -= fresh * (1 - _IN_CLAUSE) * self._common[clause]
+            weights[clause[-1:]] *= _AT_ONCE
+            self._add(f"recent words/{name}", steered := weights * self._steering, total)
+            self.signals[f"{name} steered"] = math.log(steered.sum() / total) / 2
+            if name == "recent":
+                self._add("recent words/rare", steered * (1 - self._common), total)
+                self._add("recent words/unsteered", weights, total)
+                unexpected = (self.text.shared < 0) * self.text.are_words
+                self._add("recent words/unexpected", weights * unexpected)
 
     def _add_phrases(self) -> None:
         history, places = self.text.history, self.followers
@@ -141,7 +157,7 @@ class Columns:
             return
         ages = len(self.text.history) - places
         hits = self._summed(self.text.history[places], 1 / (1 + ages / 100) + 0.1)
-        self._add(f"own phrases/{name}", hits * self._steering if steered else hits)
+        self._add(f"own phrases/{name}", hits * self._steering if steered else hits, hits.sum())
         probs = self.own[f"own phrases/{name}"]
         expected = float(np.einsum("w,w->", probs, self._expected))
         self.signals |= {
@@ -166,21 +182,24 @@ class Columns:
         for length in 1, 2, 3:
             if length > 1:
                 codes = codes[:-1] * len(text.counts) + latest[length - 1 :]
-            firsts = np.unique(codes, return_index=True)[1]
+            ordered, places = np.divmod(
+                np.sort(codes * _SEARCHED + np.arange(len(codes))), _SEARCHED
+            )
+            repeated = places[1:][ordered[1:] == ordered[:-1]]
             for span in _RATED:
                 rated = min(span, len(codes))
-                repeats = rated - np.count_nonzero(firsts >= len(codes) - rated)
+                repeats = np.count_nonzero(repeated >= len(codes) - rated)
                 self.signals[f"repeats of {length} in {span}"] = 2 * repeats / (rated + 8)
 
-    def mixed(self, weights: dict[str, float], own: Probs) -> Probs:
+    def mixed(self, weights: dict[str, float], own: Probs) -> Floats:
         """Return the weighted sum, with `own` added to the user's words.
 
         Its numbers are the base lexicon's, and then those of the user's words that are not there.
         """
         shared = self.text.shared
         own = sum((weights[name] * probs for name, probs in self.own.items()), own)
-        probs = np.zeros(self._size + len(own))
-        term = np.empty(self._size)
+        probs = np.zeros(self._size + len(own), np.float32)
+        term = np.empty(self._size, np.float32)
         for name, column in self.base.items():
             probs[: self._size] += np.multiply(column, weights[name], out=term)
         probs[np.where(shared >= 0, shared, self._size + np.arange(len(own)))] += own

@@ -13,7 +13,7 @@ import regex
 from foreword.engine.suggest import words
 from foreword.engine.suggest.folding import OPTIONAL, plain
 from foreword.engine.suggest.passwords import is_term
-from foreword.engine.suggest.words import APOSTROPHES, EXTEND, GAP, HYPHENS, LETTER, PIECE
+from foreword.engine.suggest.words import APOSTROPHES, EXTEND, GAP, HYPHENS, LETTER, PIECE, SYMBOL
 
 REACH = 12
 """The most parts, or characters of an unspaced script, in a word that is recognised by its hash."""
@@ -47,7 +47,7 @@ _CASE_ENDINGS = {"а": "ы и е у ой ей", "я": "и е ю ей", "й": "я
 """Maps the last letter of a Russian name to the case endings that may replace it."""
 _CASE_ENDINGS_AFTER_CONSONANT = "а у ом ем е"
 _is_cyrillic_name = regex.compile(r"(?=\p{Lu})\p{Cyrillic}{4,}").fullmatch
-_PART = regex.compile(rf"[^\{HYPHENS}_&.]+")
+_PART = regex.compile(rf"[^\{HYPHENS}_&.{SYMBOL}]+", regex.V1)
 _AFTER_CLITIC = regex.compile(
     r"(?<=\b(?:(?:[ובכלמשה]\p{M}{0,4}){1,3}|(?:[وفبكل]\p{M}{0,4}){0,2}(?:ا\p{M}{0,4}ل\p{M}{0,4})?))(?=\p{L})\B",
     regex.V1,
@@ -55,7 +55,7 @@ _AFTER_CLITIC = regex.compile(
 """Matches after a Hebrew or Arabic word, such as "and" or "the", that is joined to the next."""
 _is_folded = re.compile("[a-z\u4e00-\u9fff]+").fullmatch
 """Whether a word is in lower-case ASCII or Han, and so needs no folding."""
-_RUN = re.compile(r"\S+")
+_RUN = re.compile(r"[^\s\u200b]+")
 
 
 def digest(folded: str) -> str:

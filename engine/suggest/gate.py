@@ -5,7 +5,7 @@ It has the form of the engine's `Mixer`, less its table of previous words, and n
 """
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 
@@ -27,11 +27,17 @@ class Gate:
         self.signals, self._hidden = [*signals], np.array([*signals.values()])
         self._columns = {name: np.array(row) for name, row in columns.items()}
 
-    def weights(self, columns: Collection[str], signals: Mapping[str, float]) -> dict[str, float]:
-        """Return weights that sum to 1 for the columns that are present. A missing signal is 0."""
+    def weights(
+        self, columns: Mapping[str, float], signals: Mapping[str, float]
+    ) -> dict[str, float]:
+        """Return weights that sum to 1 for some columns, each given with an offset to its logit.
+
+        A missing signal is 0.
+        """
         hidden = np.array([signals.get(name, 0.0) for name in self.signals]) @ self._hidden
         hidden = np.append(hidden / (1 + np.abs(hidden)), 1)
         logits = np.array([self._columns[name] for name in columns]) @ hidden
+        logits += [*columns.values()]
         odds = np.exp(logits - logits.max())
         weights = (1 - FLOOR) * odds / odds.sum() + FLOOR / len(odds)
         return dict(zip(columns, weights.tolist(), strict=True))

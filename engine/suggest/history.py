@@ -8,7 +8,18 @@ from foreword.engine.suggest import forgetting, sentences, words
 from foreword.engine.suggest.casing import is_turkic
 from foreword.engine.suggest.lexicon import Lexicon, Numbers
 from foreword.engine.suggest.passwords import is_secret
-from foreword.engine.suggest.profile_db import ADDED, BLOCKED, FORGOTTEN, KINDS, LINE, Entry, Place
+from foreword.engine.suggest.phrase_book import PhraseBook
+from foreword.engine.suggest.profile_db import (
+    ADDED,
+    BLOCKED,
+    FORGOTTEN,
+    KEPT,
+    KINDS,
+    LINE,
+    PHRASE,
+    Entry,
+    Place,
+)
 from foreword.engine.suggest.words import PIECE
 
 MEMORY = 1_000_000
@@ -19,10 +30,11 @@ LATEST_TEXT = 4096
 """Characters at the profile's end that are kept as a string, for the models to read as context."""
 FOR_GOOD = "!"
 """Prefixes the hash of a forgotten word that had been blocked, and so stays hidden if typed."""
-_SENTENCE_START_VOTE = 1e-6
-"""The vote for a spelling with a capital at a sentence's start. An ordinary use has a vote of 1."""
+_EXPLAINED_VOTE = 1e-6
+"""The vote for capitals at a sentence's start or in shouting. An ordinary use has a vote of 1."""
 _OLDER_WORD_VOTE = 0.01
 _ADDED_WORD_VOTE = 5
+_LONGEST_ACRONYM = 4
 
 
 class Latest:
@@ -68,13 +80,17 @@ class Memory:
         """Maps a word's number to its uses in the text that is older than `history`."""
         self.abbreviations = Counter[str]()
         self._turkic = Counter[str]()
+        self.phrase_book, self.kept = PhraseBook(), set[str]()
         self.added, self._blocked, self._forgotten = np.zeros(0, np.intp), set[str](), set[str]()
 
     def take(self, latest: Latest, place: Place) -> None:
         texts, self.place = latest.texts, place
-        # A word of an unspaced script is a sequence of characters, and so is learnt as a line.
+        # An added word of several pieces, as in an unspaced script, is offered as a phrase.
         added = [word for word in texts[ADDED] if words.is_word(word)]
-        lines = [*(word for word in texts[ADDED] if not words.is_word(word)), *texts[LINE]]
+        longer = [word for word in texts[ADDED] if not words.is_word(word)]
+        self.phrase_book.add([*longer, *texts[PHRASE]], texts[LINE])
+        self.kept.update(map(words.key, texts[KEPT]))
+        lines = [*longer, *texts[LINE]]
         text = "\n".join([*lines, ""])
         self.characters += len(text)
         self.latest_text = (self.latest_text + "\n".join([*texts[LINE], ""]))[-LATEST_TEXT:]
@@ -117,9 +133,13 @@ class Memory:
         """Return whether most uses of a word were in lines of a language with a dotless i."""
         return key in self._turkic and 2 * self._turkic[key] > sum(self.spellings[key].values())
 
+    @property
+    def hides_any(self) -> bool:
+        return bool(self._blocked or self._forgotten)
+
     def hides(self, key: str, before: str = "") -> bool:
         """Return whether a word is a form of a blocked or forgotten one, or would complete one."""
-        if not (self._blocked or self._forgotten):
+        if not self.hides_any:
             return False
         forms = {*forgetting.forms(key)}
         if words.is_unspaced(key):
@@ -133,10 +153,13 @@ def _votes(pieces: list[str], lines: list[str], added: list[str]) -> dict[str, f
     votes: dict[str, float] = dict(Counter(pieces))
     shouted = [line for line in lines if line.isupper() and " " in line]
     explained = [each for line in shouted for each in PIECE.findall(line) if each.isupper()]
+    for word in {*explained}:  # Short ones may well be acronyms.
+        if len(word) > _LONGEST_ACRONYM and not is_turkic(word):
+            votes.setdefault(word.lower(), _EXPLAINED_VOTE * 10 * votes[word])
     explained += [w for w in sentences.openings("\n".join(lines)) if w[1:] == w[1:].lower()]
     for word, uses in Counter(explained).items():
         if word in votes and word[0].isupper():
-            votes[word] = max(votes[word] - uses, 0) + _SENTENCE_START_VOTE * uses
+            votes[word] = max(votes[word] - uses, 0) + _EXPLAINED_VOTE * uses
     for word in added:
         votes[word] = votes.get(word, 0) + _ADDED_WORD_VOTE
     return votes

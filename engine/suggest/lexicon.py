@@ -1,7 +1,7 @@
 """A growing list of words that can be searched by a prefix, even a mistyped one."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from foreword.engine.suggest.folding import plain, strokes, with_more_marks
 from foreword.engine.suggest.words import is_word, key
+from foreword.protocol.messages import Floats
 
 Numbers = NDArray[np.intp]
 Letters = NDArray[np.uint16]
@@ -29,7 +30,8 @@ _TYPO_DESPITE_MARKS = 0.01  # Scales a typo's weight if the user took the care t
 SHORTEST_TYPO = 3  # Letters in the shortest prefix that is corrected.
 _INDEXED = 32
 """Letters of each word that the search table holds. Any more are compared as a string."""
-_FIRST_MARK = _INDEXED + 1
+_FIRST_MARK, _LENGTH, _LETTER_SET = _INDEXED + 1, _INDEXED + 2, _INDEXED + 3
+_COMPARED = 250  # The most words, of those with nearly the same letters, whose edits are counted.
 _CHUNK = 2048  # Words that are put in the table at a time.
 _REMEMBERED = 256  # Searches whose results are cached.
 
@@ -37,10 +39,10 @@ _REMEMBERED = 256  # Searches whose results are cached.
 def letters_of(keys: Sequence[str]) -> Letters:
     """Return the table that words are searched by: a column for each, of its unmarked letters.
 
-    Of a code point, the low 16 bits are enough to tell. After the letters come a row of zeros, and
-    the place of each word's first mark.
+    Of a code point, the low 16 bits are enough to tell. After the letters come a row of zeros, the
+    place of each word's first mark, its length, and two rows with a bit for each letter it has.
     """
-    table = np.zeros((_FIRST_MARK + 1, len(keys)), np.uint16)
+    table = np.zeros((_LETTER_SET + 2, len(keys)), np.uint16)
     for start in range(0, len(keys), _CHUNK):
         some = keys[at := slice(start, start + _CHUNK)]
         bare = [plain(each) or each if is_word(each) else "" for each in some]
@@ -48,6 +50,10 @@ def letters_of(keys: Sequence[str]) -> Letters:
             np.array(bare, f"U{_INDEXED}").view(np.uint32).reshape(-1, _INDEXED).T
         )
         table[_FIRST_MARK, at] = [*map(_first_mark, map(strokes, some), bare)]
+        table[_LENGTH, at] = [*map(len, bare)]
+        letters = table[:_INDEXED, at].astype(np.uint32)
+        bits = np.bitwise_or.reduce(np.sign(letters) << letters % 32)
+        table[_LETTER_SET:, at] = bits & 0xFFFF, bits >> 16
     return table
 
 
@@ -67,6 +73,9 @@ class Lexicon:
         self._matches = dict[tuple[str, bool], tuple[Numbers, Weights]]()
         self._near_starts = dict[bytes, Numbers]()
         """`_matches` and `_near_starts` cache recent searches, until a word is added."""
+        self._text = np.empty(0, np.uint32)
+        self._starts = self._firsts = self._words = np.empty(0, np.intp)
+        """For `starting`: all keys' characters, where each key starts, and its first character."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -129,6 +138,63 @@ class Lexicon:
             fits[doubted] = UNMARKED if plainly else self._fits(exact[doubted], prefix, marked)
         slips = slips * (_TYPO_DESPITE_MARKS if marked else 1)
         return np.concatenate([exact, near]), np.append(fits, slips)
+
+    def near(self, word: str, probs: Floats, least: float) -> tuple[Numbers, Numbers]:
+        """Return the likeliest words within two edits of a whole word, and their edits' numbers.
+
+        `probs` has the probability of the first words, of which those under `least` are left out.
+        """
+        from rapidfuzz import distance, process
+
+        if not 2 <= len(bare := plain(word)) <= _INDEXED - 2:
+            return np.empty(0, np.intp), np.empty(0, np.intp)
+        bits = sum({1 << ord(each) % 32 for each in bare})
+        lengths, low, high = self._letters[_LENGTH:, : len(probs)]
+        changed = np.bitwise_count(low ^ (bits & 0xFFFF)) + np.bitwise_count(high ^ bits >> 16)
+        fitting = (lengths >= max(len(bare) - 2, 1)) & (lengths <= len(bare) + 2)
+        numbers = np.flatnonzero((changed <= 4) & fitting & (probs > least))
+        if len(numbers) > _COMPARED:
+            hopes = probs[numbers] * np.where(changed[numbers] > 2, 0.003, 1)
+            numbers = numbers[np.argpartition(-hopes, _COMPARED)[:_COMPARED]]
+        letters = self._letters[: len(bare) + 2].take(numbers, axis=1)
+        others = (
+            np.ascontiguousarray(letters.T, np.uint32).view(f"U{len(letters)}").ravel().tolist()
+        )
+        edits = process.cdist([bare], others, scorer=distance.OSA.distance, score_cutoff=2)[0]
+        return numbers[edits <= 2], edits[edits <= 2].astype(np.intp)
+
+    def starting(self, start: str) -> tuple[Numbers, Numbers]:
+        """Return the words whose keys start exactly so, and each one's next character, or 0."""
+        if len(self._starts) < len(self):
+            new = self.keys[len(self._starts) :]
+            lengths = np.fromiter(map(len, new), np.intp, len(new)) + 1
+            self._starts = np.append(self._starts, len(self._text) + lengths.cumsum() - lengths)
+            text = "\0".join([*new, ""]).encode("utf-32-le")
+            self._text = np.append(self._text, np.frombuffer(text, "<u4"))
+            self._firsts = self._text[self._starts].astype(np.intp)
+            self._words = np.flatnonzero(self.are_words)
+        if not start:
+            return self._words, self._firsts[self._words]
+        numbers = np.flatnonzero((self._firsts == ord(start[0])) & self.are_words)
+        for place, each in enumerate(start[1:], 1):
+            numbers = numbers[self._text[self._starts[numbers] + place] == ord(each)]
+        return numbers, self._text[self._starts[numbers] + len(start)].astype(np.intp)
+
+    def pressed(
+        self, start: str, presses: Sequence[Mapping[str, float]]
+    ) -> tuple[Numbers, Weights]:
+        """Return the words that start so and may go on with these key presses, and their weights.
+
+        Each press maps unmarked letters to their weights.
+        """
+        certain = [{each: 1.0} for each in plain(strokes(key(start)))]
+        numbers, fits = np.flatnonzero(self.are_words), np.ones(1)
+        for place, press in enumerate([*certain, *presses][:_INDEXED]):
+            weights = np.zeros(1 << 16, np.float32)
+            weights[[ord(each) & 0xFFFF for each in press]] = [*press.values()]
+            fits = fits * weights[self._letters[place, numbers]]
+            numbers, fits = numbers[fits > 0], fits[fits > 0]
+        return numbers, fits
 
     def _fits(self, numbers: Numbers, prefix: str, marked: bool) -> list[float]:
         """Weigh words with marks, such as accents, that match the prefix apart from those marks."""

@@ -11,9 +11,9 @@ from foreword.engine.storage.directory import has_starter, holds_state, read_sta
 from foreword.engine.storage.files import naming
 from foreword.engine.suggest.base_model import BaseModel
 from foreword.engine.suggest.handlers import ProfileHandlers, manage
+from foreword.engine.suggest.personal_model import Asking, Result
 from foreword.engine.suggest.starter import stored_languages, write_starter
 from foreword.engine.suggest.starters.language import language_codes
-from foreword.engine.suggest.suggester import Asking, Result
 from foreword.protocol import api
 from foreword.protocol.errors import InputError
 from foreword.protocol.lines import Masks
@@ -100,8 +100,8 @@ class LocalBackend:
         call = api.check({"v": api.VERSION, "op": op} | fields)
         with self.guard:
             profile = self.profile_handlers.profile(call.profile)
-            if op == "suggest":
-                return self.run(self.profile_handlers.suggest(call, profile.memory()))
+            if op in api.PREDICTING:
+                return self.run(self.profile_handlers.predict(call, profile.memory()))
             return manage(profile, call, self._lexicon.keys)
 
     def run(self, asking: Asking[Result]) -> Result:

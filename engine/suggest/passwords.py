@@ -5,6 +5,7 @@ that each look harmless.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 import regex
 
@@ -41,10 +42,28 @@ is_term = regex.compile(
     rf"(?:{'|'.join(_SIZED.split())})-?(?:16|32|64|128|192|224|256|384|512|1024|2048|4096)"
     rf"|(?:{'|'.join(_VERSIONED.split())})-?v?[12]?\d(?:\.\d\d?){{0,2}}[a-z]?"
     rf"|(?:\d{{1,4}}|\d\d?[.:]\d\d?)(?:{'|'.join(_UNITS.split())})"
-    r"|\p{L}\d{3}|log4j2?|word2vec|seq2seq|base58|base85|ed25519|iso-?8601|iso-?8859(?:-\d\d?)?",
+    r"|\p{L}{3,}\*(?:in|innen)|\p{L}\d{3}|log4j2?|word2vec|seq2seq|base58|base85|ed25519|iso-?8601|iso-?8859(?:-\d\d?)?",
     regex.IGNORECASE,
 ).fullmatch
 """Whether a word with digits is in public use, such as sha256, python3 or 1080p."""
+_TIME = r"(?:[01]?\d|2[0-4])(?::[0-5]\d){0,2}(?:[ap]\.?m|h)?"
+_AMOUNT = r"\d{1,3}(?:[,.]\d{3})*(?:[.,]\d\d?)?"
+_DAY, _YEAR = r"(?:[0-2]?\d|3[01])", r"(?:19|20)\d\d"
+_is_quantity = regex.compile(
+    rf"{_TIME}(?:[-–]{_TIME})?(?<!^\d+)|\d\d?[-–/:.,]\d\d?|\d{{1,3}}[.,]\d\d?|\d{{1,3}}(?:,\d{{3}})+"
+    rf"|\p{{Sc}}(?:{_AMOUNT}|\d{{4,6}})[km]?|{_AMOUNT}(?:\p{{Sc}}|%|°[CF]?)"
+    rf"|{_DAY}[-/.]{_DAY}[-/.](?:{_YEAR}|\d\d)|{_YEAR}-\d\d-\d\d",
+    regex.IGNORECASE,
+).fullmatch
+"""Whether a run is a time, a date, a price or the like."""
+_is_ordinary_number = regex.compile(rf"\d{{3}}|{_YEAR}|[1-9]\d?000").fullmatch
+_is_code_near = regex.compile(
+    r"\b(?:pins?|cv[vc]2?|csc|otp|tan|ssn|card|account|combination|passcode|security|verification"
+    r"|(?:un|pad)?lock|safe|c[oó]d(?:e|igo|ice)s?|код\w*|пин)\b|密码|验证码|暗証"
+    r"|\d{3}[ ().-]{1,3}\d\d|\d\d[ ().-]{1,3}(?!(?:19|20)\d\d\b)\d{3}",
+    regex.IGNORECASE,
+).search
+"""Whether a line names a code, or has digits in groups, so that none of its numbers is ordinary."""
 _MARKUP = regex.compile(r"^(?:<[a-z]{1,8}>)+|</[a-z]{1,8}>")
 _is_email = regex.compile(r"[\w.+\-]+@[\w\-]+(?:\.[\w\-]+)*\.\p{L}{2,}").fullmatch
 _is_tag = regex.compile(r"[@#]\p{L}\w*|\p{L}+(?:\+\+|#)").fullmatch
@@ -60,7 +79,7 @@ def is_secret(run: str) -> bool:
         return False
     run = _MARKUP.sub("", run).lstrip(_OPENING).rstrip(_CLOSING)
     core = run.rstrip("!" + _CLOSING).removesuffix("'s")
-    if is_term(core) or _is_email(core):
+    if is_term(core) or _is_email(core) or _is_quantity(core):
         return False
     if digits := len(_digits(run)):
         return digits >= 3 or len(run) >= SHORTEST
@@ -73,18 +92,18 @@ def screened(lines: Iterable[str], is_wanted: Callable[[str], bool] = _never) ->
     `is_wanted` is given the key of a word that looks like a secret, and may let it pass.
     """
 
-    def judged(run: str) -> str:
-        if not is_secret(run):
-            return run
+    def judged(run: str, line: str) -> str:
         core = run.lstrip(_OPENING).rstrip(_CLOSING)
+        if not is_secret(run) or (_is_ordinary_number(core.rstrip("!")) and not has_code(line)):
+            return run
         return run if is_wanted(words.key(core)) else run.replace(core, GAP, 1)
 
     def judged_run(found: regex.Match[str]) -> str:
-        if _letter(found[0]):
-            return judged(found[0])
-        # Such as a time or a price, whose short numbers are harmless.
-        return PIECE.sub(lambda piece: judged(piece[0]), found[0])
+        if _letter(found[0]) or not is_secret(found[0]):
+            return judged(found[0], found.string)
+        return PIECE.sub(lambda piece: judged(piece[0], found.string), found[0])
 
+    has_code = lru_cache(1)(_is_code_near)
     for line in without_labelled(lines):
         yield _RUN.sub(judged_run, line).replace(GAP * 2, GAP) if _non_prose(line) else line
 

@@ -1,28 +1,34 @@
 """The personal model: one user's next word, as the gate mixes it from all the columns."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from foreword.engine.suggest import gate, words
+from foreword.engine.suggest import gate
 from foreword.engine.suggest.base_model import BaseModel, BasePrediction
-from foreword.engine.suggest.casing import Style
 from foreword.engine.suggest.columns import Columns
 from foreword.engine.suggest.document import Document
-from foreword.engine.suggest.lexicon import Numbers, Weights
-from foreword.protocol.messages import Probs
+from foreword.engine.suggest.lexicon import Lexicon, Numbers, Weights
+from foreword.engine.suggest.spellings import Spellings
+from foreword.protocol.messages import Floats
 
 if TYPE_CHECKING:
+    from foreword.engine.core.forecast import Forecast
     from foreword.engine.suggest.pretrained_words import PretrainedWords
+
+Result = TypeVar("Result")
+Asking = Generator[list[str], "Forecast | None", Result]
+"""Yields the tokens that it needs the shared model's forecast for, which may take a while."""
+Ask = Callable[[str], Asking["PersonalModel"]]
+"""Gives one user's model after a text."""
+Found = tuple[Numbers, NDArray[Any]]
 
 _ADDED_WORD = 1e-4  # The probability of each word that the user has added.
 _ALL_ADDED_WORDS = 0.02  # The most probability that added words have together.
-_LEARNT_SPELLING = 1.1
-"""The vote for each of the user's uses of a spelling. The base model's votes sum to about 1."""
-_USUAL_SPELLING = 1.5
-"""How many uses of a spelling after the same word weigh as much as all the other votes."""
-_SMALL_LEXICON = 5000  # Words. That a smaller lexicon lacks a word is no sign that it is a name.
+_LEAST_UNKNOWN = 1e-3
 
 
 def _by_source(weights: dict[str, float]) -> dict[str, float]:
@@ -46,44 +52,59 @@ class PersonalModel:
         before: str,
     ) -> None:
         self.memory = memory = document.memory
-        self.style, self._typed = Style(before, memory.abbreviations), document.written
-        self._base, self._prediction = base, prediction
-        text = columns.text
+        self.spellings = Spellings(base, prediction, columns, document, before)
+        self.written = self.spellings.written
+        self.base, self.prediction = base, prediction
+        self.text = text = columns.text
         self._lexicons = [(each, len(each)) for each in (base.lexicon, *text.lexicons)]
-        self._history, self._shared, self._followers = text.history, text.shared, columns.followers
-        self._corrections: dict[int, int | None] = {}
-        self._spellings: dict[str, str] = {}
+        self.base_size = len(base.lexicon)
+        self.meant: dict[int, tuple[int, float] | None] = {}
+        """Caches the word that one of the user's own is a slip for, and the chance of that."""
 
         listed = min(_ALL_ADDED_WORDS, _ADDED_WORD * len(memory.added))
         added = np.zeros(len(text.shared))
         added[memory.added] = listed / max(len(memory.added), 1)
-        weights = gate.shipped("words").weights(columns.names, columns.signals)
+        weights = gate.shipped("words").weights(columns.offsets, columns.signals)
         weights = {name: weight * (1 - listed) for name, weight in weights.items()}
-        self.probs: Probs = columns.mixed(weights, added)
-        self.unknown = max(1 - float(self.probs.sum()), 1e-9)
-        self.weights, self.experts = _by_source(weights), prediction.experts
+        self.probs: Floats = columns.mixed(weights, added)
+        self.weights = _by_source(weights)
+        self.unknown = max(1 - float(self.probs.sum()), _LEAST_UNKNOWN)
+        """The chance of a word that no source knows."""
 
     def add_pretrained(self, pretrained: "PretrainedWords", columns: Columns) -> None:
         """Mix a pretrained transformer's next-word distribution into this one."""
         added, signals = pretrained.columns(self.probs, columns)
-        weights = gate.shipped("pretrained").weights(added, columns.signals | signals)
-        self.probs = sum((weights[name] * added[name] for name in added), np.zeros(1))
-        self.unknown = max(1 - float(self.probs.sum()), 1e-9)
+        gate_signals = columns.signals | signals
+        weights = gate.shipped("pretrained").weights(dict.fromkeys(added, 0), gate_signals)
+        self.probs = sum((weights[name] * added[name] for name in added), np.zeros(1, np.float32))
+        self.unknown = max(1 - float(self.probs.sum()), _LEAST_UNKNOWN)
         sources = _by_source(weights)
         others = sources.pop("others")
         self.weights = sources | {name: others * each for name, each in self.weights.items()}
 
+    def search(self, find: Callable[[Lexicon, slice], Found]) -> Found:
+        """Join what a search finds in each lexicon, given the span of `probs` that is that one's."""
+        numbers, values, first = [], [], 0
+        for lexicon, size in self._lexicons:
+            if size:
+                found, value = find(lexicon, slice(first, first + size))
+                if len(lexicon) > size:  # It has grown since.
+                    found, value = found[found < size], value[found < size]
+                numbers.append(first + found)
+                values.append(value)
+            first += size
+        return np.concatenate(numbers), np.concatenate(values)
+
     def match(self, prefix: str, typos: bool = True) -> tuple[Numbers, Weights]:
         """Return the numbers of the words that a prefix may stand for, and how well each fits."""
-        numbers, fits, first = [], [], 0
-        for lexicon, size in self._lexicons:
-            found, fit = lexicon.match(prefix, typos)
-            if len(lexicon) > size:  # It has grown since.
-                found, fit = found[found < size], fit[found < size]
-            numbers.append(first + found)
-            fits.append(fit)
-            first += size
-        return np.concatenate(numbers), np.concatenate(fits)
+        return self.search(lambda lexicon, _: lexicon.match(prefix, typos))
+
+    def likelier_than(self, least: float) -> Numbers:
+        """Return the numbers of the words that are more likely than this. Marks are no words."""
+        likely = self.probs > least
+        likely[0] = False
+        likely[self.base_size :] &= self.text.are_words
+        return np.flatnonzero(likely)
 
     def key(self, number: int) -> str:
         for lexicon, size in self._lexicons:
@@ -100,52 +121,6 @@ class PersonalModel:
             first += size
         return None
 
-    def written(self, key: str, cursor: words.Cursor) -> str:
-        """Return a word as the user would write it at the cursor."""
-        return self.style.apply(self._spelling(key), cursor, self.memory.is_turkic(key))
-
-    def _spelling(self, key: str) -> str:
-        """Return a word's likeliest mid-sentence spelling, given the word before it."""
-        if key not in self._spellings:
-            self._spellings[key] = self._vote_on_spelling(key)
-        return self._spellings[key]
-
-    def _vote_on_spelling(self, key: str) -> str:
-        votes = self._base.spellings(key, self._prediction, self.style.starts_sentence)
-        for word, vote in self.memory.spellings.get(key, {}).items():
-            # One capital, as in a title, does not make a name of a common word.
-            weight = _LEARNT_SPELLING / (2 if word == key.capitalize() else 1)
-            votes[word] = votes.get(word, 0) + weight * vote
-        if len(votes) > 1 and key in self.memory.spellings and not self.style.starts_sentence:
-            places = self._followers[self._followers < len(self.memory.history)]
-            places = places[self._history[places] == self.memory.lexicon.numbers[key]]
-            worth = sum(votes.values()) / _USUAL_SPELLING
-            for word, uses in self.memory.written_at(places[-100:]).items():
-                if not word.isupper() and worth < np.inf:
-                    votes[word] += worth * uses
-        best = max(votes, key=votes.__getitem__, default=self._typed.get(key, key))
-        # Seen only at the start of a sentence, it is a name only if a large lexicon lacks it.
-        opening = 0 < votes.get(best, 0) < 1e-3 and best.istitle() and best[:2] not in ("I", "I'")
-        if opening and len(self._base.lexicon) < _SMALL_LEXICON:
-            turkic = self.memory.is_turkic(key)
-            return (best.replace("I", "ı") if turkic else best).replace("İ", "i").lower()
-        return best
-
-    def correction(self, number: int) -> int | None:
-        """Return the word that was meant, if one of the user's own seems to be a misspelling.
-
-        It must have been typed once, in lower case, and among words that are known, as those of
-        another language are not.
-        """
-        first = self._lexicons[0][1]
-        own = number - first
-        if own >= 0 and number not in self._corrections:
-            key = self.key(number)
-            self._corrections[number] = None
-            places = np.flatnonzero(self._history == own)
-            if len(places) == 1 and own not in self.memory.added and self._spelling(key).islower():
-                around = self._history[max(places[0] - 3, 0) : places[0] + 4].tolist()
-                unknown = (n for n in around if self._shared[n] < 0)
-                if {n for n in unknown if self.key(first + n).isalpha()} == {own}:
-                    self._corrections[number] = self._base.correction(key, self._prediction)
-        return self._corrections.get(number)
+    def unknown_start(self, start: str) -> float:
+        """Return the chance of a word that no source knows, and that starts with this key."""
+        return self.unknown * self.base.unknown_words.chance(start)

@@ -3,9 +3,11 @@
 import itertools
 import json
 import os
+import re
 import secrets
 import weakref
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
@@ -27,12 +29,16 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
 LONGEST_TEXT = 200_000
 """The most characters in one call of `learn`. This many fit in a request, in any script."""
 _WORDS_PER_CALL = 1000
 _LONGEST_PREFIX = 2000
-_LISTS = {"added": "add", "blocked": "block", "forgotten": "forgotten"}
+_LATER_LISTS = {"phrase": "add_phrase", "kept": "keep"}
+"""The lists that format 2 has. An export that needs neither is of format 1."""
+_LISTS = {"added": "add", "blocked": "block", "forgotten": "forgotten"} | _LATER_LISTS
+_WATCHED = 64  # The latest corrections, which `learn` checks for having been undone.
+_LEAD_IN = 12  # Characters before a corrected word by which its place is known again.
 
 
 class Backend(Protocol):
@@ -64,6 +70,8 @@ class Predictor:
     def __init__(self, backend: Backend, profile: str | None, incognito: bool) -> None:
         self._backend: Backend | None = backend
         self._profile, self.incognito = profile, incognito
+        self._corrected = deque[tuple[str, str]](maxlen=_WATCHED)
+        """Words that `correct` would replace, each after the text that led up to it."""
 
     @classmethod
     def open(
@@ -129,26 +137,76 @@ class Predictor:
             return backend.call(op, profile=self._profile, **fields)
 
     def suggest(
-        self, text: str, k: int = 3, *, phrases: bool = False, repeats: bool = True
+        self,
+        text: str,
+        k: int = 3,
+        *,
+        phrases: bool = False,
+        repeats: bool = True,
+        keys: Sequence[str | Mapping[str, float]] = (),
     ) -> list[Suggestion]:
         """Return up to `k` words for the cursor at the end of `text`, best first. Learn nothing.
 
         With `phrases`, one of them may be several words. Without `repeats`, a word that was shown
-        for a shorter prefix is left out.
+        for a shorter prefix is left out. `keys` are uncertain key presses that follow `text`: each
+        is the characters that it may stand for, as a string or with their weights.
         """
+        fields = {"k": k, "phrases": phrases, "repeats": repeats} | _key_presses(keys)
+        cut, reply = self._predict("suggest", text, **fields)
+        return [_suggestion(each, cut) for each in reply["suggestions"]]
+
+    def correct(self, text: str) -> Suggestion | None:
+        """Return what should replace the word that ends `text`, or None if it should stay."""
+        cut, reply = self._predict("correct", text)
+        if not reply["correction"]:
+            return None
+        found = _suggestion(reply["correction"], cut)
+        if not self.incognito:
+            lead_in = text[max(found.start - _LEAD_IN, 0) : found.start].rpartition("\n")[2]
+            self._corrected.append((lead_in, text[found.start : found.end]))
+        return found
+
+    def undo_correction(self, typed: str) -> None:
+        """Never correct this again, unless `incognito`. It is the text that had been replaced."""
+        last_word = "".join(_word_list(typed)).split()[-1:]
+        self._change("keep", [] if self.incognito else last_word)
+
+    def next_letters(self, text: str) -> dict[str, float]:
+        """Return each character's probability of following `text`, the likeliest first."""
+        return dict(self._predict("letters", text)[1]["letters"])
+
+    def _predict(self, op: str, text: str, **fields: Any) -> tuple[int, api.Reply]:
+        """Ask about the end of a text. Return how much of its start was left out, and the reply."""
         tail = _valid_tail(text, api.SUGGEST_CONTEXT + _LONGEST_PREFIX)
-        reply = self._call("suggest", text=tail, k=k, phrases=phrases, repeats=repeats)
-        cut = len(text) - len(tail)
-        return [
-            Suggestion(each["text"], each["probability"], cut + each["start"], cut + each["end"])
-            for each in reply["suggestions"]
-        ]
+        return len(text) - len(tail), self._call(op, text=tail, **fields)
 
     def learn(self, text: str) -> None:
-        """Keep a finished message or line in the profile. It is on disk when this returns."""
+        """Keep a finished message or line in the profile. It is on disk when this returns.
+
+        A word that it has though `correct` would have replaced it counts as an undone correction.
+        """
         if len(text := _valid_tail(text, LONGEST_TEXT + 1)) > LONGEST_TEXT:
             raise InputError(f"learn takes at most {LONGEST_TEXT:,} characters at a time")
         self._call("learn", text="" if self.incognito else text)
+        corrected, self._corrected = self._corrected, deque(maxlen=_WATCHED)
+        for lead_in, typed in [*corrected]:
+            start = re.escape(lead_in) or "(?m)^"
+            if re.search(rf"{start}{re.escape(typed)}(?!['\u2019-]?\w)", text):
+                self.undo_correction(typed)
+
+    def add_phrase(self, phrase: str, abbreviation: str | None = None) -> None:
+        """Store a phrase, to be offered as its start is typed, and in place of its abbreviation."""
+        short, text = (_valid_tail(e, LONGEST_TEXT).strip() for e in (abbreviation or "", phrase))
+        self._call("profile", action="add_phrase", words=[f"{short}\t{text}"])
+
+    def remove_phrase(self, phrase: str) -> None:
+        """Remove a stored phrase, given as its text or its abbreviation."""
+        self._call("profile", action="remove_phrase", words=_word_list(phrase))
+
+    def phrases(self) -> list[tuple[str, str | None]]:
+        """Return the stored phrases, each with its abbreviation, oldest first."""
+        entries = self._call("profile", action="phrases")["words"]
+        return [(phrase, short or None) for short, phrase in (e.split("\t") for e in entries)]
 
     def words(self) -> list[str]:
         """Return the words that the profile has learnt or been given, commonest first."""
@@ -195,7 +253,8 @@ class Predictor:
     def export_profile(self, path: PathLike) -> None:
         """Write the profile as JSON."""
         reply = self._call("profile", action="export")
-        document = {"foreword_profile": EXPORT_FORMAT} | {k: reply[k] for k in ("lines", *_LISTS)}
+        lists = {k: reply[k] for k in ("lines", *_LISTS) if reply[k] or k not in _LATER_LISTS}
+        document = {"foreword_profile": EXPORT_FORMAT if lists.keys() & _LATER_LISTS else 1} | lists
         write_whole(Path(path), [json.dumps(document, ensure_ascii=False, indent=1).encode()])
 
     def import_profile(self, path: PathLike) -> None:
@@ -209,6 +268,25 @@ class Predictor:
     def delete_profile(self) -> None:
         """Remove the profile's file. The Predictor goes on with an empty profile."""
         self._call("profile", action="delete")
+
+
+def _suggestion(fields: api.Reply, cut: int) -> Suggestion:
+    return Suggestion(**fields | {name: cut + fields[name] for name in ("start", "end")})
+
+
+def _key_presses(keys: Sequence[str | Mapping[str, float]]) -> dict[str, Any]:
+    """Return the fields of a request for key presses."""
+    try:
+        presses = [dict.fromkeys(e, 1.0) if isinstance(e, str) else {**e} for e in keys]
+        characters = [_valid_tail("".join(each), LONGEST_TEXT) for each in presses]
+        weights = [float(weight) for each in presses for weight in each.values()]
+        if any(len(character) != 1 for each in presses for character in each):
+            raise ValueError
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(
+            "each of 'keys' must be a string of characters, or a dict of them and their weights"
+        ) from None
+    return {"keys": characters, "weights": weights} if presses else {}
 
 
 @contextmanager
@@ -252,12 +330,14 @@ def _read_export(path: Path) -> dict[str, list[str]]:
         document = json.loads(data)
         if (version := document["foreword_profile"]) > EXPORT_FORMAT:
             raise InputError(f"it is of format {version}, which needs a later release")
+        document = {name: [] for name in _LATER_LISTS} | document
         for name in "lines", *_LISTS:
             if type(document[name]) is not list or any(
                 _valid_tail(each, LONGEST_TEXT) != each for each in document[name]
             ):
                 raise ValueError
         lists = {name: _word_list(document[name]) for name in _LISTS}
+        lists["phrase"] = document["phrase"]
         with _as_input_error():
             for name, action in _LISTS.items():
                 check_words(action, lists[name])

@@ -15,7 +15,7 @@ from foreword.engine.suggest.lexicon import Lexicon, Numbers
 from foreword.engine.suggest.user_text import UserText
 from foreword.engine.suggest.words import GAP
 from foreword.protocol.errors import InputError
-from foreword.protocol.messages import Floats, Probs
+from foreword.protocol.messages import Floats
 from foreword.workers.pretrained.transformer import Transformer
 
 _LEAST_CONTEXT = 400  # Characters that the transformer reads, if the text has that many.
@@ -62,15 +62,17 @@ class PretrainedWords:
         firsts = np.hstack([each[rows] for each in (self._base_firsts[:, 1:], *own_firsts)])
         return np.append(np.arange(1, size), size + only_own), firsts
 
-    def _shared_out(self, text: str, firsts: Numbers, rated: Probs) -> Probs:
+    def _shared_out(self, text: str, firsts: Numbers, rated: Floats) -> Floats:
         """Share each piece that may follow `text` among its words, as they are rated."""
         pieces = self._next_piece(text) * self._not_blank
         claims = np.resize([1.0, _OTHER_CASE], len(firsts))[:, None] * rated
         rivals = np.bincount(firsts.ravel(), claims.ravel(), len(pieces))
-        probs: Probs = (claims * (pieces / (rivals + 1e-30))[firsts]).sum(axis=0)
+        probs: Floats = (claims * (pieces / (rivals + 1e-30))[firsts]).sum(axis=0)
         return probs
 
-    def columns(self, others: Probs, columns: Columns) -> tuple[dict[str, Probs], dict[str, float]]:
+    def columns(
+        self, others: Floats, columns: Columns
+    ) -> tuple[dict[str, Floats], dict[str, float]]:
         """Return columns and signals, given the mixture of `columns`."""
         user = columns.text
         numbers, firsts = self._words(user, len(others) - len(user.shared))
@@ -82,7 +84,7 @@ class PretrainedWords:
         blend *= np.mean(totals) / (blend.sum() + 1e-30)
         found = {"others/all": others}
         for name, probs in ("pretrained/pieces", shared_out), ("others+pretrained/blend", blend):
-            found[name] = np.zeros(len(others))
+            found[name] = np.zeros(len(others), np.float32)
             found[name][numbers] = probs
             found[name][0] = max(1 - probs.sum(), 0)
         signals = peak("pretrained", shared_out) | peak("others", rated)

@@ -15,6 +15,7 @@ from foreword.engine.suggest.profile_db import (
     FORGOTTEN,
     KINDS,
     LINE,
+    PHRASE,
     Entry,
     Place,
     ProfileDb,
@@ -97,12 +98,25 @@ class Profile:
         return new
 
     def add(self, kind: str, new: Sequence[str]) -> None:
-        """Extend the list of `ADDED` words, `BLOCKED` words or `FORGOTTEN` hashes."""
+        """Extend any list but the lines. An abbreviation stands for its latest phrase only."""
         with self.database.writing() as writer:
-            if kind == ADDED:
+            if kind in (ADDED, PHRASE):
                 _unforget(writer, new)
             for each in new:
+                if kind == PHRASE and (short := words.key(each.partition("\t")[0])):
+                    for number, _, old in writer.listed(PHRASE):
+                        if old != each and words.key(old.partition("\t")[0]) == short:
+                            writer.change(number, None)
                 writer.add(kind, each)
+
+    def remove_phrases(self, old: Sequence[str]) -> None:
+        """Remove stored phrases, each given by its text or its abbreviation."""
+        keys = {*map(words.key, old)}
+        with self.database.writing() as writer:
+            for number, _, entry in writer.listed(PHRASE):
+                if not keys.isdisjoint(words.key(entry).split("\t")):
+                    writer.change(number, None)
+        self.database.compact()
 
     def unblock(self, old: Sequence[str]) -> None:
         folded = {fold for word in old for fold in folds(word)}
@@ -134,7 +148,7 @@ class Profile:
             for (number, kind, text), left in changed:
                 writer.change(number, left if kind == LINE else None)
                 if kind != LINE:
-                    eraser.erased[text] = None
+                    eraser.erased[text.rpartition("\t")[2]] = None
                 if kind == BLOCKED and not is_secret(text):
                     hashes.update(FOR_GOOD + digest(fold) for fold in folds(text))
             for each in sorted(hashes):

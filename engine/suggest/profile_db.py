@@ -18,8 +18,10 @@ from typing import NamedTuple
 from foreword.engine.storage.files import make_private, naming, open_private, write_whole
 from foreword.protocol.errors import StorageError
 
-FORMAT = 1
-LINE, ADDED, BLOCKED, FORGOTTEN = KINDS = "line", "added", "blocked", "forgotten"
+FORMAT = 2
+KINDS = "line", "added", "blocked", "forgotten", "phrase", "kept"
+LINE, ADDED, BLOCKED, FORGOTTEN, PHRASE, KEPT = KINDS
+"""A phrase is its abbreviation, if any, a tab and its text. A kept word is never corrected."""
 LOCK_WAIT = 30
 """Seconds to wait for another process to let go of the file."""
 RECEIPTS = 10_000
@@ -130,12 +132,13 @@ class ProfileDb:
         with self._opened() as database:
             _write_safely(database)
             database.execute("BEGIN IMMEDIATE")
-            if not self._format(database):
+            if not (version := self._format(database)):
                 columns = "number INTEGER PRIMARY KEY, kind TEXT NOT NULL, text TEXT NOT NULL"
                 database.execute(f"CREATE TABLE entries ({columns})")
                 database.execute("CREATE INDEX lists ON entries (kind, text) WHERE kind != 'line'")
                 database.execute("CREATE TABLE edition (token TEXT NOT NULL)")
                 database.execute("INSERT INTO edition VALUES (?)", [secrets.token_hex(8)])
+            if version < FORMAT:  # Format 1 only has fewer kinds.
                 database.execute(f"PRAGMA user_version = {FORMAT}")
             writer = Writer(database)
             yield writer

@@ -1,26 +1,28 @@
 """Ranks the words that may complete a prefix, given the next word's distribution."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
-from foreword.engine.suggest import words
-from foreword.engine.suggest.lexicon import TYPO, UNMARKED, Numbers
+from foreword.engine.suggest import respelling, words
+from foreword.engine.suggest.folding import plain
+from foreword.engine.suggest.lexicon import SHORTEST_TYPO, UNMARKED, Numbers, Weights
 from foreword.engine.suggest.personal_model import PersonalModel
 from foreword.engine.suggest.words import Cursor
-from foreword.protocol.messages import Probs
 
 AS_TYPED = 0.01
-"""The weight of a word that has been typed in full, since taking it would save nothing."""
-MISSED_SPACE = 10 * TYPO
+"""Scales the claim of a word that has been typed in full to a place, since it saves nothing."""
 _UNKNOWN_LETTER = 0.1
-"""The chance that an unknown word has each letter that was typed."""
+"""The chance that an unknown word has each letter of a key press."""
 _LIKELY = 5e-4  # With no prefix, words above this probability are tried before all the rest.
-_RAREST_FIRST = 2e-6  # The least probability of a word after which a space may have been missed.
-_CORRECTED = 0.6  # The share of a misspelling's weight that goes to the word that was meant.
+_DOUBTFUL = 5e-6  # A prefix that is less likely than this may be a whole word with several slips.
 _SPARE = 8
 """Extra candidates to rank, since some of the best may be blocked or forgotten."""
+
+Ranked = dict[str, tuple[float, str]]
+"""Weights and texts, by key."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Suggestion:
     """The suggestion replaces `[start:end]` of the text that was given to `suggest`."""
 
 
+Found = dict[str, Suggestion]
+"""Suggestions, by the key of the whole word that each would leave before the cursor."""
+
+
 def best(
     personal: PersonalModel,
     cursor: Cursor,
@@ -42,7 +48,7 @@ def best(
     passed: set[str],
     stem: str | None = None,
     slips: bool = True,
-) -> dict[str, Suggestion]:
+) -> Found:
     """Return by key the best `k` words not in `passed`, and starting with `stem` if it is given."""
     typed = words.key(cursor.prefix)
 
@@ -50,43 +56,67 @@ def best(
         return key not in passed and not personal.memory.hides(key, cursor.before)
 
     if not (typed or stem):  # Most words need no look, unless too few are likely.
-        likely = np.flatnonzero(personal.probs > _LIKELY)
-        likely = likely[[words.is_word(personal.key(each)) for each in likely.tolist()]]
-        if len(ranked := _top(personal, cursor, likely, personal.probs[likely], k, allowed)) == k:
-            return _suggestions(ranked, 1, cursor)
+        likely = personal.likelier_than(_LIKELY)
+        if len(ranked := _top(personal, cursor, likely, np.ones(len(likely)), k, allowed)) == k:
+            return _suggestions(ranked, 1, cursor, k)
     numbers, fits = personal.match(cursor.prefix)
     if not slips or (stem and stem == typed):
         numbers, fits = numbers[fits >= UNMARKED], fits[fits >= UNMARKED]
     if stem:
         kept = [personal.key(each).startswith(stem) for each in numbers.tolist()]
         numbers, fits = numbers[kept], fits[kept]
-    weights = personal.probs[numbers] * fits
-    whole = personal.number(typed) if typed else None
-    if whole is not None and personal.written(typed, cursor) == cursor.prefix:
-        weights[numbers == whole] *= AS_TYPED
-    if typed:
-        _put_words_before_their_typos(personal, numbers, fits, weights, k)
-    ranked = _top(personal, cursor, numbers, weights, k, allowed)
-    # With no prefix, a comma or the line's end may come too, and those keep their shares.
-    total = weights.sum() + personal.unknown * _UNKNOWN_LETTER ** len(typed) if typed else 1
-    if stem is None and not (fits >= UNMARKED).any():
-        pairs = {key: pair for key, pair in _two_words(personal, cursor).items() if allowed(key)}
-        total += sum(weight for weight, _ in pairs.values())
-        ranked = dict(sorted((ranked | pairs).items(), key=lambda item: -item[1][0])[:k])
-    return _suggestions(ranked, total, cursor)
+    ranked = _top(personal, cursor, numbers, fits, k, allowed)
+    if not typed:  # A comma or the line's end may come too, and those keep their shares.
+        return _suggestions(ranked, 1, cursor, k)
+    weights, unknown = personal.probs[numbers] * fits, personal.unknown_start(typed)
+    total, exact = float(weights.sum()) + unknown, float(weights[fits >= UNMARKED].sum())
+    if stem is None and exact < _DOUBTFUL and len(typed) >= SHORTEST_TYPO:
+        others = respelling.other_words(personal, typed, total / 100)
+        more = {personal.key(number): chance for number, chance in others.items()}
+        for keys, chance in (more | respelling.two_words(personal, typed, False)).items():
+            gain = chance - ranked.get(keys, (0, ""))[0]
+            if gain > 0 and chance > total / 100 and allowed(keys):
+                ranked[keys], total = (chance, written(personal, keys, cursor)), total + gain
+    return _suggestions(ranked, total, cursor, k)
 
 
-def _suggestions(
-    ranked: dict[str, tuple[float, str]], total: float, cursor: Cursor
-) -> dict[str, Suggestion]:
-    start, end = len(cursor.before), len(cursor.before) + len(cursor.prefix)
+def best_for_presses(
+    personal: PersonalModel, cursor: Cursor, presses: Sequence[Mapping[str, float]], k: int
+) -> Found:
+    """Return the best words for the prefix and then some key presses, each with its alternatives."""
+    letters = list[dict[str, float]]()
+    for press in presses:
+        weights, total = dict[str, float](), sum(press.values())
+        for character, weight in press.items():
+            if letter := plain(words.key(character))[:1]:
+                weights[letter] = weights.get(letter, 0) + weight / total
+        letters += [weights] if weights else []  # An apostrophe or the like may be left out.
+    numbers, fits = personal.search(lambda lexicon, _: lexicon.pressed(cursor.prefix, letters))
+    hidden = personal.memory.hides
+    ranked = _top(personal, cursor, numbers, fits, k, lambda key: not hidden(key, cursor.before))
+    unknown = prod(_UNKNOWN_LETTER * max(each.values()) for each in letters)
+    unknown *= personal.unknown_start(words.key(cursor.prefix))
+    return _suggestions(ranked, float(personal.probs[numbers] @ fits) + unknown, cursor, k)
+
+
+def written(personal: PersonalModel, keys: str, cursor: Cursor) -> str:
+    """Return one word, or two with a space between, as the user would write them at the cursor."""
+    first, *rest = keys.split(" ")
+    if not rest:
+        return personal.written(first, cursor)
+    second = Cursor(cursor.before, cursor.prefix[len(first) :].strip())
+    text = personal.written(first, Cursor(cursor.before, cursor.prefix[: len(first)]))
+    return f"{text} {personal.written(rest[0], second)}"
+
+
+def _suggestions(ranked: Ranked, total: float, cursor: Cursor, k: int) -> Found:
     return {
-        key: Suggestion(text, float(weight / total), start, end)
-        for key, (weight, text) in ranked.items()
+        key: Suggestion(text, min(float(weight / total), 1), *cursor.span)
+        for key, (weight, text) in sorted(ranked.items(), key=lambda item: -item[1][0])[:k]
     }
 
 
-def _heaviest(numbers: Numbers, weights: Probs, count: int) -> list[int]:
+def _heaviest(numbers: Numbers, weights: Weights, count: int) -> list[int]:
     """Return the indices of the `count` largest weights, largest first."""
     top = np.argpartition(-weights, count - 1)[:count] if count < len(weights) else None
     top = np.arange(len(weights)) if top is None else top
@@ -97,16 +127,21 @@ def _top(
     personal: PersonalModel,
     cursor: Cursor,
     numbers: Numbers,
-    weights: Probs,
+    fits: Weights,
     k: int,
     allowed: Callable[[str], bool],
-) -> dict[str, tuple[float, str]]:
-    """Return by key the weight and text of the best `k` allowed words that differ in writing."""
+) -> Ranked:
+    """Return the best `k` allowed words that differ in writing."""
+    weights = _without_own_slips(personal, numbers, fits, k)
+    claims, typed = weights.copy(), words.key(cursor.prefix)
+    whole = personal.number(typed) if typed else None
+    if whole is not None and personal.written(typed, cursor) == cursor.prefix:
+        claims[numbers == whole] *= AS_TYPED
     wanted = k + _SPARE
     while True:
-        found, texts = dict[str, tuple[float, str]](), set[str]()
-        for each in _heaviest(numbers, weights, wanted):
-            if len(found) == k or not weights[each]:
+        found, texts = Ranked(), set[str]()
+        for each in _heaviest(numbers, claims, wanted):
+            if len(found) == k or not claims[each]:
                 return found
             key = personal.key(numbers[each])
             if allowed(key) and words.key(text := personal.written(key, cursor)) not in texts:
@@ -117,30 +152,12 @@ def _top(
         wanted *= 4
 
 
-def _put_words_before_their_typos(
-    personal: PersonalModel, numbers: Numbers, fits: Probs, weights: Probs, k: int
-) -> None:
-    """Move most of the weight of a misspelling that was typed once to the word that was meant."""
-    for each in _heaviest(numbers, weights, k):
-        if (meant := personal.correction(numbers[each])) is not None:
-            places = (numbers == meant) & (fits == 1)
-            if places.any():
-                weights[places] += _CORRECTED * weights[each]
-                weights[each] *= 1 - _CORRECTED
-
-
-def _two_words(personal: PersonalModel, cursor: Cursor) -> dict[str, tuple[float, str]]:
-    """Return readings of the prefix as a word and the start of the next, with the space missed."""
-    found, prefix = dict[str, tuple[float, str]](), cursor.prefix
-    for cut in range(1, min(len(prefix), 32) - 1):
-        first = personal.number(words.key(prefix[:cut]))
-        if first is None or personal.probs[first] < _RAREST_FIRST:
-            continue
-        numbers, fits = personal.match(prefix[cut:], typos=False)
-        weights = personal.probs[numbers] * fits * (fits >= UNMARKED)
-        for each in _heaviest(numbers, weights, 1):
-            key, rest = personal.key(numbers[each]), Cursor(cursor.before, prefix[cut:])
-            if weight := MISSED_SPACE * personal.probs[first] * weights[each]:
-                text = f"{prefix[:cut]} {personal.written(key, rest)}"
-                found[words.key(text)] = weight, text
-    return found
+def _without_own_slips(personal: PersonalModel, numbers: Numbers, fits: Weights, k: int) -> Weights:
+    """Return words' weights, with those of the user's earlier slips moved to what was meant."""
+    weights: Weights = personal.probs[numbers] * fits
+    for each in _heaviest(numbers, weights, min(k, _SPARE)):
+        if slip := respelling.meant_by_own(personal, int(numbers[each])):
+            meant, chance = slip
+            weights[numbers == meant] += chance * weights[each]
+            weights[each] *= 1 - chance
+    return weights

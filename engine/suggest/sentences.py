@@ -1,6 +1,7 @@
 """Finds where sentences start, since a capital there says nothing about a word's spelling."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import regex
 
@@ -12,15 +13,23 @@ _BREAK = rf"""(?:\A|\n|{_STOP}["'\u2019”»)\]]{{0,4}}\s)[\s"'\u2018“„«(\[
 _SENTENCE_START = regex.compile(rf"{_BREAK}\Z", regex.V1).search
 _OPENINGS = regex.compile(rf"{_BREAK}(?=[\p{{L}}\p{{N}}])", regex.V1).finditer
 _STOPPED = regex.compile(r"\b(\p{L}{1,12}+)\. +(?=(\p{Cased})|\Z)", regex.V1).findall
+_BETWEEN = regex.compile(
+    rf"""\s*\n\s*|(?<={_STOP}["'\u2019”»)\]]{{0,4}})\s+(?!\p{{Ll}})|(?<=[。！？])""", regex.V1
+).split
 ends_sentence = regex.compile(r"[\p{SB=STerm}\p{SB=ATerm}…\n]").fullmatch
 """Whether a piece of text is a line end or the mark at a sentence's end."""
 
 
-def starts_sentence(before: str, abbreviations: Counter[str]) -> bool:
+def starts_sentence(before: str, is_abbreviation: Callable[[str], bool]) -> bool:
     stopped = [word for word, following in _STOPPED(before[-32:]) if not following]
-    if stopped and abbreviations[key(stopped[-1])] > 0:
+    if stopped and is_abbreviation(key(stopped[-1])):
         return False
     return bool(_SENTENCE_START(before[-32:]))
+
+
+def split(text: str) -> list[str]:
+    """Cut a text into sentences, without the spaces between them. The last may be empty."""
+    return _BETWEEN(text)
 
 
 def openings(text: str) -> list[str]:

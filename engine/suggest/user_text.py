@@ -21,6 +21,7 @@ class ProfileCounts:
     """A profile's word counts and numbers in the base lexicon, cached until either changes."""
 
     stamp: tuple[Place, int]
+    lexicon: Lexicon
     shared: Numbers
     counts: Probs
 
@@ -31,7 +32,10 @@ class ProfileCounts:
             return last
         counts = np.bincount(memory.history, minlength=len(memory.lexicon)).astype(float)
         counts[[*memory.older]] += [*memory.older.values()]
-        return cls(stamp, _numbers_in(memory.lexicon.keys, base), counts)
+        grown = last and last.lexicon is memory.lexicon and last.stamp[1] == len(base)
+        known = last.shared if last and grown else np.empty(0, np.intp)
+        shared = np.append(known, _numbers_in(memory.lexicon.keys[len(known) :], base))
+        return cls(stamp, memory.lexicon, shared, counts)
 
 
 @dataclass(frozen=True)

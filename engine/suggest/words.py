@@ -3,18 +3,27 @@
 These are Unicode's word boundaries (UAX #29), on the character classes of the `regex` library, with
 the tailorings that a keyboard needs:
 
-- A hyphen, `@` or `&` joins letters too. A colon does not, nor the full stop of `end.Next`.
+- A hyphen, a slash or any one symbol joins letters too. The full stop of `end.Next` does not.
+- A zero-width space is a space.
 - `#tags`, `@names`, `C++`, emoticons and emoji are words.
 - In scripts without spaces no rule can find the words, so each grapheme cluster stands for one.
 """
 
 import unicodedata
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import regex
+from numpy.typing import NDArray
+
+Checksums = NDArray[np.int32]
 
 GAP = "\ufffc"
 """Stands in a profile's text for a secret or a forgotten word."""
+NOT_A_WORD = "\0"
+"""In a base model, the key of punctuation, a line's end and all else that is never offered."""
 LONGEST = 128
 """The most characters in a word that can be offered."""
 
@@ -23,16 +32,18 @@ LETTER = rf"[[\p{{WB=ALetter}}\p{{WB=Hebrew_Letter}}]--{UNSPACED}]"
 EXTEND = r"[\p{WB=Extend}\p{WB=ZWJ}]"
 APOSTROPHES, HYPHENS = "'\u2019", "-\u2010\u2011\u05be"
 PICTURE = r"[\p{RI}[\p{Extended_Pictographic}--[©®™]]]"
+SYMBOL = r"[[:/\\*#%\p{Sm}\p{Sc}^`]--[<>\p{Extended_Pictographic}]]"
+"""What may stand within a word, as in EU:n, km/h or Ke$ha."""
 
 _ALNUM = rf"[{LETTER}[\p{{N}}--{UNSPACED}]]"
 _JOINER = (
     r"[[\p{WB=MidLetter}\p{WB=MidNumLet}\p{WB=Single_Quote}\p{WB=ExtendNumLet}\p{WB=Format}"
-    rf"@&\{HYPHENS}]--[:\ufe13\ufe55\uff1a\s]]"
+    rf"{SYMBOL}@&\{HYPHENS}]--[\ufe13\ufe55\uff1a\u200b\s]]"
 )
 _HEBREW_QUOTE = r'(?<=\p{WB=Hebrew_Letter})"'
 _JOIN = (
-    rf"(?!(?<=\p{{Ll}})\.\p{{Lu}}\p{{Ll}}){_JOINER}|__"
-    rf"|{_HEBREW_QUOTE}(?=\p{{WB=Hebrew_Letter}})|\+(?=[\w.\-]{{1,64}}@)"
+    rf"__|::|(?!(?<=\p{{Ll}})\.\p{{Lu}}\p{{Ll}}|:[DPp]\b){_JOINER}"
+    rf"|{_HEBREW_QUOTE}(?=\p{{WB=Hebrew_Letter}})"
 )
 _SIGIL = rf"(?<![{_ALNUM}{EXTEND}])[@#]"
 _PART = rf"{_ALNUM}[{_ALNUM}{EXTEND}]*+"
@@ -41,19 +52,23 @@ EMOTICON = (
     r"(?<!\S)(?:>?[:;=]['\-^]?(?:\)+|\(+|[\[\]DPpOo3/\\|*])|</?3|\^[_.\-]?\^|[\->;][_.][\-<;])"
     r"(?![^\s.,!?])"
 )
-PIECE = regex.compile(rf"{_WORD}|{EMOTICON}|\n|(?=\S)\X", regex.V1)
+_CLUSTER = r"\X\p{M}*+"
+"""A grapheme cluster, with the vowel and tone signs of Burmese, which Unicode leaves out of it."""
+PIECE = regex.compile(rf"{_WORD}|{EMOTICON}|\n|(?=[^\s\u200b]){_CLUSTER}", regex.V1)
 """A word, any other grapheme cluster that is not blank, or a line end."""
 
-_OFFERED = regex.compile(rf"{_WORD}|{EMOTICON}|(?=[\p{{L}}{PICTURE}])\X", regex.V1).fullmatch
-_PREFIX = regex.compile(
-    rf"{_WORD}(?:{_JOINER}|{_HEBREW_QUOTE}|\+(?:{_PART})?)?|{_SIGIL}", regex.V1
+_OFFERED = regex.compile(
+    rf"{_WORD}|{EMOTICON}|(?=[\p{{L}}{PICTURE}]){_CLUSTER}", regex.V1
 ).fullmatch
+_PREFIX = regex.compile(rf"{_WORD}(?:{_JOINER}|::|{_HEBREW_QUOTE})?|{_SIGIL}", regex.V1).fullmatch
 _LAST_RUN = regex.compile(r"(?r)\S*", regex.V1).match
 _LAST_PART = regex.compile(rf"(?r)[{_ALNUM}{EXTEND}]*", regex.V1).match
-_LAST_CLUSTER = regex.compile(rf"(?={UNSPACED})\X", regex.V1).fullmatch
+_LAST_CLUSTER = regex.compile(rf"(?={UNSPACED}){_CLUSTER}", regex.V1).fullmatch
 _PARTS = regex.compile(rf"(?<![{_ALNUM}{EXTEND}]){_PART}(?![{APOSTROPHES}])", regex.V1).findall
 is_unspaced = regex.compile(UNSPACED, regex.V1).match
 """Whether a text starts with a letter of a script that has no spaces between words."""
+is_initials = regex.compile(r"\p{L}{1,2}(?:\.\p{L}{1,2})+").fullmatch
+"""Whether a word is like e.g or z.B, so that a dot after it is its own."""
 
 
 def key(word: str) -> str:
@@ -65,6 +80,11 @@ def key(word: str) -> str:
         return word if word.islower() else word.lower()  # A lexicon then needs no copy.
     lower = unicodedata.normalize("NFC", word).replace("İ", "i").lower()
     return unicodedata.normalize("NFC", lower.replace("ς", "σ").replace("\u2019", "'"))
+
+
+def checksums(keys: Iterable[str]) -> Checksums:
+    """Return a number for each key, to find it by without keeping its text."""
+    return np.fromiter((zlib.crc32(each.encode()) >> 1 for each in keys), np.int32)
 
 
 def is_word(piece: str) -> bool:
@@ -91,6 +111,11 @@ class Cursor:
             if _PREFIX(text, piece.start()):
                 return cls(text[: piece.start()], text[piece.start() :])
         return cls(text, "")
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """Return where the prefix starts and ends."""
+        return len(self.before), len(self.before) + len(self.prefix)
 
     def last_part(self) -> "Cursor":
         """Return the cursor for what follows the prefix's last hyphen, apostrophe or the like."""

@@ -1,4 +1,7 @@
-"""Imaginary users for `python -m tools.train_gate`, who type the text of some Debian packages."""
+"""Imaginary users for `python -m tools.train_gate`, who type messages or other text.
+
+The messages in typists.txt are model-written. The rest comes from some Debian packages.
+"""
 
 import gzip
 import random
@@ -66,6 +69,28 @@ def read_texts(root: Path) -> dict[str, list[str]]:
         "jargon": read("usr/share/doc/jargon-text/jargon.txt.gz", r"\n\s*\n"),
         "notes": read("usr/share/doc/git/RelNotes/2*", r"\n\s*\n"),
     }
+
+
+def read_typists() -> list[tuple[str, list[str]]]:
+    """Return each imaginary person's language and messages."""
+    text = Path(__file__).with_name("typists.txt").read_text(encoding="utf-8")
+    people = (each.splitlines() for each in re.split(r"(?m)^# ", text)[1:])
+    return [(language, lines) for language, *lines in people]
+
+
+def draw_typist(
+    typists: list[tuple[str, list[str]]], model: Model | None, rng: random.Random, words: int
+) -> User:
+    """Make up a user who writes one person's messages, or now and then several people's."""
+    language, lines = rng.choice(typists)
+    known = rng.choice([0, 0, 0, 100, 300, 600, 1000])
+    if rng.random() < 0.35:  # One person's messages repeat more than a stranger's would.
+        lines = [line for code, some in typists if code == language for line in some]
+        lines, known = rng.sample(lines, len(lines)), known * 4
+    lines = styled(lines, rng.choice(["written"] * 5 + ["sentences", "sentences", "plain"]))
+    start = rng.randrange(len(lines) // 2) if known < 300 else 0
+    learnt = first(lines[start:-5], known)
+    return User(model, [language], learnt, first(lines[start + len(learnt) :], words))
 
 
 def styled(lines: list[str], style: str) -> list[str]:

@@ -12,7 +12,7 @@ from foreword.engine.suggest.gate import FLOOR
 from foreword.engine.suggest.local_backend import LocalBackend
 from foreword.engine.suggest.personal_model import PersonalModel
 from foreword.engine.suggest.pretrained_words import PretrainedWords
-from foreword.protocol.messages import Probs
+from foreword.protocol.messages import Floats, Probs
 
 _PUNCTUATION = 0.2
 """How much it matters whether a word comes at all, beside which word it is."""
@@ -23,10 +23,11 @@ class Example:
     signals: dict[str, float]
     columns: dict[str, tuple[float, float]]
     """Each one's probability of the word that came, and of any word."""
+    offsets: dict[str, float]
     is_word: bool
 
 
-def _rated(probs: Probs, number: int | None, not_words: float) -> tuple[float, float]:
+def _rated(probs: Probs | Floats, number: int | None, not_words: float) -> tuple[float, float]:
     """Return an example's pair. A word that nothing knows gets what the column leaves over."""
     if number is None:
         return max(1 - float(probs.sum()), 0), 1 - not_words
@@ -46,7 +47,9 @@ def _of_words(columns: Columns, personal: PersonalModel, key: str) -> Example:
     rated = {name: _rated(probs, number, probs[0]) for name, probs in columns.base.items()}
     for name, probs in columns.own.items():
         rated[name] = _rated(probs, own, probs[~text.are_words].sum())
-    return Example(columns.signals, rated | {NEW: (number is None, 1)}, words.is_word(key))
+    return Example(
+        columns.signals, rated | {NEW: (number is None, 1)}, columns.offsets, words.is_word(key)
+    )
 
 
 def _with_pretrained(
@@ -56,7 +59,7 @@ def _with_pretrained(
     marks = np.append(0, np.flatnonzero(~columns.text.are_words) - len(columns.text.shared))
     number = personal.number(key)
     rated = {name: _rated(probs, number, probs[marks].sum()) for name, probs in added.items()}
-    return Example(columns.signals | signals, rated, words.is_word(key))
+    return Example(columns.signals | signals, rated, {}, words.is_word(key))
 
 
 def examples(
@@ -64,14 +67,14 @@ def examples(
 ) -> Iterator[Example]:
     """Type lines and learn each. Every piece that is not within a word makes an example."""
     handlers = backend.profile_handlers
-    suggester = handlers.suggester(profile)
+    models = handlers.models(profile)
     for line in lines:
         memory = handlers.profile(profile).memory()
         for piece in words.PIECE.finditer(line + "\n"):
             before, key = line[: piece.start()], words.key(piece[0])
             if not words.is_word(key):  # A suggestion is asked for after the space.
                 before = before.rstrip() + " "
-            columns, personal = backend.run(suggester.mix(before, memory))
+            columns, personal = backend.run(models.mix(memory, before))
             if not pretrained:
                 yield _of_words(columns, personal, key)
             elif personal.number(key) is not None:
@@ -92,6 +95,7 @@ def fit(
     pairs = torch.tensor(
         [[each.columns.get(name, (-1.0, -1.0)) for name in columns] for each in data]
     ).float()
+    offsets = torch.tensor([[each.offsets.get(name, 0.0) for name in columns] for each in data])
     are_words = torch.tensor([each.is_word for each in data])
     first = (torch.randn(len(signals), hidden) / len(signals) ** 0.5).requires_grad_()
     second = torch.zeros(hidden + 1, len(columns), requires_grad=True)
@@ -102,6 +106,7 @@ def fit(
         came, any_word = pairs[some].unbind(2)
         present = any_word > -0.5
         logits = torch.nn.functional.softsign(inputs[some] @ first) @ second[:-1] + second[-1]
+        logits = logits + offsets[some]
         weights = (1 - FLOOR) * logits.masked_fill(~present, -torch.inf).softmax(1)
         weights = weights + FLOOR * present / present.sum(1, keepdim=True)
         a_word = (weights * any_word).sum(1).clamp(1e-6, 1 - 1e-6)

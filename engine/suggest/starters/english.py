@@ -1,10 +1,9 @@
 """English words: those of the trigram and of wordfreq, with capitals and without misspellings."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from foreword.engine.suggest.starters.withheld import Withheld
-from foreword.engine.suggest.starters.word_lists import dictionary
 from foreword.engine.suggest.words import is_word
 from foreword.engine.text.pos_lexicon import likeliest_tags
 
@@ -23,9 +22,11 @@ def _is_british(word: str, american: Container[str]) -> bool:
     return any(re.sub(old, new, word) in american for old, new in _BRITISH.items())
 
 
-def english_words(listed: dict[str, float], spoken: list[str]) -> dict[str, float]:
+def english_words(
+    listed: dict[str, float], spoken: list[str], dictionary: Iterable[str]
+) -> dict[str, float]:
     """Return the words to offer and their shares, given wordfreq's list and the trigram's words."""
-    known, withheld = {*dictionary("en"), *spoken}, Withheld("en")
+    known, withheld = {*dictionary, *spoken}, Withheld("en")
     hurried = {word.replace("'", "") for word in listed if "'" in word} - known
     shares = {
         word: share

@@ -1,47 +1,40 @@
 """One language's starter, which is compiled from other packages' data once and then cached."""
 
 import re
-import warnings
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from foreword import __version__
 from foreword.engine.storage import files
-from foreword.engine.suggest import words
-from foreword.engine.suggest.lexicon import Letters, letters_of
-from foreword.engine.suggest.starters import sphinx, word_lists, word_pairs
-from foreword.engine.suggest.starters.english import english_words
-from foreword.engine.suggest.starters.ngrams import BOUNDARY, Order
+from foreword.engine.suggest.lexicon import Letters
+from foreword.engine.suggest.starters import conventions, ngrams, sphinx
+from foreword.engine.suggest.starters.compiling import compiled
+from foreword.engine.suggest.starters.contexts import context_ids, without_markers
+from foreword.engine.suggest.starters.marks import Marks
+from foreword.engine.suggest.starters.ngrams import Order
+from foreword.engine.suggest.starters.pinyin import Pinyin
+from foreword.engine.suggest.starters.sample import Sample
+from foreword.engine.suggest.starters.whole_words import WholeWords
 from foreword.engine.suggest.starters.withheld import LISTS
+from foreword.engine.suggest.words import Checksums, checksums
 from foreword.protocol.errors import InputError, StorageError
-from foreword.protocol.messages import Probs
-from foreword.protocol.trees import Tree
+from foreword.protocol.messages import Floats
 from foreword.workers import heap
 
 CODES = (
     "ar bg bn ca cs da de el en es fa fi fil fr he hi hu id is it ja ko lt lv mk ms nb nl pl pt ro "
     "ru sh sk sl sv ta tr uk ur vi zh"
 )
-NOT_A_WORD = "\0"
-"""The key of punctuation, a line's end and all else that is never offered."""
 _ALIASES = {"bs": "sh", "hr": "sh", "no": "nb", "sr": "sh", "tl": "fil"}
-_UNSPACED = ("ja", "zh")
-_PUNCTUATION = 0.15
-"""The share of a text's pieces that are not words."""
-_SPOKEN = 0.7
-"""The weight of the trigram's own unigrams when they are mixed with wordfreq's."""
 _KIND = b"LANG"
-_NO_TRIGRAM = (
-    "English suggestions use word pairs, which predict less well than the trigram of pocketsphinx: "
-    "that has no wheel for this Python, so use Python 3.13, or build it with a compiler "
-    "(pip install pocketsphinx)"
-)
+_CONTEXT = 6  # The latest pieces of text from which an n-gram's context is taken.
 
 
 def language_codes(given: str | Iterable[str]) -> list[str]:
@@ -60,80 +53,82 @@ def language_codes(given: str | Iterable[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Language:
-    """A language's words by id, and its n-grams, if it has any."""
+    """A language's words by id, commonest first, and what it knows of their context."""
 
     code: str
     keys: list[str]
     spellings: dict[str, str]
-    """Maps a word's key to its usual spelling, where the two differ."""
+    """Maps a word's key, or two keys with a space between, to a spelling that is unusual."""
+    capitalised: NDArray[np.bool_]
     letters: Letters
-    frequencies: Probs
-    unigrams: Probs
+    sounds: Checksums
+    """Of each word's sound, as its language's `Slips` spells that."""
+    frequencies: Floats
+    unigrams: Floats
     """The distribution over words that the n-grams back off to."""
     orders: list[Order]
+    has_capitals: bool = False
+    """Whether a common word that is not `capitalised` is known to be in lower case."""
+    unlisted: Checksums = field(default_factory=lambda: checksums([]))
+    """Of the words that are too rare to offer or are withheld, in order."""
+    elisions: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
+    """For each elided form, like the j of j'ai, which words may follow it."""
+    sample: Sample | None = None
+    marks: Marks | None = None
+    whole_words: WholeWords | None = None
+    pinyin: Pinyin | None = None
+
+    def predict(self, keys: Sequence[str], id_of: Callable[[str], int | None]) -> Floats:
+        """Return the next id's distribution after some pieces of text."""
+        abbreviations = conventions.conventions(self.code).abbreviations
+        context = context_ids(keys[-_CONTEXT:], id_of, abbreviations)
+        if self.whole_words:
+            probs = self.whole_words.next_characters("".join(keys))
+        elif not self.sample:
+            return self.unigrams
+        else:
+            probs = self.sample.by_class(self.unigrams, context)
+        if self.orders:
+            parts = [
+                np.multiply(each := ngrams.distribution(probs, self.orders, words), weight, each)
+                for weight, words in without_markers(context)
+            ]
+            probs = sum(parts[1:], parts[0])
+        if self.sample:
+            self.sample.add_to(probs, context)
+        return probs
+
+    def spelling(self, number: int, last: str) -> str:
+        """Return a word as it is written within a sentence, after the word with the key `last`."""
+        key = self.keys[number]
+        usual = key.capitalize() if self.capitalised[number] else key
+        return self.spellings.get(f"{last} {key}") or self.spellings.get(key, usual)
+
+    def has_unlisted(self, key: str) -> bool:
+        place = self.unlisted.searchsorted(wanted := checksums([key])[0])
+        return bool(place < len(self.unlisted) and self.unlisted[place] == wanted)
 
 
 @lru_cache(8)
 def load(code: str) -> Language:
     """Return a language from the user's cache, or else compile it and try to put it there."""
-    lists = zlib.crc32(LISTS.read_bytes())
+    data = zlib.crc32(LISTS.read_bytes(), conventions.checksum())
     name = "en-pairs" if code == "en" and not sphinx.is_installed() else code
-    path = user_cache_path("foreword") / f"starter-{name}-{__version__}-{lists:08x}"
+    path = user_cache_path("foreword") / f"starter-{name}-{__version__}-{data:08x}"
     try:
         tree = files.read_tree(path, _KIND, 0)
     except StorageError:
-        tree = _compiled(code)
+        tree = compiled(code)
         heap.trim()
         with suppress(OSError, StorageError):
             path.parent.mkdir(parents=True, exist_ok=True)
             files.write_tree(path, _KIND, 0, tree)
-    tree["keys"] = tree["keys"].split("\n")
-    tree["orders"] = [Order(**each) for each in tree["orders"]]
-    return Language(code, **tree)
-
-
-def _compiled(code: str) -> Tree:
-    if code == "en":
-        return _english_with_trigram() if sphinx.is_installed() else _english_with_pairs()
-    shares = word_lists.frequencies(code)
-    if code in _UNSPACED:
-        characters, bigrams = word_lists.by_character(shares, first_id=BOUNDARY + 1)
-        return _word_list(characters) | {"orders": [vars(bigrams)]}
-    return _word_list({word: share for word, share in shares.items() if words.is_word(word)})
-
-
-def _word_list(shares: dict[str, float]) -> Tree:
-    """Return the fields of a `Language` without n-grams, as they are stored."""
-    keys = [NOT_A_WORD, *map(words.key, shares)]
-    frequencies = np.array([0, *shares.values()])
-    frequencies *= (1 - _PUNCTUATION) / frequencies.sum()
-    frequencies[BOUNDARY] = _PUNCTUATION
-    return {
-        "keys": "\n".join(keys),
-        "spellings": {key: word for key, word in zip(keys[1:], shares, strict=True) if key != word},
-        "letters": letters_of(keys),
-        "frequencies": frequencies,
-        "unigrams": frequencies,
-        "orders": [],
+    readers = {
+        "keys": lambda keys: keys.split("\n"),
+        "orders": lambda orders: [Order(**each) for each in orders],
+        "sample": Sample.from_tree,
+        "marks": lambda marks: Marks(**marks),
+        "whole_words": WholeWords.from_tree,
+        "pinyin": Pinyin.from_tree,
     }
-
-
-def _english_with_pairs() -> Tree:
-    warnings.warn(_NO_TRIGRAM, stacklevel=1)
-    tree = _word_list(english_words(word_lists.frequencies("en"), []))
-    ids = {key: number for number, key in enumerate(tree["keys"].split("\n"))}
-    return tree | {"orders": [vars(word_pairs.bigrams(ids, tree["unigrams"]))]}
-
-
-def _english_with_trigram() -> Tree:
-    """Number the trigram's words as the list's are, and let it back off to wordfreq's words too."""
-    trigram = sphinx.Trigram()
-    tree = _word_list(english_words(word_lists.frequencies("en"), trigram.words))
-    numbers = {key: number for number, key in enumerate(tree["keys"].split("\n"))}
-    numbers |= {"<s>": BOUNDARY, "</s>": BOUNDARY}
-    ids = np.array([numbers.get(word, -1) for word in trigram.words], np.int32)
-    del numbers
-    heap.trim()
-    spoken = np.bincount(ids[ids >= 0], trigram.probs[ids >= 0], len(tree["frequencies"]))
-    tree["unigrams"] = _SPOKEN * spoken + (1 - _SPOKEN) * tree["frequencies"]
-    return tree | {"orders": [*map(vars, trigram.orders(ids))]}
+    return Language(code, **{k: readers[k](v) if k in readers else v for k, v in tree.items()})

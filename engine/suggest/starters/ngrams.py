@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from foreword.protocol.messages import Floats, Ids, Probs
+from foreword.protocol.messages import Floats, Ids
 
 Keys = NDArray[np.int64]
 
 BOUNDARY = 0
 """The id of a sentence's start in a context, and of anything but a word in a prediction."""
 ID_BITS = 20  # For each word in a context's key.
+LINE, STOP, COMMA, NUMBER, UNLISTED = MARKERS = range((1 << ID_BITS) - 5, 1 << ID_BITS)
+"""Ids that only contexts have. `LINE` or `STOP` comes before each `BOUNDARY`, and tells why."""
 _PLACE_BITS = 23  # For an n-gram's index, which is packed beside its key while they are sorted.
 
 
@@ -54,16 +56,22 @@ class Order:
         found = self.contexts[places] == contexts
         self.backoffs[places[found]] = weights[found]
 
+    def after(self, context: Sequence[int]) -> tuple[float, Ids, Floats]:
+        """Return a context's backoff weight, and the words that are listed after it."""
+        key = context_key(context)
+        place = int(self.contexts.searchsorted(key))
+        if place == len(self.contexts) or self.contexts[place] != key:
+            return 1.0, self.words[:0], self.probs[:0]
+        listed = slice(*self.starts[place : place + 2])
+        return float(self.backoffs[place]), self.words[listed], self.probs[listed]
 
-def distribution(unigrams: Probs, orders: Sequence[Order], context: Sequence[int]) -> Probs:
+
+def distribution(unigrams: Floats, orders: Sequence[Order], context: Sequence[int]) -> Floats:
     """Return each id's probability after `context`. `orders` starts with the bigrams."""
     probs = unigrams.copy()
     for length, order in enumerate(orders[: len(context)], 1):
-        key = context_key(context[-length:])
-        place = int(np.searchsorted(order.contexts, key))
-        if place < len(order.contexts) and order.contexts[place] == key:
-            listed = slice(*order.starts[place : place + 2])
-            probs *= order.backoffs[place]
-            probs[order.words[listed]] = order.probs[listed]
+        backoff, words, listed = order.after(context[-length:])
+        probs *= backoff
+        probs[words] = listed
     probs /= probs.sum()
     return probs

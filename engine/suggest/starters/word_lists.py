@@ -1,34 +1,31 @@
-"""A language's commonest words, spelt as they are written, from wordfreq."""
+"""A language's commonest words from wordfreq, without misspellings, and its dictionaries."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import islice, pairwise
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 
-import numpy as np
-
-from foreword.engine.suggest.starters.ngrams import Order
+from foreword.engine.suggest.folding import plain
 from foreword.engine.suggest.starters.withheld import Withheld
-from foreword.engine.suggest.words import PIECE, is_word
 
 WORDS = 100_000
-_LEAST_ENDING = 0.02  # The least chance that a character of an unspaced script ends its word.
-_ELIDED = {
-    "ca": "d l m n s t",
-    "fr": "c d j jusqu l lorsqu m n puisqu qu s t",
-    "it": "all c d dall dell l nell quest sull",
-}
-"""Elided forms by language, like the l of l'école. wordfreq lists them, but they are no words."""
+_MORE_WORDS = {"de": 150_000, "ru": 200_000}
+"""For languages whose words have many forms."""
+SPELL_CHECKED = "de", "es", "fr", "it", "nl", "pt", "ru"
+"""The languages besides English that both dictionaries know well."""
+_MISSPELT, _UNACCENTED = 1 / 40, 1 / 2
+"""The most uses of a misspelling, and of a word without its accents, for each of the right word."""
+_OFTEN_MISSPELT = 10_000  # The commonest words, whose misspellings may be common enough to list.
 _has_digit = re.compile(r"\d").search
 
 
 def frequencies(language: str) -> dict[str, float]:
     """Return the share of a text's words that each makes up, commonest first."""
-    withheld, elided = Withheld(language), _ELIDED.get(language, "").split()
+    withheld = Withheld(language)
     listed = {
         word: share
-        for word, share in islice(_entries(language), WORDS)
-        if word[0].isalpha() and not (_has_digit(word) or word in elided or word in withheld)
+        for word, share in islice(entries(language), _MORE_WORDS.get(language, WORDS))
+        if word[0].isalpha() and not (_has_digit(word) or word in withheld)
     }
     if language == "de":
         sharp = _spelt_with_sharp_s()
@@ -38,7 +35,8 @@ def frequencies(language: str) -> dict[str, float]:
     return listed
 
 
-def _entries(language: str) -> Iterator[tuple[str, float]]:
+def entries(language: str) -> Iterator[tuple[str, float]]:
+    """Yield all of wordfreq's words with their shares, commonest first."""
     import wordfreq
 
     # Read from the file, since the library's lookup would keep the whole list in memory for good.
@@ -54,6 +52,16 @@ def dictionary(language: str) -> Counter[str]:
     return Counter(SpellChecker(language).word_frequency.dictionary)
 
 
+def lemmas(language: str) -> Mapping[str, str]:
+    """Return simplemma's lemma for each word form, with capitals. It lacks some languages."""
+    from simplemma.strategies.dictionaries import DefaultDictionaryFactory
+
+    try:
+        return DefaultDictionaryFactory().get_dictionary({"sh": "hbs"}.get(language, language))
+    except ValueError:
+        return {}
+
+
 def _spelt_with_sharp_s() -> dict[str, str]:
     """Return the German words with ß, by the spelling with ss that wordfreq has for them."""
     counts = dictionary("de")
@@ -61,22 +69,25 @@ def _spelt_with_sharp_s() -> dict[str, str]:
     return {word.casefold(): word for word in sharp if counts[word] > counts[word.casefold()]}
 
 
-def by_character(listed: dict[str, float], first_id: int) -> tuple[dict[str, float], Order]:
-    """Turn the words of a script without spaces into its characters, and bigrams within words."""
-    shares, pairs = defaultdict[str, float](float), defaultdict[tuple[str, str], float](float)
-    for word, share in listed.items():
-        characters = [*filter(is_word, PIECE.findall(word))]
-        for each in characters:
-            shares[each] += share
-        for pair in pairwise(characters):
-            pairs[pair] += share
-    ids = {each: number for number, each in enumerate(shares, first_id)}
-    firsts, seconds = np.array([(ids[a], ids[b]) for a, b in pairs]).T
-    within = np.array([share / shares[a] for (a, _), share in pairs.items()])
-    # After a word's last character, any may come.
-    ending = np.maximum(1 - np.bincount(firsts, within)[firsts], _LEAST_ENDING)
-    anywhere = np.array([shares[b] for _, b in pairs]) / sum(shares.values())
-    probs = (within + ending * anywhere).astype(np.float32)
-    bigrams = Order.of(firsts.copy(), seconds.astype(np.int32), probs)
-    bigrams.set_backoffs(firsts, ending.astype(np.float32))
-    return shares, bigrams
+def misspellings(shares: Mapping[str, float], is_known: Callable[[str], bool]) -> set[str]:
+    """Return the unknown words that are a far commoner one with a slip, or with other accents."""
+    by_letters, by_shortened = defaultdict[str, float](float), defaultdict[str, float](float)
+    for rank, (word, share) in enumerate(shares.items()):
+        by_letters[plain(word)] = max(by_letters[plain(word)], share)
+        for each in _shortened(word) if rank < _OFTEN_MISSPELT else ():
+            by_shortened[each] = max(by_shortened[each], share)
+
+    def has_better(word: str, share: float) -> bool:
+        near = max(by_shortened.get(each, 0) for each in _shortened(word))
+        return share < _UNACCENTED * by_letters[plain(word)] or (
+            len(word) > 4 and share < _MISSPELT * near
+        )
+
+    return {
+        word for word, share in shares.items() if not is_known(word) and has_better(word, share)
+    }
+
+
+def _shortened(word: str) -> list[str]:
+    """Return a word, and it less each letter. Words that are one slip apart share one of these."""
+    return [word[:at] + word[at + 1 :] for at in range(len(word) + 1)]

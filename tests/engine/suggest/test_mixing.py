@@ -29,7 +29,7 @@ def tiny(tmp_path_factory):
 
 def mixed(backend, before):
     handlers = backend.profile_handlers
-    return backend.run(handlers.suggester("p").mix(before, handlers.profile("p").memory()))
+    return backend.run(handlers.models("p").mix(handlers.profile("p").memory(), before))
 
 
 @pytest.mark.parametrize("with_transformer", [False, True])

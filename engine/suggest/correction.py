@@ -1,0 +1,169 @@
+"""Autocorrect: weighs a finished word against what a slip may have made it from."""
+
+import numpy as np
+import regex
+
+from foreword.engine.suggest import respelling, words
+from foreword.engine.suggest.folding import plain
+from foreword.engine.suggest.personal_model import Ask, Asking, PersonalModel
+from foreword.engine.suggest.phrases import like_typed
+from foreword.engine.suggest.ranking import Suggestion, written
+from foreword.engine.suggest.slips import CHANCES
+from foreword.engine.suggest.unknown_words import END
+from foreword.engine.suggest.words import Cursor
+
+SURE = 0.5
+"""The least probability of a correction."""
+WEIGHTS = {"unknown": 1.0, "known": 2.0, "name": 200.0, "opening": 3.0, "typed once": 10.0}
+"""Factors on the chance that a word was meant as it is. A wrong correction costs more than none."""
+_SHORTEST_NAME = (
+    7  # Letters in the shortest word that may be corrected though it looks like a name.
+)
+_JUDGED, _FOREIGN = 6, 2
+"""If so many of so many last words are unknown, and at least half, the language is another."""
+_RARE = 3e-7  # Below this frequency a word counts as unknown for that.
+_PLAIN_WORD = rf"(?:{words.LETTER}\p{{M}}*|(?<=\w)[{words.APOSTROPHES}](?=\p{{L}}))++"
+_is_plain_word = regex.compile(_PLAIN_WORD, regex.V1).fullmatch
+_ends_open = regex.compile(
+    r"(?r)(?:\A|[\s\u200b])[\p{Ps}\p{Quotation_Mark}¿¡*_]*|\p{L}[,;!?]"
+).match
+"""Whether a word after this text stands by itself, and is not part of an address or of code."""
+_after_word = regex.compile(r"""(?r)[.,;:!?…)\]"”»]{0,3}[\s\u200b]?""").match
+_last_word = regex.compile(r"(?r)(?<![^\s(])\p{L}+ ").match
+
+
+def correct(ask: Ask, text: str) -> Asking[Suggestion | None]:
+    """Return what should replace the word that ends a text, before any last space or mark."""
+    ending = _after_word(text)
+    cursor = Cursor.after(text[: ending.start() if ending else None])
+    typed, span = words.key(cursor.prefix), cursor.span
+    if not (typed and _ends_open(cursor.before)):
+        return None
+    personal = yield from ask(cursor.before)
+    if phrase := personal.memory.phrase_book.abbreviations.get(typed):
+        return Suggestion(like_typed(phrase, cursor.prefix), 1.0, *span)
+    if not _may_be_slip(personal, cursor, typed):
+        return None
+    if typed.partition("'")[0] == "i" and personal.spellings.within_sentence(typed)[0] == "I":
+        fixed = personal.written(typed, cursor)
+        return Suggestion(fixed, 1.0, *span) if cursor.prefix[0] == "i" else None
+
+    kept = _as_typed(personal, typed) * _weight_of_case(personal, cursor)
+    others = respelling.other_words(personal, typed, kept)
+    found = {(personal.key(number), cursor): chance for number, chance in others.items()}
+    if personal.number(typed) is None or kept < _RARE:
+        pairs = respelling.two_words(personal, typed, finished=True)
+        found |= {(keys, cursor): chance for keys, chance in pairs.items()}
+    found |= yield from _with_word_before(ask, personal, cursor)
+    total = kept + sum(found.values())
+    (keys, replaced), chance = max(found.items(), key=lambda e: e[1], default=(("", cursor), 0))
+    if chance <= SURE * total or any(map(personal.memory.hides, keys.split())):
+        return None
+    if replaced is not cursor:
+        personal = yield from ask(replaced.before)
+    if _changes_name(personal, cursor, keys):
+        return None
+    return Suggestion(written(personal, keys, replaced), chance / total, *replaced.span)
+
+
+def _may_be_slip(personal: PersonalModel, cursor: Cursor, typed: str) -> bool:
+    """Rule out acronyms, code, the user's own words, rare words and other languages."""
+    word, text, number = cursor.prefix, personal.text, personal.number(typed)
+    if not (personal.base.is_large and _is_plain_word(word)):
+        return False
+    if word[1:] != word[1:].lower() and not (personal.spellings.style.shouting and word.isupper()):
+        return False
+    if respelling.is_own(personal, typed) or personal.memory.hides(typed):
+        return False
+    if number is None or number >= personal.base_size:
+        stem = typed.removesuffix("'s")
+        if respelling.is_valid(personal, typed) or (stem != typed and personal.number(stem)):
+            return False
+        if number is not None and not respelling.meant_by_own(personal, number):
+            return False
+    line = personal.text.history[-2 * _JUDGED :]
+    line = line[np.flatnonzero(np.append(0, line) == 0)[-1] :]
+    last = [each for each in line.tolist() if text.key(each).isalpha()][-_JUDGED:]
+    known = text.shared[last]
+    unknown = np.count_nonzero((known < 0) | (personal.prediction.prior[known] < _RARE))
+    return unknown < _FOREIGN or 2 * unknown < len(last)
+
+
+def _as_typed(personal: PersonalModel, typed: str) -> float:
+    """Return the weighted chance that a word was meant as it is."""
+    number, new = personal.number(typed), personal.unknown_start(typed + END)
+    if number is None:
+        return WEIGHTS["unknown"] * new
+    if number >= personal.base_size:
+        return WEIGHTS["typed once"] * new
+    return WEIGHTS["known"] * float(personal.probs[number])
+
+
+def _weight_of_case(personal: PersonalModel, cursor: Cursor) -> float:
+    style = personal.spellings.style
+    if not cursor.prefix[0].isupper() or style.shouting:
+        return 1
+    language = personal.base.language(personal.prediction)
+    has_reason = style.starts_sentence or (language and language[1].code == "de")
+    return WEIGHTS["opening" if has_reason else "name"]
+
+
+def _changes_name(personal: PersonalModel, cursor: Cursor, keys: str) -> bool:
+    """Return whether a word with a capital may be a name that only looks like a slip."""
+    word = cursor.prefix
+    if not word[0].isupper() or personal.spellings.style.shouting:
+        return False
+    weight = _weight_of_case(personal, cursor)
+    if plain(words.key(word)) == plain(keys) and weight < WEIGHTS["name"]:
+        return False
+    is_listed = personal.number(words.key(word)) is not None
+    if is_listed and personal.spellings.within_sentence(words.key(word))[0].isupper():
+        return True
+    language = personal.base.language(personal.prediction)
+    to_name = personal.spellings.within_sentence(keys.split()[0])[0].isupper()
+    to_name &= not (language and language[1].code == "de") and keys[:2] not in ("i ", "i'")
+    return (to_name or weight == WEIGHTS["name"]) and (is_listed or len(word) < _SHORTEST_NAME)
+
+
+def _with_word_before(
+    ask: Ask, personal: PersonalModel, cursor: Cursor
+) -> Asking[dict[tuple[str, Cursor], float]]:
+    """Return the readings in which the space before the word is stray, or one letter early or late.
+
+    Their chances are relative to that of the word before, as the others' are.
+    """
+    if not (last := _last_word(cursor.before)) or not cursor.prefix.islower():
+        return {}
+    first, second = words.key(last[0][:-1]), words.key(cursor.prefix)
+    letters = first + second
+    cuts = {len(letters): "add space", len(first) - 1: "swap", len(first) + 1: "swap"}
+    readings = {
+        (letters[:cut], letters[cut:]): CHANCES[slip]
+        for cut, slip in reversed(cuts.items())
+        if cut and all(_frequency(personal, e) > _RARE for e in (letters[:cut], letters[cut:]) if e)
+    }
+    # Most pairs are too common beside any other reading to be worth another mixture.
+    as_is = _frequency(personal, first) * _as_typed(personal, second)
+    readings = {
+        (a, b): slip
+        for (a, b), slip in readings.items()
+        if 100 * slip * _frequency(personal, a) * (100 * _frequency(personal, b) if b else 1)
+        > as_is
+    }
+    if not readings or respelling.is_own(personal, first):
+        return {}
+    both = Cursor(cursor.before[: last.start()], last[0] + cursor.prefix)
+    earlier = yield from ask(both.before)
+    found, given = {}, _as_typed(earlier, first)
+    for (a, b), slip in readings.items():
+        chance = float(earlier.probs[earlier.base.lexicon.numbers[a]])
+        if b:
+            following = earlier.base.following(earlier.prediction, a)
+            chance *= float(following.take(earlier.base.lexicon.numbers[b], mode="clip"))
+        found[f"{a} {b}".strip(), both] = slip * chance / given
+    return found
+
+
+def _frequency(personal: PersonalModel, key: str) -> float:
+    number = personal.base.lexicon.numbers.get(key, personal.base_size)
+    return float(personal.prediction.prior[number]) if number < personal.base_size else 0
