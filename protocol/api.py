@@ -93,7 +93,7 @@ _MUST_BE = {
     "ids": "a list of whole numbers from 0, or their bytes as little-endian 32-bit integers",
     "tags": "a list of Penn Treebank tags",
     "k": f"a whole number from 1 to {MAX_K}",
-    "keys": f"a list of up to {MAX_PRESSES} key presses, each of 1 to {MAX_ALTERNATIVES} characters",
+    "keys": f"up to {MAX_PRESSES} key presses, each of 1 to {MAX_ALTERNATIVES} characters",
     "weights": "numbers from 0, one for each character of 'keys', and not all 0 for a press",
     "action": f"one of {', '.join(ACTIONS)}",
 }

@@ -36,7 +36,8 @@ def add(new: NewCommand) -> None:
 def demo(args: Arguments) -> None:
     if not 0 <= args.port < 1 << 16:
         raise InputError("--port must be from 0 to 65535")
-    from foreword.engine.demo.server import Demo, serve_demo
+    from foreword.engine.demo.answers import Demo
+    from foreword.engine.demo.server import serve_demo
 
     with Interrupts() as interrupts, tempfile.TemporaryDirectory() as scratch:
         args.state = args.state or scratch

@@ -1,13 +1,15 @@
 // The field that is typed in. Every change to it goes through the browser's undo history.
 
-import { closingUp, taking } from "./demo-spacing.js";
+import { closingUp, isInWord, taking } from "./demo-spacing.js";
 
 export const field = document.getElementById("text");
 
 /** The text up to and with the space that came with the last suggestion, while that may yet go. */
 let spaced = null;
+/** What followed the cursor when the word in hand was begun. It is no part of that word. */
+let following = null;
 
-export const snapshot = () => ({ value: field.value, start: field.selectionStart, end: field.selectionEnd });
+export const snapshot = () => ({ value: field.value, start: field.selectionStart, end: field.selectionEnd, following });
 export const beforeCursor = () => field.value.slice(0, field.selectionStart);
 export const isStill = ({ value, start, end }) =>
   field.value === value && field.selectionStart === start && field.selectionEnd === end;
@@ -42,6 +44,11 @@ function closeUp(event) {
   }
 }
 
+field.addEventListener("beforeinput", ({ inputType }) => {
+  const after = field.value.slice(field.selectionEnd);
+  if (inputType.startsWith("insert") && !isInWord(beforeCursor())) following = after;
+  else if (inputType.startsWith("history") || following !== after) following = null;
+});
 field.addEventListener("input", closeUp);
 field.addEventListener("compositionend", () => setTimeout(closeUp, 0, {}));
 field.addEventListener("input", ({ inputType }) => {

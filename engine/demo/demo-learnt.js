@@ -1,14 +1,14 @@
 // The list of learnt words, with its search and its buttons to forget.
 
 import { ask, inTurn } from "./demo-server.js";
-import { byId, element, notify, refill } from "./demo-view.js";
+import { byId, element, notify, once, refill } from "./demo-view.js";
 
 const find = byId("find");
 
 function item(word) {
   const label = `Forget ${word}`;
   // The next word's button takes this one's place, so a held key or a double click must count once.
-  const onclick = (event) => event.detail <= 1 && forget(word);
+  const onclick = once(() => forget(word));
   const onkeydown = (event) => event.repeat && ["Enter", " "].includes(event.key) && event.preventDefault();
   const button = element("button", { ariaLabel: label, title: label }, "×");
   button.addEventListener("click", onclick);

@@ -34,11 +34,12 @@ function restOfWord(value, at, word) {
 }
 
 /** Return the edit that takes a suggestion, which was made for the text before the selection. */
-export function taking({ value, start, end }, { before, text: word }) {
+export function taking({ value, start, end, following }, { before, text: word }) {
   const from = before.length;
   const isNext = from === start;
   const gap = isNext && !endsOpen.test(before) && !endsUnspaced.test(before) && !startsUnspaced.test(word) ? " " : "";
-  let to = isNext && start === end ? end : end + restOfWord(value, end, word);
+  const isApart = start === end && (isNext || following === value.slice(end));
+  let to = isApart ? end : end + restOfWord(value, end, word);
   const isThere = value.startsWith(word, from) && (endsUnspaced.test(word) || !startsWithLetter.test(value.slice(from + word.length)));
   if (isThere) to = Math.max(to, from + word.length);
 

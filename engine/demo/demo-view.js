@@ -15,6 +15,7 @@ const MEANINGS = {
   "counts": "phrases seen before",
   "fofe": "a neural net",
   "tfrbm": "a net with memory",
+  "tfrbm2": "a second net with memory",
   "rnn": "a recurrent net",
 };
 const HOTTEST_BITS = 20;
@@ -26,6 +27,9 @@ export function element(tag, properties, ...children) {
   made.append(...children);
   return made;
 }
+
+/** Return a click handler that ignores a double click's second, since another button may be there by then. */
+export const once = (handle) => (event) => event.detail <= 1 && handle();
 
 /** Replace a list's children. If one of its buttons had the focus, the one in its place gets it. */
 export function refill(list, children, otherwise) {
@@ -57,13 +61,21 @@ export function showSuggestions(suggestions, tabTakes, onChoice) {
     const properties = {
       title: text,
       ariaKeyShortcuts: keys.replace("Ctrl", "Control"),
-      onclick: () => onChoice(index),
+      onclick: once(() => onChoice(index)),
       onmousedown: (event) => event.preventDefault(), // A phone's keyboard stays open.
     };
     const key = element("kbd", { ariaHidden: "true" }, tabTakes && !index ? "Tab" : keys);
     return element("button", properties, element("span", { dir: "auto" }, text), element("small", {}, percent(probability), key));
   });
   refill(byId("suggestions"), buttons, byId("text"));
+}
+
+export function showLetters(letters, onChoice) {
+  const NAMES = { " ": "space", "\n": "new line" };
+  refill(byId("letters"), letters.map(([letter, probability]) => {
+    const properties = { onclick: once(() => onChoice(letter)), onmousedown: (event) => event.preventDefault() };
+    return element("button", properties, element("bdi", {}, NAMES[letter] ?? letter), " ", element("small", {}, percent(probability)));
+  }), byId("text"));
 }
 
 export function showWeights(reply) {

@@ -1,11 +1,14 @@
 // Ties the keys and the field to the server's replies.
 // A suggestion is only ever put into the text that it was made for.
 
+import { undoing } from "./demo-correct.js";
 import { beforeCursor, edit, field, isStill, snapshot, take } from "./demo-field.js";
+import "./demo-keypad.js";
 import { listLearnt } from "./demo-learnt.js";
+import "./demo-phrases.js";
 import { ask, inTurn } from "./demo-server.js";
 import { isInWord, taking } from "./demo-spacing.js";
-import { MODIFIER, byId, notify, report, showFinished, showLine, showSuggestions, showWeights } from "./demo-view.js";
+import { MODIFIER, byId, notify, report, showFinished, showLetters, showLine, showSuggestions, showWeights } from "./demo-view.js";
 
 const LONGEST = Number(field.dataset.longest);
 const NO_REPLY = { suggestions: [], words: [], rest: "", unscored: 0 };
@@ -29,6 +32,7 @@ async function suggest(text) {
   if (text === beforeCursor()) {
     shown = { text, suggestions: reply.suggestions };
     showSuggestions(reply.suggestions, isInWord(text), choose);
+    showLetters(reply.letters ?? [], typeLetter);
     if (reply.sources) showWeights(reply);
     markOutdated();
     fillInSurprise(shown, reply);
@@ -58,6 +62,11 @@ function profileChanged() {
 function choose(index) {
   if (!isCurrent()) notify("That suggestion was out of date, so it was not taken.");
   else if (shown.suggestions[index]) take(shown.suggestions[index]);
+}
+
+function typeLetter(letter) {
+  const { start, end } = snapshot();
+  if (isCurrent()) edit({ from: start, to: end, text: letter, cursor: start + letter.length });
 }
 
 async function takeFirst() {
@@ -105,6 +114,7 @@ function actionOf({ key, code, altKey, ctrlKey, metaKey, shiftKey }) {
   if (held === MODIFIER && /^Digit[1-5]$/.test(code)) return () => choose(code.at(-1) - 1);
   if (held) return null;
   if (key === "Enter") return finish;
+  if (key === "Backspace") return undoing();
   if (key === "Escape") return () => (byId("suggestions").firstChild ?? byId("surprise")).focus();
   const hasOffer = !isCurrent() || shown.suggestions.length;
   return key === "Tab" && isInWord(beforeCursor()) && hasOffer ? takeFirst : null;

@@ -8,19 +8,20 @@ from foreword.engine.suggest.folding import plain
 from foreword.engine.suggest.personal_model import Ask, Asking, PersonalModel
 from foreword.engine.suggest.phrases import like_typed
 from foreword.engine.suggest.ranking import Suggestion, written
+from foreword.engine.suggest.respelling import frequency
 from foreword.engine.suggest.slips import CHANCES
+from foreword.engine.suggest.starters.dictionary import SURELY
 from foreword.engine.suggest.unknown_words import END
 from foreword.engine.suggest.words import Cursor
 
 SURE = 0.5
 """The least probability of a correction."""
-WEIGHTS = {"unknown": 1.0, "known": 2.0, "name": 200.0, "opening": 3.0, "typed once": 10.0}
+WEIGHTS = {"unknown": 0.5, "known": 1.0, "name": 200.0, "opening": 2.5, "typed once": 5.0}
 """Factors on the chance that a word was meant as it is. A wrong correction costs more than none."""
-_SHORTEST_NAME = (
-    7  # Letters in the shortest word that may be corrected though it looks like a name.
-)
+_SHORTEST_NAME = 7  # Letters in the shortest word that is corrected though it looks like a name.
 _JUDGED, _FOREIGN = 6, 2
 """If so many of so many last words are unknown, and at least half, the language is another."""
+_LEAST_FOR_WORD = 1e-7  # Added to the chance of a known word, which may suit an unknown topic.
 _RARE = 3e-7  # Below this frequency a word counts as unknown for that.
 _PLAIN_WORD = rf"(?:{words.LETTER}\p{{M}}*|(?<=\w)[{words.APOSTROPHES}](?=\p{{L}}))++"
 _is_plain_word = regex.compile(_PLAIN_WORD, regex.V1).fullmatch
@@ -77,7 +78,9 @@ def _may_be_slip(personal: PersonalModel, cursor: Cursor, typed: str) -> bool:
         return False
     if number is None or number >= personal.base_size:
         stem = typed.removesuffix("'s")
-        if respelling.is_valid(personal, typed) or (stem != typed and personal.number(stem)):
+        if respelling.attested(personal, typed) == SURELY or (
+            stem != typed and personal.number(stem)
+        ):
             return False
         if number is not None and not respelling.meant_by_own(personal, number):
             return False
@@ -96,7 +99,7 @@ def _as_typed(personal: PersonalModel, typed: str) -> float:
         return WEIGHTS["unknown"] * new
     if number >= personal.base_size:
         return WEIGHTS["typed once"] * new
-    return WEIGHTS["known"] * float(personal.probs[number])
+    return WEIGHTS["known"] * float(personal.probs[number]) + _LEAST_FOR_WORD
 
 
 def _weight_of_case(personal: PersonalModel, cursor: Cursor) -> float:
@@ -140,15 +143,14 @@ def _with_word_before(
     readings = {
         (letters[:cut], letters[cut:]): CHANCES[slip]
         for cut, slip in reversed(cuts.items())
-        if cut and all(_frequency(personal, e) > _RARE for e in (letters[:cut], letters[cut:]) if e)
+        if cut and all(frequency(personal, e) > _RARE for e in (letters[:cut], letters[cut:]) if e)
     }
     # Most pairs are too common beside any other reading to be worth another mixture.
-    as_is = _frequency(personal, first) * _as_typed(personal, second)
+    as_is = frequency(personal, first) * _as_typed(personal, second)
     readings = {
         (a, b): slip
         for (a, b), slip in readings.items()
-        if 100 * slip * _frequency(personal, a) * (100 * _frequency(personal, b) if b else 1)
-        > as_is
+        if 100 * slip * frequency(personal, a) * (100 * frequency(personal, b) if b else 1) > as_is
     }
     if not readings or respelling.is_own(personal, first):
         return {}
@@ -162,8 +164,3 @@ def _with_word_before(
             chance *= float(following.take(earlier.base.lexicon.numbers[b], mode="clip"))
         found[f"{a} {b}".strip(), both] = slip * chance / given
     return found
-
-
-def _frequency(personal: PersonalModel, key: str) -> float:
-    number = personal.base.lexicon.numbers.get(key, personal.base_size)
-    return float(personal.prediction.prior[number]) if number < personal.base_size else 0

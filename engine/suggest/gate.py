@@ -32,11 +32,12 @@ class Gate:
     ) -> dict[str, float]:
         """Return weights that sum to 1 for some columns, each given with an offset to its logit.
 
-        A missing signal is 0.
+        A missing signal is 0, as is the row of a column that the gate has yet to be fitted for.
         """
         hidden = np.array([signals.get(name, 0.0) for name in self.signals]) @ self._hidden
         hidden = np.append(hidden / (1 + np.abs(hidden)), 1)
-        logits = np.array([self._columns[name] for name in columns]) @ hidden
+        unfitted = np.zeros(len(hidden))
+        logits = np.array([self._columns.get(name, unfitted) for name in columns]) @ hidden
         logits += [*columns.values()]
         odds = np.exp(logits - logits.max())
         weights = (1 - FLOOR) * odds / odds.sum() + FLOOR / len(odds)

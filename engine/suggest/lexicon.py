@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from rapidfuzz import distance, process
 
 from foreword.engine.suggest.folding import plain, strokes, with_more_marks
 from foreword.engine.suggest.words import is_word, key
@@ -144,17 +145,17 @@ class Lexicon:
 
         `probs` has the probability of the first words, of which those under `least` are left out.
         """
-        from rapidfuzz import distance, process
-
         if not 2 <= len(bare := plain(word)) <= _INDEXED - 2:
             return np.empty(0, np.intp), np.empty(0, np.intp)
         bits = sum({1 << ord(each) % 32 for each in bare})
         lengths, low, high = self._letters[_LENGTH:, : len(probs)]
-        changed = np.bitwise_count(low ^ (bits & 0xFFFF)) + np.bitwise_count(high ^ bits >> 16)
         fitting = (lengths >= max(len(bare) - 2, 1)) & (lengths <= len(bare) + 2)
-        numbers = np.flatnonzero((changed <= 4) & fitting & (probs > least))
+        numbers = np.flatnonzero(fitting & (probs > least))
+        sets = high.take(numbers).astype(np.uint32) << 16 | low.take(numbers)
+        changed = np.bitwise_count(sets ^ bits)
+        numbers, changed = numbers[close := np.flatnonzero(changed <= 4)], changed[close]
         if len(numbers) > _COMPARED:
-            hopes = probs[numbers] * np.where(changed[numbers] > 2, 0.003, 1)
+            hopes = probs[numbers] * np.where(changed > 2, 0.003, 1)
             numbers = numbers[np.argpartition(-hopes, _COMPARED)[:_COMPARED]]
         letters = self._letters[: len(bare) + 2].take(numbers, axis=1)
         others = (

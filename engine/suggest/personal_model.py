@@ -83,7 +83,7 @@ class PersonalModel:
         self.weights = sources | {name: others * each for name, each in self.weights.items()}
 
     def search(self, find: Callable[[Lexicon, slice], Found]) -> Found:
-        """Join what a search finds in each lexicon, given the span of `probs` that is that one's."""
+        """Join what a search finds in each lexicon, given that one's span of `probs`."""
         numbers, values, first = [], [], 0
         for lexicon, size in self._lexicons:
             if size:

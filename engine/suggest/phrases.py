@@ -35,7 +35,7 @@ def _is_allowed(personal: PersonalModel, text: str) -> bool:
 
 
 def expansions(personal: PersonalModel, cursor: Cursor) -> Iterator[Suggestion]:
-    """Yield what the prefix stands for, if it is one of the user's abbreviations or a common one."""
+    """Yield what the prefix stands for, if it is an abbreviation, the user's or a common one."""
     key, known = words.key(cursor.prefix), personal.base.conventions(personal.prediction)
     own = personal.memory.phrase_book.abbreviations.get(key)
     phrase = own or next((each.shortcuts[key] for each in known if key in each.shortcuts), None)

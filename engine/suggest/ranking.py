@@ -83,7 +83,7 @@ def best(
 def best_for_presses(
     personal: PersonalModel, cursor: Cursor, presses: Sequence[Mapping[str, float]], k: int
 ) -> Found:
-    """Return the best words for the prefix and then some key presses, each with its alternatives."""
+    """Return the best words for the prefix and then key presses, each with its alternatives."""
     letters = list[dict[str, float]]()
     for press in presses:
         weights, total = dict[str, float](), sum(press.values())

@@ -6,16 +6,23 @@ from foreword.engine.suggest.folding import plain
 from foreword.engine.suggest.lexicon import UNMARKED
 from foreword.engine.suggest.personal_model import PersonalModel
 from foreword.engine.suggest.slips import CHANCES, Slips, slips_of
+from foreword.engine.suggest.starters.dictionary import SURELY
 from foreword.engine.suggest.unknown_words import END
 from foreword.protocol.messages import Floats
 
-_WEIGHED = 6  # The most words, of those within two edits, whose slips are worked out.
+_WEIGHED = 7  # The most words, of those within two edits, whose slips are worked out.
 _BY_EDITS = np.array([1e-1, 2e-3, 1e-5])
 """The rough chance of a slip by its number of edits, to choose those words by."""
 _SHORTEST_WITH_TWO = 5  # Letters in the shortest word that may have two slips of any kind.
 _LONGEST = 32
 _SPLITS = 2  # The most places at which a missed space is weighed.
 _RAREST_PART = 2e-6  # The least frequency of each of two words that are run together.
+_INTO_WORD = 5.0
+"""How much likelier a slip is where it makes another word, since the fingers know that one."""
+_SLIPS_AMONG_USES = 0.02, 0.1
+"""The most of a word's uses that are slips for one other, and for one that it is confused with."""
+_TOO_COMMON = 10.0
+"""A spelling that is so many times commoner than a slip would make it is probably meant."""
 _NEW_WORD = 0.3
 """The weight of a learnt word's being meant as it was spelt, against its being a slip."""
 
@@ -33,23 +40,41 @@ def other_words(
     Those whose chance cannot reach `least` may be left out. `probs` replaces the mixture.
     """
     probs, slips = personal.probs if probs is None else probs, slips_for(personal)
-    rarest = least / _BY_EDITS[0]
+    seen, rarest = attested(personal, typed), least / _BY_EDITS[0]
     numbers, edits = personal.search(lambda each, own: each.near(typed, probs[own], rarest))
-    hopes = probs[numbers] * _BY_EDITS[edits] * ((edits < 2) | (len(typed) >= _SHORTEST_WITH_TWO))
-    best = np.argsort(-hopes, kind="stable")[: _WEIGHED + 1]
+    may_have_two = seen < SURELY and len(typed) >= _SHORTEST_WITH_TWO
+    hopes = probs[numbers] * _BY_EDITS[edits] * ((edits < 2) | may_have_two)
+    best = np.argsort(-hopes, kind="stable")[:_WEIGHED]
     sounds_alike = dict.fromkeys(numbers[best[hopes[best] > least / 100]].tolist(), False)
     language = personal.base.language(personal.prediction)
-    if language and personal.base.starter and len(typed) > 2:
+    if language and personal.base.starter and seen < SURELY and len(typed) > 2:
         alike = personal.base.starter.sounding_like(language[0], typed)
         sounds_alike |= dict.fromkeys(alike[np.argsort(-probs[alike])[:3]].tolist(), True)
-    for key in slips.confused.get(typed, ()):
+    for key in (confused := slips.confused.get(typed, ())):
         if (number := personal.number(key)) is not None and number < len(probs):
             sounds_alike[number] = False
-    return {
-        number: float(probs[number]) * slips.chance(typed, key, by_sound)
-        for number, by_sound in sounds_alike.items()
-        if (key := personal.key(number)) != typed and key[0].isalpha()
-    }
+    found = {}
+    for number, by_sound in sounds_alike.items():
+        if (key := personal.key(number)) == typed or not key[0].isalpha():
+            continue
+        chance, usual = slips.chance(typed, key, by_sound), frequency(personal, key) or _RAREST_PART
+        only_marks = plain(key) == plain(typed)
+        if seen == SURELY:
+            ratio = frequency(personal, typed) / usual
+            if not (only_marks or key in confused):
+                chance *= _INTO_WORD * (not _inflects(typed, key))
+            if not (only_marks and ratio < chance / 3):  # Or else it is nearly always one, as cant.
+                chance = min(chance, _SLIPS_AMONG_USES[key in confused] * ratio)
+        elif seen > _TOO_COMMON * chance * usual and not only_marks:
+            chance *= _TOO_COMMON * chance * usual / seen
+        found[number] = float(probs[number]) * chance
+    return found
+
+
+def _inflects(one: str, other: str) -> bool:
+    """Return whether two words may be forms of one, which a short context cannot choose between."""
+    shorter, longer = sorted((one, other), key=len)
+    return len(shorter) > 3 and longer[:-1] in (shorter, shorter[:-1])
 
 
 def two_words(personal: PersonalModel, typed: str, finished: bool) -> dict[str, float]:
@@ -84,10 +109,16 @@ def is_own(personal: PersonalModel, key: str) -> bool:
     return key in memory.kept or memory.lexicon.numbers.get(key, -1) in memory.added
 
 
-def is_valid(personal: PersonalModel, key: str) -> bool:
-    """Return whether a starter's dictionary has a word that it does not offer."""
+def attested(personal: PersonalModel, key: str) -> float:
+    """Return how common a spelling is in the starter's languages, or `SURELY` if it is a word."""
     starter = personal.base.starter
-    return bool(starter and any(each.has_unlisted(key) for each in starter.languages))
+    dictionaries = (each.dictionary for each in (starter.languages if starter else ()))
+    return max((each.frequency(key) for each in dictionaries if each), default=0.0)
+
+
+def frequency(personal: PersonalModel, key: str) -> float:
+    number = personal.base.lexicon.numbers.get(key, personal.base_size)
+    return float(personal.prediction.prior[number]) if number < personal.base_size else 0
 
 
 def meant_by_own(personal: PersonalModel, number: int) -> tuple[int, float] | None:
@@ -105,7 +136,7 @@ def _meant(personal: PersonalModel, own: int) -> tuple[int, float] | None:
     text, key = personal.text, personal.text.key(own)
     if text.counts[own] != 1 or not (personal.base.is_large and plain(key).isalpha()):
         return None
-    if is_own(personal, key) or is_valid(personal, key):
+    if is_own(personal, key) or attested(personal, key) == SURELY:
         return None
     if not personal.spellings.within_sentence(key).islower():
         return None

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from itertools import permutations
-from os.path import commonprefix
 from typing import Any
+
+from rapidfuzz.distance import OSA, Postfix, Prefix
 
 from foreword.engine.suggest.folding import plain
 from foreword.engine.suggest.starters.conventions import table
@@ -14,6 +15,7 @@ CHANCES = {
     "swap": 2e-3,
     "omit": 2e-3,
     "omit double": 1e-2,
+    "omit last": 6e-3,
     "double": 3e-3,
     "add near": 2e-4,
     "add vowel": 3e-4,
@@ -23,15 +25,16 @@ CHANCES = {
     "alike": 1e-3,
     "other": 2e-5,
     "sound": 3e-4,
-    "confuse": 5e-2,
+    "confuse": 0.1,
     "omit marks": 0.1,
     "add marks": 5e-3,
     "omit space": 1e-3,
     "add space": 2e-4,
 }
 """The chance of each kind of slip, at one place in a word and with one letter."""
-FACTORS = {"first letter": 0.25, "second slip": 6.0}
+_AT_START, _AGAIN = 0.25, 6.0
 """Slips are rarer at a word's start, and likelier in a word that has one already."""
+_SOUND_EDIT = 0.2  # The factor for each edit past the second, in a word that is spelt by sound.
 _VOWELS = "aeiouyаеиоуыэюяіїєαεηιουω"
 _ROW_SHIFTS = 0, 0.5, 1.25  # In keys' widths, between a computer's keyboard and a phone's.
 
@@ -81,7 +84,10 @@ class Slips:
         bare, wanted = plain(typed), plain(meant)
         if bare == wanted:
             return CHANCES["omit marks" if typed == bare else "add marks"]
-        chance = max(self._by_edits(bare, wanted), CHANCES["sound"] * sounds_alike)
+        chance = self._by_edits(bare, wanted)
+        if sounds_alike:
+            further = max(OSA.distance(bare, wanted) - 2, 0)
+            chance = max(chance, CHANCES["sound"] * _SOUND_EDIT**further)
         has_marks = typed != bare, meant != wanted
         if has_marks == (True, False):
             return chance * CHANCES["add marks"]
@@ -89,10 +95,9 @@ class Slips:
 
     def _by_edits(self, typed: str, meant: str) -> float:
         """Return the chance of the likeliest series of slips, as in an edit distance."""
-        same = len(commonprefix([typed, meant]))
-        tail = len(commonprefix([typed[same:][::-1], meant[same:][::-1]]))
-        first, again = max(same - 1, 0), FACTORS["second slip"]
-        at_start = [FACTORS["first letter"] * again, again]
+        same = Prefix.similarity(typed, meant)
+        tail = Postfix.similarity(typed[same:], meant[same:])
+        first, at_start = max(same - 1, 0), (_AT_START * _AGAIN, _AGAIN)
         added = [
             self._added(typed, at) * at_start[at > 0] for at in range(first, len(typed) - tail)
         ]
@@ -101,7 +106,8 @@ class Slips:
             row.append(row[-1] * each)
         for i in range(first, len(meant) - tail):
             doubled = meant[i] == meant[i - 1 : i] or meant[i] == meant[i + 1 : i + 2]
-            omitted = CHANCES["omit double" if doubled else "omit"] * at_start[i > 0]
+            kind = "omit double" if doubled else "omit" if meant[i + 1 :] else "omit last"
+            omitted = CHANCES[kind] * at_start[i > 0]
             new = [row[0] * omitted]
             for at, j in enumerate(range(first, len(typed) - tail)):
                 kept = row[at]
@@ -109,10 +115,10 @@ class Slips:
                     kept *= CHANCES[self._replaced.get(typed[j] + meant[i], "other")]
                     kept *= at_start[i > 0]
                     if i > first and at and (typed[j - 1], typed[j]) == (meant[i], meant[i - 1]):
-                        kept = max(kept, older[at - 1] * CHANCES["swap"] * again)
+                        kept = max(kept, older[at - 1] * CHANCES["swap"] * _AGAIN)
                 new.append(max(kept, row[at + 1] * omitted, new[at] * added[at]))
             older, row = row, new
-        return row[-1] / again
+        return row[-1] / _AGAIN
 
     def _added(self, typed: str, at: int) -> float:
         """Return the chance that a letter was typed needlessly, given those beside it."""

@@ -26,7 +26,9 @@ def suggest(ask: Ask, text: str, k: int, longer: bool, repeats: bool) -> Asking[
         passed |= (yield from _words(ask, earlier, k, passed)).keys()
     found = [*(yield from _words(ask, cursor, k, passed)).values()]
     personal = yield from ask(cursor.before)
-    placed = _best(text, [*phrases.expansions(personal, cursor), *phrases.stored(personal, cursor)])
+    expanded = [*phrases.expansions(personal, cursor)]
+    found = [scaled(each, 1 - sum(one.probability for one in expanded)) for each in found]
+    placed = _best(text, [*expanded, *phrases.stored(personal, cursor)])
     if k == 1 and found and placed and found[0].probability > placed[0].probability:
         placed = []
     placed = placed[: max(k - 1, 1)]
@@ -50,10 +52,12 @@ def suggest_for_presses(
 
 
 def _distinct(text: str, found: list[Suggestion]) -> list[Suggestion]:
-    """Keep the first of those that would leave the same text, case aside."""
+    """Keep the first of those that would leave the same text, case aside, at their best chance."""
     first, kept = min((each.start for each in found), default=0), dict[str, Suggestion]()
     for each in found:
-        kept.setdefault(words.key(text[first : each.start] + each.text), each)
+        same = kept.setdefault(key := words.key(text[first : each.start] + each.text), each)
+        if each.probability > same.probability:
+            kept[key] = replace(same, probability=each.probability)
     return [*kept.values()]
 
 

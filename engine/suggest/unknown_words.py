@@ -11,6 +11,8 @@ END = "\n"
 """Stands for the end of a word, and for its start in a context."""
 _ORDER = 4
 _BITS = 15  # For each character in an n-gram's key.
+_LENGTHS = np.arange(_ORDER)[:, None]  # Of the contexts.
+_FULL = (1 << _BITS * (_ORDER - 1)) - 1  # All the bits of the longest context.
 _DOUBT = 12.0  # The uses of a context at which it weighs as much as the shorter one.
 _COUNTED = 30_000  # The most words that are counted.
 _ALWAYS = [
@@ -37,35 +39,39 @@ class UnknownWords:
         self._grams = np.sort(grams)
         """In order, so that those that start alike are a range, whose length is their count."""
 
-    def _count(self, grams: Keys, length: int) -> Keys:
-        """Return how often some n-grams of one length occur."""
-        shift = _BITS * (_ORDER - length)
-        return self._grams.searchsorted(grams + 1 << shift) - self._grams.searchsorted(
-            grams << shift
-        )
-
-    def _numbered(self, text: str) -> Keys:
-        return np.array([self._numbers.get(each, len(self.alphabet)) for each in text], np.int64)
-
-    def _chances(self, text: Keys, places: Keys, came: Keys) -> Probs:
-        """Return the chance of each of some characters at a place in a text."""
-        probs, context = np.full(len(came), 1 / (len(self.alphabet) + 1)), np.zeros_like(places)
-        for length in range(_ORDER):
-            hits, uses = (
-                self._count(context << _BITS | came, length + 1),
-                self._count(context, length),
-            )
-            probs = np.where(places >= length, (hits + _DOUBT * probs) / (uses + _DOUBT), probs)
-            context |= text[np.maximum(places - length - 1, 0)] << _BITS * length
+    def _chances(self, before: Sequence[int], came: Keys) -> Probs:
+        """Return the chance of each of some characters, given the n-gram that comes before each."""
+        masks = (1 << _BITS * _LENGTHS) - 1
+        contexts = np.array(before) & masks
+        uses = self._count(contexts, _LENGTHS)
+        hits = self._count(contexts << _BITS | came, _LENGTHS + 1)
+        probs = np.full(len(came), 1 / (len(self.alphabet) + 1))
+        for hit, used in zip(hits, uses + _DOUBT, strict=True):
+            probs = (hit + _DOUBT * probs) / used
         return probs
+
+    def _count(self, grams: Keys, lengths: Keys) -> Keys:
+        """Return how often some n-grams occur."""
+        shift = _BITS * (_ORDER - lengths)
+        first, last = self._grams.searchsorted([grams << shift, grams + 1 << shift])
+        counts: Keys = last - first
+        return counts
+
+    def _read(self, start: str) -> list[int]:
+        """Return the n-gram that ends with the word's start, and with each of its characters."""
+        grams = [_FULL]  # No character has that number, so no context reaches before the start.
+        for each in END + start:
+            grams.append((grams[-1] << _BITS | self._numbers.get(each, len(self.alphabet))) & _FULL)
+        return grams[1:]
 
     def chance(self, start: str) -> float:
         """Return the chance that an unknown word starts so. Add `END` for it to be the whole."""
-        text = self._numbered(END + start)
-        return float(self._chances(text, np.arange(1, len(text)), text[1:]).prod())
+        if not start:
+            return 1.0
+        grams = self._read(start)
+        return float(self._chances(grams[:-1], np.array(grams[1:]) & (1 << _BITS) - 1).prod())
 
     def after(self, start: str) -> dict[str, float]:
         """Return the distribution of the next character of an unknown word, or of `END`."""
-        text = self._numbered(END + start)
-        probs = self._chances(text, np.array([len(text)]), np.arange(len(self.alphabet)))
+        probs = self._chances(self._read(start)[-1:], np.arange(len(self.alphabet)))
         return dict(zip(self.alphabet, (probs / probs.sum()).tolist(), strict=True))

@@ -19,9 +19,10 @@ Uses = dict[str, Counter[tuple[str, str]]]
 
 def uses_within_sentences(pieces: Sequence[str]) -> Uses:
     uses = defaultdict[str, Counter[tuple[str, str]]](Counter)
-    for last, piece in pairwise(pieces):
-        if (last[-1].isalpha() or last == ",") and piece[0].isalpha():
-            uses[words.key(piece)][words.key(last), piece] += 1
+    inner = {each for each in {*pieces} if each[-1].isalpha() or each == ","}
+    for (last, piece), count in Counter(pairwise(pieces)).items():
+        if last in inner and piece[0].isalpha():
+            uses[words.key(piece)][words.key(last), piece] += count
     return uses
 
 

@@ -1,9 +1,11 @@
 """Compiles a language's starter from other packages' data and from its sample text."""
 
+import sys
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from itertools import islice
+from collections.abc import Mapping
+from functools import cache
+from itertools import chain
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from foreword.engine.suggest.slips import slips_of
 from foreword.engine.suggest.starters import capitals, sphinx, word_lists, word_pairs
 from foreword.engine.suggest.starters.contexts import context_ids
 from foreword.engine.suggest.starters.conventions import conventions, sample_text, table
+from foreword.engine.suggest.starters.dictionary import Dictionary
 from foreword.engine.suggest.starters.elisions import Elisions, elided_forms
 from foreword.engine.suggest.starters.english import english_words
 from foreword.engine.suggest.starters.marks import Marks
@@ -45,68 +48,66 @@ def compiled(code: str) -> Tree:
     text = sample_text(code)
     if code in _UNSPACED:
         return _unspaced(code, text)
-    pieces = PIECE.findall(text)
-    used = Counter(key for key in map(words.key, pieces) if key[0].isalpha())
+    pieces = _pieces(text)
+    used = Counter[str]()
+    for piece, count in Counter(pieces).items():
+        used[words.key(piece)] += count * piece[0].isalpha()
     trigram = sphinx.Trigram() if code == "en" and sphinx.is_installed() else None
     lemmas = word_lists.lemmas(code)
-    shares, valid = _words(code, lemmas, used, trigram)
+    shares, dictionary = _words(code, lemmas, +used, trigram)
     uses = capitals.uses_within_sentences(pieces)
     spelt = capitals.with_capitals(code, shares, lemmas, uses)
     tree = _word_list(code, dict(zip(spelt, shares.values(), strict=True)))
-    del shares
     ids = {key: number for number, key in enumerate(tree["keys"].split("\n"))}
     tree["spellings"] |= capitals.by_word_before(uses, spelt)
-    tree["has_capitals"] = code in table("capitals")
-    tree["unlisted"] = np.unique(checksums(each for each in valid if each not in ids))
+    tree |= {"has_capitals": code in table("capitals"), "dictionary": vars(dictionary)}
     if elided_forms(code):
-        tree["elisions"] = Elisions(code, lemmas, used).allowed([*ids])
-    del lemmas, valid, uses, spelt
+        tree["elisions"] = Elisions(code, lemmas, +used).allowed([*ids])
+    del shares, lemmas, uses, spelt
     heap.trim()
     if trigram:
         tree["unigrams"], tree["orders"] = _with_trigram(trigram, ids, tree["frequencies"])
     elif code == "en":
         warnings.warn(_NO_TRIGRAM, stacklevel=1)
         tree["orders"] = [word_pairs.bigrams(ids, tree["unigrams"])]
-    return _with_sample(code, tree, ids, text)
+    return _with_sample(code, tree, ids, text, pieces)
+
+
+def _pieces(text: str) -> list[str]:
+    """Cut a text into pieces, of which those that are equal are one object."""
+    cut = cache(lambda run: [*map(sys.intern, PIECE.findall(run))])
+    return [
+        piece for line in text.splitlines() for run in (*line.split(), "\n") for piece in cut(run)
+    ]
 
 
 def _words(
     code: str, lemmas: Mapping[str, str], used: Counter[str], trigram: sphinx.Trigram | None
-) -> tuple[dict[str, float], Iterable[str]]:
-    """Return the words to offer with their shares, and the keys of all that are no misspellings."""
+) -> tuple[dict[str, float], Dictionary]:
+    """Return the words to offer with their shares, commonest first, and the dictionary."""
     shares, withheld = word_lists.frequencies(code), Withheld(code)
     checked = code == "en" or code in word_lists.SPELL_CHECKED
+    names = {*table("capitals").get(code, "").lower().split(), *conventions(code).shortcuts}
     known = word_lists.dictionary(code) if checked else Counter[str]()
+    sure = [known, used, names, {} if code == "en" else lemmas]  # Its lemmas include misspellings.
     of_forms = {each: shares.pop(each) for each in elided_forms(code) if each in shares}
     if code == "en":
         shares = english_words(shares, trigram.words if trigram else [], known)
-    if checked:
-        names = {*table("capitals").get(code, "").lower().split(), *conventions(code).shortcuts}
-        lists = (known, used, names) if code == "en" else (known, used, names, lemmas)
 
-        def is_known(word: str) -> bool:
-            is_name = not word.islower() or word.capitalize() in lemmas
-            return is_name or any(word in each for each in lists)
+    def is_known(word: str) -> bool:
+        return not word.islower() or word.capitalize() in lemmas or any(word in e for e in sure)
 
-        for word in word_lists.misspellings(shares, is_known):
-            del shares[word]
+    for word in word_lists.misspellings(shares, is_known) if checked else ():
+        del shares[word]
     if of_forms:
         shares = Elisions(code, lemmas, used).joined(shares, of_forms)
-    listed, least = {*map(words.key, shares)}, min(shares.values())
+    listed, least, total = {*map(words.key, shares)}, min(shares.values()), used.total()
     for key, count in used.items():
         if key not in listed and key not in withheld and not any(map(str.isdigit, key)):
-            shares[key] = _SAMPLED * count / used.total() if count > 1 else least
+            shares[key] = _SAMPLED * count / total if count > 1 else least
     commonest = sorted(filter(words.is_word, shares), key=shares.__getitem__, reverse=True)
-
-    def valid() -> Iterable[str]:
-        yield from known
-        yield from () if code == "en" else map(str.lower, lemmas)  # English has misspellings there.
-        entries = (word for word, _ in word_lists.entries(code))
-        yield from (
-            filter(withheld.__contains__, islice(entries, word_lists.WORDS)) if checked else entries
-        )
-
-    return {word: shares[word] for word in commonest}, valid()
+    dictionary = Dictionary.of(code, map(str.lower, chain(*sure, () if checked else shares)))
+    return {word: shares[word] for word in commonest}, dictionary
 
 
 def _word_list(code: str, shares: dict[str, float]) -> Tree:
@@ -156,17 +157,17 @@ def _unspaced(code: str, text: str) -> Tree:
     tree["whole_words"] = whole.tree()
     if code == "zh":
         tree["pinyin"] = Pinyin.of(whole).tree()
-    return _with_sample(code, tree, ids, text.replace(" ", ""))
+    return _with_sample(code, tree, ids, text := text.replace(" ", ""), _pieces(text))
 
 
-def _with_sample(code: str, tree: Tree, ids: dict[str, int], text: str) -> Tree:
+def _with_sample(code: str, tree: Tree, ids: dict[str, int], text: str, pieces: list[str]) -> Tree:
     """Add a sample's counts, if there is any text, and return the tree in its stored types."""
     if text:
-        keys = ["\n", *map(words.key, PIECE.findall(text))]
+        keys = ["\n", *map(cache(words.key), pieces)]
         read = context_ids(keys, ids.get, conventions(code).abbreviations)
         spellings = [k.title() if c else k for k, c in zip(ids, tree["capitalised"], strict=True)]
         trust = BY_CHARACTER if code in _UNSPACED else BESIDE_NGRAMS if tree["orders"] else ALONE
         tree["sample"] = Sample.of(read, spellings, tree["unigrams"], trust).tree()
-        tree["marks"] = vars(Marks.of(text, ids))
+        tree["marks"] = vars(Marks.of(text, keys, ids))
     floats = {name: tree[name].astype(np.float32) for name in ("frequencies", "unigrams")}
     return tree | floats | {"orders": [*map(vars, tree["orders"])]}

@@ -25,7 +25,9 @@ def context_ids(
     """Return words' ids and markers for the rest. Quotes, brackets and the like are passed over."""
     ids, last = list[int](), ""
     for key in keys:
-        if ends_sentence(key):
+        if known := id_of(key):
+            ids.append(known)
+        elif ends_sentence(key):
             if not (key == "." and (last in abbreviations or words.is_initials(last))):
                 ids[len(ids) - 2 * (ids[-1:] == [BOUNDARY]) :] = (
                     LINE if key == "\n" else STOP,
@@ -33,8 +35,6 @@ def context_ids(
                 )
         elif key in _PAUSES:
             ids += [] if ids[-1:] in ([COMMA], [BOUNDARY]) else [COMMA]
-        elif known := id_of(key):
-            ids.append(known)
         elif key[0].isdigit():
             ids.append(NUMBER)
         elif key == words.GAP or any(map(str.isalpha, key)):

@@ -1,11 +1,13 @@
 """A language's model-written data: its sample text, abbreviations, shortcuts and emoji."""
 
+import re
 import tomllib
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any
 
 from foreword.engine.suggest import words
@@ -45,14 +47,18 @@ def conventions(code: str) -> Conventions:
     return Conventions(abbreviations, titles, found.get("shortcuts", {}), emoji)
 
 
+def _sample_files(code: str) -> list[Traversable]:
+    """Return those named as de.txt or en-chat.txt are."""
+    found = (each for each in _FOLDER.iterdir() if re.fullmatch(rf"{code}(-chat|-work)?\.txt", each.name))
+    return sorted(found, key=str)
+
+
 def sample_text(code: str) -> str:
     """Return a language's sample, which may be empty. Chinese and Japanese have spaces put in."""
-    names = "en-chat", "en-work"
-    found = (_FOLDER.joinpath(f"{name}.txt") for name in (names if code == "en" else [code]))
-    return "".join(each.read_text(encoding="utf-8") for each in found if each.is_file())
+    return "".join(each.read_text(encoding="utf-8") for each in _sample_files(code))
 
 
-@cache
-def checksum() -> int:
-    """Return a number that changes when any of the files does."""
-    return zlib.crc32(b"".join(each.read_bytes() for each in sorted(_FOLDER.iterdir(), key=str)))
+def checksum(code: str) -> int:
+    """Return a number that changes when any file does that a language is compiled from."""
+    tables = sorted((each for each in _FOLDER.iterdir() if each.name.endswith(".toml")), key=str)
+    return zlib.crc32(b"".join(each.read_bytes() for each in [*tables, *_sample_files(code)]))

@@ -17,13 +17,14 @@ from foreword.engine.suggest.lexicon import Letters
 from foreword.engine.suggest.starters import conventions, ngrams, sphinx
 from foreword.engine.suggest.starters.compiling import compiled
 from foreword.engine.suggest.starters.contexts import context_ids, without_markers
+from foreword.engine.suggest.starters.dictionary import Dictionary
 from foreword.engine.suggest.starters.marks import Marks
 from foreword.engine.suggest.starters.ngrams import Order
 from foreword.engine.suggest.starters.pinyin import Pinyin
 from foreword.engine.suggest.starters.sample import Sample
 from foreword.engine.suggest.starters.whole_words import WholeWords
 from foreword.engine.suggest.starters.withheld import LISTS
-from foreword.engine.suggest.words import Checksums, checksums
+from foreword.engine.suggest.words import Checksums
 from foreword.protocol.errors import InputError, StorageError
 from foreword.protocol.messages import Floats
 from foreword.workers import heap
@@ -34,6 +35,7 @@ CODES = (
 )
 _ALIASES = {"bs": "sh", "hr": "sh", "no": "nb", "sr": "sh", "tl": "fil"}
 _KIND = b"LANG"
+_NO_NAME = 0.02  # Scales the words without a capital after a title such as Dr.
 _CONTEXT = 6  # The latest pieces of text from which an n-gram's context is taken.
 
 
@@ -69,8 +71,7 @@ class Language:
     orders: list[Order]
     has_capitals: bool = False
     """Whether a common word that is not `capitalised` is known to be in lower case."""
-    unlisted: Checksums = field(default_factory=lambda: checksums([]))
-    """Of the words that are too rare to offer or are withheld, in order."""
+    dictionary: Dictionary | None = None
     elisions: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
     """For each elided form, like the j of j'ai, which words may follow it."""
     sample: Sample | None = None
@@ -80,8 +81,8 @@ class Language:
 
     def predict(self, keys: Sequence[str], id_of: Callable[[str], int | None]) -> Floats:
         """Return the next id's distribution after some pieces of text."""
-        abbreviations = conventions.conventions(self.code).abbreviations
-        context = context_ids(keys[-_CONTEXT:], id_of, abbreviations)
+        known = conventions.conventions(self.code)
+        context = context_ids(keys[-_CONTEXT:], id_of, known.abbreviations)
         if self.whole_words:
             probs = self.whole_words.next_characters("".join(keys))
         elif not self.sample:
@@ -96,6 +97,9 @@ class Language:
             probs = sum(parts[1:], parts[0])
         if self.sample:
             self.sample.add_to(probs, context)
+        if len(keys) > 1 and keys[-1] == "." and keys[-2] in known.titles and self.has_capitals:
+            probs[~self.capitalised] *= _NO_NAME
+            probs /= probs.sum()
         return probs
 
     def spelling(self, number: int, last: str) -> str:
@@ -104,15 +108,11 @@ class Language:
         usual = key.capitalize() if self.capitalised[number] else key
         return self.spellings.get(f"{last} {key}") or self.spellings.get(key, usual)
 
-    def has_unlisted(self, key: str) -> bool:
-        place = self.unlisted.searchsorted(wanted := checksums([key])[0])
-        return bool(place < len(self.unlisted) and self.unlisted[place] == wanted)
-
 
 @lru_cache(8)
 def load(code: str) -> Language:
     """Return a language from the user's cache, or else compile it and try to put it there."""
-    data = zlib.crc32(LISTS.read_bytes(), conventions.checksum())
+    data = zlib.crc32(LISTS.read_bytes(), conventions.checksum(code))
     name = "en-pairs" if code == "en" and not sphinx.is_installed() else code
     path = user_cache_path("foreword") / f"starter-{name}-{__version__}-{data:08x}"
     try:
@@ -126,6 +126,7 @@ def load(code: str) -> Language:
     readers = {
         "keys": lambda keys: keys.split("\n"),
         "orders": lambda orders: [Order(**each) for each in orders],
+        "dictionary": lambda dictionary: Dictionary(**dictionary),
         "sample": Sample.from_tree,
         "marks": lambda marks: Marks(**marks),
         "whole_words": WholeWords.from_tree,

@@ -73,5 +73,5 @@ def distribution(unigrams: Floats, orders: Sequence[Order], context: Sequence[in
         backoff, words, listed = order.after(context[-length:])
         probs *= backoff
         probs[words] = listed
-    probs /= probs.sum()
+    probs *= 1 / probs.sum()
     return probs

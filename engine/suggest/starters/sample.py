@@ -22,7 +22,7 @@ from foreword.engine.suggest.starters.ngrams import (
     Keys,
     Order,
 )
-from foreword.protocol.messages import Floats, Ids, Probs
+from foreword.protocol.messages import Floats, Probs
 from foreword.protocol.trees import Tree
 
 
@@ -35,12 +35,17 @@ class Trust(NamedTuple):
     """The exponents on what the classes of the last word and of the one before it imply."""
     ngrams: tuple[float, float]
     """The most weight of the bigrams, and of the trigrams."""
+    repeats: float
+    """The factor on the last two words' coming again, but in the sample's own trigrams.
+
+    Bigrams cannot see that "Ich habe" has had its "ich", and speech is full of "can you, can you".
+    """
 
 
-ALONE = Trust(0.15, (0.9, 0.4), (0.35, 0.45))
-BESIDE_NGRAMS = Trust(0.22, (0.4, 0.3), (0.2, 0.5))
+ALONE = Trust(0.15, (0.9, 0.4), (0.35, 0.45), 0.12)
+BESIDE_NGRAMS = Trust(0.22, (0.4, 0.3), (0.2, 0.5), 0.12)
 """For a language that has n-grams from far more text."""
-BY_CHARACTER = Trust(0.15, (0, 0), (0.35, 0.6))
+BY_CHARACTER = Trust(0.15, (0, 0), (0.35, 0.6), 1)
 _DISCOUNT = 0.75
 _HALF_TRUSTED = 2
 """The uses of a context at which its n-grams have half of their most weight."""
@@ -56,11 +61,12 @@ class Sample:
 
     tilt: Floats
     """Each word's factor for being more or less common here than in the word list."""
-    classes: Ids
+    classes: Keys
     class_factors: Floats
     """By how far back a word is, its class, and the class of the next word."""
     orders: list[Order]
     """Bigrams and trigrams, which are added to what their backoff weights leave."""
+    repeats: float
 
     @classmethod
     def of(
@@ -78,12 +84,12 @@ class Sample:
             _class_factors(_class_of(before, classes), classes[came], classes.max() + 1) ** power
             for before, power in zip((last, earlier), trust.classes, strict=True)
         ]
-        triples = np.stack([earlier << ID_BITS | last, came], axis=1)
-        kinds, uses = np.unique(triples, axis=0, return_counts=True)
+        triples, uses = np.unique((earlier << ID_BITS | last) << ID_BITS | came, return_counts=True)
         # As in Kneser-Ney, a bigram counts once for each word that it follows.
-        pairs = np.unique(kinds & (1 << ID_BITS) - 1, axis=0, return_counts=True)
-        orders = [_discounted(*pairs, trust.ngrams[0]), _discounted(kinds, uses, trust.ngrams[1])]
-        return cls(tilt.astype(np.float32), classes, np.array(factors, np.float32), orders)
+        pairs = np.unique(triples % (1 << 2 * ID_BITS), return_counts=True)
+        orders = [_discounted(*pairs, trust.ngrams[0]), _discounted(triples, uses, trust.ngrams[1])]
+        tables = tilt.astype(np.float32), classes, np.array(factors, np.float32)
+        return cls(*tables, orders, trust.repeats)
 
     def tree(self) -> Tree:
         return vars(self) | {"orders": [*map(vars, self.orders)]}
@@ -100,17 +106,23 @@ class Sample:
             factors *= table[row]
         probs: Floats = factors.take(self.classes, mode="wrap")  # That mode checks no bounds.
         probs *= unigrams
-        probs /= probs.sum()
+        probs *= 1 / probs.sum()
         return probs
 
     def add_to(self, probs: Floats, context: Sequence[int]) -> None:
         """Move a distribution, in place, towards what followed the context in the sample."""
         probs *= self.tilt
-        probs /= probs.sum()
+        scale = 1 / float(probs.sum())
         for length, order in enumerate(self.orders[: len(context)], 1):
             backoff, followers, listed = order.after(context[-length:])
-            probs *= backoff
-            probs[followers] += listed
+            scale *= backoff
+            probs[followers] += listed / scale
+            if length == 1:
+                said = [each for each in {*context[-2:]} if BOUNDARY < each < MARKERS[0]]
+                taken = (1 - self.repeats) * scale * float(probs[said].sum())
+                probs[said] *= self.repeats
+                scale /= 1 - taken
+        probs *= scale
 
 
 def _ratio(counts: NDArray[np.intp], expected: Probs, doubt: float) -> Probs:
@@ -118,7 +130,7 @@ def _ratio(counts: NDArray[np.intp], expected: Probs, doubt: float) -> Probs:
     return ratio
 
 
-def _classes(spellings: Sequence[str], frequencies: Probs) -> Ids:
+def _classes(spellings: Sequence[str], frequencies: Probs) -> Keys:
     """Return each word's class. Words with a capital and without have different endings."""
     names = [f"-{word[-2:]}{word[0].isupper()}" for word in spellings]
     for each in np.argsort(-frequencies, kind="stable")[:_OWN_CLASS].tolist():
@@ -128,24 +140,25 @@ def _classes(spellings: Sequence[str], frequencies: Probs) -> Ids:
         shares[name] += share
     kept = sorted(shares, key=shares.__getitem__, reverse=True)[: _OWN_CLASS + _ENDINGS]
     numbers = {name: number for number, name in enumerate(kept, 2)}
-    return np.array([numbers.get(name, name.endswith("True")) for name in names], np.int32)
+    return np.array([numbers.get(name, name.endswith("True")) for name in names], np.int64)
 
 
-def _class_of(ids: Keys, classes: Ids) -> Keys:
+def _class_of(ids: Keys, classes: Keys) -> Keys:
     """Return the rows of words and markers. The markers' rows are the last."""
     return np.where(ids < MARKERS[0], classes.take(ids, mode="clip"), ids - MARKERS.stop)
 
 
-def _class_factors(before: Keys, came: Ids, size: int) -> Probs:
+def _class_factors(before: Keys, came: Keys, size: int) -> Probs:
     counts = np.zeros((size + len(MARKERS), size), np.intp)
     np.add.at(counts, (before, came), 1)
     return _ratio(counts, np.outer(counts.sum(1), counts.sum(0)) / len(came), _CLASS_DOUBT)
 
 
 def _discounted(ngrams: Keys, counts: Keys, most: float) -> Order:
-    """Return n-grams, given as rows of a context's key and a word, with their weights."""
-    contexts, places = np.unique(ngrams[:, 0], return_inverse=True)
+    """Return n-grams, given each as its context's key and then a word, with their weights."""
+    keys, words = np.divmod(ngrams, 1 << ID_BITS)
+    contexts, places = np.unique(keys, return_inverse=True)
     probs = most * (counts - _DISCOUNT) / (np.bincount(places, counts)[places] + _HALF_TRUSTED)
-    order = Order.of(ngrams[:, 0].copy(), ngrams[:, 1].astype(np.int32), probs.astype(np.float32))
+    order = Order.of(keys, words.astype(np.int32), probs.astype(np.float32))
     order.set_backoffs(contexts, (1 - np.bincount(places, probs)).astype(np.float32))
     return order

@@ -157,6 +157,79 @@ def test_a_word_is_suggested_learnt_and_shown_as_text(user, page):
     assert page.locator("b").count() == 0
 
 
+def test_a_correction_shows_and_one_key_undoes_it_for_good(user, page):
+    user.type("😀 my freind ")
+    expect(user.field).to_have_value("😀 my friend ")
+    expect(page.locator("#correction")).to_contain_text("freind → friend")
+    user.press("Backspace")
+    expect(user.field).to_have_value("😀 my freind ")
+    user.type("and your freind wnat ")
+    expect(user.field).to_have_value("😀 my freind and your freind want ")
+    user.type("it")
+    user.press("Backspace")
+    assert user.marked() == "😀 my freind and your freind want i|"
+
+
+def test_a_late_correction_keeps_what_was_typed_since(user):
+    user.hold("/correct")
+    user.type("I wnat it")
+    user.release()
+    expect(user.field).to_have_value("I want it")
+    assert user.marked() == "I want it|"
+
+
+def test_autocorrect_can_be_turned_off(user, page):
+    page.get_by_label("Autocorrect").uncheck()
+    user.field.focus()
+    user.type("I wnat ")
+    user.settle()
+    assert user.marked() == "I wnat |"
+
+
+def test_a_letter_and_a_word_from_eight_keys_can_be_taken(user, page):
+    user.write("see you t|")
+    page.locator("#letters button").first.click()
+    expect(user.field).to_have_value(re.compile(r"see you t\w"))
+    user.write("see you to|")
+    for key in "mno", "mno", "pqrs":
+        page.locator("#keypad").get_by_text(key).click()
+    page.locator("#keypad-words").get_by_text("tomorrow", exact=True).click()
+    expect(user.field).to_have_value("see you tomorrow ")
+
+
+def test_a_stored_phrase_replaces_its_abbreviation_until_it_is_removed(user, page):
+    page.get_by_label("Phrase", exact=True).fill("<i>be</i> right there")
+    page.get_by_label("Abbreviation").fill("brt")
+    page.get_by_role("button", name="Store").click()
+    expect(page.locator("#phrases bdi")).to_have_text("brt → <i>be</i> right there")
+    user.field.focus()
+    user.type("ok brt ")
+    expect(user.field).to_have_value("ok <i>be</i> right there ")
+    page.locator("#phrases button").click()
+    expect(page.locator("#phrases li")).to_have_count(0)
+
+
+def test_a_first_words_capital_stays_at_the_start(user):
+    user.enter("Please call me.")
+    user.write("can you ple|")
+    expect(user.offered.first).to_have_text("please")
+
+
+def test_a_word_typed_just_before_another_leaves_that_one(user):
+    user.write("see you |morning")
+    user.type("tomo")
+    user.settle()
+    user.press("Tab")
+    expect(user.field).to_have_value("see you tomorrow morning")
+
+
+def test_a_double_click_takes_one_word(user, page):
+    user.write("see you tomo|")
+    user.offered.first.dblclick(delay=150)
+    user.settle()
+    assert user.marked() == "see you tomorrow |"
+
+
 def test_every_number_is_explained(user, page):
     names = ["starter", "model", "pretrained", "recent words", "own phrases", "new words"]
     reply = {"suggestions": [], "words": [], "rest": "", "experts": {}}
@@ -499,7 +572,7 @@ def test_taking_a_word_keeps_the_cursor_in_view(user):
 
 
 def test_the_replies_have_their_fields(host):
-    fields = {"suggestions", "words", "rest", "unscored", "sources", "experts"}
+    fields = {"suggestions", "letters", "words", "rest", "unscored", "sources", "experts"}
     assert post(host, "/typed", "see you tomo").keys() == fields
     line = "far, far away " * 5
     reply = post(host, "/finished", line)
@@ -510,7 +583,7 @@ def test_the_replies_have_their_fields(host):
 @pytest.mark.parametrize("query", ["", "token=", "token=guess", "token=%C3%A9"])
 def test_the_port_alone_gives_nothing(host, query):
     post(host, "/finished", "dinner with Zorvath")
-    for path in "/", "/typed", "/surprise", "/finished", "/learnt", "/forget":
+    for path in "/", "/typed", "/surprise", "/finished", "/learnt", "/forget", "/correct", "/phrases":
         status, _, body = request(host._replace(query=query), path, None if path == "/" else "Zor")
         assert (status, b"Zorvath" in body, b"token" in body) == (403, False, True)
 

@@ -70,7 +70,32 @@ def test_each_op_reaches_the_profile(predictor):
     assert replies[8]["suggestions"][0]["text"] == "Quillon"
 
 
+def test_corrections_letters_keys_and_phrases(tmp_path):
+    with Predictor.open(tmp_path) as predictor:
+        replies = answers(
+            predictor,
+            {"op": "correct", "text": "😀 my freind "},
+            {"op": "undo_correction", "typed": "freind"},
+            {"op": "correct", "text": "my freind"},
+            {"op": "next_letters", "text": "Thank y"},
+            {"text": "see you to", "keys": ["mno", {"o": 3, "i": 1}, "pqrs"]},
+            {"op": "add_phrase", "phrase": "be right there", "abbreviation": "brt"},
+            {"op": "phrases"},
+            {"op": "remove_phrase", "phrase": "brt"},
+            {"op": "phrases"},
+        )
+    assert replies[0]["correction"].pop("probability") > 0.5
+    expected = {"text": "friend", "start": 5, "end": 11, "replaces": "freind"}
+    assert (replies[0]["correction"], replies[2]["correction"]) == (expected, None)
+    assert replies[3]["letters"]["o"] > 0.9
+    assert replies[4]["suggestions"][0]["text"] == "tomorrow"
+    stored = [{"phrase": "be right there", "abbreviation": "brt"}]
+    assert (replies[6]["phrases"], replies[8]["phrases"]) == (stored, [])
+
+
 BAD = {
+    "keys that are a number": {"text": "a", "keys": 3},
+    "an abbreviation that is a list": {"op": "add_phrase", "phrase": "a", "abbreviation": ["b"]},
     "not JSON": b"see you",
     "not UTF-8": b'{"text": "caf\xe9"}',
     "JSON object": b"[1]",

@@ -100,7 +100,7 @@ def test_a_profile_moves_by_export_and_leaves_nothing_when_deleted(profiles, tmp
     [
         ({"lines": "a"}, "not a profile"),
         ({"added": ["a b"]}, "not one word"),
-        ({"foreword_profile": 2}, "later release"),
+        ({"foreword_profile": 3}, "later release"),
     ],
 )
 def test_a_bad_export_is_refused_whole(typist, tmp_path, change, cause):
@@ -131,8 +131,8 @@ def test_a_killed_application_keeps_what_it_had_learnt(tmp_path):
 def test_a_profile_that_cannot_be_read_is_named_and_left(tmp_path):
     (predictor := Predictor.open(tmp_path, starter=False)).learn("hello")
     (path,) = tmp_path.glob("profiles/*")
-    sqlite3.connect(path).execute("PRAGMA user_version = 2").connection.close()
-    with pytest.raises(ForewordError, match="format 2, which needs a later release"):
+    sqlite3.connect(path).execute("PRAGMA user_version = 3").connection.close()
+    with pytest.raises(ForewordError, match="format 3, which needs a later release"):
         predictor.learn("more")
     path.write_bytes(b"damaged" * 99)
     with pytest.raises(ForewordError, match="this profile cannot be used"):
@@ -140,15 +140,27 @@ def test_a_profile_that_cannot_be_read_is_named_and_left(tmp_path):
     assert path.read_bytes() == b"damaged" * 99
 
 
+def from_fixture(folder, name):
+    (folder / "profiles").mkdir()
+    database = sqlite3.connect(folder / "profiles/37a8eec1ce19687d132fe29051dca629.sqlite")
+    database.executescript((Path(__file__).parent / name).read_text()).connection.close()
+    return Predictor.open(folder, language="en")
+
+
+def test_a_profile_of_format_2_opens_whole(tmp_path):
+    predictor = from_fixture(tmp_path, "profile-2.sql")
+    assert predictor.phrases() == [("on my way", "omw"), ("New York", None)]
+    assert (predictor.correct("my freind"), predictor.words()) == (None, ["See", "you"])
+
+
 def test_a_profile_of_format_1_opens_whole(tmp_path):
-    (tmp_path / "profiles").mkdir()
-    database = sqlite3.connect(tmp_path / "profiles/37a8eec1ce19687d132fe29051dca629.sqlite")
-    database.executescript((Path(__file__).parent / "profile-1.sql").read_text()).connection.close()
-    predictor = Predictor.open(tmp_path, starter=False)
+    predictor = from_fixture(tmp_path, "profile-1.sql")
     assert (predictor.words(), predictor.blocked()) == (["See", "you", "Zorblat"], ["you"])
-    assert "soon" not in [each.text for each in predictor.suggest("soon so")]
+    assert "soon" not in [each.text for each in predictor.suggest("soon soo")]
     predictor.learn("See Zorblat"), predictor.forget("you")
-    assert Predictor.open(tmp_path).words() == ["See", "Zorblat"]
+    predictor.add_phrase("New York")
+    later = Predictor.open(tmp_path)
+    assert (later.words(), later.phrases()) == (["See", "Zorblat"], [("New York", None)])
 
 
 def test_a_flipped_bit_is_named_or_harmless(tmp_path):
