@@ -86,9 +86,9 @@ def _may_be_slip(personal: PersonalModel, cursor: Cursor, typed: str) -> bool:
             return False
     line = personal.text.history[-2 * _JUDGED :]
     line = line[np.flatnonzero(np.append(0, line) == 0)[-1] :]
-    last = [each for each in line.tolist() if text.key(each).isalpha()][-_JUDGED:]
-    known = text.shared[last]
-    unknown = np.count_nonzero((known < 0) | (personal.prediction.prior[known] < _RARE))
+    last = [key for key in map(text.key, line.tolist()) if key.isalpha()][-_JUDGED:]
+    rare = [key for key in last if frequency(personal, key) < _RARE]
+    unknown = sum(personal.spellings.within_sentence(key).islower() for key in rare)
     return unknown < _FOREIGN or 2 * unknown < len(last)
 
 

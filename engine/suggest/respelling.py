@@ -63,7 +63,7 @@ def other_words(
             ratio = frequency(personal, typed) / usual
             if not (only_marks or key in confused):
                 chance *= _INTO_WORD * (not _inflects(typed, key))
-            if not (only_marks and ratio < chance / 3):  # Or else it is nearly always one, as cant.
+            if not (only_marks and ratio < chance):  # Or else it is nearly always one, as cant.
                 chance = min(chance, _SLIPS_AMONG_USES[key in confused] * ratio)
         elif seen > _TOO_COMMON * chance * usual and not only_marks:
             chance *= _TOO_COMMON * chance * usual / seen

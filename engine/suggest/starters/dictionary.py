@@ -1,4 +1,4 @@
-"""Which spellings are words of a language, offered or not, so that autocorrect leaves them alone."""
+"""Which spellings are words of a language, offered or not, and so no slips."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -583,7 +583,16 @@ def test_the_replies_have_their_fields(host):
 @pytest.mark.parametrize("query", ["", "token=", "token=guess", "token=%C3%A9"])
 def test_the_port_alone_gives_nothing(host, query):
     post(host, "/finished", "dinner with Zorvath")
-    for path in "/", "/typed", "/surprise", "/finished", "/learnt", "/forget", "/correct", "/phrases":
+    for path in (
+        "/",
+        "/typed",
+        "/surprise",
+        "/finished",
+        "/learnt",
+        "/forget",
+        "/correct",
+        "/phrases",
+    ):
         status, _, body = request(host._replace(query=query), path, None if path == "/" else "Zor")
         assert (status, b"Zorvath" in body, b"token" in body) == (403, False, True)
 

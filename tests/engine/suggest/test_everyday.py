@@ -80,7 +80,8 @@ WRONG = {"de": ("Ich habe ", "ich"), "fr": ("j'ave", "j'avec"), "zh": ("谢谢",
 
 
 @pytest.mark.parametrize(
-    "code", [code if code in WRONG else pytest.param(code, marks=pytest.mark.slow) for code in SUGGESTED]
+    "code",
+    [code if code in WRONG else pytest.param(code, marks=pytest.mark.slow) for code in SUGGESTED],
 )
 def test_a_language_has_context_capitals_and_corrections(tmp_path, code):
     with Predictor.open(tmp_path, language=code) as predictor:

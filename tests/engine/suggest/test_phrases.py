@@ -40,7 +40,8 @@ def test_a_common_abbreviation_is_offered_but_never_forced(typist):
 
 
 @pytest.mark.parametrize(
-    ("phrase", "short"), [("", None), ("a\nb", None), ("a\tb", None), ("x" * 1001, ""), ("a", "b c")]
+    ("phrase", "short"),
+    [("", None), ("a\nb", None), ("a\tb", None), ("x" * 1001, ""), ("a", "b c")],
 )
 def test_a_bad_phrase_is_refused(profiles, phrase, short):
     with pytest.raises(InputError, match="a phrase is one line"):
