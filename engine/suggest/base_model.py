@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foreword.engine.suggest import words
 from foreword.engine.suggest.document import window
-from foreword.engine.suggest.lexicon import Lexicon
+from foreword.engine.suggest.lexicon import Lexicon, Numbers
 from foreword.engine.suggest.passwords import is_secret
 from foreword.engine.suggest.starter import Starter
 from foreword.engine.suggest.starters.conventions import Conventions, conventions
@@ -175,6 +176,11 @@ class BaseModel:
         if not self.starter:
             return prediction.prior
         return self.starter.predict(prediction.languages, [*prediction.last_keys, key])
+
+    def capitalised(self, numbers: Numbers) -> NDArray[np.bool_]:
+        """Return which of some words the starter writes with a capital."""
+        listed = self.starter.capitalised if self.starter else np.zeros(1, np.bool_)
+        return listed.take(numbers, mode="clip") & (numbers < len(listed))
 
     def language(self, prediction: BasePrediction) -> tuple[int, Language] | None:
         """Return the starter's likeliest language, after its place among them."""

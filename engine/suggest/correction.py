@@ -5,23 +5,25 @@ import regex
 
 from foreword.engine.suggest import respelling, words
 from foreword.engine.suggest.folding import plain
+from foreword.engine.suggest.passwords import without_secrets
 from foreword.engine.suggest.personal_model import Ask, Asking, PersonalModel
 from foreword.engine.suggest.phrases import like_typed
 from foreword.engine.suggest.ranking import Suggestion, written
 from foreword.engine.suggest.respelling import frequency
 from foreword.engine.suggest.slips import CHANCES
 from foreword.engine.suggest.starters.dictionary import SURELY
-from foreword.engine.suggest.unknown_words import END
 from foreword.engine.suggest.words import Cursor
 
 SURE = 0.5
 """The least probability of a correction."""
-WEIGHTS = {"unknown": 0.5, "known": 1.0, "name": 200.0, "opening": 2.5, "typed once": 5.0}
+WEIGHTS = {"unknown": 0.5, "name": 200.0, "opening": 2.5, "typed once": 5.0}
 """Factors on the chance that a word was meant as it is. A wrong correction costs more than none."""
 _SHORTEST_NAME = 7  # Letters in the shortest word that is corrected though it looks like a name.
 _JUDGED, _FOREIGN = 6, 2
 """If so many of so many last words are unknown, and at least half, the language is another."""
 _LEAST_FOR_WORD = 1e-7  # Added to the chance of a known word, which may suit an unknown topic.
+_CLIPPED = 1e-4  # The chance that a word is cut short on purpose, as tomor is.
+_LABEL = 100  # Characters before a word in which a label may show it to be a secret.
 _RARE = 3e-7  # Below this frequency a word counts as unknown for that.
 _PLAIN_WORD = rf"(?:{words.LETTER}\p{{M}}*|(?<=\w)[{words.APOSTROPHES}](?=\p{{L}}))++"
 _is_plain_word = regex.compile(_PLAIN_WORD, regex.V1).fullmatch
@@ -76,6 +78,8 @@ def _may_be_slip(personal: PersonalModel, cursor: Cursor, typed: str) -> bool:
         return False
     if respelling.is_own(personal, typed) or personal.memory.hides(typed):
         return False
+    if not without_secrets(cursor.before[-_LABEL:] + word).endswith(word):
+        return False
     if number is None or number >= personal.base_size:
         stem = typed.removesuffix("'s")
         if respelling.attested(personal, typed) == SURELY or (
@@ -94,12 +98,14 @@ def _may_be_slip(personal: PersonalModel, cursor: Cursor, typed: str) -> bool:
 
 def _as_typed(personal: PersonalModel, typed: str) -> float:
     """Return the weighted chance that a word was meant as it is."""
-    number, new = personal.number(typed), personal.unknown_start(typed + END)
-    if number is None:
-        return WEIGHTS["unknown"] * new
-    if number >= personal.base_size:
-        return WEIGHTS["typed once"] * new
-    return WEIGHTS["known"] * float(personal.probs[number]) + _LEAST_FOR_WORD
+    number = personal.number(typed)
+    is_listed = number is not None and number < personal.base_size
+    listed = float(personal.probs[number]) if is_listed else 0
+    if is_listed and respelling.attested(personal, typed) == SURELY:
+        return listed + _LEAST_FOR_WORD
+    new = personal.unknown * personal.base.unknown_words.of_whole(typed)
+    new *= WEIGHTS["unknown" if number is None or is_listed else "typed once"]
+    return listed + new + _CLIPPED * personal.chance_of_start(typed)
 
 
 def _weight_of_case(personal: PersonalModel, cursor: Cursor) -> float:

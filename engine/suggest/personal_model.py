@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from foreword.engine.suggest import gate
+from foreword.engine.suggest import gate, words
 from foreword.engine.suggest.base_model import BaseModel, BasePrediction
 from foreword.engine.suggest.columns import Columns
 from foreword.engine.suggest.document import Document
-from foreword.engine.suggest.lexicon import Lexicon, Numbers, Weights
+from foreword.engine.suggest.lexicon import UNMARKED, Lexicon, Numbers, Weights
 from foreword.engine.suggest.spellings import Spellings
 from foreword.protocol.messages import Floats
 
@@ -124,3 +124,12 @@ class PersonalModel:
     def unknown_start(self, start: str) -> float:
         """Return the chance of a word that no source knows, and that starts with this key."""
         return self.unknown * self.base.unknown_words.chance(start)
+
+    def chance_of_start(self, prefix: str) -> float:
+        """Return the chance that the word, known or not, starts with a prefix."""
+        if not prefix:
+            return 1
+        numbers, fits = self.match(prefix, typos=False)
+        return float(self.probs[numbers[fits >= UNMARKED]].sum()) + self.unknown_start(
+            words.key(prefix)
+        )

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from foreword.engine.suggest import sentences, words
-from foreword.engine.suggest.lexicon import UNMARKED
 from foreword.engine.suggest.personal_model import Ask, Asking, PersonalModel
 from foreword.engine.suggest.ranking import Suggestion, best
 from foreword.engine.suggest.words import PIECE, Cursor
@@ -44,19 +43,11 @@ def expansions(personal: PersonalModel, cursor: Cursor) -> Iterator[Suggestion]:
         yield Suggestion(like_typed(phrase, cursor.prefix), chance, *cursor.span)
 
 
-def _chance_of_start(personal: PersonalModel, prefix: str) -> float:
-    if not prefix:
-        return 1
-    numbers, fits = personal.match(prefix, typos=False)
-    known = float(personal.probs[numbers[fits >= UNMARKED]].sum())
-    return known + personal.unknown_start(words.key(prefix))
-
-
 def _finished(personal: PersonalModel, cursor: Cursor) -> float:
     """Return the chance that the prefix is a whole word, rather than the start of a longer one."""
     number, key = personal.number(words.key(cursor.prefix)), words.key(cursor.prefix)
     whole = personal.unknown_start(key) + (0 if number is None else float(personal.probs[number]))
-    return min(whole / _chance_of_start(personal, cursor.prefix), 1)
+    return min(whole / personal.chance_of_start(cursor.prefix), 1)
 
 
 def stored(personal: PersonalModel, cursor: Cursor) -> Iterator[Suggestion]:
@@ -72,7 +63,7 @@ def stored(personal: PersonalModel, cursor: Cursor) -> Iterator[Suggestion]:
         if not found or (len(typed) < 2 and not words.is_unspaced(typed)):
             continue
         earlier = sum(each < start for each in begins[place:])
-        other = _EARLIER_WORD**earlier * _chance_of_start(personal, cursor.prefix)
+        other = _EARLIER_WORD**earlier * personal.chance_of_start(cursor.prefix)
         if (chance := prior / (prior * len(found) + other)) < _LEAST_SHOWN:
             continue
         for phrase in (like_typed(each, typed) for each in found if _is_allowed(personal, each)):

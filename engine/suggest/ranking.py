@@ -18,6 +18,8 @@ _UNKNOWN_LETTER = 0.1
 """The chance that an unknown word has each letter of a key press."""
 _LIKELY = 5e-4  # With no prefix, words above this probability are tried before all the rest.
 _DOUBTFUL = 5e-6  # A prefix that is less likely than this may be a whole word with several slips.
+_OTHER_CASE = 0.2, 0.08
+"""The weight of a name for a prefix in lower case, and of a common word for one with a capital."""
 _SPARE = 8
 """Extra candidates to rank, since some of the best may be blocked or forgotten."""
 
@@ -65,11 +67,12 @@ def best(
     if stem:
         kept = [personal.key(each).startswith(stem) for each in numbers.tolist()]
         numbers, fits = numbers[kept], fits[kept]
+    is_exact, fits = fits >= UNMARKED, fits * _by_case(personal, cursor, numbers, fits)
     ranked = _top(personal, cursor, numbers, fits, k, allowed)
     if not typed:  # A comma or the line's end may come too, and those keep their shares.
         return _suggestions(ranked, 1, cursor, k)
     weights, unknown = personal.probs[numbers] * fits, personal.unknown_start(typed)
-    total, exact = float(weights.sum()) + unknown, float(weights[fits >= UNMARKED].sum())
+    total, exact = float(weights.sum()) + unknown, float(weights[is_exact].sum())
     if stem is None and exact < _DOUBTFUL and len(typed) >= SHORTEST_TYPO:
         others = respelling.other_words(personal, typed, total / 100)
         more = {personal.key(number): chance for number, chance in others.items()}
@@ -78,6 +81,24 @@ def best(
             if gain > 0 and chance > total / 100 and allowed(keys):
                 ranked[keys], total = (chance, written(personal, keys, cursor)), total + gain
     return _suggestions(ranked, total, cursor, k)
+
+
+def _by_case(
+    personal: PersonalModel, cursor: Cursor, numbers: Numbers, fits: Weights
+) -> Weights | float:
+    """Return how well words suit a prefix's first letter, where its case is the typist's choice."""
+    style, language = personal.spellings.style, personal.base.language(personal.prediction)
+    first = cursor.prefix[:1]
+    if style.starts_sentence or style.shouting or first.lower() == first.upper():
+        return 1.0
+    if not (language and language[1].has_capitals and (first.isupper() or style.uses_capitals)):
+        return 1.0
+    capitals = personal.base.capitalised(numbers)
+    for each in _heaviest(numbers, personal.probs[numbers] * fits, _SPARE):
+        capitals[each] = personal.spellings.within_sentence(personal.key(numbers[each]))[
+            0
+        ].isupper()
+    return np.where(capitals == first.isupper(), 1, _OTHER_CASE[first.isupper()])
 
 
 def best_for_presses(

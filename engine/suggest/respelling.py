@@ -7,7 +7,6 @@ from foreword.engine.suggest.lexicon import UNMARKED
 from foreword.engine.suggest.personal_model import PersonalModel
 from foreword.engine.suggest.slips import CHANCES, Slips, slips_of
 from foreword.engine.suggest.starters.dictionary import SURELY
-from foreword.engine.suggest.unknown_words import END
 from foreword.protocol.messages import Floats
 
 _WEIGHED = 7  # The most words, of those within two edits, whose slips are worked out.
@@ -144,7 +143,7 @@ def _meant(personal: PersonalModel, own: int) -> tuple[int, float] | None:
         around = text.history[max(place - 3, 0) : place + 4].tolist()
         if any(n != own and text.shared[n] < 0 and text.key(n).isalpha() for n in around):
             return None
-    new = _NEW_WORD * personal.base.unknown_words.chance(key + END)
+    new = _NEW_WORD * personal.base.unknown_words.of_whole(key)
     others = other_words(personal, key, new, personal.prediction.prior)
     meant = max(others, key=others.__getitem__, default=None)
     if meant is None or others[meant] < new:

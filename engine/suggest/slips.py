@@ -35,6 +35,7 @@ CHANCES = {
 _AT_START, _AGAIN = 0.25, 6.0
 """Slips are rarer at a word's start, and likelier in a word that has one already."""
 _SOUND_EDIT = 0.2  # The factor for each edit past the second, in a word that is spelt by sound.
+_HARD_TO_SPELL = 8  # Letters. Shorter words are less often spelt by sound.
 _VOWELS = "aeiouyаеиоуыэюяіїєαεηιουω"
 _ROW_SHIFTS = 0, 0.5, 1.25  # In keys' widths, between a computer's keyboard and a phone's.
 
@@ -87,7 +88,8 @@ class Slips:
         chance = self._by_edits(bare, wanted)
         if sounds_alike:
             further = max(OSA.distance(bare, wanted) - 2, 0)
-            chance = max(chance, CHANCES["sound"] * _SOUND_EDIT**further)
+            hardness = min(len(wanted) / _HARD_TO_SPELL, 1) ** 2
+            chance = max(chance, CHANCES["sound"] * _SOUND_EDIT**further * hardness)
         has_marks = typed != bare, meant != wanted
         if has_marks == (True, False):
             return chance * CHANCES["add marks"]

@@ -70,7 +70,7 @@ class Starter:
 
     def share_with_context(self, shares: Probs) -> float:
         """Return the total share of the languages that have context. A sample alone counts half."""
-        return float(shares @ [bool(e.orders) / 2 + bool(e.sample) / 2 for e in self.languages])
+        return float(shares @ [bool(e.pairs) / 2 + bool(e.sample) / 2 for e in self.languages])
 
     def frequencies(self, shares: Probs) -> Floats:
         mixed: Floats = np.einsum("l,lw->w", shares.astype(np.float32), self._frequencies)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from foreword.engine.suggest.folding import plain
 from foreword.engine.suggest.starters.ngrams import Keys
 from foreword.protocol.messages import Probs
 
@@ -14,6 +15,7 @@ _BITS = 15  # For each character in an n-gram's key.
 _LENGTHS = np.arange(_ORDER)[:, None]  # Of the contexts.
 _FULL = (1 << _BITS * (_ORDER - 1)) - 1  # All the bits of the longest context.
 _DOUBT = 12.0  # The uses of a context at which it weighs as much as the shorter one.
+_ACCENTED = 0.05  # The least chance of a word with accents, for each of the word without.
 _COUNTED = 30_000  # The most words that are counted.
 _ALWAYS = [
     *map(str, range(0, 2000, 3)),
@@ -65,11 +67,18 @@ class UnknownWords:
         return grams[1:]
 
     def chance(self, start: str) -> float:
-        """Return the chance that an unknown word starts so. Add `END` for it to be the whole."""
+        """Return the chance that an unknown word starts so."""
         if not start:
             return 1.0
         grams = self._read(start)
         return float(self._chances(grams[:-1], np.array(grams[1:]) & (1 << _BITS) - 1).prod())
+
+    def of_whole(self, key: str) -> float:
+        """Return the chance that an unknown word is this one, which may have foreign accents."""
+        bare = plain(key)
+        return max(
+            self.chance(key + END), _ACCENTED * self.chance(bare + END) if bare != key else 0
+        )
 
     def after(self, start: str) -> dict[str, float]:
         """Return the distribution of the next character of an unknown word, or of `END`."""

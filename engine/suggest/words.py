@@ -43,7 +43,7 @@ _JOINER = (
 _HEBREW_QUOTE = r'(?<=\p{WB=Hebrew_Letter})"'
 _JOIN = (
     rf"__|::|(?!(?<=\p{{Ll}})\.\p{{Lu}}\p{{Ll}}|:[DPp]\b){_JOINER}"
-    rf"|{_HEBREW_QUOTE}(?=\p{{WB=Hebrew_Letter}})"
+    rf"|{_HEBREW_QUOTE}(?=\p{{WB=Hebrew_Letter}})|(?<=\d),(?=\d{{3}}\b)"
 )
 _SIGIL = rf"(?<![{_ALNUM}{EXTEND}])[@#]"
 _PART = rf"{_ALNUM}[{_ALNUM}{EXTEND}]*+"

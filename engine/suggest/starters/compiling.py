@@ -32,7 +32,7 @@ from foreword.workers import heap
 _UNSPACED = ("ja", "zh")
 _PUNCTUATION = 0.15
 """The share of a text's pieces that are not words."""
-_SPOKEN = 0.7
+_SPOKEN = 0.3
 """The weight of the trigram's own unigrams when they are mixed with wordfreq's."""
 _SAMPLED = 0.2
 """The weight of the sample's frequency for a word that wordfreq lacks, such as peut-être."""
@@ -69,7 +69,9 @@ def compiled(code: str) -> Tree:
         tree["unigrams"], tree["orders"] = _with_trigram(trigram, ids, tree["frequencies"])
     elif code == "en":
         warnings.warn(_NO_TRIGRAM, stacklevel=1)
-        tree["orders"] = [word_pairs.bigrams(ids, tree["unigrams"])]
+    if code == "en":
+        share = word_pairs.BESIDE_TRIGRAM if trigram else word_pairs.ALONE
+        tree["pairs"] = vars(word_pairs.bigrams(ids, share))
     return _with_sample(code, tree, ids, text, pieces)
 
 
@@ -166,7 +168,7 @@ def _with_sample(code: str, tree: Tree, ids: dict[str, int], text: str, pieces: 
         keys = ["\n", *map(cache(words.key), pieces)]
         read = context_ids(keys, ids.get, conventions(code).abbreviations)
         spellings = [k.title() if c else k for k, c in zip(ids, tree["capitalised"], strict=True)]
-        trust = BY_CHARACTER if code in _UNSPACED else BESIDE_NGRAMS if tree["orders"] else ALONE
+        trust = BY_CHARACTER if code in _UNSPACED else BESIDE_NGRAMS if code == "en" else ALONE
         tree["sample"] = Sample.of(read, spellings, tree["unigrams"], trust).tree()
         tree["marks"] = vars(Marks.of(text, keys, ids))
     floats = {name: tree[name].astype(np.float32) for name in ("frequencies", "unigrams")}

@@ -49,9 +49,7 @@ def conventions(code: str) -> Conventions:
 
 def _sample_files(code: str) -> list[Traversable]:
     """Return those named as de.txt or en-chat.txt are."""
-    found = (
-        each for each in _FOLDER.iterdir() if re.fullmatch(rf"{code}(-chat|-work)?\.txt", each.name)
-    )
+    found = (each for each in _FOLDER.iterdir() if re.fullmatch(rf"{code}(-\w+)?\.txt", each.name))
     return sorted(found, key=str)
 
 

@@ -35,7 +35,7 @@ CODES = (
 )
 _ALIASES = {"bs": "sh", "hr": "sh", "no": "nb", "sr": "sh", "tl": "fil"}
 _KIND = b"LANG"
-_NO_NAME = 0.02  # Scales the words without a capital after a title such as Dr.
+_NO_NAME = 0.004  # Scales the words without a capital after a title such as Dr.
 _CONTEXT = 6  # The latest pieces of text from which an n-gram's context is taken.
 
 
@@ -69,6 +69,8 @@ class Language:
     unigrams: Floats
     """The distribution over words that the n-grams back off to."""
     orders: list[Order]
+    pairs: Order | None = None
+    """Bigrams from written text, which are added to what their backoff weights leave."""
     has_capitals: bool = False
     """Whether a common word that is not `capitalised` is known to be in lower case."""
     dictionary: Dictionary | None = None
@@ -95,6 +97,12 @@ class Language:
                 for weight, words in without_markers(context)
             ]
             probs = sum(parts[1:], parts[0])
+        if self.pairs and context and context[-1] != ngrams.BOUNDARY:
+            backoff, followers, listed = self.pairs.after(context[-1:])
+            ending = probs[ngrams.BOUNDARY]  # The pairs know nothing of punctuation.
+            probs *= backoff
+            probs[followers] += listed * (1 - ending)
+            probs[ngrams.BOUNDARY] = ending
         if self.sample:
             self.sample.add_to(probs, context)
         if len(keys) > 1 and keys[-1] == "." and keys[-2] in known.titles and self.has_capitals:
@@ -126,6 +134,7 @@ def load(code: str) -> Language:
     readers = {
         "keys": lambda keys: keys.split("\n"),
         "orders": lambda orders: [Order(**each) for each in orders],
+        "pairs": lambda pairs: Order(**pairs),
         "dictionary": lambda dictionary: Dictionary(**dictionary),
         "sample": Sample.from_tree,
         "marks": lambda marks: Marks(**marks),

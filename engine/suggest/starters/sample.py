@@ -42,16 +42,16 @@ class Trust(NamedTuple):
     """
 
 
-ALONE = Trust(0.15, (0.9, 0.4), (0.35, 0.45), 0.12)
-BESIDE_NGRAMS = Trust(0.22, (0.4, 0.3), (0.2, 0.5), 0.12)
+ALONE = Trust(0.15, (0.9, 0.4), (0.35, 0.45), 0.07)
+BESIDE_NGRAMS = Trust(0.22, (0.4, 0.3), (0.15, 0.5), 0.07)
 """For a language that has n-grams from far more text."""
 BY_CHARACTER = Trust(0.15, (0, 0), (0.35, 0.6), 1)
 _DISCOUNT = 0.75
-_HALF_TRUSTED = 2
+_HALF_TRUSTED = 3
 """The uses of a context at which its n-grams have half of their most weight."""
 _WORD_DOUBT, _CLASS_DOUBT = 2.0, 1.5
 """What is added to a count and to its expected value, before one is divided by the other."""
-_OWN_CLASS, _ENDINGS = 250, 250
+_OWN_CLASS, _ENDINGS = 400, 250
 """How many words are classes of their own, and how many endings."""
 
 

@@ -94,8 +94,8 @@ def test_corrections_letters_keys_and_phrases(tmp_path):
 
 
 BAD = {
-    "keys that are a number": {"text": "a", "keys": 3},
-    "an abbreviation that is a list": {"op": "add_phrase", "phrase": "a", "abbreviation": ["b"]},
+    "each of 'keys'": {"text": "a", "keys": 3},
+    "expected a string": {"op": "add_phrase", "phrase": "a", "abbreviation": ["b"]},
     "not JSON": b"see you",
     "not UTF-8": b'{"text": "caf\xe9"}',
     "JSON object": b"[1]",

@@ -44,6 +44,7 @@ def test_a_slip_is_mended(typist, typed, meant):
         *("", " ", "?", "I want", "we were", "and then", "it went well", "the colour", "gonna"),
         *("Hi Zorvath", "ask Siobhan", "I met Jonn", "the NASDQ", "use getElemnt", "run kubectl"),
         *("www.teh", "jo@exmaple.org", "src/teh", "#tomorow", "h3llo", "my password: tomorow"),
+        *("see you tomor", "the crêpière"),
         "wir gehen heute nach hause",
     ],
 )

@@ -47,8 +47,9 @@ def test_a_finished_word_has_its_share_of_the_probability(typist):
 @pytest.mark.parametrize("word", ["EU:n", "km/h", "Ke$ha", "a+b"])
 def test_a_word_with_a_symbol_in_it_is_learnt_and_added_whole(typist, word):
     typist.learn(f"so {word} then")
-    typist.add_words([word + "x"])
-    assert {word, word + "x"} <= {*offered(typist, f"so {word[:-1]}", 5)}
+    typist.add_words(["zy" + word])
+    assert offered(typist, f"so {word[:-1]}")[0] == word
+    assert offered(typist, f"so zy{word[:-1]}")[0] == "zy" + word
 
 
 def test_a_zero_width_space_ends_a_word(typist):

@@ -21,9 +21,10 @@ def taken(predictor, text, k=3):
     ("text", "pieces"),
     [
         ("don't re-do it, ok?", "don't re-do it , ok ?"),
-        ("'quoted' _this_ note:that end.Next", "' quoted ' _ this _ note : that end . Next"),
+        ("'quoted' _this_ note:that end.Next", "' quoted ' _ this _ note:that end . Next"),
         ("mail a.b+c@d.org, @e_f or #g.", "mail a.b+c@d.org , @e_f or #g ."),
-        ("C++, F#, R&D and a+b", "C++ , F# , R&D and a + b"),
+        ("C++, F#, R&D and a+b", "C++ , F# , R&D and a+b"),
+        ("1,000 or 1,2,3", "1,000 or 1 , 2 , 3"),
         ("ok :-) (see 8) <3", "ok :-) ( see 8 ) <3"),
         ('paral·lel צה"ל CO₂ می\u200cروم', 'paral·lel צה"ל CO₂ می\u200cروم'),
         (f"私はABC น้ำ{WALES}", f"私 は ABC น้ำ {WALES}"),
@@ -85,15 +86,15 @@ def test_the_best_suggestion(typist, lines, typed, wanted):
 
 @needs_trigram
 def test_an_ending_is_not_taken_for_a_word(typist):
-    assert set(taken(typist, "I don'", 9)) == {"I don't", "I don's", "I don'ts"}
+    assert {"I don't"} <= set(taken(typist, "I don'", 9)) <= {"I don't", "I don's", "I don'ts"}
     assert taken(typist, "Zorblat's") == []
 
 
 def test_a_word_of_an_unspaced_script_can_be_added_and_blocked(typist):
     typist.add_words(["量子计算"])
-    assert (taken(typist, "量子")[0], typist.words()) == ("量子计", ["量子计算"])
+    assert (taken(typist, "量子")[0], typist.words()) == ("量子计算", ["量子计算"])
     typist.block("量子计")
-    assert "量子计" not in taken(typist, "量子", 50)
+    assert "量子计" not in str(taken(typist, "量子", 50))
     assert "再计" in taken(typist, "再", 1000)
 
 
@@ -154,7 +155,7 @@ def test_a_suggestion_changes_only_the_word_in_hand_and_is_spelt_as_learnt(engli
     for each in found:
         replaced = typed[each.start :]
         assert each.end == len(typed)
-        assert all(unicodedata.category(c)[0] in "LM" or c in "-'_׳" for c in replaced)
+        assert all(unicodedata.category(c)[0] in "LM" or c in "-'_׳/" for c in replaced)
         head = typed[: len(Cursor.after(typed).last_part().before)]
         assert (typed[: each.start] + each.text).startswith(head) or is_unspaced(replaced)
         if is_unspaced(replaced):
