@@ -26,8 +26,8 @@ _FEW_WORDS = 5.0
 """Added to the uses that a column is made of, so that a few words cannot take all of its weight."""
 _CLAUSE, _IN_CLAUSE = 8, 0.1
 """So many of the last pieces seldom come again yet, if they are common. This is their weight."""
-_AT_ONCE = 0.05
-"""The weight of the word that has just been written, which seldom comes twice."""
+_AT_ONCE = 0.05, 0.25
+"""The weights of the last word and of the one before, which seldom come again at once."""
 _AGES = np.arange(8192, dtype=np.float64)[::-1]
 _DECAYS: dict[str, Probs] = {"latest": 0.98 ** _AGES[-512:], "recent": 1 / (1 + _AGES / 100)}
 _SEARCHED = 2048  # The latest pieces of text, among which repeats are looked for.
@@ -132,7 +132,7 @@ class Columns:
             # Only the use in this clause is discounted, since the others show a habit.
             fresh = np.minimum(weights[clause], 1)
             weights[clause] -= fresh * (1 - _IN_CLAUSE) * self._common[clause]
-            weights[clause[-1:]] *= _AT_ONCE
+            weights[clause[:-3:-1]] *= _AT_ONCE[: len(clause)]
             self._add(f"recent words/{name}", steered := weights * self._steering, total)
             self.signals[f"{name} steered"] = math.log(steered.sum() / total) / 2
             if name == "recent":

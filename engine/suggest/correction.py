@@ -2,6 +2,7 @@
 
 import numpy as np
 import regex
+from rapidfuzz.distance import OSA
 
 from foreword.engine.suggest import respelling, words
 from foreword.engine.suggest.folding import plain
@@ -14,11 +15,13 @@ from foreword.engine.suggest.slips import CHANCES
 from foreword.engine.suggest.starters.dictionary import SURELY
 from foreword.engine.suggest.words import Cursor
 
-SURE = 0.5
-"""The least probability of a correction."""
+SURE = 0.33
+"""The least probability of a correction. It must also be likelier than the word as typed."""
 WEIGHTS = {"unknown": 0.5, "name": 200.0, "opening": 2.5, "typed once": 5.0}
 """Factors on the chance that a word was meant as it is. A wrong correction costs more than none."""
 _SHORTEST_NAME = 7  # Letters in the shortest word that is corrected though it looks like a name.
+_WELL_KNOWN = 5e-6, 2e-5
+"""The least frequency of what a word with a capital may become, by one edit and by more."""
 _JUDGED, _FOREIGN = 6, 2
 """If so many of so many last words are unknown, and at least half, the language is another."""
 _LEAST_FOR_WORD = 1e-7  # Added to the chance of a known word, which may suit an unknown topic.
@@ -27,6 +30,7 @@ _LABEL = 100  # Characters before a word in which a label may show it to be a se
 _RARE = 3e-7  # Below this frequency a word counts as unknown for that.
 _PLAIN_WORD = rf"(?:{words.LETTER}\p{{M}}*|(?<=\w)[{words.APOSTROPHES}](?=\p{{L}}))++"
 _is_plain_word = regex.compile(_PLAIN_WORD, regex.V1).fullmatch
+_is_drawn_out = regex.compile(r"(.)\1{3}").search
 _ends_open = regex.compile(
     r"(?r)(?:\A|[\s\u200b])[\p{Ps}\p{Quotation_Mark}¿¡*_]*|\p{L}[,;!?]"
 ).match
@@ -60,7 +64,7 @@ def correct(ask: Ask, text: str) -> Asking[Suggestion | None]:
     found |= yield from _with_word_before(ask, personal, cursor)
     total = kept + sum(found.values())
     (keys, replaced), chance = max(found.items(), key=lambda e: e[1], default=(("", cursor), 0))
-    if chance <= SURE * total or any(map(personal.memory.hides, keys.split())):
+    if chance <= max(SURE * total, kept) or any(map(personal.memory.hides, keys.split())):
         return None
     if replaced is not cursor:
         personal = yield from ask(replaced.before)
@@ -72,11 +76,11 @@ def correct(ask: Ask, text: str) -> Asking[Suggestion | None]:
 def _may_be_slip(personal: PersonalModel, cursor: Cursor, typed: str) -> bool:
     """Rule out acronyms, code, the user's own words, rare words and other languages."""
     word, text, number = cursor.prefix, personal.text, personal.number(typed)
-    if not (personal.base.is_large and _is_plain_word(word)):
+    if not (personal.base.is_large and _is_plain_word(word)) or _is_drawn_out(word):
         return False
     if word[1:] != word[1:].lower() and not (personal.spellings.style.shouting and word.isupper()):
         return False
-    if respelling.is_own(personal, typed) or personal.memory.hides(typed):
+    if respelling.is_own(personal, typed):
         return False
     if not without_secrets(cursor.before[-_LABEL:] + word).endswith(word):
         return False
@@ -129,8 +133,14 @@ def _changes_name(personal: PersonalModel, cursor: Cursor, keys: str) -> bool:
     if is_listed and personal.spellings.within_sentence(words.key(word))[0].isupper():
         return True
     language = personal.base.language(personal.prediction)
-    to_name = personal.spellings.within_sentence(keys.split()[0])[0].isupper()
-    to_name &= not (language and language[1].code == "de") and keys[:2] not in ("i ", "i'")
+    if language and language[1].code == "de":
+        return False
+    first, is_far = keys.split()[0], OSA.distance(words.key(word), keys) > 1
+    if frequency(personal, first) < _WELL_KNOWN[is_far] or (is_far and len(word) < _SHORTEST_NAME):
+        return True
+    if weight == WEIGHTS["name"] and cursor.before.split()[-1][0].isupper() and is_far:
+        return True
+    to_name = personal.spellings.within_sentence(first)[0].isupper() and first.split("'")[0] != "i"
     return (to_name or weight == WEIGHTS["name"]) and (is_listed or len(word) < _SHORTEST_NAME)
 
 
@@ -141,14 +151,16 @@ def _with_word_before(
 
     Their chances are relative to that of the word before, as the others' are.
     """
-    if not (last := _last_word(cursor.before)) or not cursor.prefix.islower():
+    if not (last := _last_word(cursor.before)) or not (last[0][1:] + cursor.prefix).islower():
         return {}
     first, second = words.key(last[0][:-1]), words.key(cursor.prefix)
     letters = first + second
-    cuts = {len(letters): "add space", len(first) - 1: "swap", len(first) + 1: "swap"}
+    cuts = {len(letters): "add space"}
+    if len(second) == 1 or respelling.attested(personal, second) != SURELY:
+        cuts = {len(first) - 1: "swap", len(first) + 1: "swap"} | cuts
     readings = {
         (letters[:cut], letters[cut:]): CHANCES[slip]
-        for cut, slip in reversed(cuts.items())
+        for cut, slip in cuts.items()
         if cut and all(frequency(personal, e) > _RARE for e in (letters[:cut], letters[cut:]) if e)
     }
     # Most pairs are too common beside any other reading to be worth another mixture.

@@ -7,6 +7,7 @@ from foreword.engine.suggest.lexicon import UNMARKED
 from foreword.engine.suggest.personal_model import PersonalModel
 from foreword.engine.suggest.slips import CHANCES, Slips, slips_of
 from foreword.engine.suggest.starters.dictionary import SURELY
+from foreword.engine.suggest.starters.english import are_variants
 from foreword.protocol.messages import Floats
 
 _WEIGHED = 7  # The most words, of those within two edits, whose slips are worked out.
@@ -61,7 +62,7 @@ def other_words(
         if seen == SURELY:
             ratio = frequency(personal, typed) / usual
             if not (only_marks or key in confused):
-                chance *= _INTO_WORD * (not _inflects(typed, key))
+                chance *= _INTO_WORD * (not (_inflects(typed, key) or are_variants(typed, key)))
             if not (only_marks and ratio < chance):  # Or else it is nearly always one, as cant.
                 chance = min(chance, _SLIPS_AMONG_USES[key in confused] * ratio)
         elif seen > _TOO_COMMON * chance * usual and not only_marks:

@@ -36,6 +36,7 @@ _AT_START, _AGAIN = 0.25, 6.0
 """Slips are rarer at a word's start, and likelier in a word that has one already."""
 _SOUND_EDIT = 0.2  # The factor for each edit past the second, in a word that is spelt by sound.
 _HARD_TO_SPELL = 8  # Letters. Shorter words are less often spelt by sound.
+_DESPITE_CARE = 0.02  # Scales a slip in a word whose accents were typed, though it has none.
 _VOWELS = "aeiouyаеиоуыэюяіїєαεηιουω"
 _ROW_SHIFTS = 0, 0.5, 1.25  # In keys' widths, between a computer's keyboard and a phone's.
 
@@ -92,7 +93,7 @@ class Slips:
             chance = max(chance, CHANCES["sound"] * _SOUND_EDIT**further * hardness)
         has_marks = typed != bare, meant != wanted
         if has_marks == (True, False):
-            return chance * CHANCES["add marks"]
+            return chance * CHANCES["add marks"] * _DESPITE_CARE
         return chance * (CHANCES["omit marks"] if has_marks == (False, True) else 1)
 
     def _by_edits(self, typed: str, meant: str) -> float:

@@ -15,6 +15,7 @@ _BITS = 15  # For each character in an n-gram's key.
 _LENGTHS = np.arange(_ORDER)[:, None]  # Of the contexts.
 _FULL = (1 << _BITS * (_ORDER - 1)) - 1  # All the bits of the longest context.
 _DOUBT = 12.0  # The uses of a context at which it weighs as much as the shorter one.
+_AT_RANDOM, _ANY_LETTER = 0.05, 1 / 26  # For abbreviations and codes, which no spelling predicts.
 _ACCENTED = 0.05  # The least chance of a word with accents, for each of the word without.
 _COUNTED = 30_000  # The most words that are counted.
 _ALWAYS = [
@@ -76,7 +77,8 @@ class UnknownWords:
     def of_whole(self, key: str) -> float:
         """Return the chance that an unknown word is this one, which may have foreign accents."""
         bare = plain(key)
-        return max(
+        at_random = _AT_RANDOM * _ANY_LETTER ** len(key)
+        return at_random + max(
             self.chance(key + END), _ACCENTED * self.chance(bare + END) if bare != key else 0
         )
 

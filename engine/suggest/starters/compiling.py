@@ -34,6 +34,7 @@ _PUNCTUATION = 0.15
 """The share of a text's pieces that are not words."""
 _SPOKEN = 0.3
 """The weight of the trigram's own unigrams when they are mixed with wordfreq's."""
+_SURE = 1.5e-6  # A listed word that is commoner is a word, though no dictionary has it: realise.
 _SAMPLED = 0.2
 """The weight of the sample's frequency for a word that wordfreq lacks, such as peut-être."""
 _NO_TRIGRAM = (
@@ -108,7 +109,8 @@ def _words(
         if key not in listed and key not in withheld and not any(map(str.isdigit, key)):
             shares[key] = _SAMPLED * count / total if count > 1 else least
     commonest = sorted(filter(words.is_word, shares), key=shares.__getitem__, reverse=True)
-    dictionary = Dictionary.of(code, map(str.lower, chain(*sure, () if checked else shares)))
+    common = (word for word, share in shares.items() if share > _SURE * checked)
+    dictionary = Dictionary.of(code, map(str.lower, chain(*sure, common)))
     return {word: shares[word] for word in commonest}, dictionary
 
 

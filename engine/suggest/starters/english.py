@@ -22,6 +22,11 @@ def _is_british(word: str, american: Container[str]) -> bool:
     return any(re.sub(old, new, word) in american for old, new in _BRITISH.items())
 
 
+def are_variants(one: str, other: str) -> bool:
+    """Return whether two words may be the British and the American spelling of one."""
+    return len(one) > 4 and (_is_british(one, [other]) or _is_british(other, [one]))
+
+
 def english_words(
     listed: dict[str, float], spoken: list[str], dictionary: Iterable[str]
 ) -> dict[str, float]:

@@ -44,7 +44,8 @@ def test_a_slip_is_mended(typist, typed, meant):
         *("", " ", "?", "I want", "we were", "and then", "it went well", "the colour", "gonna"),
         *("Hi Zorvath", "ask Siobhan", "I met Jonn", "the NASDQ", "use getElemnt", "run kubectl"),
         *("www.teh", "jo@exmaple.org", "src/teh", "#tomorow", "h3llo", "my password: tomorow"),
-        *("see you tomor", "the crêpière"),
+        *("see you tomor", "the crêpière", "You do realise", "so whoooooo", "timeframes in"),
+        *("Yvan", "Ask Khymberly", "met Ted Bockius", "my ADSL and"),
         "wir gehen heute nach hause",
     ],
 )

@@ -30,12 +30,12 @@ def test_a_word_comes_back_where_it_belongs(typist):
 
 def test_the_words_before_a_comma_still_count(typist):
     assert offered(typist, "Yes, ")[0] == "I"
-    assert "please" in offered(typist, "If you have any questions, ")
+    assert "three" in offered(typist, "Count one, two, ")
 
 
 def test_an_abbreviations_dot_ends_no_sentence_and_a_title_wants_a_name(typist):
     assert all(each.islower() for each in offered(typist, "It takes approx. "))
-    assert not {"The", "And", "the"} & {*offered(typist, "I saw Dr. ", 10)}
+    assert not {"The", "And", "the"} & {*offered(typist, "I saw Dr. ")}
 
 
 def test_a_finished_word_has_its_share_of_the_probability(typist):

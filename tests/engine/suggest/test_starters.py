@@ -149,8 +149,8 @@ def test_without_the_trigram_english_has_word_pairs_and_says_so_once(tmp_path, m
         english, _ = (language.load.__wrapped__("en") for _ in range(2))
     assert len(said) == 1
     for before, word in ("according", "to"), ("depends", "on"), ("united", "states"):
-        probs = distribution(english.unigrams, english.orders, [english.keys.index(before)])
-        assert english.keys[probs.argmax()] == word
+        probs = english.predict([before], english.keys.index)
+        assert english.keys[1 + probs[1:].argmax()] == word
 
 
 @needs_trigram
