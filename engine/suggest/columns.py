@@ -146,18 +146,23 @@ class Columns:
         for back in range(1, LONGEST + 1):
             places = places[places >= back]
             places = places[history[places - back] == history[-min(back, len(history))]]
-            self._add_followers(f"{back} before", places)
+            self._add_followers(f"{back} before", places, is_short=back == 1)
         if len(history) > 2:
             skipping = np.flatnonzero(history[:-2] == history[-2]) + 2
-            self._add_followers("skip", skipping, steered=True)
+            self._add_followers("skip", skipping, is_short=True, steered=True)
 
-    def _add_followers(self, name: str, places: Numbers, steered: bool = False) -> None:
+    def _add_followers(
+        self, name: str, places: Numbers, is_short: bool, steered: bool = False
+    ) -> None:
         """Add a column of the pieces at these places, where the later ones weigh more."""
         if not len(places):
             return
         ages = len(self.text.history) - places
         hits = self._summed(self.text.history[places], 1 / (1 + ages / 100) + 0.1)
-        self._add(f"own phrases/{name}", hits * self._steering if steered else hits, hits.sum())
+        total, last = hits.sum(), self.text.history[-2:]
+        if is_short:  # One piece of context cannot show that a word comes twice.
+            hits[last[self.text.are_words[last]][-1:]] *= _AT_ONCE[0]
+        self._add(f"own phrases/{name}", hits * self._steering if steered else hits, total)
         probs = self.own[f"own phrases/{name}"]
         expected = float(np.einsum("w,w->", probs, self._expected))
         self.signals |= {
