@@ -28,7 +28,7 @@ class Texts:
             self._written[key] = text
             self._uses[key] += 1
         if len(new) == 1:
-            insort(self._keys, *new)
+            insort(self._keys, new[0])
         elif new:
             self._keys = sorted([*self._keys, *new])
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from foreword.engine.suggest.starters.whole_words import WholeWords, starting_with
-from foreword.protocol.messages import Floats, Ids
+from foreword.protocol.messages import Floats, Ids, Probs
 from foreword.protocol.trees import Tree
 
 LONGEST = 40  # Letters that are read.
@@ -37,8 +37,8 @@ class Pinyin:
                 syllables = lazy_pinyin(word)
                 found.append(("".join(syllables), place, share))
                 found.append(("".join(each[0] for each in syllables), place, share * _INITIALS))
-        readings, places, shares = zip(*sorted(e for e in found if e[0].isascii()), strict=True)
-        return cls([*readings], np.array(places, np.int32), np.array(shares, np.float32))
+        spelt, places, shares = zip(*sorted(e for e in found if e[0].isascii()), strict=True)
+        return cls([*spelt], np.array(places, np.int32), np.array(shares, np.float32))
 
     def tree(self) -> Tree:
         return vars(self) | {"readings": "\n".join(self.readings)}
@@ -47,7 +47,9 @@ class Pinyin:
     def from_tree(cls, tree: Tree) -> Self:
         return cls(**tree | {"readings": tree["readings"].split("\n")})
 
-    def read(self, typed: str, whole: WholeWords, suiting: Floats, most: int) -> dict[str, float]:
+    def read(
+        self, typed: str, whole: WholeWords, suiting: Probs | Floats, most: int
+    ) -> dict[str, float]:
         """Return the likeliest texts for some pinyin, of one word or several, with their weights.
 
         `suiting` has a factor for each character, by id, to come first.

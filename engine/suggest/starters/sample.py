@@ -96,7 +96,8 @@ class Sample:
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        return cls(**tree | {"orders": [Order(**each) for each in tree["orders"]]})
+        read: Tree = {"orders": [Order(**each) for each in tree["orders"]]}
+        return cls(**tree | read)
 
     def by_class(self, unigrams: Floats, context: Sequence[int]) -> Floats:
         """Return the unigrams, scaled by how well each word's class suits the context."""

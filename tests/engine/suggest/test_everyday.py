@@ -30,7 +30,12 @@ def test_a_word_comes_back_where_it_belongs(typist):
 
 def test_the_words_before_a_comma_still_count(typist):
     assert offered(typist, "Yes, ")[0] == "I"
-    assert "three" in offered(typist, "Count one, two, ")
+    after = [
+        {each.text: each.probability for each in typist.suggest(text, 100)}["but"]
+        for text in ("I'm sorry, ", "Hello, ")
+    ]
+    assert after[0] > 1.5 * after[1]
+    assert "two" not in offered(typist, "Count one, two, ")
 
 
 def test_an_abbreviations_dot_ends_no_sentence_and_a_title_wants_a_name(typist):
