@@ -69,6 +69,11 @@ def main() -> None:
     parser.add_argument("--lower", action="store_true", help="type it in lower case")
     args = parser.parse_args()
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    # First, since a child's peak memory counts its parent's.
+    start_up(args.state)
+    seconds, memory = zip(*(start_up(args.state) for _ in range(5)), strict=True)
+    spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
+    print(f"start-up {statistics.median(seconds):.2f} s ({spread}), peak {max(memory):.0f} MB")
     text = "".join(Source(args.text))
     lines = (text.lower() if args.lower else text).splitlines()[: args.lines]
     with Predictor.open(args.state, profile=f"bench-{os.getpid()}") as p:
@@ -77,9 +82,6 @@ def main() -> None:
         pairs = zip(typed(p, p.next_letters, lines), "".join(lines), strict=True)
         bits = [-math.log2(letters.get(came, UNLISTED)) for letters, came in pairs]
     print(f"next_letters: {statistics.mean(bits):.3f} bits a character")
-    seconds, memory = zip(*(start_up(args.state) for _ in range(5)), strict=True)
-    spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
-    print(f"start-up {statistics.median(seconds):.2f} s ({spread}), peak {max(memory):.0f} MB")
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from foreword.engine.suggest.passwords import without_secrets
 _SENTENCES = re.compile(r"(?<=\n)|(?<=[.,] )|(?<=。)").split
 _MIXERS = np.array([zlib.crc32(bytes([each])) | 1 for each in range(32)], np.uint32)
 """The multiplier for each character in the checksum by which `window` chooses its start."""
-_MOST_KEPT = 20_000
-"""The most sentences and words that a `Document` caches, those of earlier drafts included."""
+_SPARE = 500
+"""The sentences and words of earlier drafts that a `Document` may keep. Each slows every call."""
 
 
 class Document:
@@ -29,11 +29,12 @@ class Document:
         self.written: dict[str, str] = {}
         """Maps a word's key to the spelling that it last had in the text."""
         self._sentences: dict[str, tuple[str, Numbers]] = {}
+        self._room = _SPARE
 
     def suits(self, memory: Memory) -> bool:
         """Return whether it can still be used: the profile is the same, and there is room."""
         same = memory is self.memory and memory.place == self._place
-        return same and len(self._sentences) + len(self.lexicon) < _MOST_KEPT
+        return same and len(self._sentences) + len(self.lexicon) < self._room
 
     def read(self, before: str) -> tuple[str, Numbers]:
         """Return a text without its secrets, and the numbers of its pieces."""
@@ -42,7 +43,8 @@ class Document:
         texts, numbers = zip(*map(self._sentences.__getitem__, sentences), strict=True)
         # The last one is still growing, so it is not worth keeping.
         del self._sentences[sentences[-1]]
-        return "".join(texts), np.concatenate(numbers)
+        self._room = _SPARE + 2 * len(read := np.concatenate(numbers))
+        return "".join(texts), read
 
     def _add(self, sentences: list[str]) -> None:
         known = self.memory.lexicon.numbers
