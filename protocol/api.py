@@ -79,6 +79,7 @@ _OPS = {
     "letters": ("profile", "text"),
     "learn": ("profile", "text", "producer", "seq", "verbatim"),
     "profile": ("profile", "action", "words"),
+    "alerts": ("seq",),
     "stats": (),
     "snapshot": (),
     "ping": (),
@@ -180,7 +181,7 @@ def check(request: dict[str, Any]) -> Call:
         raise Refused("bad_request", "'tags' must have one tag for each of 'tokens'")
     if op == "close" and call.cursor and call.producer:
         raise Refused("bad_request", "close takes either 'cursor' or 'producer'")
-    if ("producer" in given) != ("seq" in given):
+    if ("producer" in given) != ("seq" in given) and op != "alerts":
         raise Refused("bad_request", "'producer' and 'seq' go together")
     if max(map(len, given.get("tokens", ())), default=0) > MAX_TOKEN:
         raise Refused("too_large", f"a token holds at most {MAX_TOKEN:,} characters")

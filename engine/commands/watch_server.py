@@ -9,6 +9,7 @@ import time
 from bisect import bisect
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ from foreword.engine.logwatch.reports import REPORTS
 from foreword.engine.logwatch.view import View
 from foreword.engine.text.reader import printable
 from foreword.protocol.api import DEFAULT_STREAM
+from foreword.protocol.connection import Connection
 from foreword.protocol.discovery import discover
 from foreword.protocol.errors import ForewordError, InputError, Unreachable
 from foreword.protocol.keys import client_keys
@@ -76,12 +78,15 @@ def lines(events: Iterable[dict[str, Any]]) -> Iterator[Line]:
 
 
 def _messages(
-    name: str, args: Arguments, meanwhile: Callable[[], None] = lambda: None
+    name: str,
+    args: Arguments,
+    meanwhile: Callable[[], None] = lambda: None,
+    missed: Callable[[], Iterable[dict[str, Any]]] = tuple,
 ) -> Iterator[dict[str, Any]]:
     """Yield what a server's socket `name` publishes. `--connect` is that socket, or its `--bind`.
 
     Once the server has answered, it is awaited for ever, unless `--timeout` was given.
-    `meanwhile` is called about once a second.
+    `meanwhile` is called about once a second, and `missed` at each connection through `--bind`.
     """
     keys, target = client_keys(args.key, args.server_key), args.connect
     topic = b"" if args.stream is None else os.fsencode(args.stream) + b"\0"
@@ -95,6 +100,7 @@ def _messages(
                 meanwhile()
                 messages += link.wait(0.1)
             if link.greeted:
+                yield from missed() if target != args.connect else ()
                 log.info(f"watching {target}")
                 while messages or not link.ended:
                     yield from (msgpack.unpackb(message[-1]) for message in messages)
@@ -117,17 +123,47 @@ def _messages(
     )
 
 
+class _Missed:
+    """Asks a server for the alerts that it has kept, from the last that was seen."""
+
+    def __init__(self, args: Arguments) -> None:
+        self._args, self._seen = args, deque[int](maxlen=2 * _RECOUNTED)
+        self._after: int | None = 0 if args.recent else None
+
+    def __call__(self) -> Iterator[dict[str, Any]]:
+        args = self._args
+        keys = client_keys(args.key, args.server_key)
+        with closing(Connection(args.connect, args.timeout, keys)) as connection:
+            while True:
+                reply = connection.send("alerts", seq=self._after or 1).result()
+                if self._after is None or not reply["alerts"]:
+                    self._after = max(self._after or 0, reply["latest"])
+                    return
+                self._after = reply["alerts"][-1]["seq"]
+                yield from reply["alerts"]
+
+    def is_repeat(self, event: dict[str, Any]) -> bool:
+        if (seq := event.get("seq")) is None or seq in self._seen:
+            return seq is not None
+        self._seen.append(seq)
+        self._after = max(self._after or 0, seq)
+        return False
+
+
 def show_alerts(args: Arguments, view: View) -> None:
-    wanted, shown = args.only or REPORTS, deque[tuple[str, int]](maxlen=_RECOUNTED)
+    wanted, missed = {*(args.only or REPORTS)}, _Missed(args)
+    shown = deque[str](maxlen=_RECOUNTED)
     try:
-        for event in _messages("alerts", args, view.outbox.retry):
+        for event in _messages("alerts", args, view.outbox.retry, missed):
             if "source" not in event:
                 raise InputError(f"{args.connect}: is not a server's --bind or --alerts socket")
-            del event["v"]
-            place = event["source"], event["line"]
-            if event.get("report") in wanted:
-                shown.append(place)
-            elif event["shown"] or place not in shown:
+            event.pop("v", None)
+            if missed.is_repeat(event) or event["id"] in (args.mute or ()):
+                continue
+            parts = event, *event.get("also", ())
+            if any(each.get("report") in wanted for each in parts):
+                shown.append(event["id"])
+            elif event["shown"] or event["id"] not in shown:
                 continue
             view.emit(event)
             sys.stdout.flush()

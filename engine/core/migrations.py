@@ -4,6 +4,7 @@ Each `load` elsewhere knows only today's shape. The steps spell out the old ones
 that they do not change with the code. Only the steps that need the kernels import them.
 """
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,7 +32,7 @@ def migrate(tree: Tree) -> Tree:
 
 
 def migrate_watcher(tree: Tree) -> Tree:
-    """Bring a watcher's state to today's format, and return it."""
+    """Bring a watcher's state to format 3 at least, and return it."""
     if "stream" not in tree:  # Format 1 could stop within a line, which it counted.
         for _, position in tree["positions"]:
             position[1] -= position.pop()
@@ -42,6 +43,20 @@ def migrate_watcher(tree: Tree) -> Tree:
             tree[model]["streams"] = [[*each, "", 0, "\n", 0] for each in streams.items()]
             tree[model]["totals"]["streams"] = max(streams.values(), default=0)
     return tree
+
+
+def migrate_alerts(tree: Tree) -> Tree:
+    """Return a server's kept alerts in today's format. Format 1 had only those that wait."""
+    if "recent" not in tree:
+        complete_alerts(tree["alerts"])
+    return {"recent": []} | tree
+
+
+def complete_alerts(alerts: list[Tree]) -> None:
+    """Give alerts of release 0.2 the id, level and time that all now have."""
+    for each in alerts:
+        place = f"{each['source']}:{each['line']}".encode(errors="replace")
+        each |= {"id": f"{zlib.crc32(place):08x}", "level": "warning", "time": None}
 
 
 def migrate_spool(tree: Tree) -> Tree:

@@ -1,33 +1,70 @@
-"""Scores each record of a log, decides which to show, and then learns from it."""
+"""Scores each record of a log, finds what is worth an alert, and then learns from it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from foreword.engine.core.learner import Learner
+from foreword.engine.logwatch import evidence, explain
 from foreword.engine.logwatch.kinds import Kind, Kinds
-from foreword.engine.logwatch.reports import FLOOD, NEW, ORDER, REPORTS, Finding, Mark, Settings
-from foreword.engine.logwatch.rhythm import GAP, Burst, Rhythm
-from foreword.engine.logwatch.thresholds import Threshold
+from foreword.engine.logwatch.levels import FATAL
+from foreword.engine.logwatch.masks import Masked
+from foreword.engine.logwatch.monitors import MOST_SOURCES, Batch, Monitors, Signal
+from foreword.engine.logwatch.reports import (
+    FLOOD,
+    NEW,
+    ORDER,
+    REPORTS,
+    VALUE,
+    Finding,
+    Mark,
+    Settings,
+)
+from foreword.engine.logwatch.rhythm import GAP, Burst, first_followed
+from foreword.engine.logwatch.runs import GoodRuns, Run
+from foreword.engine.logwatch.session_judge import SessionJudge
+from foreword.engine.logwatch.session_key import digest
+from foreword.engine.logwatch.sessions import UNTIMED_TICK, Sessions
+from foreword.engine.logwatch.shapes import Shape
 from foreword.engine.logwatch.token_model import new_model, surprises
-from foreword.engine.logwatch.wording import Wording
+from foreword.engine.logwatch.wording import SURELY_NEW, Wording
 
 WARM_UP = 200
 """Lines that are only learnt."""
-_BITS_PER_MISS = 0.7
+_BITS_PER_MISS = 1 / math.log(2)
 """An order scores at most this for each time that it would have come by chance, and did not."""
 _SETTLING = 3
 """Records after a finding in which the order is not judged, since that finding upset it."""
-_SHOWN_WORDS = 12
-_MOST_SOURCES = 1000
+_ECHO = 2000
+"""The same odd value is reported once in so many records."""
+
+
+class Reading(NamedTuple):
+    """Where some records come from."""
+
+    source: str
+    silent: bool = False
+    """Whether they are only learnt."""
+    lines: Sequence[int] | None = None
+    """The number of each one's first line."""
+    arrived: float = math.nan
+    """The time for a source that gives none."""
 
 
 @dataclass
 class Verdicts:
-    """The scores of a run of records, and the findings to show."""
+    """What was found in a run of records. All goes by a record's index."""
 
-    scores: list[float]
-    shown: dict[int, Finding] = field(default_factory=dict)
-    """The finding of each record that is to be shown, by the record's index."""
+    scores: list[float] = field(default_factory=list)
+    shapes: list[Shape] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+    """Each one's own time, or else the source's latest, or else 0."""
+    found: list[tuple[int, Finding]] = field(default_factory=list)
+    orders: list[tuple[int, Finding, float]] = field(default_factory=list)
+    """Those that await the engine's surprise, each with bits to add to that."""
+    is_timed: bool = False
+    """Whether the source's clock has ever moved."""
 
 
 @dataclass
@@ -36,65 +73,168 @@ class Trail:
 
     last: Kind | None = None
     settled: int = 0
-    """The time from which its order is judged again."""
+    """The record from which its order is judged again."""
+    has_times: bool = False
+    time: float = 0.0
 
 
 class Detector:
     """One model of any sources of records. Its results do not depend on how they are cut."""
 
     def __init__(
-        self, settings: Settings, wording: Wording | None = None, sequence: Learner | None = None
+        self,
+        settings: Settings,
+        wording: Wording | None = None,
+        models: tuple[Learner, Learner] | None = None,
+        monitors: Monitors | None = None,
     ) -> None:
-        self.wording = wording or Wording(Kinds(), new_model(), {})
-        self.sequence = sequence or new_model()
+        self.settings, self.wording = settings, wording or Wording(Kinds(), new_model())
+        self.kinds, self.monitors = self.wording.kinds, monitors or Monitors(settings)
+        self.sequence, of_sessions = models or (new_model(), new_model())
         """A model that reads each record as one token, its kind, in a stream for each source."""
-        self.thresholds = {each: Threshold(each, settings.sensitivity) for each in REPORTS}
-        self.trails = dict[str, Trail]()
+        self.sessions = Sessions(SessionJudge(settings, self.kinds, of_sessions), settings.session)
+        self.trails, self.good_runs = dict[str, Trail](), GoodRuns()
         self.now = 0
         """How many records it has read."""
         self.warm_up = WARM_UP
         """How many more lines are only learnt."""
         self.open_bursts = dict[str, list[Burst]]()
         """By source, the bursts that its next records may add to."""
-        self._reports = settings.reports
+        self.echoes = dict[str, int]()
+        """When each of the latest odd values came."""
 
-    def read(self, records: Sequence[str], source: str, silent: bool = False) -> Verdicts:
+    def read(self, records: Sequence[str], reading: Reading) -> Verdicts:
         """Judge and learn a source's next records, of which there must be some."""
-        trail = self._trail(source)
-        kinds, findings = self.wording.read(records, self.now)
-        bits = surprises(self.sequence, source, [each.token for each in kinds])
-        verdicts, rarity = Verdicts([]), float(NEW in self._reports)
-        start = self.now
-        now, before, score = self.now, trail.last, verdicts.scores.append
-        for index, kind in enumerate(kinds):
+        batch, verdicts, trail = Batch.of(Masked(records)), Verdicts(), self._trail(reading.source)
+        start, codes, known = self.now, batch.masked.shapes, self.wording.shapes.known
+        warm, found, at = self._warm_up(records), verdicts.found, 0
+        while at < len(records):
+            if codes[at] not in known:
+                new = self.wording.read_shape(batch.masked, at, self.now + 1)
+                found += [(at, each) for each in new]
+            stop, end = at + 1, warm if at < warm else len(records)
+            while stop < end and codes[stop] in known:
+                stop += 1
+            verdicts.shapes += [known[code] for code in codes[at:stop]]
+            silent = reading.silent or at < warm
+            self._read_known(batch, range(at, stop), reading._replace(silent=silent), verdicts)
+            at = stop
+        kinds = [each.kind for each in verdicts.shapes]
+        bits = surprises(self.sequence, reading.source, [each.token for each in kinds])
+        for index, order, more in verdicts.orders:
+            order.score = min(order.score, bits[index] + more)
+            found.append((index, order))
+        candidates = [*found, *self.sessions.judge.findings()]
+        candidates.sort(key=lambda e: (e[0], REPORTS.index(e[1].report), -e[1].score))
+        verdicts.found, verdicts.is_timed = [], bool(batch.clocks[-1, 0])
+        for index, each in candidates:
+            passes = self._passes(each, start + index + 1, batch.clocks[index, 1], trail)
+            if each.report in self.settings.reports:
+                if each.text is None:
+                    verdicts.scores[index] = max(verdicts.scores[index], each.score)
+                is_fatal = each.report == NEW and verdicts.shapes[index].level == FATAL
+                if passes and not reading.silent and (index >= warm or is_fatal):
+                    self._show(each, index, records[index], reading.source, verdicts)
+        self._pause_others(reading.source, kinds, start)
+        return verdicts
+
+    def restart(self, source: str) -> None:
+        """Note that a source starts again, so that no time has passed and sessions may be cut."""
+        row = self.monitors.source(source)
+        row["time"] = 0
+        self.sessions.starts[source] = row["elapsed"] or UNTIMED_TICK * row["lines"]
+
+    def wait(self, source: str, seconds: float) -> list[Finding]:
+        """Judge a live source that has had no line for so long."""
+        if self.warm_up:
+            return []
+        found = [
+            self._of_series(each, source, None) for each in self.monitors.wait(source, seconds)
+        ]
+        if elapsed := self.monitors.source(source)["elapsed"]:
+            self.sessions.close_idle(source, elapsed + seconds, 0, silent=False)
+        found += [each for _, each in self.sessions.judge.findings()]
+        return [each for each in found if each and each.report in self.settings.reports]
+
+    def end(self, source: str, silent: bool) -> list[Finding]:
+        """Judge the sessions of a source whose log is over."""
+        if not self.sessions.form:
+            self.sessions.find_key()
+        self.sessions.close_all(source, silent or bool(self.warm_up))
+        found = (each for _, each in self.sessions.judge.findings())
+        return [each for each in found if each.report in self.settings.reports]
+
+    def missing(self, run: Run) -> list[Finding]:
+        """Report the lines that every good run has, and this one lacks."""
+        found = self.good_runs.missing(run, self.kinds, self.monitors.level)
+        return [each for each in found if each.report in self.settings.reports]
+
+    def _warm_up(self, records: Sequence[str]) -> int:
+        """Count records towards the warm-up, and return how many were in it."""
+        count = 0
+        while self.warm_up and count < len(records):
+            self.warm_up = max(self.warm_up - records[count].count("\n") - 1, 0)
+            count += 1
+        return count
+
+    def _read_known(self, batch: Batch, span: range, reading: Reading, verdicts: Verdicts) -> None:
+        """Read records whose shapes are known."""
+        source, trail, records = reading.source, self.trails[reading.source], batch.masked.records
+        shapes, at = verdicts.shapes[span.start :], slice(span.start, span.stop)
+        times = [
+            each.time_of(record) if each.time_of else math.nan
+            for each, record in zip(shapes, records[at], strict=True)
+        ]
+        trail.has_times = trail.has_times or any(each.time_of for each in shapes)
+        times = times if trail.has_times else [reading.arrived] * len(span)
+        batch.shapes[at], batch.times[at] = [each.row for each in shapes], times
+        lines = self.monitors.source(source)["lines"].item() - span.start
+        tables = self.wording.shapes, self.kinds.fields
+        floods = dict[int, Finding]()
+        for signal in self.monitors.read(source, batch, span, *tables, reading.silent):
+            place = batch.masked, verdicts.shapes[signal.record]
+            if signal.type <= evidence.SETTLED:
+                finding = self._of_series(signal, source, place)
+            else:
+                finding = explain.of_field(signal, self.kinds, *place)
+            if finding:
+                verdicts.found.append((signal.record, finding))
+                if finding.report == FLOOD and finding.kind and not finding.state:
+                    floods[signal.record] = finding
+
+        now, before, latest = self.now, trail.last, trail.time
+        rarity, score = float(NEW in self.settings.reports), verdicts.scores.append
+        take, numbers = self.sessions.take, reading.lines or range(span.stop)
+        clocks = batch.clocks[at, 0].tolist()
+        for index, shape, time, elapsed in zip(span, shapes, times, clocks, strict=True):
             now += 1
-            rhythm = kind.rhythm
+            kind, rhythm = shape.kind, shape.kind.rhythm
             if before and kind.number in (followers := before.rhythm.followers):
                 followers[kind.number] += 1
-            elif before and (order := self._order(before, kind, bits[index], now, trail)):
-                order.marks = [
-                    Mark((0, len(records[index])), each.expected) for each in order.marks
-                ]
-                findings.setdefault(index, []).append(order)
+            elif before and (order := self._order(before, kind, now, records[index])):
+                verdicts.orders.append((index, *order))
             before, burst = kind, rhythm.burst
             if now - burst.last > GAP:
-                burst = rhythm.start_burst(now)
-            burst.last = now
+                burst = rhythm.burst = Burst(now, now)
+            if index in floods:
+                floods[index].burst = burst
+            burst.last = kind.seen = now
             burst.count += 1
             rhythm.count += 1
-            if burst.count >= rhythm.notable and (flood := _flood(rhythm)):
-                findings.setdefault(index, []).append(flood)
+            if time > 0:
+                latest = rhythm.last_time = time
+                rhythm.first_time = rhythm.first_time or time
+            verdicts.times.append(latest)
             score(rarity / rhythm.count)
-            if index in findings:
-                self.now = now
-                self._judge(findings[index], trail, index, verdicts)
-            if self.warm_up:
-                self.warm_up = max(self.warm_up - records[index].count("\n") - 1, 0)
-        self.now, trail.last = now, before
-        self._pause_others(source, kinds, start)
-        if silent:
-            verdicts.shown.clear()
-        return verdicts
+            tick = elapsed or UNTIMED_TICK * (lines + index + 1)
+            take(source, records[index], kind.number, tick, (index, numbers[index], reading.silent))
+        self.now, trail.last, trail.time = now, before, latest
+
+    def _of_series(
+        self, signal: Signal, source: str, place: tuple[Masked, Shape] | None
+    ) -> Finding | None:
+        series = self.monitors.series[signal.row]
+        return explain.of_series(signal, series, self.kinds, source, place)
 
     def _pause_others(self, source: str, kinds: Sequence[Kind], start: int) -> None:
         """Move other sources' bursts on by the records since `start`, which are no gap in them."""
@@ -108,56 +248,60 @@ class Detector:
         """Return a source's trail, as the latest used. A new one may replace the oldest."""
         if not (trail := self.trails.pop(source, None)):
             trail = Trail()
-            if len(self.trails) >= _MOST_SOURCES:
+            if len(self.trails) >= MOST_SOURCES:
                 del self.trails[oldest := next(iter(self.trails))]
                 self.sequence.close(oldest)
         self.trails[source] = trail
         return trail
 
     def _order(
-        self, before: Kind, kind: Kind, bits: float, now: int, trail: Trail
-    ) -> Finding | None:
+        self, before: Kind, kind: Kind, now: int, record: str
+    ) -> tuple[Finding, float] | None:
         """Learn that one kind has followed another for the first time, and say if that is odd."""
         followers = before.rhythm.followers
-        usual = self.wording.kinds.by_number.get(
-            max(followers, key=followers.__getitem__, default=0)
-        )
-        misses = before.rhythm.first_followed_by(kind.number, kind.rhythm, now)
-        if misses < 1 or now < trail.settled:
+        usual = self.kinds.by_number.get(max(followers, key=followers.__getitem__, default=0))
+        settled = first_followed(followers, kind.number)
+        if self.sessions.name_in(record):  # Its order is that of its own session.
             return None
-        expected = [self._message(usual)] if usual else []
-        why = f'never came after "{self._message(before)}"'
+        if not settled or (misses := before.rhythm.count * kind.rhythm.count / now) < 1:
+            return None
+        expected = [usual.message] if usual else []
+        why = f'never came after "{before.message}"'
         why += "".join(f'; expected "{each}"' for each in expected)
-        return Finding(ORDER, min(bits, _BITS_PER_MISS * misses), why, [Mark((0, 0), expected)])
+        found = Finding(ORDER, _BITS_PER_MISS * misses, why, [Mark((0, len(record)), expected)])
+        found.key, found.kind = f"order\n{before.key}\n{kind.key}", kind.number
+        return found, math.log2(settled)
 
-    def _message(self, kind: Kind) -> str:
-        words = self.wording.kinds.places.template(kind.words)[kind.header :] or [*kind.words]
-        if len(words) > _SHOWN_WORDS:  # Its end may be all that tells it from another.
-            words[_SHOWN_WORDS - 4 : -3] = "…"
-        return " ".join(words)
+    def _passes(self, found: Finding, now: int, level: float, trail: Trail) -> bool:
+        """Say whether a finding is sure enough to show, and is no echo of another."""
+        if found.lasting or found.state or found.session:
+            return True
+        if found.score < (SURELY_NEW / self.settings.sensitivity if found.report == NEW else level):
+            return False
+        if found.report == VALUE:
+            before = self.echoes.pop(found.id, -_ECHO)
+            self.echoes[found.id] = now
+            if len(self.echoes) > _ECHO:
+                del self.echoes[next(iter(self.echoes))]
+            return now - before >= _ECHO
+        if found.report == ORDER and now < trail.settled:
+            return False
+        trail.settled = now + 1 + _SETTLING
+        return True
 
-    def _judge(self, found: list[Finding], trail: Trail, index: int, verdicts: Verdicts) -> None:
-        """Score a record by its findings, and show the first that passes its threshold."""
-        for each in sorted(found, key=lambda each: (REPORTS.index(each.report), -each.score)):
-            threshold = self.thresholds[each.report]
-            passes = threshold.passes(each.score, self.now)
-            if each.score >= threshold.lowest and each.report in (NEW, ORDER):
-                trail.settled = self.now + 1 + _SETTLING
-            if passes and each.report == FLOOD and each.burst:
-                each.burst.flooded = True
-            if each.report in self._reports:
-                verdicts.scores[index] = max(verdicts.scores[index], each.score)
-                if passes and not self.warm_up:
-                    verdicts.shown.setdefault(index, each)
+    def _show(
+        self, found: Finding, index: int, record: str, source: str, verdicts: Verdicts
+    ) -> None:
+        """Add a finding, unless it is one more that is about its record alone."""
+        if not (found.lasting or found.state or found.session):
+            if any(at == index and not each.lasting for at, each in verdicts.found[-1:]):
+                return
+            found.session = self.sessions.name_in(record)
+            if session := found.session and self.sessions.open.get((source, digest(found.session))):
+                session.reported = True
+        verdicts.found.append((index, found))
 
 
 def _distinct(bursts: Iterable[Burst]) -> list[Burst]:
     """Return each burst once. Two may be equal and still be of different kinds."""
     return [*{id(each): each for each in bursts}.values()]
-
-
-def _flood(rhythm: Rhythm) -> Finding | None:
-    if not (score := rhythm.flood_score()):
-        return None
-    why = f"usually 1 line in {rhythm.burst.first / rhythm.usual:,.0f}"
-    return Finding(FLOOD, score, why, burst=rhythm.burst)

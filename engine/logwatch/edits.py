@@ -18,6 +18,7 @@ _WORDS_TO_VARY = 4
 """A place between two words is taken to vary once it has held this many different words."""
 _PHRASES_TO_VARY = 6  # Fillers needed for phrases, and for a message's first word.
 _CAPITALS_TO_VARY = 12  # Fillers needed for words in capitals, which are often constants.
+MOST_FILLERS = _CAPITALS_TO_VARY  # That are kept for one place.
 _LONGEST_PHRASE = 4  # Words. A longer edit always makes another kind.
 _LONGEST_FILLER = 100  # Characters.
 _MOST_PLACES = 20_000
@@ -82,15 +83,9 @@ class Places:
         sides = (_filler(each) for each in (edit.old, edit.new))
         return [*dict.fromkeys([*self.held.get(edit.place, ()), *sides])]
 
-    def template(self, words: tuple[str, ...]) -> list[str]:
-        """Return a kind's words, with `VALUE` for those in places that have been found to vary."""
-        held = (self.held.get(_place(words, at, at + 1), ()) for at in range(len(words)))
-        varies = (len(each) >= _WORDS_TO_VARY for each in held)
-        return [VALUE if flag else word for word, flag in zip(words, varies, strict=True)]
-
     def learn(self, edit: Edit, header: int) -> None:
         if 0 < edit.size <= _LONGEST_PHRASE:
-            held = self.with_edit(edit)[:_CAPITALS_TO_VARY]
+            held = self.with_edit(edit)[:MOST_FILLERS]
             self.held.pop(edit.place, None)
             self.held[edit.place] = held
             if len(held) >= _WORDS_TO_VARY and edit.size == 1 and edit.start > header:

@@ -7,18 +7,17 @@ from itertools import islice
 from typing import NamedTuple
 
 from foreword.engine.logwatch.edits import SAME, Edit, Places, edits_between, plain_words
-from foreword.engine.logwatch.fields import Field
+from foreword.engine.logwatch.fields import Field, Fields
 from foreword.engine.logwatch.layout import VALUE, Layout
 from foreword.engine.logwatch.rhythm import Burst, Rhythm
 
 MOST_KINDS = 10_000
 """At this many kinds, the half that was seen longest ago is forgotten."""
 MOST_SIZE = 400_000  # Words in all kinds at which half the kinds are forgotten.
-_FIELD_SIZE = 4  # Words that one field counts as.
+MOST_FIELDS = 16_000  # The same for their fields.
 _VISITED = 200  # Kinds sharing a line's rarest words that a search looks at.
 _COMPARED = 8  # Kinds that a search compares with the line word by word.
-_STEADY = 50
-"""Lines after which a word makes a new kind if it replaces a value that has hardly varied."""
+_SHOWN_WORDS = 12
 
 
 @dataclass(slots=True, eq=False)
@@ -32,12 +31,37 @@ class Kind:
     rhythm: Rhythm
     seen: int
     """The number of the last record of this kind."""
+    level: int = 0
+    """The level of its first line."""
+    varied: set[str] = field(default_factory=set)
+    """Those of its words that other lines of this kind have had others in place of."""
     fields: dict[str, Field] = field(default_factory=dict)
     token: str = field(init=False)
     """The token that stands for this kind in the model of the order of lines."""
 
     def __post_init__(self) -> None:
         self.token = str(self.number)
+
+    @property
+    def key(self) -> str:
+        """Return what its alerts' id is made from."""
+        return "\n".join(["kind", *self.words])
+
+    def _template(self) -> list[str]:
+        return [VALUE if each in self.varied else each for each in self.words]
+
+    @property
+    def pattern(self) -> str:
+        """Return its words, with `VALUE` wherever they vary."""
+        return " ".join(self._template())
+
+    @property
+    def message(self) -> str:
+        """Return its pattern in short, without its header."""
+        words = self._template()[self.header :] or self._template()
+        if len(words) > _SHOWN_WORDS:  # Its end may be all that tells it from another.
+            words[_SHOWN_WORDS - 4 : -3] = "…"
+        return " ".join(words)
 
 
 class Match(NamedTuple):
@@ -59,19 +83,20 @@ class Kinds:
         self.by_words = dict[tuple[str, ...], Kind]()
         self.by_number = dict[int, Kind]()
         self._by_word = defaultdict[str, dict[Kind, None]](dict)
-        self.size = 0
+        self.size, self.fields = 0, Fields()
         for kind in kinds:
             self._list(kind)
 
     def _list(self, kind: Kind) -> None:
         self.by_words[kind.words] = self.by_number[kind.number] = kind
-        self.size += len(kind.words) + _FIELD_SIZE * len(kind.fields)
+        self.size += len(kind.words)
         for word in kind.words:
             self._by_word[word][kind] = None
 
     def drop(self, kind: Kind) -> None:
         del self.by_words[kind.words], self.by_number[kind.number]
-        self.size -= len(kind.words) + _FIELD_SIZE * len(kind.fields)
+        self.size -= len(kind.words)
+        self.drop_fields(kind)
         for word in {*kind.words}:
             del self._by_word[word][kind]
             if not self._by_word[word]:
@@ -85,17 +110,17 @@ class Kinds:
 
     def field(self, kind: Kind, label: str) -> Field:
         if label not in kind.fields:
-            kind.fields[label] = Field()
-            self.size += _FIELD_SIZE
+            kind.fields[label] = self.fields.add(kind.number, label)
         return kind.fields[label]
 
     def drop_fields(self, kind: Kind) -> None:
-        self.size -= _FIELD_SIZE * len(kind.fields)
-        kind.fields = {}
+        while kind.fields:
+            self.fields.drop(kind.fields.popitem()[1])
 
     def make_room(self) -> bool:
         """Forget the kinds that have not come for longest, if need be. Say whether any went."""
-        if len(self.by_words) < MOST_KINDS and self.size < MOST_SIZE:
+        sizes = len(self.by_words) / MOST_KINDS, len(self.fields.by_id) / MOST_FIELDS
+        if max(*sizes, self.size / MOST_SIZE) < 1:
             return False
         kinds = sorted(self.by_words.values(), key=lambda kind: kind.seen)
         for kind in kinds[: (len(kinds) + 1) // 2]:
@@ -129,18 +154,18 @@ class Kinds:
         ):
             return None
         weights = (
-            1.0 if _replaces_steady(kind, each) else self.places.weight(each, header, shared)
+            1.0 if self._replaces_steady(kind, each) else self.places.weight(each, header, shared)
             for each in edits
         )
         return Match(max(weights), size, kind, edits)
 
+    def _replaces_steady(self, kind: Kind, edit: Edit) -> bool:
+        """Say whether a word has the place of a value that has hardly varied."""
+        if edit.old != (VALUE,) or not edit.size:
+            return False
+        before = kind.fields.get(edit.place.partition("\n")[0] + " 0")
+        return bool(before and self.fields.is_steady(before))
+
 
 def _rank(match: Match) -> tuple[bool, int, float, int]:
     return match.weight >= SAME, match.size, match.weight, match.kind.number
-
-
-def _replaces_steady(kind: Kind, edit: Edit) -> bool:
-    if edit.old != (VALUE,) or not edit.size:
-        return False
-    before = kind.fields.get(edit.place.partition("\n")[0] + " 0")
-    return bool(before and not before.varies and before.count >= _STEADY)

@@ -64,9 +64,10 @@ class _Reader:
         is_json = syntax.is_json(self._shape, start, end)
         pattern = syntax.JSON_FIELD if is_json else syntax.LOGFMT_FIELD
         fields = sorted(pattern.finditer(self._shape, start, end), key=lambda each: each[1])
-        has_message = any(syntax.is_message_key(each[1]) for each in fields)
-        if is_json or (has_message and len(fields) > 1 and self._only_fields(fields, end)):
-            self._fields(fields, has_message)
+        named = ({e[1] for e in fields if e[2] and sort(e[1])} for sort in syntax.MESSAGE_KEYS)
+        messages = next(filter(None, named), set[str]())
+        if is_json or (messages and len(fields) > 1 and self._only_fields(fields, end)):
+            self._fields(fields, messages)
         else:
             self._message(start, end)
 
@@ -77,20 +78,21 @@ class _Reader:
         rest = syntax.LOGFMT_FIELD.sub("", self._shape[first:end])
         return bool(header and header.end() + 1 >= first and not rest.strip())
 
-    def _fields(self, fields: list[re.Match[str]], has_message: bool) -> None:
+    def _fields(self, fields: list[re.Match[str]], messages: set[str]) -> None:
         """Read JSON or logfmt. The message and error decide the kind; with no message, keys do."""
         texts = []
         for each in fields:
             key, (start, end) = each[1].replace(HOLE, VALUE), each.span(2)
             self._in_time, self._anchor = False, key
-            if each[2] and (syntax.is_message_key(key) or syntax.is_error_key(key)):
+            if each[2] and (key in messages or syntax.is_error_key(key)):
                 quoted = each[2].startswith('"')
-                texts.append((not syntax.is_message_key(key), start + quoted, end - quoted))
+                texts.append((key not in messages, start + quoted, end - quoted))
                 continue
-            if not has_message:
+            if not messages:
                 self._word(key or VALUE, each.span(1))
-            for token in syntax.TOKEN.finditer(self._shape, start, end):
-                self._slot(token)
+            if not any(sort(key) for sort in syntax.MESSAGE_KEYS):
+                for token in syntax.TOKEN.finditer(self._shape, start, end):
+                    self._slot(token)
         for is_error, start, end in sorted(texts, key=lambda each: each[0]):
             self._anchor, self._in_time = "", not (is_error or self.layout.words)
             (self._message if self._in_time else self._text)(start, end)

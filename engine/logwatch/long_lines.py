@@ -42,7 +42,9 @@ def shortened(line: str) -> str:
 
 def _tells(key: str) -> bool:
     """Return whether a JSON key is that of a message, an error or a level."""
-    return bool(syntax.is_message_key(key) or syntax.is_error_key(key) or syntax.is_level_key(key))
+    return any(
+        each(key) for each in (*syntax.MESSAGE_KEYS, syntax.is_error_key, syntax.is_level_key)
+    )
 
 
 def _ends(text: str, size: int) -> str:

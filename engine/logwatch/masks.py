@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foreword.engine.logwatch.syntax import HOLE, Span
+from foreword.engine.logwatch.units import CODES, DIMENSIONS, OTHER, PLAIN, SECONDS, SIZES
 from foreword.engine.text.spans import ODD, Codes, Places, mixed, next_word
 from foreword.protocol.messages import Probs
 from foreword.workers.compiling import CACHE
@@ -22,25 +23,25 @@ def _among(characters: str) -> NDArray[np.bool_]:
 
 
 _LETTER = _among(string.ascii_letters + "_")
+_DIGIT = _among(string.digits)
 _TRIGGER = _among(string.digits + "/\\@\0")
 _IN_VALUE = _among(string.ascii_letters + string.digits + "_.:@+-")
 _IN_PATH = ~_among(string.whitespace + "\"',;|()[]{}<>\0")
-_DASH, _POINT, _COLON, _SLASH, _BACKSLASH, _QUOTE, _ZERO = b'-.:/\\"0'
+_DASH, _POINT, _COLON, _SLASH, _BACKSLASH, _QUOTE, _ZERO, _AT = b'-.:/\\"0@'
+_MOST_DIGITS = 16
 
 
 class Masked:
     """A batch of records, cut into shapes and values. Values are numbered across the batch."""
 
     def __init__(self, records: Sequence[str]) -> None:
+        self.records = records
         self._data = HOLE.join([*records, ""]).encode()
-        shapes, self._ends, firsts, self._spans, codes, numbers = _cut(self._data, len(records))
+        shapes, self._ends, self.firsts, self._spans, codes = _cut(self._data, len(records))
         self.shapes: list[int] = shapes.tolist()
         """A hash of each record's shape."""
-        self.firsts: list[int] = firsts.tolist()
-        """The number of each record's first value, followed by the count of all values."""
-        self.codes: list[int] = codes.tolist()
-        self.numbers: list[float] = numbers.tolist()
-        """Each value as a number, whatever its unit, or else infinity."""
+        self.columns = self.firsts, codes.view(np.int64), *_quantities(self._data, self._spans)
+        """Each record's first value, and each value's hash, number, last digit and dimension."""
 
     def value(self, number: int) -> str:
         start, end = self._spans[number].tolist()
@@ -76,34 +77,68 @@ def _value_end(data: bytes, at: int) -> int:
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _number(data: bytes, start: int, end: int) -> float:
-    """Read a value such as 12, 0.5 or 30ms."""
-    at, number, scale = start, 0.0, 0.0
-    while _ZERO <= data[at] <= _ZERO + 9 or (data[at] == _POINT and not scale):
-        if data[at] == _POINT:
-            scale = 1.0
-        else:
-            number, scale = 10 * number + (data[at] - _ZERO), 10 * scale
-        at += 1
-    digits = at - start
+def _starts_key(data: bytes, at: int) -> bool:
+    """Say whether this is the @ of a JSON key such as "@timestamp"."""
+    if data[at] != _AT or not at or data[at - 1] != _QUOTE:
+        return False
+    at += 1
     while _LETTER[data[at]]:
         at += 1
-    whole = at + (data[at] in (_POINT, _COLON)) >= end
-    return number / max(scale, 1.0) if 0 < digits <= 30 and whole else np.inf
+    return data[at] == _QUOTE and data[at + 1] == _COLON
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _quantity(data: bytes, at: int, end: int) -> tuple[float, float, int]:
+    """Read a value such as 12, 0.5, 30ms or 1m30s, as `_quantities` gives it."""
+    total, step, dimension = 0.0, 1.0, PLAIN
+    while True:
+        start, number, scale = at, 0.0, 0.0
+        while _DIGIT[data[at]] or (data[at] == _POINT and not scale and _DIGIT[data[at + 1]]):
+            if data[at] == _POINT:
+                scale = 1.0
+            else:
+                number, scale = 10 * number + (data[at] - _ZERO), 10 * scale
+            at += 1
+        if not 0 < at - start <= _MOST_DIGITS:
+            return np.inf, 1.0, PLAIN
+        letters, size, found = 0, 1.0, -1
+        while _LETTER[data[at]]:
+            at, letters = at + 1, min(letters, 1 << 54) << 8 | data[at]
+        for unit in range(len(CODES) if letters else 0):
+            if CODES[unit] == letters:
+                size, found = SIZES[unit], DIMENSIONS[unit]
+        if (letters and found < 0) or (dimension and found != SECONDS):
+            return np.inf, 1.0, PLAIN
+        step, dimension = size / max(scale, 1.0), max(found, PLAIN) or OTHER * (scale > 0)
+        total += number * step
+        if at + (data[at] in (_POINT, _COLON)) >= end:
+            return total, step, dimension
+        if dimension != SECONDS:
+            return np.inf, 1.0, PLAIN
 
 
 @numba.njit(cache=CACHE, nogil=True)
-def _cut(data: bytes, records: int) -> tuple[Codes, Places, Places, Places, Codes, Probs]:
+def _quantities(data: bytes, spans: Places) -> tuple[Probs, Probs, Places]:
+    """Return each value's number or else infinity, its last digit's worth, and its dimension."""
+    numbers, steps = np.empty(len(spans)), np.empty(len(spans))
+    dimensions = np.empty(len(spans), np.int64)
+    for at in range(len(spans)):
+        numbers[at], steps[at], dimensions[at] = _quantity(data, spans[at, 0], spans[at, 1])
+    return numbers, steps, dimensions
+
+
+@numba.njit(cache=CACHE, nogil=True)
+def _cut(data: bytes, records: int) -> tuple[Codes, Places, Places, Places, Codes]:
     """Find the shapes and values of NUL-ended records, as the arrays that `Masked` keeps."""
     shapes, ends = np.empty(records, np.uint64), np.empty(records, np.int64)
     firsts, spans = np.zeros(records + 1, np.int64), np.empty((len(data), 2), np.int64)
-    codes, numbers = np.empty(len(spans), np.uint64), np.empty(len(spans))
+    codes = np.empty(len(spans), np.uint64)
     at = count = 0
     for record in range(records):
         shape = ODD
         while True:
             fixed = at
-            while not _TRIGGER[data[at]]:
+            while not _TRIGGER[data[at]] or _starts_key(data, at):
                 at += 1
             if not data[at]:
                 break
@@ -115,8 +150,8 @@ def _cut(data: bytes, records: int) -> tuple[Codes, Places, Places, Places, Code
                 at -= 1
             shape, end = mixed(shape, next_word(data, fixed, at, True)[0]), _value_end(data, at)
             spans[count, 0], spans[count, 1] = at, end
-            codes[count], numbers[count] = next_word(data, at, end, True)[0], _number(data, at, end)
+            codes[count] = next_word(data, at, end, True)[0]
             at, count = end, count + 1
         shapes[record], ends[record] = mixed(shape, next_word(data, fixed, at, True)[0]), at
         at, firsts[record + 1] = at + 1, count
-    return shapes, ends, firsts, spans[:count], codes[:count], numbers[:count]
+    return shapes, ends, firsts, spans[:count], codes[:count]

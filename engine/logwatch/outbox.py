@@ -10,7 +10,7 @@ from collections import deque
 from contextlib import suppress
 from typing import IO
 
-from foreword.engine.logwatch.alerts import Event
+from foreword.engine.logwatch.reports import Event
 from foreword.protocol.errors import ForewordError
 
 COMMAND_TIMEOUT = 60

@@ -2,6 +2,8 @@
 
 import re
 
+import msgspec
+
 from foreword.engine.logwatch.long_lines import LONGEST_LINE, shortened
 from foreword.engine.logwatch.syntax import HOLE, SEVERE
 
@@ -12,8 +14,8 @@ LONGEST_RECORD = 1 << 17  # Characters of a stack trace in one record.
 _COLOUR = re.compile(r"\x1b\[[0-9;:]{0,40}[mK]")
 _NULS, _LEADING_NULS = re.compile(r"\x00+"), re.compile(r"^\x00+", re.MULTILINE)
 _PREFIX = (
-    r"(?:(?:[A-Z][a-z]{2} [ \d]\d [\d:.]{8,}+|\d{4}-\d\d-\d\dT\S++) (?P<from>\S++ \S++(?<=:)) "
-    r"|\d{4}-\d\d-\d\dT[\d:.]++Z )?+"
+    r"(?:(?:[A-Z][a-z]{2} [ \d]\d [\d:.]{8,}+|\d{4}-\d\d-\d\dT\S++) (?P<from>(?!Caused by:)\S++ \S++(?<=:)) "
+    r"|\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-][\d:]{5}) (?:std(?:out|err) [FP] )?)?+"
 )
 """What the journal or a container's runtime puts before every line, even within a trace."""
 _FRAME = r"\s++(?:at |File \"|from \S+:\d|\d+: \S+::|\.\.\. \d+ )|#\d+ |Caused by:|goroutine \d+ \["
@@ -24,6 +26,16 @@ _is_frame = re.compile(_FRAME).match
 is_severe = re.compile(rf"(?i)\b(?:{SEVERE})\b|exception|fail").search
 _CHAINED = "During handling of the above", "The above exception was"
 _is_go_call = re.compile(r"created by \S|[\w./-]+\.[\w.()*\[\]]+\(.*\)$|panic\(.*\)$").match
+_DOCKER = '{"log":'
+
+
+class _Wrapped(msgspec.Struct):
+    log: str
+    stream: str
+    time: str
+
+
+_decode_wrapped = msgspec.json.Decoder(_Wrapped).decode
 
 
 def lines_of(text: str) -> list[str]:
@@ -35,9 +47,21 @@ def lines_of(text: str) -> list[str]:
     if HOLE in text:  # A truncation or a crash leaves a run of NULs before the next line's text.
         text = _NULS.sub("\ufffd", _LEADING_NULS.sub("", text))
     lines = text.split("\n")
+    if _DOCKER in text:
+        lines = [_unwrapped(each) if each.startswith(_DOCKER) else each for each in lines]
     if len(text) > LONGEST_LINE < max(map(len, lines)):
         lines = [*map(shortened, lines)]
     return lines
+
+
+def _unwrapped(line: str) -> str:
+    """Return a line of Docker's JSON log as `docker logs --timestamps` would show it."""
+    try:
+        wrapped = _decode_wrapped(line)
+    except msgspec.DecodeError:
+        return line
+    inner = lines_of(wrapped.log.removesuffix("\n").replace("\n", " "))[0]
+    return f"{wrapped.time} {inner}"
 
 
 class Records:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from foreword.engine.text.reader import PACKED
@@ -63,6 +64,15 @@ def successors(files: list[Neighbour], old: Neighbour | None, since: int) -> lis
     return [each.path for each in later if _without_digits(each.name) == _without_digits(old.name)]
 
 
+def is_rotation_of(log: str, path: str) -> bool:
+    """Say whether a file is named and placed as one that a log has been rotated into."""
+    (folder, name), (beside, other) = os.path.split(log), os.path.split(path)
+    stem, suffix = os.path.splitext(other)
+    is_near = beside == folder or (os.path.dirname(beside) == folder and _is_archive(beside))
+    return bool(is_near and _rotated_names(name).fullmatch(stem if suffix in PACKED else other))
+
+
+@lru_cache(4096)
 def _rotated_names(name: str) -> re.Pattern[str]:
     stem, suffix = map(re.escape, os.path.splitext(name))
     forms = rf"{stem}{suffix}[._-]{_STAMP}|{stem}[._-]{_STAMP}{suffix}|{_STAMP}[._-]{stem}{suffix}"

@@ -54,11 +54,22 @@ is_name = re.compile(r"(?!.*(?:Exception|Error)$)[\w$-]+(?:\.[\w$-]+)+").fullmat
 """Whether a word is a dotted name, as of a host, a file or a class. An exception's is not one."""
 
 is_json = re.compile(r"""[^{"]*\{\s*"[^"]+"\s*:""").match
-JSON_FIELD = re.compile(r""""([^"]*)"\s*:\s*("[^"]*"|\[[^\[\]{]*\]|[^\s,{}\[\]]*)""")
+JSON_FIELD = re.compile(
+    r""""([^"]*)"\s*:\s*(?:\{\s*"stringValue"\s*:\s*)?("[^"]*"|\[[^\[\]{]*\]|[^\s,{}\[\]]*)"""
+)
 LOGFMT_FIELD = re.compile(r"""(?<!\S)([\w.-]+)=("[^"]*"|\S*)""")
-is_message_key = re.compile("@?(?:msg|message|event|log|text)", re.IGNORECASE).fullmatch
-is_error_key = re.compile("err|error|exception|exc_info|stack|stacktrace", re.IGNORECASE).fullmatch
-is_level_key = re.compile("level|lvl|severity|log.level", re.IGNORECASE).fullmatch
+_MESSAGE_KEYS = (
+    "@mt|MessageTemplate",
+    "@?(?:msg|message|event|log|text)|short_message|@m|RenderedMessage|textPayload",
+    "body|full_message",
+)
+MESSAGE_KEYS = [re.compile(each, re.IGNORECASE).fullmatch for each in _MESSAGE_KEYS]
+"""A record's message is under the first of these sorts of key that it has."""
+is_error_key = re.compile(
+    r"err|error|exception|exc_info|stack|stack_?trace|@x|exception\.(?:message|stacktrace)",
+    re.IGNORECASE,
+).fullmatch
+is_level_key = re.compile("level|lvl|severity(?:_?text)?|log.level|@l", re.IGNORECASE).fullmatch
 
 FRAME = re.compile(r"""\sat\s+([^\s(]+)(?=\s?\(|$)|\sFile "[^"]*", line \0(?:, in (\S+))?""")
 """A frame of a stack trace, with its function's name."""

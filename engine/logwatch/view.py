@@ -5,13 +5,16 @@ import sys
 from collections.abc import Iterator
 from itertools import pairwise
 
-from foreword.engine.logwatch.alerts import Event
 from foreword.engine.logwatch.outbox import Outbox
+from foreword.engine.logwatch.reports import DIGEST, MISSING, ONGOING, RECOVERED, SETTLED, Event
 from foreword.engine.text.reader import printable
 
 WIDEST = 400  # Characters of a line that are shown, except in JSON.
 TRACE_LINES = 12  # Lines of a record that are shown, except in JSON.
-_STYLES = {"new": "1;32", "value": "1;33", "order": "1;36", "flood": "1;35"}
+_STYLES = {"info": "1;36", "warning": "1;33", "error": "1;31", "fatal": "1;97;41"}
+_OF_RECORD = "text", "marks", "context", "also"
+_GOOD = "1;32"
+_LABEL = len("recovered")
 _MARKED = "1;31"
 _DIM = "2"
 
@@ -20,16 +23,18 @@ class View:
     """Writes events to standard output. With `named`, a line's number follows its source's name."""
 
     def __init__(self, as_json: bool, colour: bool, named: bool, command: str | None) -> None:
-        self._as_json, self._colour, self._named = as_json, colour, named
+        self.as_json, self._colour, self._named = as_json, colour, named
         self.outbox = Outbox(command, sys.stderr if as_json else None)
         self._shown_record: object = None
 
     def emit(self, event: Event) -> None:
-        if self._as_json:
-            sys.stdout.write(json.dumps(event) + "\n")
+        is_end = event.get("state") in (RECOVERED, SETTLED)
+        if self.as_json:  # What has no text is news of an earlier alert.
+            fields = {k: v for k, v in event.items() if k not in _OF_RECORD} if is_end else event
+            sys.stdout.write(json.dumps(fields) + "\n")
         else:
             sys.stdout.writelines(each + "\n" for each in self._lines(event))
-        if event["shown"]:
+        if event["shown"] or is_end:
             sys.stdout.flush()
             self.outbox.send(event)
 
@@ -38,19 +43,56 @@ class View:
 
     def _lines(self, event: Event) -> Iterator[str]:
         place = f"{printable(event['source'])}:" * self._named + str(event["line"])
-        indent = " " * (7 + max(len(place), 5) + 1)
+        indent = " " * (_LABEL + 1 + max(len(place), 5) + 2)
+
+        def headed(label: str, style: str, text: str) -> str:
+            where = self._styled(f"{place:>5}", _DIM)
+            return f"{self._styled(label.ljust(_LABEL), style)} {where}  {text}"
+
+        def note(text: str) -> str:
+            return indent + self._styled(printable(text), _DIM)
+
         if "text" not in event:
-            yield indent + self._styled(f"line {place} has now come {event['count']:,} times", _DIM)
-        elif event["shown"]:
+            yield note(f"line {place} has now come {event['count']:,} times")
+        elif event.get("state") in (RECOVERED, SETTLED):
+            yield headed(event["state"], _GOOD, f"{event['why']} [{event['id']}]")
+        elif event["shown"] or "state" in event:
             self._shown_record = event["source"], event["line"]
-            label = self._styled(f"{event['report']:<5}", _STYLES[event["report"]])
-            first, *rest = self._record(event)
-            yield f"{label} {self._styled(f'{place:>5}', _DIM)}  {first}"
+            label = "also" if event.get("state") == ONGOING else event["report"]
+            first, *rest = (
+                self._passage(event) if self._with_context(event) else self._record(event)
+            )
+            yield headed(label, _STYLES[event["level"]], first)
             yield from (indent + each for each in rest)
             count = f"{event['count']:,} times; " * (event["count"] > 1)
-            yield indent + self._styled(count + printable(event["why"]), _DIM)
+            session = f"session {event['session']}: " if "session" in event else ""
+            tags = " ".join(filter(None, (event["level"], event["time"], event["id"])))
+            yield note(f"{count}{session}{event['why']} [{tags}]")
+            for part in event.get("also", ()) if event["report"] != DIGEST else ():
+                source = f"{part['source']}:" * self._named
+                yield note(f"also {source}{part['line']}: {part['text']} ({part['why']})")
         elif (event["source"], event.get("record")) != self._shown_record:
-            yield self._styled(f"{'':5} {place:>5}  {_plain(event['text'][:WIDEST])}", _DIM)
+            yield self._styled(f"{'':{_LABEL}} {place:>5}  {_plain(event['text'][:WIDEST])}", _DIM)
+
+    def _with_context(self, event: Event) -> bool:
+        return any(each.get("shown") for each in event.get("context", ()))
+
+    def _passage(self, event: Event) -> list[str]:
+        """Return an alert's records among their neighbours, each of its own after a `>`."""
+        lines, start = list[str](), 0
+        for row in event["context"]:
+            if row.get("shown") and (at := event["text"].find(row["text"], start)) >= 0:
+                start = at + len(row["text"])
+                marks = [
+                    {"start": each["start"] - at, "end": each["end"] - at}
+                    for each in event["marks"]
+                    if at <= each["start"] < start
+                ]
+                own = self._record(event | {"text": row["text"], "marks": marks})
+                lines += [f"> {each}" for each in own]
+            else:
+                lines.append(self._styled("  " + _plain(row["text"].partition("\n")[0]), _DIM))
+        return lines
 
     def _record(self, event: Event) -> list[str]:
         """Return a record's lines to show. A long trace keeps its ends and its marked lines."""
@@ -64,7 +106,8 @@ class View:
             marked += [number] * bool(own)
             start = end + 1
         wanted = [0, 1, len(lines) - 1, *marked, *range(len(lines))]
-        kept = sorted([*dict.fromkeys(each for each in wanted if each < len(lines))][:TRACE_LINES])
+        most = None if event["report"] in (DIGEST, MISSING) else TRACE_LINES
+        kept = sorted([*dict.fromkeys(each for each in wanted if each < len(lines))][:most])
         shown = lines[:1]
         for before, number in pairwise(kept):
             if gap := number - before - 1:

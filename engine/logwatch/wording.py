@@ -1,135 +1,67 @@
-"""Judges what each record says: whether it is of a new kind, and whether a value in it is odd."""
+"""Judges what a record of a new shape says: whether it is of a new kind, or has a new word."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from foreword.engine.core.learner import Learner
-from foreword.engine.logwatch.edits import SAME, Edit
-from foreword.engine.logwatch.fields import Field
+from foreword.engine.logwatch.edits import MOST_FILLERS, SAME, Edit
+from foreword.engine.logwatch.evidence import novelty
 from foreword.engine.logwatch.kinds import Kind, Kinds, Match
 from foreword.engine.logwatch.layout import VALUE as ANY_VALUE
 from foreword.engine.logwatch.layout import Layout, layout_of
 from foreword.engine.logwatch.masks import Masked
 from foreword.engine.logwatch.reports import NEW, VALUE, Finding, Mark, listed
-from foreword.engine.logwatch.syntax import HOLE, Span
-from foreword.engine.logwatch.thresholds import LOWEST
+from foreword.engine.logwatch.shapes import Shapes
+from foreword.engine.logwatch.syntax import HOLE
 from foreword.engine.logwatch.token_model import likeliest, surprises
 
-_CACHE_SIZE = 10_000_000
-"""About so many bytes of shapes are remembered, so that they need not be read again."""
+SURELY_NEW = 7.0
+"""The score from which a line is taken to be of a new kind."""
 _VARIANT = 10.0
 """The score of a variant of a known kind is this times the weight of its edits."""
-_NEW_WORD_VALUE = 1.5
+_NEW_WORD_VALUE, _FEW_VALUES = 1.5, 16
+"""The score of a variant that has a new word in a field with no more than so many."""
 _SURPRISING, _MOST_MARKS = 8.0, 12
 """A word is marked from so many bits on."""
-_ECHO = 2000
-"""The same change of a value is reported once in so many records, whatever the kind."""
-
-
-@dataclass(slots=True)
-class _Shape:
-    """All that is needed to judge a record whose fixed text has been seen."""
-
-    kind: Kind
-    holes: list[tuple[int, Field, Span]]
-    """The masked values that are watched, by their number in the record."""
-    words: list[tuple[str, Field, Span]]
-    """The values that are words, and so part of the shape."""
 
 
 class Wording:
-    """Learns a log's kinds of line, their fields, and a model of their words."""
+    """Learns a log's kinds of line, their shapes, and a model of their words."""
 
-    def __init__(self, kinds: Kinds, model: Learner, changes: dict[str, int]) -> None:
-        self.kinds, self.model, self.changes = kinds, model, changes
-        """`changes` has when each of the latest odd values came."""
-        self._shapes = dict[int, _Shape]()
-        self._cached = 0
+    def __init__(self, kinds: Kinds, model: Learner) -> None:
+        self.kinds, self.model, self.shapes = kinds, model, Shapes(kinds)
 
-    def read(self, records: Sequence[str], now: int) -> tuple[list[Kind], dict[int, list[Finding]]]:
-        """Return each record's kind, and by index any findings. `now` records came before."""
-        kinds, findings, masked = list[Kind](), dict[int, list[Finding]](), Masked(records)
-        shapes, codes, numbers, firsts = self._shapes, masked.codes, masked.numbers, masked.firsts
-
-        def take(index: int, value: str, field: Field, span: Span) -> None:
-            odd = field.take(value)
-            if odd and odd[0] > 1 and self._is_news(value, *odd, now + index):
-                why = f"expected {listed(odd[1])}, as in {field.count - 1:,} lines like it"
-                mark = Mark(masked.in_record(index, [span])[0], odd[1])
-                findings.setdefault(index, []).append(Finding(VALUE, odd[0], why, [mark]))
-            if field.ignored:
-                shape.holes = [each for each in shape.holes if each[1] is not field]
-                shape.words = [each for each in shape.words if each[1] is not field]
-
-        for index, code in enumerate(masked.shapes):
-            if code not in shapes and (new := self._read_shape(masked, index, now + index + 1)):
-                findings[index] = [new]
-            shape, first = shapes[code], firsts[index]
-            shape.kind.seen = now + index + 1
-            kinds.append(shape.kind)
-            for place, field, span in shape.holes:
-                field.count += 1
-                if field.varies:
-                    if numbers[first + place] > field.highest or field.highest == math.inf:
-                        take(index, masked.value(first + place), field, span)
-                elif codes[first + place] not in field.codes:
-                    field.codes.add(codes[first + place])
-                    if (value := masked.value(first + place)) not in field.seen:
-                        take(index, value, field, span)
-            for value, field, span in shape.words:
-                field.count += 1
-                if value not in field.seen:
-                    take(index, value, field, span)
-        return kinds, findings
-
-    def _is_news(self, value: str, score: float, expected: list[str], now: int) -> bool:
-        if score < LOWEST:
-            return True
-        change = "\n".join([value, *expected])
-        before = self.changes.pop(change, -_ECHO)
-        self.changes[change] = now
-        if len(self.changes) > _ECHO:
-            del self.changes[next(iter(self.changes))]
-        return now - before >= _ECHO
-
-    def _read_shape(self, masked: Masked, index: int, now: int) -> Finding | None:
+    def read_shape(self, masked: Masked, index: int, now: int) -> list[Finding]:
         """Remember a record's shape, and return how new it is, if at all."""
-        if self.kinds.make_room() or self._cached > _CACHE_SIZE:
-            self._shapes.clear()
-            self._cached = 0
-        layout = layout_of(text := masked.shape(index))
-        kind, finding = self._classify(layout, now)
-        shape = self._shapes[masked.shapes[index]] = _Shape(kind, [], [])
-        self._cached += 300 + 200 * len(layout.slots)
-        for label, span, value in layout.slots:
-            if (field := self.kinds.field(kind, label)).ignored:
-                continue
-            if value == HOLE:
-                shape.holes.append((text.count(HOLE, 0, span[0]), field, span))
-                continue
-            shape.words.append((value, field, span))
-            if not (finding or field.varies or value in field.seen):
-                mark = Mark(span, sorted(field.seen))
-                finding = Finding(NEW, _NEW_WORD_VALUE, _why(mark), [mark])
-        if finding and finding.marks:
-            spans, expected = zip(*finding.marks, strict=True)
-            finding.marks = [*map(Mark, masked.in_record(index, spans), expected)]
-        return finding
+        self.shapes.make_room()
+        layout = layout_of(masked.shape(index))
+        kind, found = self._classify(layout, now)
+        for (label, span, value), _ in self.shapes.add(masked, index, layout, kind).slots:
+            seen = kind.fields[label].values
+            if not (found or value == HOLE or len(seen) > _FEW_VALUES or value in seen):
+                mark = Mark(span, sorted(seen))
+                found = [Finding(NEW, _NEW_WORD_VALUE, _why(mark), [mark])]
+        for each in found:
+            each.key, each.kind = each.key or kind.key, kind.number
+            spans = masked.in_record(index, [mark.span for mark in each.marks])
+            each.marks = [Mark(a, b.expected) for a, b in zip(spans, each.marks, strict=True)]
+        return found
 
-    def _classify(self, layout: Layout, now: int) -> tuple[Kind, Finding | None]:
+    def _classify(self, layout: Layout, now: int) -> tuple[Kind, list[Finding]]:
         """Return a layout's kind, which is made if none fits, and how new the layout is."""
         if kind := self.kinds.by_words.get(tuple(layout.words)):
-            return kind, None
+            return kind, []
         if not layout.words:  # A blank line or a rule says nothing.
-            return self.kinds.add(layout, now), None
+            return self.kinds.add(layout, now), []
         matches = self.kinds.near(layout)
         nearest = matches[0] if matches else None
         marks = [self._mark(layout, each) for each in nearest.edits] if nearest else []
+        found = self._new_word(matches, marks) if nearest and nearest.weight < SAME else []
         for edit in nearest.edits if nearest else ():
             self.kinds.places.learn(edit, layout.header)
         if nearest and nearest.weight < SAME:
             kind, score = self._merged(matches), _VARIANT * nearest.weight
+            edits = next(each.edits for each in matches if each.kind is kind)
+            kind.varied.update(word for each in edits if each.size for word in each.old)
         else:
             kind, bits = (
                 self.kinds.add(layout, now),
@@ -138,7 +70,20 @@ class Wording:
             score = (4 + 2 * math.log2(1 + sum(bits))) * (nearest.weight if nearest else 1)
             marks = marks or self._surprises(layout, bits)
         why = _why(marks[0]) if marks else ""
-        return kind, Finding(NEW, score, why, marks, kind.rhythm.burst)
+        return kind, [Finding(NEW, score, why, marks, kind.rhythm.burst), *found]
+
+    def _new_word(self, matches: list[Match], marks: list[Mark]) -> list[Finding]:
+        """Score a word that is new in its place, as a field's new value would be."""
+        edit, *others = matches[0].edits
+        held = self.kinds.places.held.get(edit.place, [])
+        if others or edit.size != 1 or " ".join(edit.new) in held or len(held) >= MOST_FILLERS:
+            return []
+        alike = (each for each in matches if [e.place for e in each.edits] == [edit.place])
+        counts = [each.kind.rhythm.count for each in alike]
+        bits = novelty(float(sum(counts)), float(len(held)), float(counts.count(1)))
+        why = f"{_why(marks[0])}, as in {sum(counts):,} lines like it"
+        key = "\n".join(["word", edit.place, *edit.new])
+        return [Finding(VALUE, bits, why, marks, key=key)]
 
     def _merged(self, matches: list[Match]) -> Kind:
         """Keep one of the kinds that differ only in a word that has turned out to be a field."""
@@ -154,10 +99,10 @@ class Wording:
         kept = min(twins, key=lambda kind: kind.number)
         for twin in twins:
             if twin is not kept:
+                kept.rhythm.count += twin.rhythm.count
                 self.kinds.drop(twin)
         self.kinds.drop_fields(kept)
-        for code in [code for code, shape in self._shapes.items() if shape.kind in twins]:
-            del self._shapes[code]
+        self.shapes.forget(twins)
         return kept
 
     def _mark(self, layout: Layout, edit: Edit) -> Mark:

@@ -13,16 +13,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from foreword.engine.logwatch import saved
-from foreword.engine.logwatch.detector import Detector
+from foreword.engine.logwatch.counters import Counters
+from foreword.engine.logwatch.detector import Detector, Reading
 from foreword.engine.logwatch.long_lines import bounded
 from foreword.engine.logwatch.records import lines_of
-from foreword.engine.logwatch.reports import Settings
+from foreword.engine.logwatch.reports import Event, Settings
 from foreword.engine.logwatch.watcher import PAUSE, Watcher
 from foreword.engine.server.access import AccessControl
 from foreword.engine.server.alert_socket import AlertSocket
 from foreword.engine.server.persistence import DUTY
 from foreword.engine.storage.files import naming
 from foreword.engine.storage.log import Record
+from foreword.protocol.api import Reply
 from foreword.protocol.errors import StorageError
 
 LOADED = 64
@@ -39,7 +41,7 @@ class _Watched:
     path: Path
     progress: saved.Progress
     saved_record: int
-    saved_shown: int = 0
+    saved_news: int = 0
     heard_at: float = 0.0
 
 
@@ -49,13 +51,13 @@ class Alerts:
     def __init__(self, access_control: AccessControl, endpoint: str, state: Path) -> None:
         self._folder, self._streams = state / "alerts", dict[str, _Watched]()
         self._socket = AlertSocket(access_control, endpoint, self._folder / "waiting")
-        self._save_after = 0.0
+        self._save_after, self.counters = 0.0, Counters()
         with naming(self._folder, "written"):
             self._folder.mkdir(0o700, exist_ok=True)
 
     def warm_up(self) -> None:
         """Load the kernels, so that no request waits for them."""
-        Detector(Settings()).read(["one line", "and another"], "")
+        Detector(Settings()).read(["one line", "and another"], Reading(""))
 
     def take(self, record: Record, number: int, recovering: bool = False) -> None:
         """Watch a record of the log. While `recovering`, its watcher may have read it already."""
@@ -72,6 +74,7 @@ class Alerts:
         if end:
             watched.watcher.feed(record.stream, lines := lines_of(whole), progress.lines + 1)
             progress.lines += len(lines)
+            self.counters.lines += len(lines)
         if record.close:
             progress.lines, progress.unfinished = 0, ""
             self._finish(self._streams.pop(record.stream))
@@ -87,19 +90,29 @@ class Alerts:
         except StorageError as error:
             log.warning(f"{error}; the watcher of stream {record.stream} starts afresh")
             detector, progress = Detector(Settings()), saved.Progress()
-        return _Watched(Watcher(detector, self._socket.publish), path, progress, progress.record)
+        watcher = Watcher(detector, self._publish, remembered=progress.remembered)
+        return _Watched(watcher, path, progress, progress.record)
+
+    def _publish(self, event: Event) -> None:
+        self.counters.note(event)
+        self._socket.publish(event)
+
+    def recent(self, after: int) -> Reply:
+        """Answer an `alerts` request."""
+        return self._socket.recent(after)
 
     def attend(self) -> None:
         """Publish what is due, and save a watcher that has alerted, so no crash repeats that."""
         self._socket.attend()
         now = time.monotonic()
         for watched in self._streams.values():
-            if paused := now - watched.heard_at > PAUSE:
-                watched.watcher.settle()
+            paused = now - watched.heard_at > PAUSE
+            watched.watcher.wait()
             watched.watcher.release(0 if paused else _PATIENCE)
-            if paused and watched.watcher.shown > watched.saved_shown and now > self._save_after:
+            if paused and watched.watcher.news > watched.saved_news and now > self._save_after:
                 self._save(watched)
                 self._save_after = now + DUTY * (time.monotonic() - now)
+        self.counters.open = sum(each.watcher.incidents.open for each in self._streams.values())
         if self._socket.changed and now > self._save_after:
             with self._writing():
                 self._socket.save()
@@ -123,10 +136,10 @@ class Alerts:
     def _save(self, watched: _Watched) -> None:
         """Save a watcher, once all that it has found is published or saved too."""
         watcher, progress = watched.watcher, watched.progress
-        if progress.record != watched.saved_record:
+        if progress.record != watched.saved_record or watcher.news > watched.saved_news:
             watcher.settle()
             watcher.release(0)
-            watched.saved_shown = watcher.shown
+            watched.saved_news = watcher.news
             with self._writing():
                 self._socket.save()
                 saved.save(watched.path, watcher.detector, progress)

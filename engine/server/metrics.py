@@ -1,9 +1,10 @@
-"""Prometheus metrics for a server, over HTTP. They hold no text and no stream's name."""
+"""Prometheus metrics for a server or a watcher. They hold no text and no stream's name."""
 
 import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 
 from prometheus_client import (
     CollectorRegistry,
@@ -14,6 +15,9 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from foreword.engine.logwatch.counters import Counters
+from foreword.engine.logwatch.levels import LEVELS
+from foreword.engine.logwatch.reports import DIGEST, REPORTS
 from foreword.engine.server.request_socket import Ticket
 from foreword.protocol.api import Reply
 from foreword.protocol.errors import InputError, Refused
@@ -35,25 +39,17 @@ _COUNTERS = {
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
-class Metrics:
-    """An HTTP endpoint that exports the server's stats and request latencies."""
+class _Endpoint:
+    """Answers Prometheus with this object's `collect`, and the process's own metrics."""
 
     def __init__(self, address: str) -> None:
         found = re.fullmatch(r"(?:(?:http://)?([^/\s]+):)?(\*|[0-9]{1,5})(?:/metrics)?", address)
         if not found or (port := int(found[2].strip("*") or 0)) >> 16:
             raise InputError(f"--metrics {address}: an address is PORT or HOST:PORT")
-        self.stats: Callable[[], Reply] | None = None
-        """Returns the server's stats, once it is ready. The HTTP server's threads call it."""
         host = found[1] or "127.0.0.1"
-        registry = CollectorRegistry()
+        self._registry = registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(registry=registry)
-        self._seconds = Histogram(
-            "foreword_request_seconds", "To answer.", ["op"], registry=registry, buckets=_BUCKETS
-        )
-        self._refused = Counter(
-            "foreword_refused", "Well-formed requests turned down.", ["error"], registry=registry
-        )
         try:
             self._server, _ = start_http_server(port, host.strip("[]"), registry)
         except (OSError, UnicodeError) as error:
@@ -64,6 +60,37 @@ class Metrics:
     def close(self) -> None:
         self._server.shutdown()
         self._server.server_close()
+
+    def collect(self) -> Iterator[Metric]:
+        raise NotImplementedError
+
+
+class WatchMetrics(_Endpoint):
+    """An HTTP endpoint for `foreword watch`."""
+
+    def __init__(self, address: str, counters: Counters) -> None:
+        self._counters = counters
+        super().__init__(address)
+
+    def collect(self) -> Iterator[Metric]:
+        return _of_watching(self._counters)
+
+
+class Metrics(_Endpoint):
+    """An HTTP endpoint that exports the server's stats and request latencies."""
+
+    def __init__(self, address: str, watching: Counters | None) -> None:
+        self.stats: Callable[[], Reply] | None = None
+        """Returns the server's stats, once it is ready. The HTTP server's threads call it."""
+        self._watching = watching
+        super().__init__(address)
+        registry = self._registry
+        self._seconds = Histogram(
+            "foreword_request_seconds", "To answer.", ["op"], registry=registry, buckets=_BUCKETS
+        )
+        self._refused = Counter(
+            "foreword_refused", "Well-formed requests turned down.", ["error"], registry=registry
+        )
 
     def timed(self, ticket: Ticket) -> Ticket:
         began = time.monotonic()
@@ -81,6 +108,7 @@ class Metrics:
         if not self.stats:
             return
         stats = self.stats()
+        yield from _of_watching(self._watching) if self._watching else ()
         for kind, table in (GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS):
             for key, (name, summary) in table.items():
                 yield kind(f"foreword_{name}", summary, stats[key])
@@ -113,6 +141,17 @@ class Metrics:
         yield _labelled(
             CounterMetricFamily, "text_errors", "Bad input on the text socket.", errors, "problem"
         )
+
+
+def _of_watching(counters: Counters) -> Iterator[Metric]:
+    yield CounterMetricFamily("foreword_watched_lines", "Lines read.", counters.lines)
+    yield GaugeMetricFamily("foreword_open_incidents", "Not yet recovered.", counters.open)
+    yield CounterMetricFamily("foreword_recoveries", "Incidents recovered.", counters.recovered)
+    yield CounterMetricFamily("foreword_digested_alerts", "Sent in digests.", counters.digested)
+    alerts = CounterMetricFamily("foreword_alerts", "Alerts shown.", labels=["report", "level"])
+    for labels in product((*REPORTS, DIGEST), LEVELS):  # Each is there from 0, for rates.
+        alerts.add_metric(labels, counters.alerts[labels])
+    yield alerts
 
 
 def _labelled(kind: _Kind, name: str, summary: str, values: Reply, label: str = "expert") -> Metric:

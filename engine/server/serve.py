@@ -36,7 +36,7 @@ from foreword.engine.server.suggest_handlers import SuggestHandlers
 from foreword.engine.server.text_socket import TextSocket
 from foreword.engine.storage.directory import Directory
 from foreword.protocol.api import Reply
-from foreword.protocol.errors import InputError, StorageError
+from foreword.protocol.errors import InputError, Refused, StorageError
 from foreword.workers import heap
 
 DRAIN = 20.0
@@ -128,7 +128,9 @@ class Server:
         self._supervisor = stack.enter_context(closing(supervisor))
         self._metrics = None
         if options.metrics is not None:
-            self._metrics = stack.enter_context(closing(Metrics(options.metrics)))
+            self._metrics = stack.enter_context(
+                closing(Metrics(options.metrics, self._alerts and self._alerts.counters))
+            )
             self.endpoints["metrics"] = self._metrics.endpoint
         self._early_tickets: list[Ticket] = []
         self._stopping, self._trim_at = False, 0.0
@@ -283,6 +285,9 @@ class Server:
         ticket = self._metrics.timed(ticket) if self._metrics else ticket
         if ticket.call.op == "stats":
             ticket.answer(self._stats())
+        elif ticket.call.op == "alerts":
+            none = Refused("bad_request", "this server was started without --alerts")
+            ticket.answer(self._alerts.recent(ticket.call.seq) if self._alerts else none)
         elif self._stopping and ticket.call.op != "predict":
             ticket.answer(STOPPING)
         else:

@@ -97,7 +97,8 @@ def test_a_state_goes_on_where_it_stopped_through_a_rotation(watch):
 
 
 @pytest.mark.parametrize(
-    ("version", "delivered"), [(1, [OTHER]), (2, [FAULT, OTHER]), (3, [FAULT, OTHER])]
+    ("version", "delivered"),
+    [(1, [OTHER]), (2, [FAULT, OTHER]), (3, [FAULT, OTHER]), (4, [FAULT, OTHER])],
 )
 def test_each_format_of_a_state_opens(watch, version, delivered):
     Path("state").mkdir()
@@ -114,7 +115,11 @@ def test_each_format_of_a_state_opens(watch, version, delivered):
     ("flags", "problem"),
     [
         ("log missing", "missing: No such file"),
-        (".", "Is a directory"),
+        ("*.none", "has no files"),
+        ("log --report log", "refusing to overwrite"),
+        ("--kinds", "needs a FILE or a --state"),
+        ("--kinds --state nowhere", "holds no watcher's state"),
+        ("log --kinds --follow", "cannot go with --kinds"),
         ("wide", "is in UTF-16"),
         ("log --encoding utf-16", "superset of ASCII"),
         ("log --connect ipc://nowhere", "cannot go with a FILE"),

@@ -93,14 +93,15 @@ def test_rotated_files_whose_times_were_set_back(watch):
 
 
 def test_a_log_that_was_empty_and_one_that_is_a_link(watch):
-    append("good", GOOD), Path("app.log").touch(), Path("current").symlink_to("day-1")
+    watch(*CRON[1:], "good", good=GOOD)
+    Path("app.log").touch(), Path("current").symlink_to("day-1")
     append("day-1", GOOD)
-    flags = *CRON[1:], "app.log", "current", "--baseline", "good"
+    flags = *CRON[1:], "app.log", "current"
     watch(*flags)
     time.sleep(0.05)
     append("app.log.1", FAULT), append("day-1", OTHER), append("day-2", THIRD)
     Path("current").unlink(), Path("current").symlink_to("day-2")
-    assert texts(watch(*flags, status=3)) == [FAULT, OTHER, THIRD]
+    assert texts(watch(*flags)) == [FAULT, OTHER, THIRD]
     assert watch(*flags, "--all") == []
 
 
@@ -198,7 +199,7 @@ def test_watching_stops_before_it_would_have_to_drop_an_alert(watch, monkeypatch
     append("app.log", GOOD + FAULT + GOOD * 200 + OTHER)
     assert texts(watch(*CRON, "--exec", "exit 1", status=1)) == [FAULT]
     monkeypatch.setattr(outbox, "MOST_WAITING", 10)
-    watch(*CRON, "--exec", "cat >> got")
+    watch(*CRON, "--only", "new", "--exec", "cat >> got")
     assert texts(map(strict_json, Path("got").read_text().splitlines())) == [FAULT, OTHER]
 
 

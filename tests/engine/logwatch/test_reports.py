@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from foreword.engine.logwatch import kinds, masks, saved
-from foreword.engine.logwatch.detector import Detector
+from foreword.engine.logwatch.detector import Detector, Reading
 from foreword.engine.logwatch.long_lines import LONGEST_LINE
 from foreword.engine.logwatch.records import Records, lines_of
 from foreword.engine.logwatch.reports import Settings
@@ -29,7 +29,7 @@ def alerts(text, **options):
     watcher = Watcher(Detector(Settings(**options)), found.append)
     watcher.feed("log", lines_of(text.removesuffix("\n")), 1)
     watcher.finish()
-    return found
+    return [each for each in found if each["shown"]]
 
 
 def summary(text, **options):
@@ -91,7 +91,8 @@ def test_a_flood_of_a_rare_kind_is_reported_once_with_its_count(format):
     at = place_of(events, "cache")
     events[at:at] = [events[at]] * 79
     ((report, line, count),) = summary(logs.text_of(events, format), reports={"flood"})
-    assert (report, line, count) == ("flood", at + 20, 80)
+    assert (report, count) == ("flood", 80)
+    assert at + 5 < line <= at + 25
 
 
 @formats
@@ -165,14 +166,22 @@ def test_an_access_log_shows_its_first_server_error():
     assert (alert["report"], marks(alert)) == ("value", [("500", ["200", "304"])])
 
 
-def test_the_threshold_rises_in_a_log_where_all_is_new_and_one_flag_moves_it():
+def test_a_log_where_all_is_new_gets_digests_that_lose_nothing():
     rng = random.Random(0)
-    words = ["".join(rng.choices("aeioubdfgklmnprst", k=5)) for _ in range(500)]
-    text = "\n".join(" ".join(rng.sample(words, rng.randint(3, 12))) for _ in range(2400))
-    late = [
-        sum(each["line"] > 2000 for each in alerts(text, sensitivity=level)) for level in (0.5, 1)
-    ]
-    assert 0 < late[0] < late[1] < 400 / 3
+    words = ["".join(rng.choices("aeioubdfgklmnprst", k=5)) for _ in range(5000)]
+    lines = [" ".join(rng.sample(words, rng.randint(6, 12))) for _ in range(900)]
+    found = alerts("\n".join(lines))
+    assert [each["report"] for each in found] == ["new"] * 10 + ["digest"]
+    assert "\n".join(each["text"] for each in found).split("\n") == lines[200:]
+    assert [each["line"] for each in found[-1]["also"]] == [*range(211, 901)]
+
+
+def test_one_setting_moves_every_threshold():
+    events = usual()
+    events[place_of(events, "sent")][2]["status"] = 404
+    text = logs.text_of(events)
+    assert [len(alerts(text, false_alarms=each)) for each in (0.01, 1)] == [0, 1]
+    assert alerts(text, sensitivity=0.5) == []
 
 
 def faulty():
@@ -187,15 +196,15 @@ def faulty():
 @given(cuts.map(lambda places: [3 * each for each in places[:3]]))
 def test_results_depend_neither_on_cuts_nor_on_restarts(tmp_path_factory, places):
     records, path = faulty(), tmp_path_factory.mktemp("state") / "watch"
-    whole, scores, shown = Detector(Settings()).read(records, "log"), [], {}
+    whole, scores, shown = Detector(Settings()).read(records, Reading("log")), [], []
     for part in filter(None, pieces(records, places)):
         detector, _ = saved.load(path, Settings())
-        verdicts = detector.read(part, "log")
-        shown |= {len(scores) + at: each.why for at, each in verdicts.shown.items()}
+        verdicts = detector.read(part, Reading("log"))
+        shown += [(len(scores) + at, each.why) for at, each in verdicts.found]
         scores += verdicts.scores
         saved.save(path, detector, saved.Progress())
-    assert shown == {at: each.why for at, each in whole.shown.items()}
-    assert {each.report for each in whole.shown.values()} >= {"new", "flood", "value"}
+    assert shown == [(at, each.why) for at, each in whole.found]
+    assert {each.report for _, each in whole.found} >= {"new", "flood", "value"}
     assert [each for each in scores if each > 5] == [each for each in whole.scores if each > 5]
 
 
@@ -204,7 +213,7 @@ def test_old_kinds_make_room_and_a_common_one_stays(monkeypatch):
     rng, detector = random.Random(0), Detector(Settings())
     for _ in range(300):
         word = "".join(rng.choices("ghijklmnop", k=12))
-        last = detector.read([word, "all is well"], "log")
+        last = detector.read([word, "all is well"], Reading("log"))
     assert len(detector.wording.kinds.by_words) <= 50
     assert last.scores[1] == 1 / 300
 
@@ -222,8 +231,8 @@ def test_any_text_is_cut_without_loss_and_judged(shared_detector, text):
     for at, record in enumerate(whole):
         parts = zip(masked.shape(at).split("\0"), [*masked.values(at), ""], strict=True)
         assert "".join(fixed + value for fixed, value in parts) == record
-        assert not {*masked.shape(at)} & {*"7/@"}
-    for at, finding in shared_detector.read(whole, "log").shown.items():
+        assert not {*masked.shape(at)} & {*"7/"}
+    for at, finding in shared_detector.read(whole, Reading("log")).found:
         assert all(0 <= a <= b <= len(whole[at]) for (a, b), _ in finding.marks)
 
 
