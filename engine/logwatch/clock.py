@@ -4,11 +4,9 @@ import math
 import re
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache, partial
-
-Reader = Callable[[str], float]
-"""Returns a record's time in seconds since 1970, or NaN."""
+from functools import lru_cache
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _REST = r"[:.]([0-5]\d)[:.]([0-6]\d(?:[.,]\d+)?)"
@@ -32,29 +30,37 @@ _HEADER = 120  # Characters in which a time may start without a key before it.
 _READ = 4000  # Characters of a record that are searched.
 
 
-def reader_for(record: str) -> Reader | None:
-    """Return a reader for records of this one's shape, if it has a time."""
-    first, found = record[:_READ].partition("\n")[0], list[tuple[int, Reader]]()
+@dataclass(frozen=True, slots=True)
+class Stamp:
+    """Where a record has its time. Others of its shape have it within the same masked value."""
+
+    search: Callable[..., re.Match[str] | None]
+    form: str
+    """How its date and hour are written, or "" for seconds since 1970."""
+    minute: int
+    """Where its minute starts, or else its first digit."""
+    before: int = 0
+    after: int = 0
+    """The characters of its date and hour before the minute, and of its zone after the second."""
+
+    def hour(self, record: str) -> float:
+        """Return the start of a record's hour in seconds since 1970, or NaN."""
+        found = self.search(record, 0, _READ)
+        return _hour(self.form, found[1], found[4]) if found else math.nan
+
+
+def stamp_of(record: str) -> Stamp | None:
+    """Find a record's time, if it has one."""
+    first, found = record[:_READ].partition("\n")[0], list[Stamp]()
     for search, form in _SEARCHES:
         if (match := search(first)) and (
             (start := match.start()) < _HEADER or _ends_in_key(first[start - 40 : start])
         ):
-            found.append((start, partial(_written, search, form)))
+            minute = match.start(2)
+            found.append(Stamp(search, form, minute, minute - start, len(match[4] or "")))
     if match := _find_epoch(first):
-        found.append((match.start(1), _epoch))
-    return min(found, key=lambda each: each[0])[1] if found else None
-
-
-def _written(search: Callable[..., re.Match[str] | None], form: str, record: str) -> float:
-    if not (found := search(record, 0, _READ)):
-        return math.nan
-    hour, minute, second, zone = found.groups()
-    return _hour(form, hour, zone) + 60 * int(minute) + float(second.replace(",", "."))
-
-
-def _epoch(record: str) -> float:
-    found = _find_epoch(record, 0, _READ)
-    return float(f"{found[1]}.{found[2]}") if found else math.nan
+        found.append(Stamp(_find_epoch, "", match.start(1)))
+    return min(found, key=lambda each: each.minute, default=None)
 
 
 @lru_cache(256)

@@ -3,13 +3,17 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
+
+import numpy as np
 
 from foreword.engine.core.learner import Learner
 from foreword.engine.logwatch import evidence, explain
 from foreword.engine.logwatch.kinds import Kind, Kinds
 from foreword.engine.logwatch.levels import FATAL
 from foreword.engine.logwatch.masks import Masked
+from foreword.engine.logwatch.monitor_kernel import UNTIMED
 from foreword.engine.logwatch.monitors import MOST_SOURCES, Batch, Monitors, Signal
 from foreword.engine.logwatch.reports import (
     FLOOD,
@@ -25,8 +29,9 @@ from foreword.engine.logwatch.rhythm import GAP, Burst, first_followed
 from foreword.engine.logwatch.runs import GoodRuns, Run
 from foreword.engine.logwatch.session_judge import SessionJudge
 from foreword.engine.logwatch.session_key import digest
-from foreword.engine.logwatch.sessions import UNTIMED_TICK, Sessions
+from foreword.engine.logwatch.sessions import Sessions
 from foreword.engine.logwatch.shapes import Shape
+from foreword.engine.logwatch.stamps import times_of
 from foreword.engine.logwatch.token_model import new_model, surprises
 from foreword.engine.logwatch.wording import SURELY_NEW, Wording
 
@@ -59,7 +64,7 @@ class Verdicts:
     scores: list[float] = field(default_factory=list)
     shapes: list[Shape] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
-    """Each one's own time, or else the source's latest, or else 0."""
+    """The latest time that its source had given, or 0."""
     found: list[tuple[int, Finding]] = field(default_factory=list)
     orders: list[tuple[int, Finding, float]] = field(default_factory=list)
     """Those that await the engine's surprise, each with bits to add to that."""
@@ -75,7 +80,6 @@ class Trail:
     settled: int = 0
     """The record from which its order is judged again."""
     has_times: bool = False
-    time: float = 0.0
 
 
 class Detector:
@@ -112,10 +116,9 @@ class Detector:
             if codes[at] not in known:
                 new = self.wording.read_shape(batch.masked, at, self.now + 1)
                 found += [(at, each) for each in new]
-            stop, end = at + 1, warm if at < warm else len(records)
-            while stop < end and codes[stop] in known:
-                stop += 1
-            verdicts.shapes += [known[code] for code in codes[at:stop]]
+            end = warm if at < warm else len(records)
+            verdicts.shapes += filter(None, takewhile(bool, map(known.get, codes[at:end])))
+            stop = len(verdicts.shapes)
             silent = reading.silent or at < warm
             self._read_known(batch, range(at, stop), reading._replace(silent=silent), verdicts)
             at = stop
@@ -126,7 +129,10 @@ class Detector:
             found.append((index, order))
         candidates = [*found, *self.sessions.judge.findings()]
         candidates.sort(key=lambda e: (e[0], REPORTS.index(e[1].report), -e[1].score))
-        verdicts.found, verdicts.is_timed = [], bool(batch.clocks[-1, 0])
+        verdicts.found, verdicts.is_timed = (
+            [],
+            bool(self.monitors.source(reading.source)["elapsed"]),
+        )
         for index, each in candidates:
             passes = self._passes(each, start + index + 1, batch.clocks[index, 1], trail)
             if each.report in self.settings.reports:
@@ -142,7 +148,7 @@ class Detector:
         """Note that a source starts again, so that no time has passed and sessions may be cut."""
         row = self.monitors.source(source)
         row["time"] = 0
-        self.sessions.starts[source] = row["elapsed"] or UNTIMED_TICK * row["lines"]
+        self.sessions.starts[source] = row["elapsed"] or UNTIMED * row["lines"]
 
     def wait(self, source: str, seconds: float) -> list[Finding]:
         """Judge a live source that has had no line for so long."""
@@ -181,15 +187,11 @@ class Detector:
         """Read records whose shapes are known."""
         source, trail, records = reading.source, self.trails[reading.source], batch.masked.records
         shapes, at = verdicts.shapes[span.start :], slice(span.start, span.stop)
-        times = [
-            each.time_of(record) if each.time_of else math.nan
-            for each, record in zip(shapes, records[at], strict=True)
-        ]
-        trail.has_times = trail.has_times or any(each.time_of for each in shapes)
-        times = times if trail.has_times else [reading.arrived] * len(span)
-        batch.shapes[at], batch.times[at] = [each.row for each in shapes], times
-        lines = self.monitors.source(source)["lines"].item() - span.start
         tables = self.wording.shapes, self.kinds.fields
+        batch.shapes[at] = [each.row for each in shapes]
+        times = times_of(batch.masked, at, tables[0].rows, batch.shapes[at], tables[0].stamps)
+        trail.has_times = trail.has_times or not np.isnan(times).all()
+        batch.times[at] = times if trail.has_times else reading.arrived
         floods = dict[int, Finding]()
         for signal in self.monitors.read(source, batch, span, *tables, reading.silent):
             place = batch.masked, verdicts.shapes[signal.record]
@@ -202,13 +204,14 @@ class Detector:
                 if finding.report == FLOOD and finding.kind and not finding.state:
                     floods[signal.record] = finding
 
-        now, before, latest = self.now, trail.last, trail.time
+        ticks, _, clock = batch.clocks[at].T.tolist()
+        verdicts.times += clock
+        now, before = self.now, trail.last
         rarity, score = float(NEW in self.settings.reports), verdicts.scores.append
-        take, numbers = self.sessions.take, reading.lines or range(span.stop)
-        clocks = batch.clocks[at, 0].tolist()
-        for index, shape, time, elapsed in zip(span, shapes, times, clocks, strict=True):
+        for index, shape, time in zip(span, shapes, clock, strict=True):
             now += 1
-            kind, rhythm = shape.kind, shape.kind.rhythm
+            kind = shape.kind
+            rhythm = kind.rhythm
             if before and kind.number in (followers := before.rhythm.followers):
                 followers[kind.number] += 1
             elif before and (order := self._order(before, kind, now, records[index])):
@@ -216,19 +219,21 @@ class Detector:
             before, burst = kind, rhythm.burst
             if now - burst.last > GAP:
                 burst = rhythm.burst = Burst(now, now)
-            if index in floods:
+            if floods and index in floods:
                 floods[index].burst = burst
             burst.last = kind.seen = now
             burst.count += 1
             rhythm.count += 1
-            if time > 0:
-                latest = rhythm.last_time = time
-                rhythm.first_time = rhythm.first_time or time
-            verdicts.times.append(latest)
+            rhythm.first_time, rhythm.last_time = rhythm.first_time or time, time
             score(rarity / rhythm.count)
-            tick = elapsed or UNTIMED_TICK * (lines + index + 1)
-            take(source, records[index], kind.number, tick, (index, numbers[index], reading.silent))
-        self.now, trail.last, trail.time = now, before, latest
+        self.now, trail.last = now, before
+        lines = (reading.lines or range(span.stop))[at]
+        self.sessions.read(
+            source,
+            zip(span, records[at], shapes, ticks, lines, strict=True),
+            len(span),
+            reading.silent,
+        )
 
     def _of_series(
         self, signal: Signal, source: str, place: tuple[Masked, Shape] | None

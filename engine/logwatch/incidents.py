@@ -213,7 +213,7 @@ class Incidents:
         event = incident.event
         event["count"], incident.since = incident.count, time.monotonic()
         for earlier in reversed(self._past):
-            if earlier.level >= incident.level and earlier.explains(incident):
+            if earlier.explains(incident) and earlier.level >= incident.level:
                 return self._join(earlier, incident)
         self._past.append(incident)
         if len(self._past) > _MOST_REMEMBERED:

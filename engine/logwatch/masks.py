@@ -36,25 +36,33 @@ class Masked:
 
     def __init__(self, records: Sequence[str]) -> None:
         self.records = records
-        self._data = HOLE.join([*records, ""]).encode()
-        shapes, self._ends, self.firsts, self._spans, codes = _cut(self._data, len(records))
+        self.data = HOLE.join([*records, ""]).encode()
+        shapes, self._ends, self.firsts, self.spans, codes = _cut(self.data, len(records))
         self.shapes: list[int] = shapes.tolist()
         """A hash of each record's shape."""
-        self.columns = self.firsts, codes.view(np.int64), *_quantities(self._data, self._spans)
+        self.columns = self.firsts, codes.view(np.int64), *_quantities(self.data, self.spans)
         """Each record's first value, and each value's hash, number, last digit and dimension."""
 
     def value(self, number: int) -> str:
-        start, end = self._spans[number].tolist()
-        return self._data[start:end].decode()
+        start, end = self.spans[number].tolist()
+        return self.data[start:end].decode()
 
     def values(self, record: int) -> list[str]:
         return [*map(self.value, range(self.firsts[record], self.firsts[record + 1]))]
 
+    def value_at(self, record: int, place: int) -> tuple[int, int]:
+        """Return which of a record's values has one of its characters, and the offset in that."""
+        start = self._ends[record - 1] + 1 if record else 0
+        at = start + len(self.records[record][:place].encode())
+        starts = self.spans[self.firsts[record] : self.firsts[record + 1], 0]
+        number = int(starts.searchsorted(at, "right")) - 1
+        return number, int(at - starts[number])
+
     def shape(self, record: int) -> str:
-        inner = self._spans[self.firsts[record] : self.firsts[record + 1]].ravel().tolist()
+        inner = self.spans[self.firsts[record] : self.firsts[record + 1]].ravel().tolist()
         edges = [self._ends[record - 1] + 1 if record else 0, *inner, self._ends[record]]
         fixed = zip(edges[::2], edges[1::2], strict=True)
-        return b"\0".join(self._data[start:end] for start, end in fixed).decode()
+        return b"\0".join(self.data[start:end] for start, end in fixed).decode()
 
     def in_record(self, record: int, spans: Iterable[Span]) -> list[Span]:
         """Return where parts of a record's shape are in the record itself."""

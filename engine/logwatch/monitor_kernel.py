@@ -10,13 +10,14 @@ from foreword.engine.logwatch import rate_kernel, value_kernel
 from foreword.engine.logwatch.evidence import CALM, DAY, Row, Rows, set_level
 from foreword.engine.logwatch.levels import ERROR, INFO
 from foreword.engine.logwatch.rate_kernel import ANY_LINE, KIND, LEVEL, VALUE
+from foreword.engine.logwatch.stamps import STAMP
 from foreword.engine.logwatch.units import PLAIN
 from foreword.protocol.messages import Probs
 from foreword.workers.compiling import CACHE
 
 Numbers = NDArray[np.int64]
 
-SHAPE = np.dtype([(name, "i8") for name in ("kind", "level", "first", "end")])
+SHAPE = np.dtype([(name, "i8") for name in ("kind", "level", "first", "end")] + STAMP)
 """What the records of one shape share. `first` and `end` are their range of slots."""
 SLOT = np.dtype(
     [(name, "i8") for name in ("field", "hole", "code", "dimension", "is_grave")] + [("size", "f8")]
@@ -30,6 +31,8 @@ SIGNALS = 256
 _UNTIMED_CHANCES = 20_000  # The lines that count as a day's where there is no clock.
 _STALE, _STALE_LINES = 60.0, 20
 """A clock is set back once so many lines in a row have been so many seconds behind it."""
+UNTIMED = 0.05
+"""A source's *tick* is its elapsed seconds, or if it has no clock, this much for each line."""
 _UNTIMED_LOOK = 16  # Lines between looks at open incidents, where there is no clock.
 
 
@@ -92,7 +95,7 @@ def read(
 ) -> None:
     """Read one source's records from `run.record` until `stop`, or until there is no room.
 
-    Each record's row of `clocks` gets the source's elapsed time and the level.
+    Each record's row of `clocks` gets its tick, the level, and the source's time.
     """
     series, dues, index, fields, shapes, slots, sources, runs, signals = monitors
     shape_of, times, firsts, codes, numbers, steps, dimensions = records
@@ -124,7 +127,8 @@ def read(
         if run.series + 3 + shape.end - shape.first > len(series):
             return
         _advance(source, times[record], run)
-        clocks[record, 0], clocks[record, 1] = source.elapsed, run.level
+        clocks[record, 0], clocks[record, 1] = source.elapsed or source.lines * UNTIMED, run.level
+        clocks[record, 2] = source.time
         if source.elapsed:
             is_due = source.due <= source.elapsed
         else:

@@ -47,12 +47,12 @@ class Batch(NamedTuple):
     shapes: Numbers
     times: Probs
     clocks: Probs
-    """The source's elapsed seconds at each record, and the level of surprise that is shown."""
+    """At each record: the source's tick, the level of surprise that is shown, and the time."""
 
     @classmethod
     def of(cls, masked: Masked) -> "Batch":
         size = len(masked.shapes)
-        return cls(masked, np.empty(size, np.int64), np.empty(size), np.empty((size, 2)))
+        return cls(masked, np.empty(size, np.int64), np.empty(size), np.empty((size, 3)))
 
 
 class Monitors:

@@ -41,15 +41,20 @@ SERIES = np.dtype(
     [(name, "i8") for name in ("key", "source", "what", "subject", "cell", "alarm", "hour")]
     + [(name, "f8") for name in (*_TOTALS.split(), "hour_count", "hour_seconds")]
     + [(name, "f8", 2) for name in _PAIRS.split()]
-    + [("hourly", "f4", 24), ("excused", "i4", 2), ("is_grave", "?")],
+    + [(name, "f4", 24) for name in ("hourly", "lowest", "busiest")]
+    + [("excused", "i4", 2), ("is_grave", "?")],
     align=True,
 )
-"""Pairs are by direction. `hourly` is the rate at each hour of earlier days, or -1."""
+"""Pairs are by direction. `hourly` is the rate at each hour of earlier days, or -1.
+
+`lowest` and `busiest` are its extremes within an hour of each.
+"""
 
 _RATIO = 8.0
 _LOG_RATIO, _BITS = math.log2(_RATIO), 1 / math.log(2)
 _HOUR = 3600.0
 _RECENT, _LONG = 1200.0, 3 * DAY  # Seconds over which rates are averaged.
+_HOURLY = 3  # The fewest arrivals in an hour for the hour of the day to tell anything.
 _KEPT = 1 - 1 / 32  # The least weight that one arrival leaves to those before.
 LASTING = 20.0
 """Seconds that a fall, or a rise of a whole source, must last."""
@@ -67,21 +72,25 @@ _UNTIMED_DAY = 100_000.0  # Lines that stand for a day where there is no clock.
 def begin(series: Row, source: Row, count: float) -> None:
     """Start a series, which has come so many times in all that its source has had so far."""
     series.alarm, series.hour = CALM, -1
-    series.hourly[:] = -1
+    series.hourly[:], series.lowest[:] = -1, np.inf
     series.born = series.last = series.seconds = source.elapsed
     series.last_line = series.lines = source.lines
     series.count = min(count, source.lines)
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _around(series: Row, hour: int) -> tuple[float, float]:
-    """Return the lowest and highest rate at about this hour of the day."""
-    low, high = np.inf, 0.0
-    for each in range(hour - 1, hour + 2):
-        rate = float(series.hourly[each % 24])
-        if rate >= 0:
-            low, high = min(low, rate), max(high, rate)
-    return low, high
+def _learn_hour(series: Row) -> None:
+    """Average the hour that has ended with the same hour of earlier days."""
+    hour, rate = series.hour % 24, series.hour_count / series.hour_seconds
+    old = series.hourly[hour]
+    if rate != old:
+        series.hourly[hour] = rate if old < 0 else (rate + old) / 2
+        for near in range(hour + 23, hour + 26):
+            low, high = np.inf, 0.0
+            for each in range(near - 1, near + 2):
+                rate = series.hourly[each % 24]
+                low, high = min(low, rate if rate >= 0 else low), max(high, rate)
+            series.lowest[near % 24], series.busiest[near % 24] = low, high
 
 
 @numba.njit(cache=CACHE)
@@ -96,15 +105,17 @@ def _expected(series: Row, source: Row, waited: float) -> tuple[float, float]:
         usual = series.count / series.seconds if series.seconds else 0.0
         recent = series.recent_count / max(series.recent_seconds, 1.0)
         usual = max(usual, recent) if series.what == ANY_LINE else usual
-        at = end - min(gap, 7 * DAY)
-        most, fewest = usual * (gap - (end - at)), 0.0
-        while at < end:
-            hour = int(at // _HOUR)
-            low, high = _around(series, hour)
-            part = min((hour + 1) * _HOUR, end) - at
-            most += part * (usual if series.is_grave else max(usual, high))
-            fewest += part * (min(recent, low) if recent * _HOUR >= 3 else recent)
-            at = (hour + 1) * _HOUR
+        most, fewest = usual * gap, recent * gap
+        if recent * _HOUR >= _HOURLY:
+            most = fewest = 0.0
+            at, days = end - min(gap, DAY), max(gap / DAY, 1.0)
+            hour = int(at / _HOUR)
+            while at < end:
+                part = days * (min((hour + 1) * _HOUR, end) - at)
+                most += part * (usual if series.is_grave else max(usual, series.busiest[hour % 24]))
+                fewest += part * min(recent, series.lowest[hour % 24])
+                hour += 1
+                at = hour * _HOUR
     if series.what != ANY_LINE:
         by_share = (source.lines - series.last_line) * series.count / series.lines
         most, fewest = max(most, by_share), min(fewest, by_share)
@@ -145,7 +156,7 @@ def _may_fall(series: Row, source: Row, began: float, now: float) -> bool:
 def _may_rise(series: Row, source: Row) -> bool:
     if series.is_grave or not source.elapsed:
         return bool(series.what != ANY_LINE)
-    _, high = _around(series, int(source.time // _HOUR))
+    high = series.busiest[int(source.time / _HOUR) % 24]
     daily = (high - 2 * series.count / max(series.seconds, 1.0)) * _HOUR
     if series.came[RISE] <= 2 * daily:  # As in a batch that runs at this hour.
         return False
@@ -237,17 +248,18 @@ def _follow_incident(
 def _learn_hours(series: Row, source: Row) -> None:
     """Add a gap, and the arrival that ends it, to the hours of the day that it was in."""
     end = source.time
-    at = end - min(source.elapsed - series.last, 2 * DAY)
+    at = end - min(source.elapsed - series.last, DAY)
+    if series.count * _HOUR < series.seconds / 8:  # It is too rare to have a rhythm.
+        at = max(at, end - _HOUR)
+    hour = int(at / _HOUR)
     while at < end:
-        hour = int(at // _HOUR)
         if hour != series.hour:
             if series.hour_seconds >= _HOUR / 6:
-                rate = series.hour_count / series.hour_seconds
-                old = series.hourly[series.hour % 24]
-                series.hourly[series.hour % 24] = rate if old < 0 else (rate + old) / 2
+                _learn_hour(series)
             series.hour, series.hour_count, series.hour_seconds = hour, 0, 0
         series.hour_seconds += min((hour + 1) * _HOUR, end) - at
-        at = (hour + 1) * _HOUR
+        hour += 1
+        at = hour * _HOUR
     series.hour_count += 1
 
 

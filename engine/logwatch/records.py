@@ -14,7 +14,8 @@ LONGEST_RECORD = 1 << 17  # Characters of a stack trace in one record.
 _COLOUR = re.compile(r"\x1b\[[0-9;:]{0,40}[mK]")
 _NULS, _LEADING_NULS = re.compile(r"\x00+"), re.compile(r"^\x00+", re.MULTILINE)
 _PREFIX = (
-    r"(?:(?:[A-Z][a-z]{2} [ \d]\d [\d:.]{8,}+|\d{4}-\d\d-\d\dT\S++) (?P<from>(?!Caused by:)\S++ \S++(?<=:)) "
+    r"(?:(?:[A-Z][a-z]{2} [ \d]\d [\d:.]{8,}+|\d{4}-\d\d-\d\dT\S++) "
+    r"(?P<from>(?!Caused by:)\S++ \S++(?<=:)) "
     r"|\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-][\d:]{5}) (?:std(?:out|err) [FP] )?)?+"
 )
 """What the journal or a container's runtime puts before every line, even within a trace."""

@@ -38,6 +38,7 @@ class Sighting:
     """The digest of its id of each form."""
 
 
+@lru_cache(4096)
 def digest(name: str) -> bytes:
     return hashlib.blake2b(name.encode(), digest_size=8).digest()
 

@@ -6,15 +6,16 @@ Times are *ticks*: a source's elapsed seconds, or where it has no clock a multip
 import math
 import re
 from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
 
 from foreword.engine.logwatch import session_key
 from foreword.engine.logwatch.session_judge import END, Session, SessionJudge
 from foreword.engine.logwatch.session_key import Sighting, digest
+from foreword.engine.logwatch.shapes import Shape
 
 MOST_SESSIONS = 20_000
 """Sessions that are remembered. Those that have ended go first, and then the oldest."""
 MOST_STEPS = 200  # Lines of a session that are judged.
-UNTIMED_TICK = 0.05  # For each line.
 _PATIENCE, _LEAST_PATIENCE = 4.0, 10.0
 """A session ends after so many times the longest wait after its last kind, or so many ticks."""
 _TEXT = 300  # Characters that are kept of a session's last line.
@@ -24,6 +25,8 @@ _LATER_SAMPLE, _BETWEEN_SAMPLES = 2000, 100_000
 _USUAL_END = 0.1  # The share of sessions that a kind must end, for one to end there with the log.
 
 Key = tuple[str, bytes]
+Record = tuple[int, str, Shape, float, int]
+"""Its index in its batch, its text, its shape, its tick and its line."""
 
 
 class Sessions:
@@ -50,19 +53,22 @@ class Sessions:
         found = self._search(record) if self.form else None
         return found[found.lastindex or 0] if found else None
 
-    def take(
-        self, source: str, record: str, kind: int, tick: float, at: tuple[int, int, bool]
-    ) -> None:
-        """Read a record. `at` has its index in its batch, its line, and if it is only learnt."""
-        if not self.form:
-            return self._take_sample(source, record, kind, tick)
-        if tick >= self.due[source]:
-            self.close_idle(source, tick, at[0], at[2])
-        if found := self._search(record):
-            name = found[found.lastindex or 0]
-            session = self._step(source, digest(name), kind, tick)
-            session.name, session.text, session.line = name[:_TEXT], record[:_TEXT], at[1]
-        return None
+    def read(self, source: str, records: Iterable[Record], count: int, silent: bool) -> None:
+        """Read so many of a source's records."""
+        place = self.sampled % _BETWEEN_SAMPLES
+        if not self.form and _TRIES[-1] <= place < _BETWEEN_SAMPLES - count:
+            self.sampled += count
+            return
+        for index, record, shape, tick, line in records:
+            if not self.form:
+                self._take_sample(source, record, shape.kind.number, tick)
+                continue
+            if tick >= self.due[source]:
+                self.close_idle(source, tick, index, silent)
+            if found := self._search(record):
+                name = found[found.lastindex or 0]
+                session = self._step(source, digest(name), shape.kind.number, tick)
+                session.name, session.text, session.line = name[:_TEXT], record[:_TEXT], line
 
     def _take_sample(self, source: str, record: str, kind: int, tick: float) -> None:
         self.sampled += 1
@@ -88,8 +94,8 @@ class Sessions:
             self.sample.clear()
 
     def _step(self, source: str, name: bytes, kind: int, tick: float) -> Session:
-        if session := self.open.get(key := (source, name)):
-            self._unqueue(session)
+        if session := self.open.pop(key := (source, name), None):
+            del self._queues[source][session.steps[-1]][name]
         elif session := self.ended.pop(key, None):
             self.judge.resume(session)
         else:

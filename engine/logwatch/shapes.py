@@ -12,6 +12,7 @@ from foreword.engine.logwatch.layout import Layout, Slot
 from foreword.engine.logwatch.levels import level_of
 from foreword.engine.logwatch.masks import Masked
 from foreword.engine.logwatch.monitor_kernel import SHAPE, SLOT
+from foreword.engine.logwatch.stamps import place_of
 from foreword.engine.logwatch.syntax import HOLE, is_alarming, is_time_word
 from foreword.engine.logwatch.tables import with_room
 from foreword.engine.text.spans import codes_of
@@ -27,7 +28,6 @@ class Shape:
     row: int
     kind: Kind
     level: int
-    time_of: clock.Reader | None
     slots: list[tuple[Slot, int]]
     """Each with the number of its masked value in the record, or -1 for a word."""
 
@@ -39,10 +39,12 @@ class Shapes:
         self._kinds, self.known = kinds, dict[int, Shape]()
         self.rows, self.slots = np.zeros(0, SHAPE), np.zeros(0, SLOT)
         self._shapes = self._slots = 0
+        self.stamps = list[clock.Stamp | None]()
 
     def make_room(self) -> None:
         if self._kinds.make_room() or 400 * self._shapes + 250 * self._slots > _CACHE_SIZE:
             self.known.clear()
+            self.stamps.clear()
             self._shapes = self._slots = 0
 
     def forget(self, kinds: list[Kind]) -> None:
@@ -68,14 +70,21 @@ class Shapes:
             field = self._kinds.field(kind, slot.label)
             slots.append((slot, hole))
             rows.append((field.row, hole, code, unit[0], bool(is_alarming(slot.text)), unit[1]))
-        shape = Shape(self._shapes, kind, level_of(record), clock.reader_for(record), slots)
+        shape = Shape(self._shapes, kind, level_of(record), slots)
+        self.stamps.append(stamp := clock.stamp_of(record))
         kind.level = kind.level if kind.rhythm.count else shape.level
         first, self._slots, self._shapes = self._slots, self._slots + len(rows), shape.row + 1
         self.rows, self.slots = (
             with_room(self.rows, self._shapes),
             with_room(self.slots, self._slots),
         )
-        self.rows[shape.row] = kind.number, shape.level, first, self._slots
+        self.rows[shape.row] = (
+            kind.number,
+            shape.level,
+            first,
+            self._slots,
+            *place_of(stamp, masked, index),
+        )
         self.slots[first : self._slots] = rows
         self.known[masked.shapes[index]] = shape
         return shape

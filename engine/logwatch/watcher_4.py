@@ -34,7 +34,7 @@ def to_4(tree: Tree) -> Tree:
         "field_rows": {name: np.array([e[name] for e in rows]) for name in (rows or [{}])[0]},
         "fields_made": len(fields),
         "echoes": {},
-        "trails": [[*each, False, 0.0] for each in tree["trails"]],
+        "trails": [[*each, False] for each in tree["trails"]],
         "monitors": None,
         "sessions": None,
         "runs": [0, []],

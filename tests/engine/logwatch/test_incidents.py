@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from foreword.engine.logwatch import clock, monitors, saved, sessions
+from foreword.engine.logwatch import monitors, saved, sessions
 from foreword.engine.logwatch.detector import Detector, Reading
 from foreword.engine.logwatch.levels import LEVELS, level_of
 from foreword.engine.logwatch.reports import Settings
@@ -264,6 +264,10 @@ def test_rates_and_sessions_depend_neither_on_cuts_nor_on_restarts(tmp_path):
     assert {"session", "value", "silence"} <= {each.report for _, each in whole}
 
 
+def time_of(record):
+    return Detector(Settings()).read(["café", record], Reading("log")).times[1]
+
+
 TIMES = [
     "2021-03-04T05:06:07Z started",
     "2021-03-04 06:06:07,000 +0100 INFO started",
@@ -289,15 +293,21 @@ LOCAL_TIMES = [
 
 @pytest.mark.parametrize("record", TIMES + LOCAL_TIMES)
 def test_a_records_time_is_read(record):
-    seconds = clock.reader_for(record)(record)
+    seconds = time_of(record)
     found = datetime.fromtimestamp(seconds, UTC if record in TIMES else None)
     assert found.timetuple()[1:6] == (3, 4, 5, 6, 7)
     assert found.year == 2021 or record in LOCAL_TIMES[-3:]
 
 
+def test_an_hour_may_gain_a_digit():
+    records = [f"Mar 4, 2021 {hour}:06:07 AM org.Main run" for hour in (9, 10)]
+    first, second = Detector(Settings()).read(records, Reading("log")).times
+    assert second - first == HOUR
+
+
 def test_what_is_no_time_is_not_read_as_one():
-    assert clock.reader_for("sent 1614834367 bytes in 05:06:07") is None
-    assert math.isnan(clock.reader_for(record := "2021-13-45 05:06:07 odd")(record))
+    assert time_of("sent 1614834367 bytes in 05:06:07") == 0
+    assert time_of("2021-13-45 05:06:07 odd") == 0
 
 
 @pytest.mark.parametrize(
