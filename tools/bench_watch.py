@@ -74,7 +74,8 @@ def race(name: str, lines: list[str], folder: Path, turns: int) -> list[str]:
 
 
 def memory(lines: int) -> None:
-    log = shop_log.written(shop_log.events(lines))
+    """Show the memory in use as a log grows, in which each order is a session."""
+    log = shop_log.written(shop_log.as_sessions(shop_log.events(lines)))
     with subprocess.Popen(
         [*WATCH, "-"], stdin=subprocess.PIPE, text=True, env=ENVIRONMENT
     ) as watch:

@@ -71,6 +71,11 @@ class SessionJudge:
     def lacks_start(self, session: Session) -> bool:
         return bool(self.count) and self.share(END, session.steps[0]) < _RARELY
 
+    def starts_anew(self, ended: Session, kind: int) -> bool:
+        """Say whether a line shows that an id has been used again, as a process's may be."""
+        starts = self.followers.get(END, {}).get(kind, 0)
+        return bool(ended.learnt) and 2 * starts > sum(self.followers.get(kind, {}).values())
+
     def resume(self, session: Session) -> None:
         """Take back a session that has gone on after it had seemed to end."""
         if session.learnt:

@@ -96,7 +96,7 @@ class Sessions:
     def _step(self, source: str, name: bytes, kind: int, tick: float) -> Session:
         if session := self.open.pop(key := (source, name), None):
             del self._queues[source][session.steps[-1]][name]
-        elif session := self.ended.pop(key, None):
+        elif (session := self.ended.pop(key, None)) and not self.judge.starts_anew(session, kind):
             self.judge.resume(session)
         else:
             session = Session(source, name, tick)

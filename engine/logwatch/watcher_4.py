@@ -20,7 +20,7 @@ def to_4(tree: Tree) -> Tree:
 
     Format 3 had no rates and no distributions of numbers, so those start afresh.
     """
-    fields, rows = [], []
+    fields, rows = list[list[object]](), list[Tree]()
     for kind in tree["kinds"]:
         number, _, _, _, (burst, count, _, _), followers, old = kind
         kind[4:] = [burst[:3], count, followers], [0.0, 0.0], 0, []

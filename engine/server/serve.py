@@ -129,7 +129,7 @@ class Server:
         self._metrics = None
         if options.metrics is not None:
             self._metrics = stack.enter_context(
-                closing(Metrics(options.metrics, self._alerts and self._alerts.counters))
+                closing(Metrics(options.metrics, self._alerts.counters if self._alerts else None))
             )
             self.endpoints["metrics"] = self._metrics.endpoint
         self._early_tickets: list[Ticket] = []

@@ -56,6 +56,14 @@ def events(orders: int, seed: int = 0) -> Iterator[Event]:
             yield ["WARN", f"cache is {rng.randint(80, 99)}% full", {}]
 
 
+def as_sessions(events: Iterable[Event]) -> Iterator[Event]:
+    """Give each order's events its number."""
+    number = 0
+    for level, message, fields in events:
+        number += message.startswith("accepted")
+        yield [level, message, fields | ({"order": number} if level != "WARN" else {})]
+
+
 def written(events: Iterable[Event], format: str = "plain") -> Iterator[str]:
     """Yield each event as text. Its clock passes a midnight that ends a month and a year."""
     now = datetime(2031, 12, 31, 23, 50)

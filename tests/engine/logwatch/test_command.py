@@ -174,3 +174,13 @@ def test_a_server_watches_each_stream_and_a_watcher_outlasts_its_restart(tmp_pat
         assert notice
     client.feed(FAULT + OTHER, stream="shop")
     assert strict_json(live.stdout.readline())["text"] + "\n" == OTHER
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
+def test_a_stored_state_still_knows_its_values(watch, version):
+    Path("state").mkdir()
+    stored = Path(__file__).with_name(f"format-{version}.xz").read_bytes()
+    Path("state/watch").write_bytes(lzma.decompress(stored))
+    odd = GOOD.splitlines(keepends=True)[4].replace("status=200", "status=500")
+    (alert,) = watch("log", "--json", "--only", "value", "--state", "state", log=odd)
+    assert alert["marks"][0]["expected"] == ["200"]

@@ -226,6 +226,11 @@ def test_sessions_that_a_logs_ends_cut_short_are_no_fault(timed):
     assert story(lines[9:-9]) == ["session"]
 
 
+def test_an_id_may_be_used_again(monkeypatch):
+    monkeypatch.setitem(IDS, "pid", lambda n, step: f"worker[{300 + n % 1000}]: {step}")
+    assert story(requests("pid", faulty={1400: STEPS[:2]})) == ["session"]
+
+
 def test_a_key_that_is_given_overrides_the_one_that_would_be_found():
     lines = requests(faulty={1200: STEPS[:2]})
     assert story(lines, session="req") == ["session"]

@@ -256,9 +256,10 @@ def test_a_killed_server_alerts_as_if_it_had_run_on(tmp_path, stack, snapshot):
     assert found == [("app", LINES + 1, FAULT), ("app", LINES + 2, OTHER)]
 
 
-def test_format_1_of_the_waiting_alerts_opens(tmp_path, stack):
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_of_the_waiting_alerts_opens(tmp_path, stack, version):
     (tmp_path / "alerts").mkdir()
-    stored = Path(__file__).with_name("waiting-1.xz").read_bytes()
+    stored = Path(__file__).with_name(f"waiting-{version}.xz").read_bytes()
     (tmp_path / "alerts/waiting").write_bytes(lzma.decompress(stored))
     server = stack.enter_context(Server(tmp_path, "--experts", "kn", "--alerts"))
     (socket := connect(stack, zmq.SUB, server.endpoints["alerts"])).subscribe(b"")
