@@ -17,12 +17,7 @@ from typing import Any, NoReturn
 
 from foreword import __version__
 from foreword.engine.text.reader import printable
-from foreword.protocol.errors import ForewordError
-
-OUT_OF_MEMORY = (
-    "out of memory; what was saved or acknowledged is safe. "
-    "To bound the model, run again with --memory SIZE, such as --memory 256MB"
-)
+from foreword.protocol.errors import OUT_OF_MEMORY, ForewordError
 
 _FILE_FLAGS = ("--arpa", "--config", "--tagger", "--vocab")
 _ONCE = (*_FILE_FLAGS, "--pretrained", "--add-experts", "--drop-experts")
@@ -100,7 +95,7 @@ def _run(args: argparse.Namespace) -> int:
     is_tty, log = os.isatty(2), logging.getLogger("foreword.flags")
     logging.getLogger("foreword.compiling").disabled = getattr(args, "json", False) and not is_tty
     held = MemoryHandler(100, target=_Notices(), flushOnClose=False)
-    log.propagate = is_tty or args.command in ("serve", "worker", "watch", "demo", "lsp")
+    log.propagate = is_tty or args.command in ("serve", "cluster", "worker", "watch", "demo", "lsp")
     log.handlers = [] if log.propagate else [held]
     vars(args).setdefault("given", {})
     for flag in dict.fromkeys(getattr(args, "repeated", ())):

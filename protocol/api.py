@@ -39,7 +39,7 @@ Count = Annotated[int, Meta(ge=1, le=2**53)]
 Press = Annotated[str, Meta(min_length=1, max_length=MAX_ALTERNATIVES)]
 
 
-class Call(msgspec.Struct, frozen=True):
+class Call(msgspec.Struct, frozen=True, omit_defaults=True):
     """A request that has passed its checks."""
 
     op: str
@@ -65,6 +65,10 @@ class Call(msgspec.Struct, frozen=True):
     action: str = ""
     words: Sequence[str] = ()
     verbatim: bool = False
+    after: int | None = None
+    """Set only within a cluster: the `seq` that this must follow, in place of the one before."""
+    repeated: bool = False
+    """Set only within a cluster: whether this `seq` is known to have been accepted."""
 
 
 _INPUT = "stream", "text", "tokens", "ids", "tags", "masked"

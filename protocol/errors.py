@@ -1,5 +1,10 @@
 """The failures that are reported to the user as one line."""
 
+OUT_OF_MEMORY = (
+    "out of memory; what was saved or acknowledged is safe. "
+    "To bound the model, run again with --memory SIZE, such as --memory 256MB"
+)
+
 
 class ForewordError(Exception):
     """A failure whose message names its cause."""

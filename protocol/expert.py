@@ -173,6 +173,17 @@ class BuiltInExpert(Expert):
         """Return the length of the longest n-gram that it has for each id, at least 1."""
         return [1] * len(ids)
 
+    def overhear(self, batch: TokenBatch) -> None:
+        """Learn what is cheap to learn from text that another server has learnt in full."""
+        self.score(batch, learn=True)
+
+    def share(self) -> Tree:
+        """Return the weights that servers average, as `weights` describes them, if it has any."""
+        return {}
+
+    def shift(self, change: Tree) -> None:
+        """Add a shift to those weights."""
+
     def forecast(self, stream: int, ids: Ids) -> Prediction | None:
         """Do as `predict_after` in a quicker form, or return None if there is none."""
         return None

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from foreword.protocol.errors import ProtocolError
 
-VERSION = 2
+VERSION = 3
 
 Ids = NDArray[np.int32]
 Probs = NDArray[np.float64]
@@ -105,6 +105,29 @@ class CountOnly:
     ids: Ids
     tags: Ids
     text: Text = field(default_factory=Text)
+
+
+@dataclass(frozen=True)
+class Overhear:
+    """Count runs of ids, as in `Read`, that another server has learnt. Answered by `Done`."""
+
+    streams: NDArray[np.int64]
+    lengths: Ids
+    ids: Ids
+    tags: Ids = field(default_factory=no_tags)
+    text: Text = field(default_factory=Text)
+
+
+@dataclass(frozen=True)
+class Share:
+    """Ask for the weights that servers average. Answered by a `State` of them."""
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Add a packed tree of changes to the weights that `Share` gives. Answered by `Done`."""
+
+    packed: bytes
 
 
 @dataclass(frozen=True)
@@ -212,7 +235,10 @@ class Failed:
     reason: str
 
 
-Request = Read | CountOnly | TrainBatch | Predict | Forget | Copy | Close | Save | Ping
+Fetch = Save | Share
+"""The requests that are answered by a tree, for which no other expert can stand in."""
+Learning = Read | CountOnly | Overhear | Shift | TrainBatch | Forget
+Request = Learning | Fetch | Predict | Copy | Close | Ping
 Message = Request | Starting | Hello | Setup | Ready | Scores | Done | State | Failed
 
 _KINDS = {kind.__name__: kind for kind in get_args(Message)}

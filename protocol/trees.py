@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 Tree = dict[str, Any]
 
 _ARRAY = 1
-_DTYPES = ("|b1", "<u2", "<i4", "<i8", "<f4", "<f8")
+_DTYPES = ("|b1", "|i1", "<u2", "<i4", "<i8", "<f2", "<f4", "<f8")
 
 
 def pack(tree: Tree) -> list[memoryview]:

@@ -30,6 +30,7 @@ LAYERS = [
     "engine.suggest",
     "engine.logwatch",
     "engine.server",
+    "engine.cluster",
     "engine.model_stream",
     "engine.model",
     "engine.editors",

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from foreword.protocol import trees
 from foreword.protocol.errors import ProtocolError, WorkerError
 from foreword.protocol.expert import (
     BuiltInExpert,
@@ -22,11 +23,14 @@ from foreword.protocol.messages import (
     CountOnly,
     Done,
     Forget,
+    Overhear,
     Predict,
     Read,
     Request,
     Save,
     Scores,
+    Share,
+    Shift,
     TrainBatch,
 )
 from foreword.protocol.trees import Tree
@@ -75,6 +79,16 @@ class LocalHost:
                 return expert.save()
             case CountOnly(stream, ids, tags, text):
                 expert.count_only(TokenBatch.of(stream, ids, tags, text))
+            case Overhear(streams, lengths, ids, tags, text):
+                batch = TokenBatch(streams, lengths, ids, tags, text)
+                if isinstance(expert, BuiltInExpert):
+                    expert.overhear(batch)
+                else:
+                    expert.score(batch, learn=True)
+            case Share():
+                return expert.share() if isinstance(expert, BuiltInExpert) else {}
+            case Shift(packed) if isinstance(expert, BuiltInExpert):
+                expert.shift(trees.unpack(packed, copy=False))
             case TrainBatch():
                 expert.train_batch(request)
             case Forget():

@@ -1,10 +1,12 @@
-"""`foreword serve`, and the commands that go with running one: `worker` and `keygen`."""
+"""`foreword serve` and `cluster`, and the commands that go with them: `worker` and `keygen`."""
 
+import argparse
 import json
 import logging
 import os
 import signal
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, count, path, seconds
@@ -16,12 +18,44 @@ from foreword.protocol.default_endpoint import default_endpoint
 from foreword.protocol.sockets import split_endpoint
 from foreword.workers import ONE_THREAD
 
+if TYPE_CHECKING:
+    from foreword.engine.server.serve import Options
+
 METRICS = "127.0.0.1:9370"
 _BESIDE = object()
 
 
 def add(new: NewCommand) -> None:
     parser = new("serve", serve, "learn from many streams and answer requests")
+    _add_server_flags(parser, workers=True)
+
+    parser = new("cluster", cluster, "serve one model from several servers, on Ray")
+    parser.add_argument("--servers", required=True, type=count, metavar="N")
+    parser.add_argument(
+        "--ray", metavar="ADDRESS", help="a Ray cluster, or 'auto' (default: start one here)"
+    )
+    _add_server_flags(parser, workers=False)
+
+    parser = new("worker", worker, "run a neural expert for a server on another machine")
+    parser.add_argument(
+        "--expert", metavar="NAME", default="", help="default: the first that is free"
+    )
+    parser.add_argument("--device", choices=DEVICES, default="auto", help="default: auto")
+    parser.add_argument(
+        "--ray",
+        nargs="?",
+        const="auto",
+        metavar="ADDRESS",
+        help="have this Ray cluster run a worker for each expert",
+    )
+    options.add_connection(parser, timeout=120, sockets="--workers or --bind")
+
+    parser = new("keygen", keygen, "make a CURVE key pair, NAME.key and NAME.key_secret")
+    parser.add_argument("name", metavar="NAME", help="such as keys/server")
+    parser.add_argument("--json", action="store_true")
+
+
+def _add_server_flags(parser: argparse.ArgumentParser, workers: bool) -> None:
     parser.add_argument(
         "--state", required=True, type=path, metavar="DIR", help="created if need be"
     )
@@ -44,7 +78,8 @@ def add(new: NewCommand) -> None:
     add("--events", metavar="ENDPOINT", help="each token's surprise (default: beside --bind)")
     summary = "watch each stream as a log, for 'watch --alerts' (default place: beside --bind)"
     add("--alerts", nargs="?", const=_BESIDE, metavar="ENDPOINT", help=summary)
-    add("--workers", metavar="ENDPOINT", help="let 'foreword worker' join (default: none)")
+    if workers:
+        add("--workers", metavar="ENDPOINT", help="let 'foreword worker' join (default: none)")
     add(
         "--metrics",
         nargs="?",
@@ -84,24 +119,6 @@ def add(new: NewCommand) -> None:
     )
     add("--snapshot-every", type=count, default=100_000, metavar="TOKENS", help=default)
 
-    parser = new("worker", worker, "run a neural expert for a server on another machine")
-    parser.add_argument(
-        "--expert", metavar="NAME", default="", help="default: the first that is free"
-    )
-    parser.add_argument("--device", choices=DEVICES, default="auto", help="default: auto")
-    parser.add_argument(
-        "--ray",
-        nargs="?",
-        const="auto",
-        metavar="ADDRESS",
-        help="have this Ray cluster run a worker for each expert",
-    )
-    options.add_connection(parser, timeout=120, sockets="--workers or --bind")
-
-    parser = new("keygen", keygen, "make a CURVE key pair, NAME.key and NAME.key_secret")
-    parser.add_argument("name", metavar="NAME", help="such as keys/server")
-    parser.add_argument("--json", action="store_true")
-
 
 def _beside(bind: str, name: str) -> str:
     """Return an endpoint on a free port of the same host, or at a path with the name added."""
@@ -109,7 +126,7 @@ def _beside(bind: str, name: str) -> str:
     return f"tcp://{host}:*" if host else f"{bind}.{name}"
 
 
-def serve(args: Arguments) -> None:
+def _server_options(args: Arguments, workers: str | None) -> "Options":
     args.bind = default_endpoint() if args.bind is None else args.bind
     events = _beside(args.bind, "events") if args.events is None else args.events
     alerts = _beside(args.bind, "alerts") if args.alerts is _BESIDE else args.alerts
@@ -121,34 +138,43 @@ def serve(args: Arguments) -> None:
         options.no_effect(args, ["--encoding"], "without --vocab, --tagger or --arpa")
     if args.insecure and args.key:
         logging.getLogger("foreword").warning("--insecure has no effect with --key")
-    endpoints = args.bind, args.text, events, alerts, args.workers
+    endpoints = args.bind, args.text, events, alerts, workers
     access.check([each for each in endpoints if each is not None])
 
-    from foreword.engine.server import serve
-    from foreword.engine.server.handlers import Policy
+    from foreword.engine.server.front import Sockets
+    from foreword.engine.server.open_streams import Policy
+    from foreword.engine.server.serve import Options
 
-    def announce(endpoints: dict[str, str]) -> None:
-        print("ready", *(f"{name}={printable(at)}" for name, at in endpoints.items()), flush=True)
-
-    serve.serve(
-        serve.Options(
-            state=Path(args.state),
-            bind=args.bind,
-            events=events,
-            alerts=alerts,
-            text=args.text,
-            workers=args.workers,
-            metrics=args.metrics,
-            by_message=args.text_framing == "message",
-            access=access,
-            flags=flags,
-            device=args.device,
-            policy=Policy(args.max_streams, args.idle_timeout),
-            worker_timeout=args.worker_timeout,
-            snapshot_every=args.snapshot_every,
-        ),
-        announce,
+    by_message = args.text_framing == "message"
+    return Options(
+        state=Path(args.state),
+        sockets=Sockets(args.bind, events, alerts, args.text, args.metrics, by_message, access),
+        flags=flags,
+        device=args.device,
+        policy=Policy(args.max_streams, args.idle_timeout),
+        worker_timeout=args.worker_timeout,
+        snapshot_every=args.snapshot_every,
     )
+
+
+def _announce(endpoints: dict[str, str]) -> None:
+    print("ready", *(f"{name}={printable(at)}" for name, at in endpoints.items()), flush=True)
+
+
+def serve(args: Arguments) -> None:
+    chosen = _server_options(args, args.workers)
+
+    from foreword.engine.server.serve import serve
+
+    serve(chosen, args.workers, _announce)
+
+
+def cluster(args: Arguments) -> None:
+    chosen = _server_options(args, None)
+
+    from foreword.engine.cluster.launch import run_cluster
+
+    run_cluster(chosen, args.servers, args.ray, _announce)
 
 
 def worker(args: Arguments) -> None:

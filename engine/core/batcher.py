@@ -16,7 +16,7 @@ OnScored = Callable[[Scored], None]
 
 
 class Keep(IntEnum):
-    """How much is kept of tokens that have been scored."""
+    """How much is kept of the tokens that are read."""
 
     CONTEXT = 0
     """The stream moves on."""
@@ -24,6 +24,8 @@ class Keep(IntEnum):
     """They also enter the stream's own caches."""
     ALL = 2
     """The model also learns from them."""
+    COUNTS = 3
+    """Another server has scored and learnt them, so here they are only counted."""
 
 
 @dataclass

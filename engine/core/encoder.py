@@ -13,7 +13,7 @@ from foreword.engine.core.batcher import Batch, Keep
 from foreword.engine.core.side_threads import LARGE, SideThread
 from foreword.engine.core.tagger import Tagger
 from foreword.engine.text.tokenise import Tokeniser
-from foreword.protocol.messages import Close, Copy, Forget, Ids, Read, Text, no_tags
+from foreword.protocol.messages import Close, Copy, Forget, Ids, Overhear, Read, Text, no_tags
 from foreword.protocol.trees import Tree
 
 _NO_TAGS, _NO_TEXT = no_tags(), Text()
@@ -37,6 +37,8 @@ class Encoder:
         self.tokeniser: Tokeniser | None = None
         self.learnt: int = saved["learnt"] if saved else 0
         """How many tokens have been learnt."""
+        self.overheard: int = saved["overheard"] if saved else 0
+        """How many of those were only counted."""
         self._last_words: dict[int, str] = dict(saved["last_words"] if saved else ())
 
     def tags(self, stream: int, words: Symbols, given: Sequence[str], peek: bool = False) -> Ids:
@@ -69,7 +71,7 @@ class Encoder:
 
     def requests(
         self, batch: Batch, budget: Budget
-    ) -> Iterator[tuple[Read, Encoded] | tuple[Forget, None]]:
+    ) -> Iterator[tuple[Read | Overhear, Encoded] | tuple[Forget, None]]:
         """Encode a batch, cutting it wherever something must be forgotten.
 
         So only the tokens decide when that happens, and not the size of a batch. A read's
@@ -77,7 +79,7 @@ class Encoder:
         that has `filled` the alphabet, let all threads catch up before asking for the next.
         """
         streams, edges = np.array(batch.streams, np.int64), np.array(batch.edges, np.int32)
-        words, tags, learn = batch.words(), np.concatenate(batch.tags), batch.keep == Keep.ALL
+        words, tags, learn = batch.words(), np.concatenate(batch.tags), batch.keep >= Keep.ALL
         period = budget.period if learn else sys.maxsize
         start, run = 0, self._runner(len(words))
         while True:
@@ -86,12 +88,16 @@ class Encoder:
             at = slice(start, stop := start + len(encoded.ids))
             if learn:
                 self.learnt += stop - start
+                self.overheard += (stop - start) * (batch.keep == Keep.COUNTS)
             text = _NO_TEXT
             if batch.written:
                 text = Text(tuple(words[at]), tuple(batch.written[at]), encoded.spelling)
             ends = edges if stop - start == len(words) else edges.clip(start, stop)
             runs = streams, ends[1:] - ends[:-1], encoded.ids
-            yield Read(*runs, learn, tags[at], text, batch.keep == Keep.STREAM), encoded
+            if batch.keep == Keep.COUNTS:
+                yield Overhear(*runs, tags[at], text), encoded
+            else:
+                yield Read(*runs, learn, tags[at], text, batch.keep == Keep.STREAM), encoded
             if encoded.filled and (ids := self._alphabet.evict_if_full()) is not None:
                 yield Forget(ids, 1.0), None
             if stop == due:
@@ -122,7 +128,8 @@ class Encoder:
     def start_save(self) -> tuple[Tree, list[tuple[Tree, Callable[[], Tree]]]]:
         """Return its part of a snapshot, and each branch to fill in with its function."""
         last_words = [[*each] for each in self._last_words.items() if each[0] >= 0]
-        tree: Tree = {"vocabulary": {}, "learnt": self.learnt, "last_words": last_words}
+        counts = {"learnt": self.learnt, "overheard": self.overheard}
+        tree: Tree = {"vocabulary": {}, "last_words": last_words} | counts
         copies = [(tree["vocabulary"], self._alphabet.save)]
         if self._tagger:
             tree["tagger"] = {}

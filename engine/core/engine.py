@@ -33,6 +33,9 @@ from foreword.protocol.trees import Tree
 if TYPE_CHECKING:
     from foreword.engine.core.supervisor import Supervisor
 
+_OVERHEARD = 8192
+"""Tokens in a batch that is only counted."""
+
 
 class Engine:
     """The experts and their mixture, shared by any number of `Stream`s.
@@ -137,7 +140,8 @@ class Engine:
         """How many more words fill the batch. Batches end where the workers' learning steps do."""
         if not self.batch:
             return sys.maxsize
-        return self.batch - (self.encoder.learnt + self._gathered.edges[-1]) % self.batch
+        gathered = self._gathered.edges[-1] * (self._gathered.keep != Keep.COUNTS)
+        return self.batch - (self.encoder.learnt - self.encoder.overheard + gathered) % self.batch
 
     def gather(
         self,
@@ -148,14 +152,14 @@ class Engine:
         spelt: bool,
         done: OnScored,
     ) -> None:
-        """Add a stream's next words to the batch, for `Stream.read`."""
+        """Add a stream's next words to the batch, for `Stream.read`. Some get no scores."""
         if (keep, spelt) != (self._gathered.keep, self._gathered.spelt) or self.full:
             self.flush()
-        self.full = len(words) >= self.room
+        self.full = keep != Keep.COUNTS and len(words) >= self.room
         written = self.encoder.written(stream, words)
         self._gathered.keep, self._gathered.spelt = keep, spelt
         self._gathered.add(stream, words, written, self.encoder.tags(stream, words, tags), done)
-        if not self.batch:
+        if not self.batch or (keep == Keep.COUNTS and self._gathered.edges[-1] >= _OVERHEARD):
             self.flush()
 
     def flush(self) -> None:
@@ -164,14 +168,15 @@ class Engine:
             return
         batch, self._gathered = self._gathered, Batch()
         self.full = False
-        self.in_flight += 1
+        self.in_flight += batch.keep != Keep.COUNTS
         parts: list[Scored] = []
         for request, encoded in self.encoder.requests(batch, self.settings.budget):
             if not encoded:
                 self._send(request, None)
                 continue
             spelt = self._speller.latest if self._speller else None
-            self._send(request, partial(self._collect, batch, parts, encoded, spelt))
+            collect = partial(self._collect, batch, parts, encoded, spelt)
+            self._send(request, None if batch.keep == Keep.COUNTS else collect)
             if encoded.filled:  # Threads use the alphabet, which is about to evict.
                 self.threads.catch_up()
 

@@ -17,7 +17,17 @@ from foreword.engine.experts.cache import Cache
 from foreword.engine.experts.kneser_ney import KneserNey
 from foreword.protocol import trees
 from foreword.protocol.expert import BuiltInExpert, ExpertContext
-from foreword.protocol.messages import CountOnly, Ids, Predict, Read, Request, Save, Setup, Text
+from foreword.protocol.messages import (
+    CountOnly,
+    Ids,
+    Overhear,
+    Predict,
+    Read,
+    Request,
+    Save,
+    Setup,
+    Text,
+)
 from foreword.protocol.trees import Tree
 from foreword.workers import registry
 from foreword.workers.host import Host, LocalHost, host_expert
@@ -98,7 +108,7 @@ class ExpertPool:
     def submit(self, request: Request, instead: Mapping[str, Request] | None = None) -> None:
         """Send a request to every expert, but for those that are named in `instead`."""
         plain = request
-        if self.reading_text and isinstance(request, Read | Predict | CountOnly):
+        if self.reading_text and isinstance(request, Read | Predict | CountOnly | Overhear):
             plain = replace(request, text=Text())
         for name, host in self._by_urgency.items():
             own = request if name in self.reading_text else plain

@@ -1,18 +1,19 @@
 """Feeds named streams of text to the engine. The state depends only on the records taken."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
 from foreword.engine.alphabets.base import Symbols
+from foreword.engine.core import sharing
 from foreword.engine.core.batcher import Keep
 from foreword.engine.core.engine import Engine
 from foreword.engine.core.forecast import Forecast
 from foreword.engine.core.migrations import SNAPSHOT
 from foreword.engine.core.pending import Pending
 from foreword.engine.core.prefix_cache import PrefixCache
+from foreword.engine.core.producers import Producers
 from foreword.engine.core.stream import Stream
 from foreword.engine.core.text_stream import Ends, Job, Listener, TextStream
 from foreword.engine.storage.log import Record
@@ -22,8 +23,6 @@ from foreword.protocol.messages import Ids
 from foreword.protocol.token_ids import WIRE
 from foreword.protocol.trees import Tree
 
-MAX_PRODUCERS = 100_000
-"""Producers whose last `seq` is remembered. The one that has been silent longest makes way."""
 IN_FLIGHT = 4
 """Messages that the workers may have in hand, so that none waits for the coordinator."""
 _STEP = 8
@@ -36,7 +35,7 @@ _UNSETTLED = 2
 
 @dataclass
 class Totals:
-    """Counts of all that a model has learnt, and each producer's last sequence number."""
+    """Counts of all that a model has learnt."""
 
     records: int = 0
     piped: int = 0
@@ -46,7 +45,13 @@ class Totals:
     bytes: int = 0
     streams: int = 0
     """How many streams have ever been opened."""
-    producers: OrderedDict[str, int] = field(default_factory=OrderedDict)
+    servers: list[list[int]] = field(default_factory=list)
+    """For each server of a cluster, the records, tokens and bytes that it accepted."""
+
+    def of_server(self, server: int) -> list[int]:
+        """Return that row of `servers`, which are numbered from 1."""
+        self.servers += ([0, 0, 0] for _ in range(len(self.servers), server))
+        return self.servers[server - 1]
 
 
 class Learner:
@@ -54,6 +59,7 @@ class Learner:
 
     def __init__(self, engine: Engine, saved: Tree | None = None) -> None:
         self.engine, self.totals, self.streams = engine, Totals(), dict[str, TextStream]()
+        self.producers = Producers({}, {})
         self.empty = self.open()
         """A stream that never reads anything, to be forked."""
         self._documents, self._copying = PrefixCache(_DOCUMENTS), False
@@ -62,7 +68,8 @@ class Learner:
         self.spelling: bool | None = saved["spelling"] if saved else None
         """The `spelling` of the `Model` that saved it, if one did."""
         if saved:
-            self.totals = Totals(**saved["totals"], producers=OrderedDict(saved["producers"]))
+            self.totals = Totals(**saved["totals"])
+            self.producers = Producers(saved["producers"], saved["ahead"])
             for name, number, held, *place in saved["streams"]:
                 reading = Stream(engine, number), engine.alphabet.tokeniser(held)
                 self.streams[name] = TextStream(engine, *reading, name, Keep.ALL, *place)
@@ -71,12 +78,11 @@ class Learner:
 
     def save(self, done: Callable[[Tree], None], lend: bool = True) -> Callable[[], None]:
         """Start a snapshot as `Engine.save` does, adding the streams. Call it between records."""
-        totals = vars(self.totals).copy()
         own = {
             "format": SNAPSHOT,
             "settings": asdict(self.engine.settings),
-            "producers": totals.pop("producers").copy(),
-            "totals": totals,
+            **self.producers.save(),
+            "totals": asdict(self.totals),
             "masks": self.masks.sources,
             "spelling": self.spelling,
             "streams": [
@@ -119,20 +125,29 @@ class Learner:
         """Learn a record of the log."""
         totals = self.totals
         totals.records += 1
-        if record.piped:
-            totals.piped += 1
+        if record.shift:
+            return sharing.shift(self.engine, record.shift)
+        totals.piped += record.piped
         if record.producer is not None:
-            totals.producers[record.producer] = record.seq
-            totals.producers.move_to_end(record.producer)
-            if len(totals.producers) > MAX_PRODUCERS:
-                totals.producers.popitem(last=False)
-        if record.close and record.stream not in self.streams:
-            return
+            self.producers.add(record.producer, record.seq)
+        tokens, size = totals.tokens, totals.bytes
+        if not record.close or record.stream in self.streams:
+            yield from self._take_text(record, listener)
+        if record.server:
+            row = totals.of_server(record.server)
+            row[:] = row[0] + 1, row[1] + totals.tokens - tokens, row[2] + totals.bytes - size
+
+    def _take_text(self, record: Record, listener: Listener | None) -> Job:
         stream = self.stream(record.stream)
         stream.withheld = record.withheld
         ends = Ends.TOKEN if record.whole else Ends.LINE if record.close else Ends.NOTHING
         tokens = np.frombuffer(record.ids, WIRE) if record.ids else record.tokens
-        yield from self.read(stream, record.text, tokens, listener, ends, record.tags)
+        if record.overheard:
+            for message in stream.messages(record.text, tokens, record.tags, ends):
+                self._add_to_totals(stream, message)
+                stream.overhear(message)
+        else:
+            yield from self.read(stream, record.text, tokens, listener, ends, record.tags)
         if record.close:
             self.close(stream.name)
 
@@ -148,11 +163,14 @@ class Learner:
         """Read text and then tokens, and add them to the totals if the stream learns."""
         for message in stream.messages(text, tokens, tags, ends):
             if stream.keep == Keep.ALL:
-                unsettled = len(stream.settled(stream.tokeniser.held))
-                self.totals.tokens += len(message.words) + unsettled - stream.unsettled
-                self.totals.bytes += message.size
-                stream.unsettled = unsettled
+                self._add_to_totals(stream, message)
             yield from stream.pass_on(message, listener)
+
+    def _add_to_totals(self, stream: TextStream, message: Tokens) -> None:
+        unsettled = len(stream.settled(stream.tokeniser.held))
+        self.totals.tokens += len(message.words) + unsettled - stream.unsettled
+        self.totals.bytes += message.size
+        stream.unsettled = unsettled
 
     def count_only(self, stream: TextStream, tokens: Tokens) -> tuple[Ids, Ids]:
         """Count tokens without scoring them, as `Stream.count_only` does, and update totals."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from foreword.protocol.trees import Tree
 
-SNAPSHOT = 4
+SNAPSHOT = 5
 _PRESETS: dict[str, dict[str, Any]] = {
     "fast": {"width": 32, "hidden": 32, "noise": 64, "window": 12},
     "best": {"width": 192, "hidden": 256, "rehearsals": 2, "dropout": 0.1},
@@ -25,7 +25,7 @@ def migrate(tree: Tree) -> Tree:
     """Bring a snapshot to today's format, and return it."""
     if "format" not in tree:
         tree["format"] = 3 if "masks" in tree else 2 if "columns" in tree["mixer"] else 1
-    for step in (_to_2, _to_3, _to_4)[tree["format"] - 1 :]:
+    for step in (_to_2, _to_3, _to_4, _to_5)[tree["format"] - 1 :]:
         step(tree)
         tree["format"] += 1
     return tree
@@ -61,7 +61,7 @@ def complete_alerts(alerts: list[Tree]) -> None:
 
 def migrate_spool(tree: Tree) -> Tree:
     """Return a server's spool in today's format. In format 1, all its text was of one stream."""
-    return {"streams": ["default"] * len(tree["texts"]), "masked": False} | tree
+    return {"streams": ["default"] * len(tree["texts"]), "masked": False, "receipts": []} | tree
 
 
 def _to_2(tree: Tree) -> None:
@@ -152,3 +152,11 @@ def _to_4(tree: Tree) -> None:
         padded[np.arange(width) >= width - histories["lengths"][:, None]] = histories["values"]
         histories["values"] = padded
     tree.setdefault("last_words", [])
+
+
+def _to_5(tree: Tree) -> None:
+    """Add what only a cluster's servers have, here and in a merged model's parts."""
+    tree |= {"ahead": {}, "overheard": 0}
+    for name, saved in tree["experts"].items():
+        if name.startswith("part") and name not in tree["settings"]["recipes"]:
+            migrate(saved["model"])

@@ -24,6 +24,7 @@ from foreword.protocol.expert import Outlook, Prediction, renumbered
 from foreword.protocol.messages import LINE_END, Floats, Ids, Predict, Probs, Read, Scores
 from foreword.protocol.spec import Outputs
 from foreword.protocol.trees import Tree
+from foreword.protocol.weights import restored
 from foreword.workers.stream_table import SPARE, Column, RowRuns, StreamTable
 
 
@@ -147,6 +148,15 @@ class Mixer:
     def renumber(self, ids: Ids) -> None:
         if len(ids):
             self._previous.values[:] = renumbered(self._previous.values, ids)
+
+    def share(self) -> Tree:
+        """Return the weights that servers average. Each keeps its own biases of words."""
+        layers = {"hidden": self._hidden.weights.copy(), "output": self._output.weights.copy()}
+        return {"ids": np.empty(0, np.int32), "rows": {}, "layers": layers}
+
+    def shift(self, change: Tree) -> None:
+        self._hidden.weights[:] += restored(change["layers"]["hidden"])
+        self._output.weights[:] += restored(change["layers"]["output"])
 
     def save(self) -> Tree:
         streams, rows = self.states.stored()

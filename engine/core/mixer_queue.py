@@ -9,17 +9,21 @@ from typing import Any
 
 from foreword.engine.core.mixer import Mixed, Mixer
 from foreword.engine.core.side_threads import SideThread, is_large
+from foreword.protocol import trees
 from foreword.protocol.expert import Prediction
 from foreword.protocol.messages import (
     Close,
     Copy,
     Done,
+    Fetch,
     Forget,
     Predict,
     Read,
     Request,
     Save,
     Scores,
+    Share,
+    Shift,
 )
 from foreword.workers.host import Host, Reply
 
@@ -90,7 +94,7 @@ class MixerQueue:
                 self._thread.start(self._mixed.append, take)
                 self._pass_on_mixed()
                 continue
-            answered = self._answered_early and not isinstance(step.request, Save)
+            answered = self._answered_early and not isinstance(step.request, Fetch)
             self._answered_early = max(self._answered_early - 1, 0)
             if answered and isinstance(step.request, Predict):
                 continue
@@ -110,7 +114,7 @@ class MixerQueue:
             self._stand_in = self._stand_in or self._mixer.twin()
             step = self._steps[at]
             self._answered_early += 1
-            if not isinstance(step.request, Save):
+            if not isinstance(step.request, Fetch):
                 replies = [h.replies[at] if len(h.replies) > at else Done() for h in hosts]
                 result = self._take(self._stand_in, step.request, replies)
                 if step.done:
@@ -130,6 +134,10 @@ class MixerQueue:
             return mixer.renumber(request.ids)
         if isinstance(request, Save):
             return {"experts": dict(zip(self._names, replies, strict=True)), "mixer": mixer.save()}
+        if isinstance(request, Share):
+            return dict(zip(self._names, replies, strict=True)), mixer.share()
+        if isinstance(request, Shift):
+            mixer.shift(trees.unpack(request.packed, copy=False))
         if isinstance(request, Copy | Close):
             mixer.states.change(request)
         return None

@@ -11,7 +11,9 @@ from foreword.protocol.errors import ProtocolError
 from foreword.protocol.expert import check_scores
 from foreword.protocol.messages import (
     Done,
+    Fetch,
     Message,
+    Overhear,
     Ping,
     Predict,
     Read,
@@ -20,6 +22,7 @@ from foreword.protocol.messages import (
     Save,
     Scores,
     Setup,
+    Shift,
     State,
     encode,
 )
@@ -46,7 +49,15 @@ class _Entry:
 
     @property
     def cost(self) -> int:
-        return _OVERHEAD + (len(self.request.ids) if isinstance(self.request, Read) else 0)
+        """About how many tokens would take as long to read."""
+        match self.request:
+            case Read(ids=ids):
+                return _OVERHEAD + len(ids)
+            case Overhear(ids=ids):
+                return _OVERHEAD + len(ids) // 64
+            case Shift(packed):
+                return _OVERHEAD + len(packed) // 8192
+        return _OVERHEAD
 
 
 class RemoteHost:
@@ -132,23 +143,23 @@ class RemoteHost:
             self._lag_limit = min(self._lag_limit - entry.cost / 2, self.lag + _CAUGHT_UP)
             if entry.owed:
                 self.replies.append(reply)
-            if isinstance(message, State):
+            if isinstance(message, State) and isinstance(entry.request, Save):
                 self._state = message.packed
                 self._answered.clear()
-            elif self._durable and not isinstance(entry.request, Predict | Ping):
+            elif self._durable and not isinstance(entry.request, Predict | Fetch | Ping):
                 self._answered.append(_Entry(entry.request, False))
         if self.lag <= _CAUGHT_UP:
             self.absent = False
 
     def _checked(self, entry: _Entry, message: Message) -> Reply:
         request = entry.request
-        if isinstance(message, State) and isinstance(request, Save):
+        if isinstance(message, State) and isinstance(request, Fetch):
             copy = not self._durable  # A server only writes it to disk, and has no time to copy it.
             try:
                 return trees.unpack(message.packed, copy) if entry.owed else Done()
             except ValueError:
                 raise ProtocolError("its state is malformed") from None
-        if isinstance(message, Done) and not isinstance(request, Read | Predict | Save):
+        if isinstance(message, Done) and not isinstance(request, Read | Predict | Fetch):
             return message
         if not (isinstance(message, Scores) and isinstance(request, Read | Predict)):
             raise ProtocolError("it answered out of turn")

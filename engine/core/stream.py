@@ -40,6 +40,10 @@ class Stream:
         self._engine.gather(self.number, tokens, tags, keep, spelt, pending.resolve)
         return pending
 
+    def overhear(self, tokens: Symbols, tags: Sequence[str] = ()) -> None:
+        """Count tokens that another server has learnt. The counts keep no cache of them."""
+        self._engine.gather(self.number, tokens, tags, Keep.COUNTS, False, lambda _: None)
+
     def interrupt(self) -> Pending[Mixed]:
         """Read a `BREAK`, after which an n-gram model has no context."""
         engine = self._engine

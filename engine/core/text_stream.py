@@ -134,6 +134,14 @@ class TextStream:
                 self.last = words[-1]
             yield
 
+    def overhear(self, tokens: Tokens) -> None:
+        """Give the engine settled tokens that another server has learnt."""
+        if len(tokens.words):
+            self.tokens.overhear(tokens.words, tokens.tags)
+            self.position += len(tokens.words)
+            if not self.engine.settings.vocab_size:
+                self.last = tokens.words[-1]
+
     def settled(self, text: str) -> list[str]:
         """Return the tokens of some text, taken as complete."""
         return [*_settle(self.engine.alphabet.tokeniser(text)).words] if text else []

@@ -33,6 +33,21 @@ class ScoreTotals:
     def add_passage(self, passage: "Passage") -> None:
         self.add(passage.scored, passage.tokens.size)
 
+    def sums(self) -> list[float]:
+        """Return the totals in the form that `include` takes."""
+        by_expert = *self._expert_nats.tolist(), *self._weights.tolist()
+        return [self.tokens, self.bytes, self.unknown, self._nats, *by_expert]
+
+    def include(self, sums: Sequence[float]) -> None:
+        """Add the totals of other text, scored by the same experts."""
+        self.tokens += int(sums[0])
+        self.bytes += int(sums[1])
+        self.unknown += int(sums[2])
+        self._nats += sums[3]
+        nats, weights = np.reshape(sums[4:], (2, -1))
+        self._expert_nats += nats
+        self._weights += weights
+
     def figures(self) -> dict[str, Any]:
         """Return the totals as `--json` prints them. With no tokens, every rate is None."""
 

@@ -75,6 +75,10 @@ class Cache(TabledExpert):
     def score(self, batch: TokenBatch, learn: bool) -> Scores:
         return self._read(self.states.runs(batch), batch.ids, learn, learn or batch.remember)
 
+    def overhear(self, batch: TokenBatch) -> None:
+        self._unigram.read(batch.ids, learn=True)
+        note(self._journal, batch.ids)
+
     def _read(self, runs: RowRuns, ids: Ids, learn: bool, remember: bool) -> Scores:
         base, targets = self._unigram.read(ids, learn)
         if learn:

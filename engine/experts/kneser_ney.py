@@ -135,9 +135,12 @@ class KneserNey(TabledExpert):
     def score(self, batch: TokenBatch, learn: bool) -> Scores:
         return self._read(self.states.runs(batch), batch.ids, learn)
 
-    def _read(self, runs: RowRuns, ids: Ids, learn: bool) -> Scores:
-        probs, shape = np.empty((len(ids), self._columns)), (len(ids), 2 * self.order)
-        signals = np.zeros((0 if self._alone else len(ids), self.order, 2), np.float32)
+    def overhear(self, batch: TokenBatch) -> None:
+        unscored = np.empty((0, 1)), np.empty((0, self.order, 2), np.float32)
+        self._run(self.states.runs(batch), batch.ids, True, *unscored)
+
+    def _run(self, runs: RowRuns, ids: Ids, learn: bool, probs: Probs, signals: Floats) -> None:
+        """Read the ids, and fill in `probs` and `signals` unless they have no rows."""
         start, options = 0, (learn, self._restart, self._uniform)
         streams = self._histories.values, *runs
         while start < len(ids):
@@ -146,6 +149,11 @@ class KneserNey(TabledExpert):
             start = stop
         if learn:
             note(self._journal, ids)
+
+    def _read(self, runs: RowRuns, ids: Ids, learn: bool) -> Scores:
+        probs, shape = np.empty((len(ids), self._columns)), (len(ids), 2 * self.order)
+        signals = np.zeros((0 if self._alone else len(ids), self.order, 2), np.float32)
+        self._run(runs, ids, learn, probs, signals)
         if self._alone:
             return Scores(probs, np.broadcast_to(np.float32(0), shape))
         totals = signals.reshape(-1)[::2]

@@ -395,7 +395,8 @@ def _read_run(
     """Score `ids` and move `history` on. To `learn`, it needs room for a row per order and id.
 
     Column 0 of `probs` is the smoothed estimate. Any column k after it is the plain share among
-    the followers of the last k words or, if they have none, the same as column 0.
+    the followers of the last k words or, if they have none, the same as column 0. If it has no
+    rows, nothing is scored.
     """
     (rows, index, heat, unigrams, sizes, spectrum), (learn, restart, uniform) = table, options
     order, discounts, mask = len(spectrum), _discounts(spectrum), _row_bits(index)
@@ -433,8 +434,8 @@ def _read_run(
             grams[found] = row
             found += 1
 
-        p = 1.0 / words
-        for k in range(depth):
+        p, scored = 1.0 / words, len(probs) > 0
+        for k in range(depth * scored):
             context = contexts[k]
             total = rows[context, TOTAL]
             if not total:
@@ -446,7 +447,7 @@ def _read_run(
             p = (count - discounts[k, min(count, 3)] + spare * p) * each
             if len(signals):
                 signals[t, k, 0], signals[t, k, 1] = total, spare * each
-        for k in range(probs.shape[1]):
+        for k in range(probs.shape[1] * scored):
             probs[t, k] = p
             if 0 < k < depth:
                 count = rows[grams[k], COUNT] if k < found else 0
@@ -482,7 +483,8 @@ def _read_run(
                     spectrum[k, count - 1] -= count > 1
                     if count < 5:
                         spectrum[k, count] += 1
-                    _estimate(spectrum, k, discounts)
+                    if scored:
+                        _estimate(spectrum, k, discounts)
             found = depth
 
         if restart and word == LINE_END:

@@ -3,19 +3,16 @@
 import logging
 import time
 from collections import deque
-from contextlib import suppress
 from pathlib import Path
 
 import msgpack
-import zmq
 
 from foreword.engine.core.migrations import migrate_alerts
 from foreword.engine.logwatch.reports import Event
-from foreword.engine.server.access import AccessControl
+from foreword.engine.server.publisher import Publisher
 from foreword.engine.storage import files
 from foreword.protocol import api
 from foreword.protocol.errors import StorageError
-from foreword.protocol.sockets import received, send_now
 
 MOST_WAITING = 1000
 """The most alerts that are kept while nobody subscribes to them, and as the latest."""
@@ -28,11 +25,8 @@ log = logging.getLogger("foreword")
 class AlertSocket:
     """Publishes alerts. Those that nobody has subscribed to wait, and are kept in `path`."""
 
-    def __init__(self, access_control: AccessControl, endpoint: str, path: Path) -> None:
-        self._socket = access_control.listen(
-            "alerts", zmq.XPUB, endpoint, sndhwm=10 * MOST_WAITING, maxmsgsize=4096, linger=1000
-        )
-        self._path, self._topics = path, set[bytes]()
+    def __init__(self, publisher: Publisher, path: Path) -> None:
+        self._publisher, self._path, self._topics = publisher, path, frozenset[bytes]()
         self._waiting = deque[Event](maxlen=MOST_WAITING)
         self._recent = deque[Event](maxlen=MOST_WAITING)
         self.changed = False
@@ -63,21 +57,17 @@ class AlertSocket:
     def _send(self, event: Event) -> None:
         topic = event["source"].encode() + b"\0"
         if topic.startswith(tuple(self._topics)):
-            with suppress(zmq.Again):
-                send_now(self._socket, [topic, msgpack.packb({"v": api.VERSION} | event)])
+            self._publisher.send(topic, msgpack.packb({"v": api.VERSION} | event))
         else:
             self._waiting.append(event)
             self.changed = True
 
     def attend(self) -> None:
-        """Track subscriptions. XPUB reports a topic's first subscriber, and the end of its last."""
-        before = self._topics.copy()
-        for frame, *_ in received(self._socket):
-            if frame[:1] == b"\1":
-                self._topics.add(frame[1:])
-            elif frame[:1] == b"\0":
-                self._topics.discard(frame[1:])
-        for _ in range(len(self._waiting) if self._topics - before else 0):
+        """Send the alerts that wait, if anyone has newly subscribed."""
+        before, self._topics = self._topics, self._publisher.topics
+        for _ in range(
+            len(self._waiting) if self._topics is not before and self._topics - before else 0
+        ):
             self._send(self._waiting.popleft())
             self.changed = True
 

@@ -19,9 +19,9 @@ from foreword.engine.logwatch.long_lines import bounded
 from foreword.engine.logwatch.records import lines_of
 from foreword.engine.logwatch.reports import Event, Settings
 from foreword.engine.logwatch.watcher import PAUSE, Watcher
-from foreword.engine.server.access import AccessControl
 from foreword.engine.server.alert_socket import AlertSocket
 from foreword.engine.server.persistence import DUTY
+from foreword.engine.server.publisher import Publisher
 from foreword.engine.storage.files import naming
 from foreword.engine.storage.log import Record
 from foreword.protocol.api import Reply
@@ -48,10 +48,10 @@ class _Watched:
 class Alerts:
     """Watches the text that streams learn, after the server's masks, as `foreword watch` would."""
 
-    def __init__(self, access_control: AccessControl, endpoint: str, state: Path) -> None:
+    def __init__(self, publisher: Publisher, state: Path, counters: Counters) -> None:
         self._folder, self._streams = state / "alerts", dict[str, _Watched]()
-        self._socket = AlertSocket(access_control, endpoint, self._folder / "waiting")
-        self._save_after, self.counters = 0.0, Counters()
+        self._socket = AlertSocket(publisher, self._folder / "waiting")
+        self._save_after, self.counters = 0.0, counters
         with naming(self._folder, "written"):
             self._folder.mkdir(0o700, exist_ok=True)
 
@@ -61,6 +61,8 @@ class Alerts:
 
     def take(self, record: Record, number: int, recovering: bool = False) -> None:
         """Watch a record of the log. While `recovering`, its watcher may have read it already."""
+        if record.shift:
+            return
         if not (watched := self._streams.pop(record.stream, None) or self._open(record)):
             return
         self._streams[record.stream], progress = watched, watched.progress

@@ -2,7 +2,11 @@
 
 import logging
 from collections import deque
+from itertools import zip_longest
 
+from foreword.engine.core.producers import Producers
+from foreword.engine.server.open_streams import OpenStreams
+from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.lines import PIECE, Masked, Masks, pieces
 from foreword.protocol.trees import Tree
 
@@ -36,10 +40,12 @@ class Backlog:
                 self.texts.append((stream, piece))
         self.size += len(text)
 
-    def restore(self, spool: Tree, piped: int) -> None:
+    def restore(self, spool: Tree, piped: int, producers: Producers) -> None:
         """Queue what is left of a spool after `piped` records. It counts pieces, so none merge."""
         texts = map(Masked if spool["masked"] else str, spool["texts"])
-        self.texts += [*zip(spool["streams"], texts, strict=True)][max(piped - spool["first"], 0) :]
+        rows = zip_longest(zip(spool["streams"], texts, strict=True), spool["receipts"])
+        left = [piece for piece, receipt in rows if not (receipt and producers.has(*receipt))]
+        self.texts += left[max(piped - spool["first"], 0) :]
         self.size = sum(len(text) for _, text in self.texts)
 
     def masked(self, masks: Masks) -> list[tuple[str, str]]:
@@ -47,6 +53,14 @@ class Backlog:
         return [
             (n, each if isinstance(each, Masked) else masks.hide(each)) for n, each in self.texts
         ]
+
+    def first(self, streams: OpenStreams) -> tuple[str, str]:
+        """Return the next piece, after the name of a stream that has room for it."""
+        name, text = self.texts[0]
+        if streams.has_room_for(name):
+            return name, text
+        self.complain("too_many_streams", "read a new stream's text as 'default'")
+        return DEFAULT_STREAM, text
 
     def pop(self) -> None:
         self.size -= len(self.texts.popleft()[1])

@@ -4,12 +4,10 @@ import math
 from collections.abc import Iterator
 
 import msgpack
-import zmq
 
 from foreword.engine.core.text_stream import Passage
-from foreword.engine.server.access import AccessControl
+from foreword.engine.server.publisher import Publisher
 from foreword.protocol import api
-from foreword.protocol.sockets import received, send_now
 
 EVENT_BYTES = 8192
 """ZeroMQ bounds a subscriber's queue in messages, so this is what bounds it in bytes."""
@@ -22,21 +20,12 @@ _LONGEST = api.MAX_TOKEN
 class Events:
     """Publishes each learnt passage to the subscribers of the events socket."""
 
-    def __init__(self, access_control: AccessControl, endpoint: str) -> None:
-        self.socket = access_control.listen(
-            "events", zmq.XPUB, endpoint, sndhwm=10_000, maxmsgsize=4096, linger=1000
-        )
-        self._subscriptions = 0
+    def __init__(self, publisher: Publisher) -> None:
+        self._publisher = publisher
 
     @property
     def wanted(self) -> bool:
-        return self._subscriptions > 0
-
-    def attend(self) -> None:
-        """Count the subscribed topics. XPUB reports a topic's first subscriber and its last."""
-        for frame, *_ in received(self.socket):
-            change = {b"\1": 1, b"\0": -1}.get(frame[:1], 0)
-            self._subscriptions = max(self._subscriptions + change, 0)
+        return bool(self._publisher.topics)
 
     def publish(self, passage: Passage, shown: list[str]) -> None:
         """Send the passage as one or more events, each of bounded size."""
@@ -55,7 +44,7 @@ class Events:
                 "separator": passage.stream.tokeniser.separator,
                 "line_ends": [i for i, word in enumerate(words[part]) if str(word) == "\n"],
             }
-            send_now(self.socket, [name.encode() + b"\0", msgpack.packb(event)])
+            self._publisher.send(name.encode() + b"\0", msgpack.packb(event))
 
 
 def _parts(tokens: list[str]) -> Iterator[slice]:

@@ -1,10 +1,8 @@
 """Applies feed, close, score, fork and predict to the learner, and builds the replies."""
 
 import secrets
-import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -19,9 +17,10 @@ from foreword.engine.evaluation.report import score_columns
 from foreword.engine.server.alerts import Alerts
 from foreword.engine.server.events import Events
 from foreword.engine.server.open_lines import OpenLines
+from foreword.engine.server.open_streams import OpenStreams, Policy
 from foreword.engine.server.persistence import Persistence
 from foreword.engine.storage.log import Record
-from foreword.protocol.api import DEFAULT_STREAM, Call, Reply
+from foreword.protocol.api import Call, Reply
 from foreword.protocol.errors import InputError, Refused
 from foreword.protocol.lines import LONGEST_LINE, Unmasker
 from foreword.protocol.masking import NEW_LINE, OpenLine
@@ -30,17 +29,15 @@ from foreword.protocol.token_ids import WIRE
 
 MAX_CURSORS = 1024
 """Forks that are kept for all clients together."""
+CURSOR_BITS = 44
+"""A cluster needs the rest of a cursor's 53 bits to tell its servers apart."""
 NO_EXPERT = Refused("unavailable", "no expert is running just now: try again")
 
 Answer = Callable[[Reply | Refused], None]
 
 
-@dataclass(frozen=True)
-class Policy:
-    """The server's limits on open streams."""
-
-    max_streams: int
-    idle_timeout: float
+def out_of_order(due: int) -> Refused:
+    return Refused("out_of_order", f"this producer's next seq is {due}")
 
 
 class _Collector:
@@ -83,59 +80,47 @@ class Handlers:
         self._learner = learner
         self._persistence = persistence
         self._events, self._alerts = events, alerts
-        self._policy = policy
         self._experts = learner.engine.settings.experts
         self.totals = ScoreTotals(self._experts)
         learner.engine.on_learnt = partial(self.totals.add, size=0)
         self.predicting = 0
-        self._last_used = OrderedDict.fromkeys(learner.streams, time.monotonic())
-        self._last_used.pop(DEFAULT_STREAM, None)
+        self.open_streams = OpenStreams(policy, learner.streams)
+        self.log: Callable[[Record], Record] = self.append
+        """Logs a request's record, and returns it as it was logged."""
         self._cursors = OrderedDict[int, tuple[TextStream, OpenLine]]()
         self._open_lines = OpenLines(learner.masks, learner.empty.tokeniser)
 
-    def idle_stream(self) -> str | None:
-        """Return the name of a stream that has been idle long enough to close, if any."""
-        name = next(iter(self._last_used), None)
-        if name and time.monotonic() - self._last_used[name] > self._policy.idle_timeout:
-            return name
-        return None
-
-    def has_room_for(self, name: str) -> bool:
-        """Say whether a stream is open, or could be opened."""
-        is_open = name == DEFAULT_STREAM or name in self._learner.streams
-        return is_open or len(self._last_used) < self._policy.max_streams
+    def append(self, record: Record) -> Record:
+        """Log the record that the learner is about to take, and watch it for alerts."""
+        self._persistence.append(record)
+        if self._alerts:
+            self._alerts.take(record, self._learner.totals.records + 1)
+        return record
 
     def write(self, call: Call, answer: Answer, piped: bool = False) -> Job:
         """Log and learn a feed or a close, and answer once it is on disk."""
         learner, name, close = self._learner, call.stream, call.op == "close"
         stream, ids = learner.streams.get(name), self._tokens(call)
-        last = learner.totals.producers.get(call.producer or "", 0)
-        if call.producer and call.seq <= last:
+        if call.producer and (call.repeated or learner.producers.has(call.producer, call.seq)):
             reply = {"duplicate": True, "position": stream.position if stream else 0}
             no_scores = {"scores": None} if call.scores else {}
             self._persistence.when_durable(partial(answer, reply | no_scores))
             return
-        if call.producer and call.seq != last + 1:
-            raise Refused("out_of_order", f"this producer's next seq is {last + 1}")
-        if not (close or self.has_room_for(name)):
-            count = len(self._last_used)
-            problem = f"the server's --max-streams, {count:,}, are all open: idle ones expire"
-            raise Refused("too_many_streams", problem)
+        before = call.seq - 1 if call.after is None else call.after
+        if call.producer and not learner.producers.has(call.producer, before):
+            raise out_of_order(before if call.after else learner.producers.next(call.producer))
+        if not close:
+            self.open_streams.check_room_for(name)
         call, line = self._open_lines.mask(call, self._open_lines.line(stream), last=close)
         fields = call.text, call.tokens, close, call.producer, call.seq, piped, call.tags
         raw = np.asarray(ids).tobytes() if call.ids else b""
-        record = Record(name, *fields, line.withholds, raw, call.whole)
-        self._persistence.append(record)
+        record = self.log(Record(name, *fields, line.withholds, raw, call.whole))
         self._open_lines.keep(name, None if close else line)
-        if self._alerts:
-            self._alerts.take(record, learner.totals.records + 1)
 
         collector = _Collector(stream, call.masked, keep=call.scores)
         stream = stream if close else learner.stream(name)
         yield from learner.take(record, partial(self._on_learnt, collector))
-        self._last_used.pop(name, None)
-        if not close and name != DEFAULT_STREAM:
-            self._last_used[name] = time.monotonic()
+        (self.open_streams.drop if close else self.open_streams.use)(name)
         position = stream.position if stream else 0
         reply = {"duplicate": False, "position": position}
         if call.scores:
@@ -185,7 +170,7 @@ class Handlers:
         """Return a new cursor for a fork. The one that has been idle longest may make way."""
         if len(self._cursors) == MAX_CURSORS:
             self._cursors.popitem(last=False)[1][0].tokens.close()
-        self._cursors[cursor := 1 + secrets.randbits(52)] = fork, line
+        self._cursors[cursor := 1 + secrets.randbits(CURSOR_BITS)] = fork, line
         return cursor
 
     def fork(self, call: Call, answer: Answer) -> Job:

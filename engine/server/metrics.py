@@ -137,6 +137,12 @@ class Metrics(_Endpoint):
         yield _labelled(
             CounterMetricFamily, "worker_restarts", "Times a worker was replaced.", restarts
         )
+        if servers := stats.get("servers"):
+            up = {name: each["state"] == "ready" for name, each in servers.items()}
+            yield _labelled(GaugeMetricFamily, "server_ready", "1 if it answers.", up, "server")
+            for key, summary in ("restarts", "Times it was replaced."), ("tokens", "It accepted."):
+                counts = {name: each[key] for name, each in servers.items()}
+                yield _labelled(CounterMetricFamily, f"server_{key}", summary, counts, "server")
         errors = dict(stats["text_errors"])
         yield _labelled(
             CounterMetricFamily, "text_errors", "Bad input on the text socket.", errors, "problem"

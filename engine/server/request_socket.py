@@ -18,7 +18,8 @@ MAX_QUEUED = 32 << 20
 """Bytes of calls that may wait their turn. Then the socket is not read, which slows the clients."""
 MAX_UNREAD = 64 << 20
 """Bytes of replies kept for clients that are not reading. Past it, the largest queue is dropped."""
-_OVERHEAD = 1000
+OVERHEAD = 1000
+"""What any call counts for, in bytes."""
 _LARGE, _MAX_SENT = 1 << 16, 8 << 20
 """ZeroMQ's own queue is bounded in messages. Of large replies, it gets so many bytes per client."""
 _MAX_FRAME = 64 << 20
@@ -76,7 +77,7 @@ class RequestSocket:
             else:
                 strings = len(call.tokens) + len(call.tags) + len(call.words) + len(call.masked)
                 strings += 0 if isinstance(call.ids, bytes) else len(call.ids)
-                size = sum(map(len, frames)) + 60 * strings + _OVERHEAD
+                size = sum(map(len, frames)) + 60 * strings + OVERHEAD
                 yield Ticket(call, frames[0], size, answer, key)
 
     def _receive(self) -> tuple[list[bytes], str | None] | None:

@@ -14,7 +14,7 @@ from foreword.engine.server.handlers import NO_EXPERT, Answer, Handlers
 from foreword.engine.server.persistence import Persistence
 from foreword.engine.server.request_socket import Ticket
 from foreword.engine.server.suggest_handlers import SuggestHandlers
-from foreword.protocol.api import DEFAULT_STREAM, PREDICTING, TYPING, Call, Reply
+from foreword.protocol.api import PREDICTING, TYPING, Call, Reply
 from foreword.protocol.errors import Refused
 
 FAST = (1024, 2)
@@ -106,6 +106,15 @@ class Scheduler:
         else:
             self._queues.setdefault(ticket.peer, deque()).append(ticket)
             self.requests += 1
+
+    def add_source(self, source: Callable[[], Job | None]) -> None:
+        """Give turns to another source of jobs, which is asked again if the disk refuses one."""
+
+        def next_job() -> tuple[Job, Answer] | None:
+            job = source() if time.monotonic() >= self._full_until else None
+            return (job, self._wait_for_room) if job else None
+
+        self._sources.append(next_job)
 
     def refuse_waiting(self, error: Refused) -> None:
         for queue in self._queues.values():
@@ -210,10 +219,7 @@ class Scheduler:
             return None
 
         def job() -> Job:
-            name, text = self._backlog.texts[0]
-            if not self._handlers.has_room_for(name):
-                self._backlog.complain("too_many_streams", "read a new stream's text as 'default'")
-                name = DEFAULT_STREAM
+            name, text = self._backlog.first(self._handlers.open_streams)
             steps = self._handlers.write(Call("feed", name, text), _ignore_reply, piped=True)
             next(steps, None)
             self._backlog.pop()  # Only now is it in the log.
@@ -223,7 +229,7 @@ class Scheduler:
         return job(), self._wait_for_room
 
     def _idle_stream_job(self) -> tuple[Job, Answer] | None:
-        name = self._handlers.idle_stream()
+        name = self._handlers.open_streams.idle()
         if not name or time.monotonic() < self._full_until:
             return None
         return self._handlers.write(Call("close", name), _ignore_reply), self._wait_for_room

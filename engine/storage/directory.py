@@ -1,27 +1,32 @@
 """A state directory. `snapshot-N` is the state after N records, and `log-N` goes on from it."""
 
 import logging
+import math
 import os
-import re
+import shutil
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from foreword.engine.storage import files
-from foreword.engine.storage.files import UNFINISHED, Damaged, naming
+from foreword.engine.storage import files, servers
+from foreword.engine.storage.files import UNFINISHED, Damaged, naming, numbered, numbers
 from foreword.engine.storage.log import Appender, LogBroken, Record, read_segment
 from foreword.protocol.errors import StorageError
 from foreword.protocol.trees import Tree
 
 STARTER = "starter"
-_SNAPSHOT, _SPOOL = b"SNAP", b"SPOO"
+_SNAPSHOT = b"SNAP"
 
 log = logging.getLogger("foreword")
 
 Fingerprint = tuple[int, bytes, int]
 """Tells one state from another, even if both have had as many records."""
+
+
+class InUse(StorageError):
+    """Another process is writing to the directory."""
 
 
 @dataclass(frozen=True)
@@ -38,21 +43,13 @@ class Stored:
     """Newer snapshots that were passed over."""
     reach: int
     """How many records the snapshot and the log come to."""
-
-
-def _path(folder: Path, kind: str, number: int) -> Path:
-    return folder / f"{kind}-{number:016}"
-
-
-def _numbers(folder: Path, kind: str) -> list[int]:
-    with naming(folder, "opened as a state directory"):
-        names = (re.fullmatch(rf"{kind}-([0-9]{{16}})", path.name) for path in folder.iterdir())
-        return sorted(int(name[1]) for name in names if name)
+    unheard: int
+    """How many of the last `records` are from the logs of a cluster's other servers."""
 
 
 def fingerprint(folder: Path, number: int, records: list[Record]) -> Fingerprint:
     """Return a snapshot's number and checksum, and a hash of the text of the records since."""
-    with naming(path := _path(folder, "snapshot", number), "read"), open(path, "rb") as file:
+    with naming(path := numbered(folder, "snapshot", number), "read"), open(path, "rb") as file:
         file.seek(-files.CRC.size, os.SEEK_END)
         return (
             number,
@@ -63,9 +60,9 @@ def fingerprint(folder: Path, number: int, records: list[Record]) -> Fingerprint
 
 def holds_state(folder: Path) -> bool:
     """Check for a snapshot or a logged record. A crash during creation leaves only an empty log."""
-    logs = [_path(folder, "log", number) for number in _numbers(folder, "log")]
+    logs = [numbered(folder, "log", number) for number in numbers(folder, "log")]
     sizes = (path.stat().st_size for path in logs)
-    return bool(_numbers(folder, "snapshot")) or any(size > files.HEADER_SIZE for size in sizes)
+    return bool(numbers(folder, "snapshot")) or any(size > files.HEADER_SIZE for size in sizes)
 
 
 def has_starter(folder: Path) -> bool:
@@ -73,12 +70,15 @@ def has_starter(folder: Path) -> bool:
     return (folder / STARTER).exists()
 
 
-def read_state(folder: Path) -> Stored:
-    """Read the newest sound snapshot and later records, or raise what is missing. Write nothing."""
+def read_state(folder: Path, whole: bool = True) -> Stored:
+    """Read the newest sound snapshot and later records, or raise what is missing. Write nothing.
+
+    The `whole` of a cluster's state has what all of its servers have accepted.
+    """
     damaged: dict[int, Damaged] = {}
-    for number in reversed(_numbers(folder, "snapshot")):
+    for number in reversed(numbers(folder, "snapshot")):
         try:
-            tree = files.read_tree(_path(folder, "snapshot", number), _SNAPSHOT, number)
+            tree = files.read_tree(numbered(folder, "snapshot", number), _SNAPSHOT, number)
             break
         except Damaged as error:
             damaged[number] = error
@@ -86,22 +86,22 @@ def read_state(folder: Path) -> Stored:
         missing = StorageError(f"{folder}: holds no snapshot, so there is no state to load")
         raise next(iter(damaged.values()), missing)
 
-    firsts = [first for first in _numbers(folder, "log") if first >= number]
+    firsts = [first for first in numbers(folder, "log") if first >= number]
     if number not in firsts:
         raise Damaged(
-            f"{_path(folder, 'log', number)}: is missing; to go on without the text that came "
+            f"{numbered(folder, 'log', number)}: is missing; to go on without the text that came "
             "after the snapshot, create it as an empty file"
         )
     records: list[Record] = []
     last_log, last = number, None
     for first in firsts:
-        segment = read_segment(_path(folder, "log", first), first)
+        segment = read_segment(numbered(folder, "log", first), first)
         if first == number + len(records):
             last_log, last = first, segment
             records += segment.records
         elif segment.records:
             raise next(iter(damaged.values()), None) or Damaged(
-                f"{_path(folder, 'log', last_log)}: ends at record {number + len(records)}, but "
+                f"{numbered(folder, 'log', last_log)}: ends at record {number + len(records)}, but "
                 f"the next log starts at {first}; move that away to give up the text from there on"
             )
     if damaged and max(damaged) > number + len(records):
@@ -113,8 +113,10 @@ def read_state(folder: Path) -> Stored:
         log.warning(f"{problem}; rebuilding it from the snapshot before and the log")
     assert last
     if last.torn:
-        log.warning(f"{_path(folder, 'log', last_log)}: leaving out an unfinished last record")
-    return Stored(tree, records, number, last_log, last.size, list(damaged), number + len(records))
+        log.warning(f"{numbered(folder, 'log', last_log)}: leaving out an unfinished last record")
+    records += (unheard := servers.unheard(folder, tree, records) if whole else [])
+    reach = number + len(records)
+    return Stored(tree, records, number, last_log, last.size, [*damaged], reach, len(unheard))
 
 
 class Directory:
@@ -127,6 +129,8 @@ class Directory:
         import filelock  # It brings asyncio with it, which a reader can do without.
 
         self.folder = folder
+        self.needed_from: float = math.inf
+        """The logs are kept from this record on, even if snapshots have replaced them."""
         self._log: list[Appender] = []
         self._log_lock = threading.Lock()
         self._lock = filelock.FileLock(folder / "lock", timeout=0, thread_local=False)
@@ -136,7 +140,7 @@ class Directory:
             try:
                 self._lock.acquire()
             except filelock.Timeout:
-                raise StorageError(f"{folder}: is in use by another process") from None
+                raise InUse(f"{folder}: is in use by another process") from None
             self._lock_file = (folder / "lock").stat()
 
     def __enter__(self) -> Self:
@@ -156,22 +160,49 @@ class Directory:
         raise LogBroken(f"{self.folder}: was removed or replaced while in use")
 
     def recover(self) -> Stored | None:
-        """Clean up after any crash, open the log, and return what is stored, if anything."""
-        stored = read_state(self.folder) if holds_state(self.folder) else None
+        """Clean up after any crash, open the log, and return what is stored, if anything.
+
+        A cluster's state becomes an ordinary one, which has all of its servers' text.
+        """
+        others = self.folder / servers.SERVERS
+        gone = others.with_suffix(UNFINISHED)
+        shutil.rmtree(gone, ignore_errors=True)
+        if not others.exists():
+            return self.recover_own()
+        with ExitStack() as locks:
+            for folder in others, *servers.other_folders(self.folder):
+                locks.enter_context(Directory(folder))
+            if not (stored := self._recover(whole=True)):
+                raise Damaged(f"{self.folder}: holds no snapshot, though {others} is there")
+            for record in stored.records[len(stored.records) - stored.unheard :]:
+                self.append(record)
+            self.sync()
+            with naming(others, "removed"):
+                others.rename(gone)
+                files.sync_folder(self.folder)
+        shutil.rmtree(gone, ignore_errors=True)
+        return stored
+
+    def recover_own(self) -> Stored | None:
+        """Do as `recover`, for one server of a cluster."""
+        return self._recover(whole=False)
+
+    def _recover(self, whole: bool) -> Stored | None:
+        stored = read_state(self.folder, whole) if holds_state(self.folder) else None
         with naming(self.folder, "written"):
             for name in "snapshot-*", "log-*", "spool*":
                 for path in self.folder.glob(name + UNFINISHED):
                     path.unlink()
                 for path in self.folder.glob(name):
                     files.make_private(path)
-            for first in _numbers(self.folder, "log"):
+            for first in numbers(self.folder, "log"):
                 if not stored or first > stored.last_log:
-                    _path(self.folder, "log", first).unlink()  # It is empty.
+                    numbered(self.folder, "log", first).unlink()  # It is empty.
             for number in stored.damaged if stored else ():
-                path = _path(self.folder, "snapshot", number)
+                path = numbered(self.folder, "snapshot", number)
                 path.replace(path.with_suffix(".damaged"))
         if stored:
-            path = _path(self.folder, "log", stored.last_log)
+            path = numbered(self.folder, "log", stored.last_log)
             self._log = [Appender(path, stored.last_log, stored.last_size)]
         return stored
 
@@ -191,7 +222,7 @@ class Directory:
             self._check_held()
             for old in self._log:
                 old.sync()
-            new = Appender(_path(self.folder, "log", number), number, 0)
+            new = Appender(numbered(self.folder, "log", number), number, 0)
             for old in self._log:
                 old.close()
             self._log = [new]
@@ -200,29 +231,11 @@ class Directory:
         """Write a snapshot, then drop all but the last two and the logs from before those."""
         with self._log_lock:
             self._check_held()
-        files.write_tree(_path(self.folder, "snapshot", number), _SNAPSHOT, number, tree)
-        oldest = _numbers(self.folder, "snapshot")[-2:][0]
-        for kind in "snapshot", "log":
-            for old in _numbers(self.folder, kind):
-                if old < oldest:
+        files.write_tree(numbered(self.folder, "snapshot", number), _SNAPSHOT, number, tree)
+        oldest = numbers(self.folder, "snapshot")[-2:][0]
+        needed = max((n for n in numbers(self.folder, "log") if n <= self.needed_from), default=0)
+        for kind, kept in ("snapshot", oldest), ("log", min(oldest, needed)):
+            for old in numbers(self.folder, kind):
+                if old < kept:
                     with suppress(OSError):
-                        _path(self.folder, kind, old).unlink()
-
-    def write_spool(self, first: int, texts: list[tuple[str, str]], masked: bool = False) -> None:
-        """Keep streams' text that is not in the log. It would follow `first` piped records."""
-        path = self.folder / "spool"
-        if texts:
-            streams, pieces = zip(*texts, strict=True)
-            spool = {"first": first, "streams": streams, "texts": pieces, "masked": masked}
-            files.write_tree(path, _SPOOL, 0, spool)
-        else:
-            with naming(path, "removed"):
-                path.unlink(missing_ok=True)
-
-    def read_spool(self) -> Tree | None:
-        """Return what `write_spool` kept, if anything."""
-        path = self.folder / "spool"
-        try:
-            return files.read_tree(path, _SPOOL, 0) if path.exists() else None
-        except Damaged as error:
-            raise Damaged(f"{error}; move it away to give up the text that was waiting") from None
+                        numbered(self.folder, kind, old).unlink()

@@ -1,6 +1,7 @@
 """What all stored files share: a header with the format version, checksums and atomic writes."""
 
 import os
+import re
 import secrets
 import struct
 import sys
@@ -14,7 +15,7 @@ from foreword.protocol import trees
 from foreword.protocol.errors import StorageError
 from foreword.protocol.trees import Tree
 
-FORMATS = {b"SNAP": 4, b"LOG ": 2, b"SPOO": 2, b"WTCH": 3, b"GRAM": 2}
+FORMATS = {b"SNAP": 5, b"LOG ": 3, b"SPOO": 2, b"WTCH": 4, b"ALRT": 2, b"GRAM": 2}
 """The format that each kind of file is written in, where that is not 1."""
 MAGIC = b"FOREWORD"
 UNFINISHED = ".unfinished"
@@ -38,6 +39,17 @@ def naming(path: Path, verb: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(f"{path}: cannot be {verb}: {error.strerror}") from error
+
+
+def numbered(folder: Path, kind: str, number: int) -> Path:
+    return folder / f"{kind}-{number:016}"
+
+
+def numbers(folder: Path, kind: str) -> list[int]:
+    """Return the numbers of a folder's `numbered` files of one kind, in order."""
+    with naming(folder, "opened as a state directory"):
+        names = (re.fullmatch(rf"{kind}-([0-9]{{16}})", path.name) for path in folder.iterdir())
+        return sorted(int(name[1]) for name in names if name)
 
 
 def checked(data: bytes) -> bytes:

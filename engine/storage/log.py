@@ -29,7 +29,7 @@ _BODY = re.compile(rb"[\x81-\x8f]\xa6stream")
 
 @dataclass(frozen=True)
 class Record:
-    """One accepted feed or close, as the log stores it."""
+    """One accepted feed or close, or a shift of the weights, as the log stores it."""
 
     stream: str
     text: str = ""
@@ -46,6 +46,17 @@ class Record:
     """Token ids, as little-endian 32-bit integers."""
     whole: bool = False
     """Whether the text's last token is complete. A close that has this ends no line."""
+    server: int = 0
+    """In a cluster, the server that accepted it, counting from 1."""
+    serial: int = 0
+    """Its number among the records that that server has accepted, counting from 1."""
+    overheard: bool = False
+    """Whether that is another server than the one whose log this is."""
+    shift: bytes = b""
+    """A packed change to the weights, from their average over a cluster. Then it has no text."""
+
+    def pack(self) -> bytes:
+        return msgpack.packb({key: value for key, value in vars(self).items() if value})
 
 
 class LogBroken(ForewordError):
@@ -119,7 +130,7 @@ class Appender:
 
     def append(self, record: Record) -> None:
         """Append a record, either whole or not at all."""
-        body = msgpack.packb({key: value for key, value in vars(record).items() if value})
+        body = record.pack()
         data = memoryview(checked(_SIZES.pack(len(body), zlib.crc32(body))) + body)
         written = 0
         with naming(self.path, "written"):

@@ -1,4 +1,4 @@
-"""A `foreword serve` process from this checkout, for the tools and the tests."""
+"""A `foreword serve` process, or with `--servers` a `cluster`, for the tools and the tests."""
 
 import os
 import subprocess
@@ -17,6 +17,7 @@ class Server:
     def __init__(self, state: Path, *flags: str) -> None:
         self._sockets = tempfile.TemporaryDirectory()  # Their paths must be short.
         self.state, self._flags = state, ["--bind", f"ipc://{self._sockets.name}/requests", *flags]
+        self._command = "cluster" if "--servers" in flags else "serve"
         self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.endpoints: dict[str, str] = {}
 
@@ -32,7 +33,7 @@ class Server:
     def launch(self) -> None:
         """On the same endpoints as before, if it has run before."""
         again = [f"--{name}={endpoint}" for name, endpoint in self.endpoints.items()]
-        command = [*FOREWORD, "serve", "--state", str(self.state), *self._flags, *again]
+        command = [*FOREWORD, self._command, "--state", str(self.state), *self._flags, *again]
         self.process = subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=self._stderr, text=True, env=ENVIRONMENT
         )

@@ -48,7 +48,7 @@ class Weights:
     def __init__(self, device: Device, values: NDArray[Any], rate: float, period: int = 1) -> None:
         self.values = device.upload(values.astype(np.float32))
         self.version = 0
-        """Goes up when `step` or `load` changes the values."""
+        """Goes up when `step`, `add` or `load` changes the values."""
         self._energy = device.xp.full(len(values), FIRST_ENERGY, np.float32)
         self._all_rows = device.xp.arange(len(values), dtype=np.int32)
         self._device, self._rate, self._period = device, rate, period
@@ -79,6 +79,11 @@ class Weights:
 
     def step_rows(self, gradient: Array, rows: Array, pace: Array | float = 1) -> None:
         self._device.adagrad(self.values, self._energy, rows, gradient, self._rate, DECAY, pace)
+
+    def add(self, change: Array, rows: Array | slice = slice(None)) -> None:
+        """Add to the values of distinct rows, in place."""
+        self.values[rows] = self.values[rows] + change
+        self.version += 1
 
     def move_rows(self, sources: Array, targets: Array) -> None:
         self.values[targets], self._energy[targets] = self.values[sources], self._energy[sources]

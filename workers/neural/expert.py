@@ -8,7 +8,7 @@ import numpy as np
 from foreword.protocol.expert import ExpertContext, TokenBatch, joined
 from foreword.protocol.messages import UNKNOWN, Floats, Forget, Ids, Probs, Scores, TrainBatch
 from foreword.protocol.trees import Tree
-from foreword.workers.neural import context_cache, scoring
+from foreword.workers.neural import context_cache, scoring, sharing
 from foreword.workers.neural.base import Model
 from foreword.workers.neural.net import Net
 from foreword.workers.neural.recorded_steps import RecordedSteps
@@ -93,6 +93,18 @@ class NeuralExpert(TabledExpert):
         self._shortlist.read(ids, learn=True)
         self._remember(self.states.runs(batch), ids, _padded_tags(batch.tags, ids), learn=True)
         self._net.promote_and_move()
+        self._steps.refresh()
+
+    def overhear(self, batch: TokenBatch) -> None:
+        """Count the words, so that they earn the slots that they have on the other servers."""
+        self._shortlist.count(batch.ids)
+
+    def share(self) -> Tree:
+        return sharing.share(self._net)
+
+    def shift(self, change: Tree) -> None:
+        self._net.promote_and_move()
+        sharing.shift(self._net, change)
         self._steps.refresh()
 
     def train_batch(self, request: TrainBatch) -> None:

@@ -45,6 +45,17 @@ class Shortlist:
             self._candidates += targets[(slots == ESCAPE) & (targets != UNKNOWN)].tolist()
         return slots, shares
 
+    def count(self, ids: Ids) -> None:
+        """Learn ids, where `promote` may not follow for a long time."""
+        self.read(ids, learn=True)
+        if len(self._candidates) > 2 * self._tail.words:
+            self._candidates = [*dict.fromkeys(self._candidates)]
+
+    @property
+    def ids(self) -> Ids:
+        """The id in each slot, or `UNKNOWN` where that is no word's own."""
+        return self._word_of[: self.size]
+
     def slots(self, ids: Ids) -> Ids:
         """Return the slots of ids that have been learnt."""
         return self._slot_of[ids]

@@ -5,10 +5,12 @@ import shutil
 import numpy as np
 import pytest
 
+from foreword.engine.core.producers import Producers
 from foreword.engine.server.backlog import Backlog
 from foreword.engine.storage import files
 from foreword.engine.storage.directory import Directory, read_state
 from foreword.engine.storage.log import Record
+from foreword.engine.storage.spool import read_spool, write_spool
 from foreword.protocol.errors import StorageError
 
 RECORDS = [
@@ -165,14 +167,20 @@ def test_a_later_format_is_named_and_not_taken_for_damage(folder, monkeypatch):
 
 
 def test_the_spool_gives_back_what_the_log_has_not_taken(folder):
-    with Directory(folder) as directory:
-        directory.write_spool(4, texts := [("one", "a\n"), ("other", "b\n")])
-        for piped, left in (4, texts), (5, texts[1:]), (9, []):
-            (backlog := Backlog()).restore(directory.read_spool(), piped)
-            assert [*backlog.texts] == left
-        for _ in flips(folder / "spool"):
-            with pytest.raises(StorageError, match="spool: is damaged"):
-                directory.read_spool()
+    write_spool(folder, 4, texts := [("one", "a\n"), ("other", "b\n")], False)
+    for piped, left in (4, texts), (5, texts[1:]), (9, []):
+        (backlog := Backlog()).restore(read_spool(folder), piped, Producers({}, {}))
+        assert [*backlog.texts] == left
+    for _ in flips(folder / "spool"):
+        with pytest.raises(StorageError, match="spool: is damaged"):
+            read_spool(folder)
+
+
+def test_a_clusters_spool_leaves_out_what_any_server_accepted(folder):
+    texts = [("one", "a\n"), ("other", "b\n"), ("one", "c\n")]
+    write_spool(folder, 0, texts, False, [("p", 7), ("p", 8), ("p", 9)])
+    (backlog := Backlog()).restore(read_spool(folder), 0, Producers({"p": 6}, {"p": [8]}))
+    assert [*backlog.texts] == texts[::2]
 
 
 @pytest.mark.parametrize("hole", [slice(0, 512), slice(1024, 1536), slice(1536, None)])

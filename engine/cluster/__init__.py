@@ -1,0 +1,1 @@
+"""One model on several servers, which Ray places and restarts."""

@@ -1,0 +1,48 @@
+"""Connects to a Ray cluster, or starts one on this machine that nobody else can use."""
+
+import logging
+import math
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from foreword.protocol.errors import DeviceError, ForewordError, InputError, Unreachable
+
+_PRIVATE = {"RAY_AUTH_MODE": "token", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+"""Every call to Ray needs a token, and its ports are on loopback. The name misleads."""
+
+
+@contextmanager
+def ray_session(address: str | None, **options: Any) -> Iterator[Any]:
+    """Yield the `ray` module once it is connected. Its failures become a `ForewordError`."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    with ExitStack() as stack:
+        if address is None:
+            os.environ.update(_PRIVATE, RAY_AUTH_TOKEN=secrets.token_hex(), RAY_worker_niceness="0")
+            folder = tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)
+            options |= {"_temp_dir": stack.enter_context(folder), "include_dashboard": False}
+        try:
+            import ray  # It reads the environment now.
+        except ImportError:
+            raise InputError("this needs Ray: install Foreword's 'ray' extra") from None
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(address or "local", logging_level=logging.ERROR, **options)
+        except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            failed = f"--ray {address}" if address else "Ray could not be started"
+            raise Unreachable(f"{failed}: {error}") from None
+        try:
+            yield ray
+        except ray.exceptions.RayError as error:
+            raise ForewordError(f"a task on Ray failed: {str(error).splitlines()[-1]}") from None
+
+
+def gpu_share(ray: Any, device: str, tasks: int) -> float:
+    """Return the part of a card that each of so many tasks can have."""
+    cards = 0 if device == "cpu" else ray.cluster_resources().get("GPU", 0)
+    if device == "cuda" and not cards:
+        raise DeviceError("--device cuda needs a GPU, and the Ray cluster has none")
+    return 10_000 // math.ceil(tasks / cards) / 10_000 if cards else 0  # Ray's unit is 1/10,000.
