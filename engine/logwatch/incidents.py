@@ -26,6 +26,8 @@ _NEAR, _AT_ONCE, _NEAR_RECORDS = 60.0, 5.0, 200
 """Seconds within which others join a lasting change, and a single finding; or else records."""
 _REPEATED, _REPEAT_RECORDS = 3, 2000
 """From so many lines, a new kind goes on. So many like sessions are shown in so many records."""
+_CROWD = 3
+"""A new kind that comes at once with so many others is one event with them, such as a shutdown."""
 _MOST_HELD, _MOST_REMEMBERED, _MOST_PARTS = 1000, 200, 10
 
 
@@ -88,19 +90,30 @@ class Incident:
             return abs(self.record - other.record) <= _NEAR_RECORDS
         return max(self.began - other.noticed, other.began - self.noticed) <= seconds
 
-    def explains(self, later: "Incident") -> bool:
-        """Say whether a later finding is a part of this incident."""
+    def is_new_with(self, other: "Incident") -> bool:
+        """Say whether both are of new kinds, and came at once by the clock."""
+        both = all(e.event["report"] == NEW and "session" not in e.event for e in (self, other))
+        return (
+            both and not math.isnan(self.noticed + other.noticed) and self.is_near(other, _AT_ONCE)
+        )
+
+    def explains(self, later: "Incident", others: int = 0) -> bool:
+        """Say whether a later finding is a part of this incident. `others` are new with it."""
         if "session" in self.event or "session" in later.event:
             return self.event["id"] == later.event["id"] and later.has_lasted
         if self.ended is not None and not later.noticed <= self.ended:
             return False
         if self.event["id"] == later.event["id"] and (self.going_on or later.has_lasted):
             return bool(self.going_on) or self.is_near(later, _NEAR)
+        if max(others, len(self.event.get("also", ()))) >= _CROWD and self.is_new_with(later):
+            return True
         is_timed = not math.isnan(self.noticed + later.noticed)
         go_on = all(each.has_lasted or each.count >= _REPEATED for each in (self, later))
         if self.has_lasted or later.has_lasted:
             is_related = go_on or self.kind == later.kind or (is_timed and self.has_lasted)
-            return is_related and self.is_near(later, _NEAR)
+            return self.is_near(later, _NEAR if is_related else _AT_ONCE) and (
+                is_related or is_timed
+            )
         is_pair = {self.event["report"], later.event["report"]} == {NEW, VALUE}
         return is_timed and (go_on or is_pair) and self.is_near(later, _AT_ONCE)
 
@@ -197,11 +210,12 @@ class Incidents:
     def _gather(self, first: Incident) -> None:
         """Take in the held findings that belong to an incident, up to where it ends."""
         again = True
+        others = sum(isinstance(each, Incident) and first.is_new_with(each) for each in self._held)
         while again:
             had_lasted, kept, is_over = first.has_lasted, deque[Incident | _End](), False
             for each in self._held:
                 is_over |= isinstance(each, _End) and each.part in first.going_on
-                if isinstance(each, Incident) and not is_over and first.explains(each):
+                if isinstance(each, Incident) and not is_over and first.explains(each, others):
                     first.absorb(each)
                 else:
                     kept.append(each)

@@ -85,6 +85,9 @@ class SessionJudge:
     def judge(self, session: Session, index: int, is_over: bool, silent: bool) -> None:
         """Judge a session, and learn it if it `is_over` and is usual. Call `findings` after."""
         settings, signature = self._settings, signature_of(session.steps)
+        turns = math.gcd(*(uses for _, uses in signature)) if signature[1:] else 1
+        if turns > 1 and tuple((k, uses // turns) for k, uses in signature) in self.usual:
+            return None  # Its id has served several whole sessions, as an account's may.
         chances = float(min(max(self.count, _FEWEST), _MOST_CHANCES))
         level = level_for(chances, settings.false_alarms, settings.sensitivity)
         if not silent and signature not in self.usual:

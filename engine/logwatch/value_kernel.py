@@ -24,7 +24,7 @@ from foreword.engine.logwatch.evidence import (
     novelty,
     signal,
 )
-from foreword.engine.logwatch.units import PLAIN
+from foreword.engine.logwatch.units import PLAIN, SECONDS
 from foreword.workers.compiling import CACHE
 
 LISTED, CELLS = 64, 96
@@ -54,6 +54,11 @@ _HALF_LIFE, _ENOUGH = (
     3600.0,
     4000,
 )  # Seconds after which the cells are halved, if they hold so many.
+_JITTER, _JITTER_RATIO = 0.002, 4
+"""Times are judged with so many seconds added, or if that is less, so many times the first one.
+
+Any busy machine moves a time of half a millisecond fivefold, which is no incident.
+"""
 _TAIL = 1.25  # Bits for each doubling by which a number passes the field's likely range.
 
 
@@ -105,6 +110,12 @@ def note_change(field: Row, cell: int) -> None:
 
 
 @numba.njit(cache=CACHE, forceinline=True)
+def _jitter(field: Row) -> float:
+    most: float = 2**field.centre * _JITTER_RATIO / (1 + _JITTER_RATIO)
+    return min(_JITTER, most) if field.dimension == SECONDS else 0.0
+
+
+@numba.njit(cache=CACHE, forceinline=True)
 def _judge_alone(field: Row, row: int, number: float, run: Row, signals: Rows) -> None:
     """Score a number by how far it is past the others. One earlier outlier is passed over."""
     mean = field.centre + field.sum / field.total if field.total else 0.0
@@ -112,9 +123,10 @@ def _judge_alone(field: Row, row: int, number: float, run: Row, signals: Rows) -
         extreme, edge = field.extreme[way], field.next_extreme[way]
         if field.numbers < 2 or sign * number > sign * edge:
             if field.total >= _FEWEST and (is_quantity(field) or field.listed > 4):
-                place = math.log2(edge + field.step)
+                least = field.step + _jitter(field)
+                place = math.log2(edge + least)
                 likely = 3.0 + mean - place if way == FALL else 2.0 + (place - mean) / 2
-                past = sign * (math.log2(number + field.step) - place) - likely
+                past = sign * (math.log2(number + least) - place) - likely
                 if past > 0:
                     bits = math.log2(field.numbers) + _TAIL * past
                     told = signal(signals, run, OUTLIER, row, way, bits)
@@ -189,8 +201,8 @@ def _follow_shift(
             many = _LASTING_SHARE * field.numbers
             if seconds >= _LASTING or came >= (max(many, 50) if is_timed else min(many, 500)):
                 told = signal(signals, run, SHIFTED, row, way, evidence)
-                told.usual = 2 ** (field.centre + field.sum / total)
-                told.now = 2 ** (field.moved_sum[way] / field.moved[way])
+                told.usual = max(2 ** (field.centre + field.sum / total) - _jitter(field), 0)
+                told.now = max(2 ** (field.moved_sum[way] / field.moved[way]) - _jitter(field), 0)
                 told.count = field.moved[way] / came
                 told.seconds = seconds if is_timed else 0.0
                 field.alarm = way
@@ -221,10 +233,12 @@ def take_number(
     field: Row, row: int, number: float, step: float, time: float, run: Row, signals: Rows
 ) -> None:
     """Judge and learn a number. `step` is half of what its last digit stands for."""
-    log = math.log2(number if number else step)
+    size = number if number else step
     if not field.numbers:
-        field.centre = field.last = log
+        added = min(_JITTER, _JITTER_RATIO * size) if field.dimension == SECONDS else 0.0
+        field.centre = field.last = math.log2(size + added)
         field.first_time = field.faded_at = time
+    log = math.log2(size + _jitter(field))
     field.step = min(field.step, step) if field.step else step
     _judge_alone(field, row, number, run, signals)
     cell = min(max(round(2 * (log - field.centre)) + CELLS // 2, 0), CELLS - 1)

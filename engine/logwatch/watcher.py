@@ -58,6 +58,7 @@ class Watcher:
         self.detector, self._emit, self._every_line = detector, emit, every_line
         self.incidents = Incidents(self._emit_news, detector.settings, remembered or Remembered())
         self._sources = dict[str, _Source]()
+        self._any_timed = False
         self.silent = False
         """While this is true, lines are only learnt."""
         self.known_as: str | None = None
@@ -136,7 +137,8 @@ class Watcher:
 
     def _add(self, source: _Source, event: Event, found: Finding, ago: int, seconds: float) -> None:
         if not self._every_line:
-            clock = seconds if source.is_timed else math.nan
+            # An error log's first line has a time that has not moved yet, but is no less real.
+            clock = seconds if source.is_timed or (seconds and self._any_timed) else math.nan
             self.news += 1
             self.incidents.add(event, found, self.detector.now - ago, clock)
         elif not found.state and found.id not in self.detector.settings.muted:
@@ -156,6 +158,7 @@ class Watcher:
         source.line, self.lines = lines[-1], self.lines + lines[-1] - first
         passed = max(verdicts.times[-1] - (source.time or verdicts.times[0] or math.inf), 0)
         source.time, source.is_timed = verdicts.times[-1], verdicts.is_timed
+        self._any_timed |= verdicts.is_timed
         if settings.comparing:
             source.run.take(verdicts.shapes)
         if self.silent:

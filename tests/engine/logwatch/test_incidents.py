@@ -331,3 +331,55 @@ def test_what_is_no_time_is_not_read_as_one():
 )
 def test_a_records_level_is_read(record, level):
     assert LEVELS[level_of(record)] == level
+
+
+def database(seconds, slowed=1.0):
+    """Commits of about half a millisecond, which take longer in the second half."""
+    rng = random.Random(0)
+    times = [at / 20 for at in range(20 * seconds)]
+    took = [rng.lognormvariate(-0.7, 0.3) * (slowed if at > seconds / 2 else 1) for at in times]
+    return [f"{stamp(at)} LOG commit took {ms:.3f} ms" for at, ms in zip(times, took, strict=True)]
+
+
+@pytest.mark.parametrize(("slowed", "expected"), [(4, []), (30, ["value"])])
+def test_a_tiny_time_must_move_further_than_a_busy_machine_moves_it(slowed, expected):
+    assert story(database(200, slowed)) == expected
+
+
+SHUTDOWN = [
+    "LOG received fast shutdown request",
+    "LOG aborting any active transactions",
+    "FATAL terminating connection due to administrator command",
+    "LOG checkpoint starting now",
+    "LOG database system is shut down",
+]
+
+
+def test_many_new_kinds_at_once_are_one_alert_and_apart_they_are_not():
+    (alert,) = events_of([*database(60), *(f"{stamp(60)} {each}" for each in SHUTDOWN)])
+    assert (alert["level"], len(alert["also"])) == ("fatal", 4)
+    lines = database(120)
+    for place, each in enumerate(SHUTDOWN, 1):
+        lines.insert(400 * place, f"{stamp(20 * place)} {each}")
+    assert story(lines) == ["new"] * 5
+
+
+def test_an_error_logs_first_line_joins_the_outage_in_another_log():
+    found, lines = [], service(900, [(600, 660, {"errors": 1})], lambda _: 5)
+    watcher = Watcher(Detector(Settings()), found.append)
+    for name, each in ("access", lines), ("errors", [f"{stamp(601)} ERROR upstream has gone"]):
+        watcher.feed(name, each, 1)
+        watcher.end(name)
+        watcher.release(0)
+    assert [each["source"] for each in found if each["shown"]] == ["access"]
+    assert [e["source"] for e in found if e.get("state") == "ongoing"] == ["errors"]
+
+
+def test_an_id_that_serves_two_whole_sessions_is_no_fault_but_a_repeated_step_is():
+    def requests(last):
+        steps = [(n, each) for n in range(1500) for each in ("opened", "charged", "closed")]
+        steps += [(9999, each) for each in last.split()]
+        return [f"{stamp(at)} INFO order={n + 10000} {each}" for at, (n, each) in enumerate(steps)]
+
+    assert story(requests("opened charged closed " * 2), session="order") == []
+    assert story(requests("opened charged charged closed"), session="order") == ["session"]
