@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     from foreword.engine.commands import (
         build,
         client,
+        corpora,
         editors,
         kenlm,
         replay,
@@ -85,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(run=run)
         return command
 
-    for module in replay, kenlm, train, serve, client, watch, build, suggest, editors:
+    for module in replay, corpora, kenlm, train, serve, client, watch, build, suggest, editors:
         module.add(new)
     return parser
 

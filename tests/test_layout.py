@@ -33,6 +33,7 @@ LAYERS = [
     "engine.cluster",
     "engine.model_stream",
     "engine.model",
+    "engine.corpora",
     "engine.editors",
     "engine.demo",
     "engine.commands",

@@ -97,6 +97,9 @@ class StreamTable:
         for column in columns:
             column.reset(np.array([FRESH], np.int32))
 
+    def has(self, stream: int) -> bool:
+        return stream in self._row_of
+
     def row(self, stream: int) -> int:
         """Return a row to read a stream's state from, without starting the stream."""
         return self._row_of.get(stream, FRESH)

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from foreword.engine.evaluation.backends import Backend
     from foreword.engine.evaluation.inputs import HubTokenizer
 
+MODEL = "a state directory, an ARPA file, or a file from 'convert'"
+
 Parser = argparse.ArgumentParser
 Arguments = argparse.Namespace
 

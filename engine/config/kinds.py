@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from foreword.protocol.spec import ExpertSpec, Outputs
 
+COPY_MATCHES = 1, 2, 3, 5, 8
+"""The `copies` expert has a column for the places that match by at least so many ids."""
+
 
 @dataclass(frozen=True)
 class TableSettings:
@@ -52,6 +55,13 @@ def _cache_outputs(settings: CacheSettings) -> Outputs:
     return Outputs(columns, signals)
 
 
+def _copies_outputs(_: object) -> Outputs:
+    columns = [f"match {n}" for n in COPY_MATCHES]
+    signals = [f"{column} {what}" for column in columns for what in ("count", "top")]
+    more = "alike top", "likeness", "longest", "longest's age", "longest alike", "any"
+    return Outputs([*columns, "longest", "alike"], [*signals, *more])
+
+
 SPECS = {
     "kn": ExpertSpec(
         factory="foreword.engine.experts.kneser_ney:KneserNey",
@@ -64,6 +74,12 @@ SPECS = {
         settings=CacheSettings,
         outputs=_cache_outputs,
         place="thread",
+    ),
+    "copies": ExpertSpec(
+        factory="foreword.engine.experts.copies:Copies",
+        settings=dict,
+        outputs=_copies_outputs,
+        place="coordinator",
     ),
     "arpa": ExpertSpec(
         factory="foreword.engine.experts.arpa_model:ArpaModel",

@@ -195,7 +195,9 @@ def read_config(source: Source) -> dict[str, Any]:
     try:
         config = tomllib.loads(text)
         for key, value in config.items():
-            if isinstance(value, dict) and (key == "counts" or key not in (*_KEYS, *COUNTING)):
+            if isinstance(value, dict) and (
+                key in ("counts", "copies") or key not in (*_KEYS, *COUNTING)
+            ):
                 complete(key, value)
             elif key not in _KEYS:
                 raise InputError(

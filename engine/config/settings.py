@@ -19,7 +19,7 @@ from foreword.workers import registry
 from foreword.workers.neural.settings import MODELS
 from foreword.workers.pretrained.settings import KIND as PRETRAINED
 
-COUNTING = ("kn", "counts", "cache", "arpa")
+COUNTING = ("kn", "counts", "cache", "copies", "arpa")
 DEVICES = ("auto", "cpu", "cuda")
 MAX_ORDER = MAX_EXPERTS = 16
 MAX_SEED = 2**63 - 1
@@ -103,6 +103,8 @@ class Settings:
             raise InputError("--tagger needs an expert that uses tags: set 'pos' in --config")
         if self.vocab_size is not None:
             self._check_ids(self.vocab_size)
+        elif "copies" in self.experts and self._is_local("copies"):
+            raise InputError("the expert 'copies' needs a model of token ids or bytes")
 
     def _check_ids(self, size: int) -> None:
         if not 2 <= size <= MAX_VOCAB_SIZE:
@@ -121,7 +123,7 @@ class Settings:
         return kinds.SPECS.get(name, kinds.PART)
 
     def _is_local(self, name: str) -> bool:
-        if name == "counts" or name in part_names(MAX_EXPERTS):  # A config may take these names.
+        if name in ("counts", "copies", *part_names(MAX_EXPERTS)):  # A config may take these.
             return name not in self.recipes
         return name in COUNTING
 

@@ -269,12 +269,16 @@ class Engine:
         table, caches, words = self.experts.table, self.experts.caches, self.alphabet.words
         if k > LISTED or not (self._only_counts and self._at_rest) or table is None:
             return None
-        if len(self._sums) < len(words):
-            self._sums = np.zeros(2 * len(words))
         mixer = self.mixer.arrays(), self.mixer.states.row(stream), self.mixer.edges
         arrays = table.arrays(table.history(stream)), caches and caches.arrays(stream), mixer
-        found = quick_top.top(*arrays, self._sums, k)
+        found = quick_top.top(*arrays, self.zeros(), k)
         return Forecast(*found, words) if len(found[0]) else None
+
+    def zeros(self) -> Probs:
+        """Return a zero for each id, for a kernel that leaves them so."""
+        if len(self._sums) < len(self.alphabet.words):
+            self._sums = np.zeros(len(self.alphabet) * (1 if self.settings.vocab_size else 2))
+        return self._sums
 
     def word_counts(self) -> Probs:
         """Return each id's count, as nearly as the experts in this process know it. At least 1."""

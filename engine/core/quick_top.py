@@ -18,7 +18,7 @@ from foreword.workers.unigram import shares_of
 
 
 @numba.njit(cache=CACHE)
-def _take_contenders(sums: Probs, peaked: Ids, slack: float, largest: Probs, found: Any) -> int:
+def take_contenders(sums: Probs, peaked: Ids, slack: float, largest: Probs, found: Any) -> int:
     """Add to `found` the ids that could be among the best with `slack` more, and zero their sums.
 
     `largest` has the best sums so far. `found` is ids, their sums, and how many there are.
@@ -68,10 +68,10 @@ def top(
     )
     ids, probs = np.empty(room, np.int32), np.empty(room)
     ids[0], probs[0], sums[UNKNOWN] = UNKNOWN, sums[UNKNOWN], 0
-    size = _take_contenders(sums, peaks[0], margin, largest, (ids, probs, np.int64(1)))
+    size = take_contenders(sums, peaks[0], margin, largest, (ids, probs, np.int64(1)))
     if caches is not None:
-        size = _take_contenders(sums, leaders, margin, largest, (ids, probs, size))
-        size = _take_contenders(sums, recent, margin, largest, (ids, probs, size))
+        size = take_contenders(sums, leaders, margin, largest, (ids, probs, size))
+        size = take_contenders(sums, recent, margin, largest, (ids, probs, size))
     kept = 1
     for i in range(1, size):
         ids[kept], probs[kept] = ids[i], probs[i]

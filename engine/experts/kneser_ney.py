@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from foreword.engine.config.budget import COOLING, KEPT, ROW, WORD, Budget
 from foreword.engine.config.kinds import TableSettings
-from foreword.engine.experts import ngram_table
+from foreword.engine.experts import ngram_merge, ngram_table
 from foreword.engine.experts.ngram_table import PREFIX, ROOT, ROWS, START, TOTAL, WORDS
 from foreword.engine.experts.ranking import LISTED, NO_IDS, all_ids, new_journal, note, written_out
 from foreword.protocol.errors import InputError
@@ -150,6 +150,16 @@ class KneserNey(TabledExpert):
         if learn:
             note(self._journal, ids)
 
+    def room_for(self, ids: Ids) -> int:
+        """Return how many of these a kernel may now learn into `learning`, at least 1."""
+        fitting = self._make_room(len(ids))  # This may replace the journal.
+        note(self._journal, ids[:fitting])
+        return fitting
+
+    def learning(self) -> tuple[Any, ...]:
+        """Return the first two arguments of `ngram_table.read_run`, for learning."""
+        return self._table(), (True, self._restart, self._uniform)
+
     def _read(self, runs: RowRuns, ids: Ids, learn: bool) -> Scores:
         probs, shape = np.empty((len(ids), self._columns)), (len(ids), 2 * self.order)
         signals = np.zeros((0 if self._alone else len(ids), self.order, 2), np.float32)
@@ -159,6 +169,29 @@ class KneserNey(TabledExpert):
         totals = signals.reshape(-1)[::2]
         totals[:] = np.log1p(totals.copy()) / 4
         return Scores(probs, signals.reshape(shape))
+
+    def as_part(self) -> Tree:
+        """Return the counts in the form that another table's `merge` takes."""
+        rows = self._rows[: self._used]
+        suffixes = ngram_merge.suffix_rows(rows, self._index)
+        return {"rows": rows[:, : ngram_table.TOTAL].copy(), "suffixes": suffixes}
+
+    def merge(self, part: Tree, ids: Ids) -> None:
+        """Add the counts of a table of the same settings, whose words have these `ids` here.
+
+        Neither may have a budget. Unless each line is a sentence, this one must have read the
+        other's first `order - 1` tokens, whose n-grams reach back into the text before them.
+        """
+        rows, words = part["rows"], max(int(self._sizes[WORDS]), int(ids.max()) + 1)
+        if (needed := self._used + len(rows)) > LIMIT:
+            raise InputError(f"the count table is full at {LIMIT:,} n-grams")
+        self._unshare()
+        _resize(self._rows, max(needed, len(self._rows)))
+        if needed > FULLEST * len(self._index):
+            self._reindex(needed, GROWN)
+        self._unigrams = np.pad(self._unigrams, (0, max(words - len(self._unigrams), 0)))
+        self._sizes[WORDS], self._headroom, self._journal = words, 0, new_journal()
+        ngram_merge.merge(self._table(), rows, part["suffixes"], ids, self._restart)
 
     def _table(self) -> tuple[Any, ...]:
         return self._rows, self._index, self._heat, self._unigrams, self._sizes, self._spectrum

@@ -61,18 +61,18 @@ _ADJACENT = 16
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _extended(code: np.uint64, word: int) -> np.uint64:
+def extended(code: np.uint64, word: int) -> np.uint64:
     """Return an n-gram's hash, given its prefix's hash and its last word."""
     return (code + np.uint64(word + 2)) * _ODD
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _home(index: Index, code: np.uint64) -> int:
+def home(index: Index, code: np.uint64) -> int:
     return int(np.int64(((code >> np.uint64(32)) * np.uint64(len(index))) >> np.uint64(32)))
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _row_bits(index: Index) -> int:
+def row_bits(index: Index) -> int:
     mask = len(index)
     for shift in 1, 2, 4, 8, 16:
         mask |= mask >> shift
@@ -93,17 +93,17 @@ def _probe(index: Index, mask: int, tag: int, place: int) -> int:
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _insert(index: Index, mask: int, code: np.uint64, row: int) -> None:
-    place = _home(index, code)
+def insert(index: Index, mask: int, code: np.uint64, row: int) -> None:
+    place = home(index, code)
     while index[place]:
         place = place + 1 if place + 1 < len(index) else 0
     index[place] = _tag(code, mask) | row
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _find(rows: Table, index: Index, mask: int, code: np.uint64, prefix: int, word: int) -> int:
+def find(rows: Table, index: Index, mask: int, code: np.uint64, prefix: int, word: int) -> int:
     """Return the n-gram's row, or 0 if it has none."""
-    place = _home(index, code)
+    place = home(index, code)
     while True:
         place = _probe(index, mask, _tag(code, mask), place)
         row = int(index[place] & mask)
@@ -124,7 +124,7 @@ def _code(rows: Table, row: int) -> np.uint64:
 @numba.njit(cache=CACHE, nogil=True)
 def reindex(rows: Table, index: Index) -> None:
     index[:] = 0
-    mask, last = _row_bits(index), len(rows) - 1
+    mask, last = row_bits(index), len(rows) - 1
     codes = np.zeros(64, np.uint64)  # Of the latest rows, among which a prefix most often is.
     for row in range(1, len(rows) + 16):
         if row <= last:
@@ -132,10 +132,10 @@ def reindex(rows: Table, index: Index) -> None:
             prefetch(rows, 8 * np.int64(rows[rows[min(row + 24, last), PREFIX], PREFIX]))
             prefix = rows[row, PREFIX]
             before = codes[prefix & 63] if row - prefix < 64 else _code(rows, prefix)
-            codes[row & 63] = _extended(before, rows[row, WORD])
-            prefetch(index, _home(index, codes[row & 63]))
+            codes[row & 63] = extended(before, rows[row, WORD])
+            prefetch(index, home(index, codes[row & 63]))
         if row > 16:
-            _insert(index, mask, codes[(row - 16) & 63], row - 16)
+            insert(index, mask, codes[(row - 16) & 63], row - 16)
 
 
 @numba.njit(cache=CACHE, error_model="numpy", forceinline=True)
@@ -165,12 +165,12 @@ def _discounts(spectrum: Longs) -> Probs:
 @numba.njit(cache=CACHE)
 def find_suffixes(rows: Table, index: Index, history: Ids, order: int) -> tuple[Longs, int]:
     """Return the rows of the last k words for each k < depth, and that depth, at most `order`."""
-    contexts, depth, mask = np.zeros(order, np.int64), 1, _row_bits(index)
+    contexts, depth, mask = np.zeros(order, np.int64), 1, row_bits(index)
     while depth <= min(len(history), order - 1):
         row, code = ROOT, _EMPTY
         for i in range(len(history) - depth, len(history)):
-            code = _extended(code, history[i])
-            row = _find(rows, index, mask, code, row, history[i])
+            code = extended(code, history[i])
+            row = find(rows, index, mask, code, row, history[i])
             if not row:
                 return contexts, depth
         contexts[depth] = row
@@ -338,7 +338,7 @@ def add_rest(
     rows: Table, index: Index, unigrams: Table, levels: Probs, weights: Probs, ids: Ids, out: Probs
 ) -> None:
     """Add each id's rest to its place in `out`. Only a capped context needs the table."""
-    (depth, left), mask, cap = _weigh(levels, weights), _row_bits(index), int(levels[0, _CAP])
+    (depth, left), mask, cap = _weigh(levels, weights), row_bits(index), int(levels[0, _CAP])
     flat = left * levels[0, _OTHER]
     worth, discounts = levels[0, _SMOOTHED], levels[0]
     for i in range(len(ids)):
@@ -349,9 +349,9 @@ def add_rest(
         if cap:
             code = _code(rows, context)
             for word in ids:
-                prefetch(index, _home(index, _extended(code, word)))
+                prefetch(index, home(index, extended(code, word)))
             for i in range(len(ids)):
-                row = _find(rows, index, mask, _extended(code, ids[i]), context, ids[i])
+                row = find(rows, index, mask, extended(code, ids[i]), context, ids[i])
                 out[i] += _worth(levels, k, min(rows[row, COUNT], cap)) if row else 0
 
 
@@ -361,14 +361,14 @@ def _codes(history: Ids, ids: Ids, order: int, restart: bool) -> NDArray[np.uint
     codes, before = np.empty((len(ids), order), np.uint64), np.zeros(order, np.uint64)
     for k in range(1, len(history) + 1):
         for word in history[len(history) - k :]:
-            before[k] = _extended(before[k], word)
+            before[k] = extended(before[k], word)
     for t in range(len(ids)):
         for k in range(order):
-            codes[t, k] = _extended(before[k], ids[t])
+            codes[t, k] = extended(before[k], ids[t])
         for k in range(1, order):
             before[k] = codes[t, k - 1]
         if restart and ids[t] == LINE_END and order > 1:
-            before[1] = _extended(_EMPTY, START)
+            before[1] = extended(_EMPTY, START)
     return codes
 
 
@@ -376,7 +376,7 @@ def _codes(history: Ids, ids: Ids, order: int, restart: bool) -> NDArray[np.uint
 def read(
     table: Any, options: Any, runs: Any, part: Any, ids: Ids, probs: Probs, signals: Floats
 ) -> None:
-    """Do `_read_run` for the `part` of the tokens from a start to a stop, a run at a time.
+    """Do `read_run` for the `part` of the tokens from a start to a stop, a run at a time.
 
     `runs` is the streams' histories, followed by a `RowRuns` of them.
     """
@@ -385,11 +385,11 @@ def read(
         first, last = max(edges[run], start), min(edges[run + 1], stop)
         if first < last:
             at = slice(first, last)
-            _read_run(table, options, histories[streams[run]], ids[at], probs[at], signals[at])
+            read_run(table, options, histories[streams[run]], ids[at], probs[at], signals[at])
 
 
 @numba.njit(cache=CACHE, error_model="numpy")
-def _read_run(
+def read_run(
     table: Any, options: Any, history: Ids, ids: Ids, probs: Probs, signals: Floats
 ) -> None:
     """Score `ids` and move `history` on. To `learn`, it needs room for a row per order and id.
@@ -399,7 +399,7 @@ def _read_run(
     rows, nothing is scored.
     """
     (rows, index, heat, unigrams, sizes, spectrum), (learn, restart, uniform) = table, options
-    order, discounts, mask = len(spectrum), _discounts(spectrum), _row_bits(index)
+    order, discounts, mask = len(spectrum), _discounts(spectrum), row_bits(index)
     contexts, depth = find_suffixes(rows, index, history, order)
     # grams[k] is the row of contexts[k] plus the token, and guesses are what the tags say it is.
     grams, codes = np.zeros(order, np.int64), _codes(history, ids, order, restart)
@@ -407,11 +407,11 @@ def _read_run(
     for t in range(-_FAR, len(ids)):
         if t + _FAR < len(ids):
             for k in range(order):
-                prefetch(index, _home(index, codes[t + _FAR, k]))
+                prefetch(index, home(index, codes[t + _FAR, k]))
         if 0 <= t + _NEAR < len(ids):
             for k in range(order):
                 code = codes[t + _NEAR, k]
-                row = index[_probe(index, mask, _tag(code, mask), _home(index, code))] & mask
+                row = index[_probe(index, mask, _tag(code, mask), home(index, code))] & mask
                 if not row:
                     break
                 guesses[t + _NEAR, k] = row
@@ -428,7 +428,7 @@ def _read_run(
                 break
             if not row or rows[row, PREFIX] != context or rows[row, WORD] != target:
                 code = codes[t, found] - np.uint64(word - target) * _ODD
-                row = _find(rows, index, mask, code, context, target)
+                row = find(rows, index, mask, code, context, target)
                 if not row:
                     break
             grams[found] = row
@@ -464,7 +464,7 @@ def _read_run(
                 for column in range(8):
                     rows[row, column] = 0
                 rows[row, PREFIX], rows[row, WORD] = contexts[k], word
-                _insert(index, mask, codes[t, k], row)
+                insert(index, mask, codes[t, k], row)
             if len(heat):
                 for k in range(depth):
                     heat[grams[k]] = min(heat[grams[k]] + USE, 0xFFFF) if k < found else USE
@@ -502,7 +502,7 @@ def _read_run(
 @numba.njit(cache=CACHE, forceinline=True)
 def _scaled(count: int, share: float, seed: int) -> int:
     """Scale a count, rounding up or down by a hash so that small counts fade at the right rate."""
-    noise = _extended(_EMPTY, seed)
+    noise = extended(_EMPTY, seed)
     noise = (noise ^ (noise >> np.uint64(29))) * _ODD
     return int(count * share + np.int64(noise >> np.uint64(48)) / 65536)
 
@@ -588,7 +588,7 @@ def interpolate(
     rows: Table, index: Index, spectrum: Longs, unigrams: Probs
 ) -> tuple[NDArray[np.int8], Probs, Probs]:
     """Return each row's order, its word's probability after its prefix, and back-off weight."""
-    discounts, mask = _discounts(spectrum), _row_bits(index)
+    discounts, mask = _discounts(spectrum), row_bits(index)
     orders, suffixes = np.zeros(len(rows), np.int8), np.zeros(len(rows), np.int32)
     probs, weights = np.ones((2, len(rows)))
     for row in range(1, len(rows)):
@@ -598,8 +598,8 @@ def interpolate(
         if rows[row, TOTAL]:
             weights[row] = _spare(rows, row, discounts, k + 1) / rows[row, TOTAL]
         if k:
-            code = _extended(_code(rows, suffixes[prefix]), word)
-            suffixes[row] = _find(rows, index, mask, code, suffixes[prefix], word)
+            code = extended(_code(rows, suffixes[prefix]), word)
+            suffixes[row] = find(rows, index, mask, code, suffixes[prefix], word)
             own = (count - discounts[k, min(count, 3)]) / rows[prefix, TOTAL]
             probs[row] = own + weights[prefix] * probs[suffixes[row]]
         elif word != START:

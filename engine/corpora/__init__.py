@@ -1,0 +1,1 @@
+"""Jobs on whole corpora, in several processes or on Ray: filtering them, and counting them."""
