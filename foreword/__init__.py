@@ -19,10 +19,12 @@ __all__ = [
     "AsyncClient",
     "Client",
     "Config",
+    "Drafter",
     "ForewordError",
     "FullScoreReturn",
     "InputError",
     "LanguageModel",
+    "LlamaDrafter",
     "LoadMethod",
     "Model",
     "Predictor",
@@ -36,6 +38,8 @@ __all__ = [
 logging.getLogger("foreword").addHandler(logging.NullHandler())
 
 if TYPE_CHECKING:
+    from foreword.engine.drafting.drafter import Drafter
+    from foreword.engine.drafting.for_llama_cpp import LlamaDrafter
     from foreword.engine.model import LanguageModel, Model
     from foreword.engine.model_stream import Stream
     from foreword.engine.suggest.predictor import Predictor
@@ -50,6 +54,8 @@ else:
         homes = {
             "Client": "protocol.client",
             "AsyncClient": "protocol.client",
+            "Drafter": "engine.drafting.drafter",
+            "LlamaDrafter": "engine.drafting.for_llama_cpp",
             "Model": "engine.model",
             "LanguageModel": "engine.model",
             "Stream": "engine.model_stream",

@@ -65,6 +65,10 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True):
     action: str = ""
     words: Sequence[str] = ()
     verbatim: bool = False
+    tenant: Name = "default"
+    prompt: bytes | None = None
+    position: Annotated[int, Meta(ge=0, le=2**53)] = 0
+    least: Annotated[float, Meta(ge=0, le=1)] = 0.0
     after: int | None = None
     """Set only within a cluster: the `seq` that this must follow, in place of the one before."""
     repeated: bool = False
@@ -83,6 +87,7 @@ _OPS = {
     "letters": ("profile", "text"),
     "learn": ("profile", "text", "producer", "seq", "verbatim"),
     "profile": ("profile", "action", "words"),
+    "draft": ("stream", "tenant", "prompt", "ids", "position", "more", "k", "least"),
     "alerts": ("seq",),
     "stats": (),
     "snapshot": (),
@@ -90,12 +95,15 @@ _OPS = {
 }
 _NAME = f"a string of 1 to {MAX_NAME} characters, without NUL"
 _MUST_BE = {
-    **dict.fromkeys(["stream", "producer", "profile"], _NAME),
+    **dict.fromkeys(["stream", "producer", "profile", "tenant"], _NAME),
     **dict.fromkeys(["masked", "words"], "a list of strings"),
     **dict.fromkeys(["seq", "cursor"], "a whole number from 1 to 2^53"),
     "text": "a string",
     "tokens": "a list of strings, none empty, with each newline a token of its own",
     "ids": "a list of whole numbers from 0, or their bytes as little-endian 32-bit integers",
+    "prompt": "the bytes of little-endian 32-bit integers",
+    "position": "a whole number from 0 to 2^53",
+    "least": "a number from 0 to 1",
     "tags": "a list of Penn Treebank tags",
     "k": f"a whole number from 1 to {MAX_K}",
     "keys": f"up to {MAX_PRESSES} key presses, each of 1 to {MAX_ALTERNATIVES} characters",
@@ -167,8 +175,9 @@ def check(request: dict[str, Any]) -> Call:
         raise _bad("tokens")
     if not NUMBERS.keys() >= {*call.tags}:
         raise _bad("tags")
-    if isinstance(call.ids, bytes) and len(call.ids) % 4:
-        raise _bad("ids")
+    for name, ids in ("ids", call.ids), ("prompt", call.prompt):
+        if isinstance(ids, bytes) and len(ids) % 4:
+            raise _bad(name)
     if "action" in given and call.action not in ACTIONS:
         raise _bad("action")
     if "weights" in given and (

@@ -29,6 +29,7 @@ LAYERS = [
     "engine.training",
     "engine.suggest",
     "engine.logwatch",
+    "engine.drafting",
     "engine.server",
     "engine.cluster",
     "engine.model_stream",

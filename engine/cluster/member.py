@@ -18,8 +18,7 @@ from foreword.engine.cluster.messages import UNLIMITED, Joined, Plan, Ready, Sto
 from foreword.engine.cluster.outbox import MAX_OUTBOX, Outbox
 from foreword.engine.cluster.placement import server_of
 from foreword.engine.cluster.uplink import Uplink
-from foreword.engine.config.settings import Settings
-from foreword.engine.core.migrations import migrate
+from foreword.engine.core.checkpoint import settings_of
 from foreword.engine.core.supervisor import Supervisor
 from foreword.engine.server.background import Background
 from foreword.engine.server.service import Service, StopNow
@@ -84,8 +83,7 @@ class Member(Service):
         plan, server, directory = self._plan, self._server, self._directory
         stored = directory.recover_own()
         assert stored
-        settings = Settings(**migrate(stored.tree)["settings"])
-        self.recover(stored, settings, None, UNLIMITED, plan.snapshot_every)
+        self.recover(stored, settings_of(stored), None, UNLIMITED, plan.snapshot_every)
         others = [each for each in range(1, plan.servers + 1) if each != server]
         self._outbox, self._hearing = outbox, Hearing(self, others, fetch, self._background)
         self._averaging = Averaging(self, server, plan.servers, exchange, self._background)

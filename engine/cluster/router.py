@@ -20,6 +20,7 @@ from foreword.engine.cluster.piped import Piped
 from foreword.engine.cluster.placement import MAX_SERVERS, server_of
 from foreword.engine.cluster.sequencer import Sequencer
 from foreword.engine.cluster.stats import PATIENCE, Stats
+from foreword.engine.server.draft_handlers import tenant_of
 from foreword.engine.server.front import TICK, Front
 from foreword.engine.server.open_streams import OpenStreams
 from foreword.engine.server.request_socket import OVERHEAD, Ticket
@@ -132,6 +133,8 @@ class Router:
             ticket.answer(STOPPING)
         elif call.op == "snapshot":
             self._snapshot(ticket)
+        elif call.op == "draft":
+            links.ask(server_of(tenant_of(ticket), len(links.servers)), ticket)
         elif call.op in TYPING:
             if call.op == "learn" and not call.producer:  # So that it is safe to send again.
                 call = structs.replace(call, producer=secrets.token_urlsafe(9), seq=1)

@@ -144,9 +144,14 @@ def open_learner(
     return learner
 
 
+def settings_of(stored: Stored) -> Settings:
+    """Return the settings of a stored state, which is migrated."""
+    return Settings(**migrate(stored.tree)["settings"])
+
+
 def open_for_predictions(stored: Stored) -> Learner:
     """Open a stored model in this process, on the CPU, without printing anything."""
-    return open_learner(Settings(**migrate(stored.tree)["settings"]), stored, quiet=True)
+    return open_learner(settings_of(stored), stored, quiet=True)
 
 
 def snapshot_of(learner: Learner) -> Tree:

@@ -55,6 +55,18 @@ class Past:
         copy_kernel.chain_up(self.text, self.size, self.size + len(ids))
         self.size += len(ids)
 
+    def shared_with(self, ids: Ids) -> int:
+        """Return how long a start `ids` has in common with this, or 0 if that is too little."""
+        ours, theirs = self.ids, ids[self.dropped : self.dropped + len(self.ids)]
+        half = len(ours) // 2
+        if len(theirs) <= half or theirs[half] != ours[half]:
+            return 0
+        if self.dropped and len(ids) - self.dropped < REACH + _MARGIN:
+            return 0
+        same = ours[: len(theirs)] == theirs
+        shared = len(same) if same.all() else int(same.argmin())
+        return self.dropped + shared if shared > half else 0
+
     def cut(self, length: int) -> None:
         """Keep only the stream's first ids."""
         size = _MARGIN + length - self.dropped

@@ -17,6 +17,7 @@ from foreword.engine.core.supervisor import Supervisor
 from foreword.engine.logwatch.counters import Counters
 from foreword.engine.server.alerts import Alerts
 from foreword.engine.server.backlog import Backlog
+from foreword.engine.server.draft_handlers import DraftHandlers
 from foreword.engine.server.events import Events
 from foreword.engine.server.handlers import Handlers
 from foreword.engine.server.open_streams import Policy
@@ -125,7 +126,8 @@ class Service:
         self.scheduler = Scheduler(
             learner, self._supervisor, self.handlers, persistence, port.backlog, suggest
         )
-        self._bells += persistence.bell, suggest.bell
+        self._drafts = self._stack.enter_context(closing(DraftHandlers(settings, self._state)))
+        self._bells += persistence.bell, suggest.bell, self._drafts.bell
         if self._supervisor.device_reason:
             log.info(f"no GPU is used: {self._supervisor.device_reason}")
         if lost := sum(s.withheld for name, s in learner.streams.items() if self.owns(name)):
@@ -146,8 +148,10 @@ class Service:
         while not finished():
             if self._port.signals > 1 or time.monotonic() > deadline:
                 return False
-            for ticket in self._port.wait(self._bells, pause, MAX_QUEUED - self.scheduler.queued):
+            room = MAX_QUEUED - self.scheduler.queued - self._drafts.queued
+            for ticket in self._port.wait(self._bells, pause, room):
                 self._dispatch(ticket)
+            self._drafts.attend()
             engine.pump()
             pause = self._work()
             # The experts in this process have answered already, and that may make room.
@@ -179,13 +183,16 @@ class Service:
             ticket.answer(self._alerts.recent(ticket.call.seq) if self._alerts else none)
         elif self._stopping and ticket.call.op != "predict":
             ticket.answer(STOPPING)
+        elif ticket.call.op == "draft":
+            self._drafts.add(ticket)
         else:
             self.scheduler.add(ticket)
 
     def drain(self, seconds: float = DRAIN) -> None:
         """Take no more requests, and answer those that wait for up to so many seconds."""
         self._stopping, scheduler = True, self.scheduler
-        self.serve_until(lambda: scheduler.idle and not self._suggest_handlers.queued, seconds)
+        others = self._suggest_handlers, self._drafts
+        self.serve_until(lambda: scheduler.idle and not any(e.queued for e in others), seconds)
         scheduler.refuse_waiting(STOPPING)
 
     def finish(self) -> None:

@@ -1,0 +1,1 @@
+"""Drafts a large model's next tokens, for speculative decoding."""
