@@ -9,6 +9,7 @@ import numpy as np
 
 from foreword.engine.config.budget import LEAST_MEMORY, parse_size
 from foreword.engine.config.settings import MAX_VOCAB_SIZE
+from foreword.engine.drafting.length import best_length
 from foreword.engine.drafting.request import Backend, Request, checked_ids
 from foreword.protocol.api import MAX_NAME, is_name
 from foreword.protocol.errors import InputError
@@ -94,6 +95,7 @@ class Drafter:
     def _use(self, source: _Source, vocab_size: int, tenant: str | None) -> None:
         self._source, self.vocab_size, self._tenant = source, vocab_size, tenant or "default"
         self._dropped = deque[Backend]()
+        best_length(np.ones(1), np.ones(1))  # This loads the kernel.
         try:
             source.begin(self._tenant, np.empty(0, np.int32)).close()  # So that faults show now.
         except BaseException:

@@ -1,16 +1,13 @@
-"""Measures what checking a draft costs, and cuts each draft to the length that pays best."""
+"""Measures what checking a draft costs, so that each draft has the length that pays best."""
 
 import math
 import time
-from collections.abc import Sequence
 
 import numpy as np
 
 from foreword.engine.drafting.request import Request
 
 MOST = 16
-_LEAST = 0.03
-"""A chance that is not worth a guess at any cost."""
 _NOISE, _DRIFT, _CHANGE = 0.1, 0.02, 0.003
 """Deviations of log time: of one step, and from step to step of all lengths and of each apart."""
 _OPTIMISM = 1.0
@@ -29,23 +26,13 @@ class Pacer:
         shorter = np.minimum.outer(lengths, lengths)
         self._apart = 0.2**2 * (shorter > 0) + 0.05**2 * shorter
         self._logs, self._covariance = np.log1p(0.04 * lengths), 10.0**2 + self._apart
-        self._tokens = self._steps = 1.0
-        """Running means of the ids that a step is expected to give, and of its relative cost."""
         self._began: tuple[int, float] | None = None
 
-    def costs(self) -> np.ndarray:
+    def costs(self) -> list[float]:
         """Return a step's hoped-for time at each length, relative to that of one with no draft."""
         spread = self._covariance.diagonal() - 2 * self._covariance[0] + self._covariance[0, 0]
         hoped = self._logs - self._logs[0] - _OPTIMISM * np.sqrt(spread.clip(0))
-        return np.exp(hoped.clip(0))  # type: ignore[no-any-return]
-
-    def length(self, chances: Sequence[float]) -> int:
-        """Return how many of some guessed ids to check."""
-        gains, costs = np.cumsum([1, *chances]), self.costs()[: len(chances) + 1]
-        best = int(np.argmax(gains - max(self._tokens / self._steps, 1) * costs))
-        self._tokens += (gains[best] - self._tokens) / 32
-        self._steps += (costs[best] - self._steps) / 32
-        return best
+        return np.exp(hoped.clip(0)).tolist()  # type: ignore[no-any-return]
 
     def record(self, length: int, seconds: float) -> None:
         """Learn from one step's time. A stray one counts for little."""
@@ -58,9 +45,9 @@ class Pacer:
 
     def start_step(self, request: Request, most: int = MOST) -> list[int]:
         """Return a draft, and start the clock on its checking."""
-        ids, chances = request.guess(min(max(most, 0), MOST), _LEAST)
-        self._began = (length := self.length(chances)), time.perf_counter()
-        return ids[:length]
+        draft = request.draft(min(max(most, 0), MOST), self.costs())
+        self._began = len(draft), time.perf_counter()
+        return draft
 
     def end_step(self, timed: bool = True) -> None:
         """Stop the clock, if it runs. Unless it is `timed`, the step teaches nothing."""

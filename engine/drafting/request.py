@@ -1,18 +1,20 @@
 """One answer of a large model, as it is drafted and accepted."""
 
 from collections import deque
-from numbers import Integral, Real
+from collections.abc import Sequence
+from functools import lru_cache
+from numbers import Integral
 from typing import Any, Protocol, Self
 
 import numpy as np
 
-from foreword.protocol.api import MAX_K
+from foreword.engine.drafting.length import best_length
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import Ids, Probs
 from foreword.protocol.token_ids import WIRE
 
-_PRIOR_STEPS, _PRIOR_RATE = 20.0, 1.5
-"""A request starts as if it had made so many tokens a step, for so many steps."""
+MOST = 256
+_LEAST = 0.02
 
 
 class Backend(Protocol):
@@ -36,15 +38,25 @@ def checked_ids(given: Any, vocab_size: int) -> Ids:
     return ids.astype(WIRE)
 
 
+@lru_cache(8)
+def _costs(most: int, cost: float | tuple[float, ...]) -> tuple[Probs, float]:
+    """Return a step's cost at each length, and the chance below which no id is worth guessing."""
+    given = cost[: most + 1] if isinstance(cost, tuple) else 1 + cost * np.arange(most + 1)
+    costs = np.array(given, float)
+    if not (costs.ndim == 1 and len(costs) and np.all((costs > 0) & (costs < np.inf))):
+        raise ValueError
+    if not isinstance(cost, tuple) and cost < 0:
+        raise ValueError
+    each = (costs[1:] / costs[0] - 1) / np.arange(1, len(costs))
+    return costs, max(float(each.min(initial=1)), _LEAST)
+
+
 class Request:
     """What `Drafter.request` returns: a context manager, for one thread at a time."""
 
     def __init__(self, backend: Backend, vocab_size: int, dropped: deque[Backend]) -> None:
         self._backend: Backend | None = backend
         self._vocab_size, self._dropped = vocab_size, dropped
-        self._tokens, self._spent = _PRIOR_STEPS * _PRIOR_RATE, _PRIOR_STEPS
-        self._step_cost = 0.0
-        """Of the latest draft, until its ids are judged."""
 
     def __enter__(self) -> Self:
         return self
@@ -61,35 +73,24 @@ class Request:
             raise InputError("this request is closed")
         return self._backend
 
-    def draft(self, most: int = 16, cost: float = 0.05) -> list[int]:
+    def draft(self, most: int = 16, cost: float | Sequence[float] = 0.05) -> list[int]:
         """Return up to `most` ids: those worth checking, if each adds `cost` to a step of 1.
 
-        An id is worth it if it is likelier to be accepted than that time is to yield one elsewhere.
+        Where that is no straight line, `cost` may list a step's times with 0, 1, 2... ids drafted.
         """
-        if not (type(cost) is float or isinstance(cost, Real)) or not cost >= 0:
-            raise InputError("'cost' must be a number of 0 or more")
-        ids = self.guess(most, min(cost * max(self._tokens / self._spent, 1), 1))[0]
-        self._step_cost = 1 + cost * len(ids) if ids else 1
-        return ids
-
-    def guess(self, most: int = 16, least: float = 0.0) -> tuple[list[int], list[float]]:
-        """Return up to `most` ids, and for each the chance that the answer goes on so far that way.
-
-        It stops before a chance below `least`.
-        """
-        if not ((type(most) is int or isinstance(most, Integral)) and 0 <= most <= MAX_K):
-            raise InputError(f"'most' must be a whole number from 0 to {MAX_K:,}")
-        if not ((type(least) is float or isinstance(least, Real)) and 0 <= least <= 1):
-            raise InputError("'least' must be a number from 0 to 1")
-        ids, chances = self._open().guess(int(most), float(least))
-        return ids.tolist(), chances.tolist()
+        if not ((type(most) is int or isinstance(most, Integral)) and 0 <= most <= MOST):
+            raise InputError(f"'most' must be a whole number from 0 to {MOST}")
+        try:
+            costs, least = _costs(most, cost if np.isscalar(cost) else tuple(cost))  # type: ignore[arg-type]
+        except (TypeError, ValueError):
+            raise InputError("'cost' must be a number from 0, or a list of times above 0") from None
+        # Where a draft should end depends on the id after it.
+        ids, chances = self._open().guess(len(costs) if len(costs) > 1 else 0, least)
+        return ids[: best_length(chances, costs)].tolist()  # type: ignore[no-any-return]
 
     def extend(self, ids: Any) -> None:
         """Add ids to the answer: those that the large model accepted, and then its own."""
-        self._open().extend(ids := checked_ids(ids, self._vocab_size))
-        if self._step_cost:
-            self._tokens, self._spent = self._tokens + len(ids), self._spent + self._step_cost
-        self._step_cost = 0.0
+        self._open().extend(checked_ids(ids, self._vocab_size))
 
     def close(self) -> None:
         """End the answer. What it taught stays."""

@@ -16,7 +16,7 @@ from foreword.protocol.errors import InputError
 from foreword.protocol.messages import Ids, Probs
 
 FOLDER = "drafts"
-ORDER = 6
+ORDER = 8
 _MOST_OPEN = 128
 """Tenants that stay in memory while idle. Each holds two files open."""
 
