@@ -60,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
         build,
         client,
         corpora,
+        draft,
         editors,
         kenlm,
         replay,
@@ -86,7 +87,8 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(run=run)
         return command
 
-    for module in replay, corpora, kenlm, train, serve, client, watch, build, suggest, editors:
+    jobs = watch, build, suggest, editors, draft
+    for module in replay, corpora, kenlm, train, serve, client, *jobs:
         module.add(new)
     return parser
 

@@ -24,8 +24,8 @@ _WORD_END = re.compile(r"(?<=[^\W\d_])(?= )")
 """Tokenizers cut text between a letter and a space anyway, so a block may end there."""
 
 
-def _fields(source: Source, key: str, what: str, convert: Callable[[Any], T]) -> Iterator[T]:
-    """Yield the converted value under `key` of each JSON line."""
+def json_lines(source: Source, what: str, convert: Callable[[Any], T]) -> Iterator[T]:
+    """Yield each JSON line, converted. `what` says what one must have."""
     held, size, number = list[str](), 0, 0
     for block in source:
         held.append(block)
@@ -39,7 +39,7 @@ def _fields(source: Source, key: str, what: str, convert: Callable[[Any], T]) ->
         for line in lines:
             number += 1
             try:
-                values = [convert(json.loads(line)[key])] if line.strip() else []
+                values = [convert(json.loads(line))] if line.strip() else []
             except (
                 ValueError,
                 msgspec.ValidationError,
@@ -48,7 +48,7 @@ def _fields(source: Source, key: str, what: str, convert: Callable[[Any], T]) ->
                 TypeError,
                 InputError,
             ):
-                problem = f"is not a JSON object with {what} under '{key}'"
+                problem = f"is not a JSON object with {what}"
                 raise InputError(f"{source.name}: line {number}: {problem}") from None
             yield from values
 
@@ -59,7 +59,7 @@ def field_texts(source: Source, key: str) -> Iterator[str]:
     def as_line(text: Any) -> str:
         return str.encode(text).decode().removesuffix("\n") + "\n"
 
-    return _fields(source, key, "valid text", as_line)
+    return json_lines(source, f"valid text under '{key}'", lambda row: as_line(row[key]))
 
 
 def field_ids(source: Source, key: str) -> Iterator[Tokens]:
@@ -68,7 +68,7 @@ def field_ids(source: Source, key: str) -> Iterator[Tokens]:
     def as_tokens(ids: Any) -> Tokens:
         return Tokens(as_input(msgspec.convert(ids, list[int]))[1], 0)
 
-    return _fields(source, key, "a list of ids", as_tokens)
+    return json_lines(source, f"a list of ids under '{key}'", lambda row: as_tokens(row[key]))
 
 
 def exact_bytes(source: Source) -> Iterator[Tokens]:
@@ -105,11 +105,14 @@ class HubTokenizer:
         self.lossless = True
         """Whether the ids so far give their text back, without which bits per byte mean nothing."""
 
+    def ids(self, text: str) -> list[int]:
+        return [*self._tokenizer.encode(text, add_special_tokens=False).ids]
+
     def read(self, texts: Iterable[str]) -> Iterator[Tokens]:
         """Yield the ids of a text, in blocks that do not depend on how it arrives."""
         before: list[int] = []
         for text in _blocks(texts):
-            ids = self._tokenizer.encode(text, add_special_tokens=False).ids
+            ids = self.ids(text)
             restored = self._tokenizer.decode(before + ids, skip_special_tokens=False)
             if self.lossless and not restored.endswith(text):
                 self.lossless = False

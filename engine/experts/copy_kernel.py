@@ -20,7 +20,7 @@ SPANS = np.array([[0, 8], [0, 4], [0, 2], [0, 1], [1, 2]], np.int32)
 
 The last finds the way back into a copy in which one id was changed.
 """
-_VISITS = 12  # Places that count in each chain.
+_VISITS = 10  # Places that count in each chain.
 _LEAST = np.array(COPY_MATCHES, np.int32)
 LONGEST, ALIKE = len(_LEAST), len(_LEAST) + 1
 COLUMNS, SIGNALS = ALIKE + 1, 2 * len(_LEAST) + 6
@@ -60,9 +60,9 @@ def unchain(text: Any, start: int, stop: int) -> None:
 
 
 @numba.njit(cache=CACHE, forceinline=True)
-def _match(ids: Ids, place: int, end: int) -> int:
+def _match(ids: Ids, place: int, end: int, most: int) -> int:
     length = 0
-    while length < WINDOW and ids[place - 1 - length] == ids[end - 1 - length] >= 0:
+    while length < most and ids[place - 1 - length] == ids[end - 1 - length] >= 0:
         length += 1
     return length
 
@@ -82,8 +82,8 @@ def look(text: Any, end: int, followers: Ids, shares: Probs, signals: Floats) ->
         place, visits = heads[chain, _head(ids, end, chain, heads)], 0
         while place > max(end - REACH, 0) and visits < _VISITS:
             at, place = place, links[place, chain]
-            length = _match(ids, at, end)
-            if (_match(ids, at - skipped, end - skipped) if skipped else length) < span:
+            length = _match(ids, at, end, min(shortest_seen, WINDOW))
+            if (_match(ids, at - skipped, end - skipped, span) if skipped else length) < span:
                 continue  # Only its hash is the same.
             visits += 1
             if length >= shortest_seen:

@@ -12,12 +12,13 @@ import psutil
 import pytest
 import zmq
 
-from foreword import Client, Model, Predictor, Refused
+from foreword import Client, Drafter, Model, Predictor, Refused
 from foreword.engine.cluster.placement import server_of
 from foreword.engine.core.checkpoint import open_for_predictions, snapshot_of
 from foreword.engine.storage.directory import read_state
 from foreword.engine.storage.servers import folder_of, logged
 from foreword.protocol import keys, trees
+from tests.engine.drafting.answers import answer, next_after, phrase
 from tests.support import ROOT, gone, stored, wait_until
 from tests.wire import PROSE, ask, connect, packed, run
 from tools.support.server import ENVIRONMENT, Server
@@ -193,3 +194,12 @@ def test_lost_nodes_lose_no_token():
     command = [sys.executable, "-m", "tools.cluster_faults", "--kills", "6"]
     done = subprocess.run(command, cwd=ROOT, env=ENVIRONMENT, capture_output=True, text=True)
     assert (done.returncode, "by server: [0, 0, 0]" in done.stdout) == (0, True), done.stderr
+
+
+def test_each_tenant_of_a_drafter_lives_on_one_server(tmp_path, stack):
+    server, _ = cluster(stack, tmp_path, 2, "--vocab-size", 1000, "--experts", "kn")
+    with Drafter.connect(server.endpoints["bind"], timeout=120) as drafter:
+        for seed, tenant in [*ON.items()] * 5:
+            answer(drafter, [], phrase(seed), tenant=tenant)
+        for seed, tenant in ON.items():
+            assert next_after(drafter, phrase(seed, 10), tenant=tenant) == phrase(seed, 12)[10:]
