@@ -59,7 +59,7 @@ def _copies_outputs(_: object) -> Outputs:
     columns = [f"match {n}" for n in COPY_MATCHES]
     signals = [f"{column} {what}" for column in columns for what in ("count", "top")]
     more = "alike top", "likeness", "longest", "longest's age", "longest alike", "any"
-    return Outputs([*columns, "longest", "alike"], [*signals, *more])
+    return Outputs([*columns, "longest", "alike", "even"], [*signals, *more])
 
 
 SPECS = {

@@ -11,7 +11,7 @@ import numpy as np
 from foreword.engine.core.mixer_kernel import weigh, weigh_next
 from foreword.engine.core.quick_top import take_contenders
 from foreword.engine.experts import copy_kernel, ngram_table
-from foreword.engine.experts.copy_kernel import COLUMNS, EVEN, MOST_FOUND, SIGNALS
+from foreword.engine.experts.copy_kernel import COLUMNS, MOST_FOUND, SIGNALS, SPREAD
 from foreword.engine.experts.ranking import leaders_of
 from foreword.protocol.messages import Ids, Probs
 from foreword.workers.compiling import CACHE
@@ -72,7 +72,7 @@ def draft(
         weights = weigh_next(mixer, 0, edges, signals)[0]
         slack, even = ngram_table.add_peaks(levels, peaks, weights[:order], sums), 0.0
         for column in range(COLUMNS):
-            even += weights[order + column] * (EVEN if found else 1) / known
+            even += weights[order + column] * SPREAD[min(found, 1), column] / known
             for row in range(found):
                 sums[followers[row]] += weights[order + column] * shares[row, column]
         ids, largest = np.empty(peaks.shape[1] + found + 1, np.int32), np.zeros(1)

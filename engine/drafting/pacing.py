@@ -10,6 +10,8 @@ from foreword.engine.drafting.request import Request
 MOST = 16
 _NOISE, _DRIFT, _CHANGE = 0.1, 0.02, 0.003
 """Deviations of log time: of one step, and from step to step of all lengths and of each apart."""
+_PLAIN_EVERY = 48
+"""Steps with drafts after which one has none, to show what the others must beat."""
 _OPTIMISM = 1.0
 """Deviations by which a length is taken to be cheaper than it seems, so that all get tried."""
 
@@ -24,12 +26,15 @@ class Pacer:
     def __init__(self) -> None:
         lengths = np.arange(MOST + 1)
         shorter = np.minimum.outer(lengths, lengths)
-        self._apart = 0.2**2 * (shorter > 0) + 0.05**2 * shorter
+        self._apart = 0.4**2 * (shorter > 0) + 0.05**2 * shorter
         self._logs, self._covariance = np.log1p(0.04 * lengths), 10.0**2 + self._apart
+        self._since_plain = _PLAIN_EVERY
         self._began: tuple[int, float] | None = None
 
     def costs(self) -> list[float]:
         """Return a step's hoped-for time at each length, relative to that of one with no draft."""
+        if self._since_plain >= _PLAIN_EVERY:
+            return [1.0]
         spread = self._covariance.diagonal() - 2 * self._covariance[0] + self._covariance[0, 0]
         hoped = self._logs - self._logs[0] - _OPTIMISM * np.sqrt(spread.clip(0))
         return np.exp(hoped.clip(0)).tolist()  # type: ignore[no-any-return]
@@ -41,7 +46,9 @@ class Pacer:
         gain, limit = self._covariance[length] / variance, 2 * math.sqrt(variance)
         error = math.log(max(seconds, 1e-9)) - self._logs[length]
         self._logs += gain * min(max(error, -limit), limit)
-        self._covariance -= np.outer(gain, gain) * variance
+        if abs(error) < limit:
+            self._covariance -= np.outer(gain, gain) * variance
+        self._since_plain = self._since_plain + 1 if length else 0
 
     def start_step(self, request: Request, most: int = MOST) -> list[int]:
         """Return a draft, and start the clock on its checking."""

@@ -14,7 +14,7 @@ from foreword.protocol.messages import Ids
 
 _FIXED, _FOR_ID, _FOR_ROW = 2_400_000, 16, ROW + 16
 """Bytes for the mixer, and for each id and n-gram with the index of its followers."""
-_LEAST_LOG = 100_000
+_LEAST_LOG = 5000
 """Tokens between snapshots. They are further apart as the table grows."""
 
 
@@ -85,9 +85,11 @@ class Tenant:
             self._idle_bytes -= (oldest := self._idle.pop(0)).past.nbytes
             oldest.close()
         if self._directory and answer:
-            self._directory.append(Record("answer", ids=bytes(answer), close=True, overheard=True))
+            self._directory.append(Record("answer", ids=bytes(answer), overheard=True))
             self._learner.totals.records += 1
-            if self._unsaved > max(_LEAST_LOG, len(engine.experts.table or ()) // 4):
+            self._directory.append(Record("answer", close=True, overheard=True))
+            self._learner.totals.records += 1
+            if self._unsaved > max(_LEAST_LOG, len(engine.experts.table or ()) // 16):
                 self.save()
 
     def save(self) -> None:

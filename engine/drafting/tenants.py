@@ -14,21 +14,24 @@ from foreword.engine.drafting.tenant import Tenant
 from foreword.engine.guard import Guard
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import Ids, Probs
+from foreword.workers import heap
 
 FOLDER = "drafts"
 ORDER = 8
+_SHARE = 0.8
+"""Of the budget, what the tenants may hold. The rest is for evicting and saving."""
 _MOST_OPEN = 128
 """Tenants that stay in memory while idle. Each holds two files open."""
 
 
 class Tenants:
-    """Each tenant's table has half of `memory` as its own limit, so none can crowd another out.
+    """Each tenant's table has a third of `memory` as its limit, so none can crowd another out.
 
     Without a `state`, nothing outlasts this, and only tenants that do not fit are written at all.
     """
 
     def __init__(self, vocab_size: int, memory: int, state: Path | None) -> None:
-        own = max(memory // 2, LEAST_MEMORY) if memory else 0
+        own = max(memory // 3, LEAST_MEMORY) if memory else 0
         self._settings = Settings(EXPERTS, ORDER, memory=own, vocab_size=vocab_size)
         self._memory, self._lasting = memory, bool(state)
         self._scratch = None if state else tempfile.TemporaryDirectory(prefix="foreword-")
@@ -51,6 +54,8 @@ class Tenants:
                 digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
                 self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
                 self._folder.mkdir(0o700, exist_ok=True)
+                if (self._folder / digest).exists():
+                    self._make_room(2 * self._settings.memory)  # Loading makes a copy.
                 tenant = Tenant(self._settings, self._folder / digest, self._lasting)
             self._loaded[name] = tenant
             self._make_room()
@@ -66,17 +71,17 @@ class Tenants:
         if self._closed:
             raise InputError("this drafter is closed")
 
-    def _make_room(self) -> None:
-        if len(self._loaded) == 1:
-            return
-        used = sum(each.nbytes for each in self._loaded.values())
-        for name, tenant in [*self._loaded.items()][:-1]:
-            if not (0 < self._memory < used or len(self._loaded) > _MOST_OPEN):
+    def _make_room(self, more: int = 0) -> None:
+        """Put idle tenants away until `more` bytes fit. Without `more`, the latest stays."""
+        used = more + sum(each.nbytes for each in self._loaded.values())
+        for name in [*self._loaded][: None if more else -1]:
+            if not (0 < _SHARE * self._memory < used or len(self._loaded) > _MOST_OPEN):
                 return
-            if not tenant.busy:
-                tenant.save()
+            if not self._loaded[name].busy:
+                self._loaded[name].save()
+                used -= self._loaded[name].nbytes
                 self._loaded.pop(name).close()
-                used -= tenant.nbytes
+                heap.trim()
 
     def close(self) -> None:
         with self.guard, ExitStack() as stack:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from foreword.engine.experts import copy_kernel
-from foreword.engine.experts.copy_kernel import COLUMNS, EVEN, MOST_FOUND, REACH, SIGNALS, WINDOW
+from foreword.engine.experts.copy_kernel import COLUMNS, MOST_FOUND, REACH, SIGNALS, SPREAD, WINDOW
 from foreword.protocol.expert import BuiltInExpert, ExpertContext, TokenBatch
 from foreword.protocol.messages import Forget, Ids, Scores
 from foreword.protocol.trees import Tree
@@ -103,7 +103,7 @@ class Copies(BuiltInExpert):
         past, signals = self._pasts.get(stream) or Past(), np.empty(SIGNALS, np.float32)
         followers, shares = np.empty(MOST_FOUND, np.int32), np.empty((MOST_FOUND, COLUMNS))
         found = copy_kernel.look(past.text, past.size, followers, shares, signals)
-        probs = np.full((self.known, COLUMNS), (EVEN if found else 1) / self.known)
+        probs = np.full((self.known, COLUMNS), SPREAD[min(found, 1)] / self.known)
         probs[followers[:found]] += shares[:found]
         return Scores(probs, signals[None])
 

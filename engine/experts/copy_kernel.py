@@ -23,10 +23,14 @@ The last finds the way back into a copy in which one id was changed.
 _VISITS = 10  # Places that count in each chain.
 _LEAST = np.array(COPY_MATCHES, np.int32)
 LONGEST, ALIKE = len(_LEAST), len(_LEAST) + 1
-COLUMNS, SIGNALS = ALIKE + 1, 2 * len(_LEAST) + 6
+COLUMNS, SIGNALS = ALIKE + 2, 2 * len(_LEAST) + 6
 MOST_FOUND = _VISITS * len(SPANS)
 EVEN = 1e-3
-"""The part of each column that is shared evenly by all ids."""
+SPREAD = np.array([[1.0] * COLUMNS, [EVEN] * (COLUMNS - 1) + [1]])
+"""The part of each column that all ids share evenly, if no place is found and if one is.
+
+The last column copies nothing, so that the mixer can doubt every expert.
+"""
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _LIKENESS = (0.9 ** np.arange(WINDOW)).astype(np.float32)
 """What an equal id counts for, by its distance, when a place is compared despite changes."""
@@ -71,7 +75,7 @@ def _match(ids: Ids, place: int, end: int, most: int) -> int:
 def look(text: Any, end: int, followers: Ids, shares: Probs, signals: Floats) -> int:
     """Fill in the signals, the ids that may come at `end`, and each one's share of each column.
 
-    Return how many ids there are. The columns leave only `EVEN` to others, if there are any.
+    Return how many ids there are. `SPREAD` has what the columns leave to others.
     """
     ids, links, heads = text
     found = longest = longest_at = longest_row = 0
@@ -110,8 +114,8 @@ def look(text: Any, end: int, followers: Ids, shares: Probs, signals: Floats) ->
     if not found:
         return 0
     shares[longest_row, LONGEST] = 1
-    for turn in range(COLUMNS):  # One that has no place repeats the one before it.
-        column = (ALIKE + turn) % COLUMNS
+    for turn in range(ALIKE + 1):  # One that has no place repeats the one before it.
+        column = (ALIKE + turn) % (ALIKE + 1)
         total = most = 0.0
         for row in range(found):
             total, most = total + shares[row, column], max(most, shares[row, column])
@@ -136,7 +140,8 @@ def read(text: Any, size: int, new: Ids, known: int, probs: Probs, signals: Floa
     followers, shares = np.empty(MOST_FOUND, np.int32), np.empty((MOST_FOUND, COLUMNS))
     for t in range(len(new)):
         found = look(text, size + t, followers, shares, signals[t])
-        probs[t] = (EVEN if found else 1) / known
+        for column in range(COLUMNS):
+            probs[t, column] = SPREAD[min(found, 1), column] / known
         for row in range(found):
             if followers[row] == new[t]:
                 probs[t] += shares[row]

@@ -3,7 +3,8 @@
 import itertools
 import json
 import shutil
-import tracemalloc
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,7 +17,9 @@ from foreword.engine.drafting.pacing import MOST, Pacer
 from foreword.engine.experts.copies import Past
 from foreword.engine.experts.copy_kernel import REACH
 from tests.engine.drafting.answers import answer, next_after, phrase
+from tests.support import ROOT
 from tests.wire import run
+from tools.support.server import ENVIRONMENT
 
 
 def test_it_copies_from_the_prompt_and_finds_its_way_back_after_a_change():
@@ -98,7 +101,8 @@ def test_a_next_turn_reads_only_what_is_new_and_drafts_the_same(size, monkeypatc
             patch.setattr(Past, "add", lambda past, ids: (read.append(len(ids)), add(past, ids)))
             if not reuse:
                 patch.setattr(Past, "shared_with", lambda *_: 0)
-            return answer(drafter, prompt + said[:-2] + phrase(1), prompt[-400:]), read[0]
+            drafts = answer(drafter, prompt + said[:-2] + phrase(1), prompt[-400:])
+        return drafts, next(filter(None, read))
 
     (drafts, read), (afresh, all_read) = second_turn(True), second_turn(False)
     assert (read, all_read) == (40, size + 138)
@@ -134,19 +138,24 @@ def test_a_crash_keeps_the_answers_and_no_file_has_a_prompt(tmp_path):
         Drafter.open(tmp_path / "state", 999, tenant="ann")
 
 
+GROWTH = """
+import psutil, foreword
+from tests.engine.drafting.answers import phrase
+drafter, process, held = foreword.Drafter(1000, memory="48MB"), psutil.Process(), []
+before = process.memory_info().rss
+for turn in range(120):
+    with drafter.request(phrase(-turn, 9000), tenant=str(turn // 5 % {tenants})) as request:
+        request.extend(phrase(turn, 5000))
+        request.draft()
+    held.append(process.memory_info().rss - before)
+print(max(held))
+"""
+
+
 @pytest.mark.parametrize("tenants", [1, 6])
-def test_it_stays_within_its_budget(tenants):
-    drafter, held = Drafter(1000, memory="16MB"), []
-    tracemalloc.start()
-    try:
-        for turn in range(60):
-            with drafter.request(phrase(-turn, 5000), tenant=str(turn % tenants)) as request:
-                request.extend(phrase(turn, 5000))
-                request.draft()
-            held.append(tracemalloc.get_traced_memory()[0])
-    finally:
-        tracemalloc.stop()
-    assert 4e6 < max(held) < 16e6
+def test_it_stays_within_its_budget_on_far_more_than_fits(tenants):
+    command = [sys.executable, "-c", GROWTH.format(tenants=tenants)]
+    assert 16e6 < int(subprocess.check_output(command, cwd=ROOT, env=ENVIRONMENT)) < 48e6
 
 
 def test_threads_share_it():
@@ -183,7 +192,7 @@ def test_misuse_is_refused(misuse):
 
 
 @pytest.mark.parametrize(
-    ("cost", "least", "most"), [(lambda n: 1, 6, 17), (lambda n: 1 + 30 * (n > 0), 1, 1.05)]
+    ("cost", "least", "most"), [(lambda n: 1, 6, 17), (lambda n: 1 + 5 * (n > 0), 1, 1.3)]
 )
 def test_the_pacer_finds_what_checking_costs_while_the_machine_slows(cost, least, most):
     pacer, rng, lengths = Pacer(), np.random.default_rng(0), []
@@ -215,8 +224,6 @@ def test_the_command_estimates_the_gain_on_each_form_of_log(tmp_path):
         figures = json.loads(estimate(rows).stdout)
         assert (figures["requests"], figures["tokens"]) == (5, 500)
         assert figures["speedup"] > 3
-    assert (
-        json.loads(estimate([{"prompt": "", "response": e} for e in texts]).stdout)["speedup"]
-        < 1.05
-    )
+    unrelated = estimate([{"prompt": "", "response": each} for each in texts])
+    assert json.loads(unrelated.stdout)["speedup"] < 1.05
     assert b"line 2: is not a JSON object with" in estimate([rows[0], {"prompt": "1"}]).stderr

@@ -52,14 +52,16 @@ def test_a_request_outlives_its_server(tmp_path):
     flags, text = (*FLAGS, "--bind", endpoint := f"ipc://{tmp_path}/bind"), phrase(0, 100)
     with Server(tmp_path / "state", *flags):
         drafter = Drafter.connect(endpoint, timeout=1)
-        for _ in range(5):
-            answer(drafter, [], phrase(1))
+        for seed in range(2, 7):
+            answer(drafter, phrase(seed), phrase(1) + phrase(seed))
         (request := drafter.request(text)).extend(text[:30])
         wait_until(lambda: request.draft(2) == text[30:32])
     request.extend(text[30:40])
     assert [request.draft() for _ in range(1000)] == [[]] * 1000
     with Server(tmp_path / "state", *flags), drafter, request:
-        wait_until(lambda: request.draft(2) == text[40:42])
+        wait_until(request.draft)
+        request.extend(text[40:45])
+        assert request.draft(2) == text[45:47]
         assert next_after(drafter, phrase(1, 10)) == phrase(1, 12)[10:]
 
 
