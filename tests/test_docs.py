@@ -35,10 +35,10 @@ def test_every_public_name_is_described(module, page):
     assert not [name for name in module.__all__ if not re.search(rf"`{name}\b", text)]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/streams.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/streams.md", "docs/drafting.md"])
 def test_the_examples_of_streams_print_what_their_comments_say(page, capsys):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    examples = [each for each in blocks if "Model(" in each]
+    examples = [each for each in blocks if "Model(" in each or "Drafter(vocab" in each]
     assert examples
     for example in examples:
         exec(example, {})

@@ -21,7 +21,7 @@ EDITS = {
     "heapq:_siftup": "Rename the variable childpos to child.",
     "colorsys:rgb_to_hls": "Add a docstring.",
     "shlex:quote": "Rename the argument s to text.",
-    "posixpath:splitdrive": "Add type annotations.",
+    "calendar:monthrange": "Add type annotations.",
     "textwrap:indent": "Rename the argument prefix to margin.",
 }
 QUESTIONS = {
