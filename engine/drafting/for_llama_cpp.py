@@ -27,6 +27,7 @@ class LlamaDrafter:
         goes_on = bool(new) and new[:-1] == self._draft[: len(new) - 1]
         if self._request and goes_on and np.array_equal(input_ids[: len(self._seen)], self._seen):
             self._pacer.end_step()
+            self._pacer.settle(len(new))
             self._request.extend(new)
         else:
             self.close()

@@ -102,6 +102,7 @@ class _Run:
         if self._cache is None:
             inputs["cache"].activate_past_recording(recurrent_states_to_keep=MOST)
             self._cache = inputs["cache"]
+        self._pacer.settle(len(self._picked))
         self._catch_up()
         room = self._places - self._length if self._places else MOST
         if draft := self._pacer.start_step(request, room):

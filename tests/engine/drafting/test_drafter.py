@@ -202,6 +202,20 @@ def test_the_pacer_finds_what_checking_costs_while_the_machine_slows(cost, least
     assert least <= 1 + np.mean(lengths[100:]) <= most
 
 
+def test_the_pacer_loses_little_to_guesses_that_are_sure_and_wrong():
+    class Boaster:
+        def draft(self, most, cost):
+            return [0] * best_length(0.8 * 0.5 ** np.arange(most), np.array(cost))
+
+    pacer, spent = Pacer(), 0
+    for _ in range(1000):
+        length = len(pacer.start_step(Boaster()))
+        pacer.record(length, 1.5 if length else 1)
+        pacer.settle(1)
+        spent += 1.5 if length else 1
+    assert 1000 < spent < 1020
+
+
 def test_the_command_estimates_the_gain_on_each_form_of_log(tmp_path):
     from tokenizers import Tokenizer, models, pre_tokenizers
 
