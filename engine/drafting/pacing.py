@@ -12,7 +12,7 @@ _NOISE, _DRIFT, _CHANGE = 0.1, 0.02, 0.003
 """Deviations of log time: of one step, and from step to step of all lengths and of each apart."""
 _PLAIN_EVERY = 48
 """Steps with drafts after which one has none, to show what the others must beat."""
-_CAUTION, _MOST_SAVED, _KEPT = 0.7, 1.0, 0.985
+_CAUTION, _MOST_SAVED, _KEPT = 1.2, 1.0, 0.99
 """What a draft is charged for each step's time that drafts have lost lately, the most savings that
 count against later losses, and the share of both that is still counted a step later.
 """
