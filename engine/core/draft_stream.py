@@ -1,5 +1,7 @@
 """A `Stream` of ids that is quick enough to be asked between a large model's steps."""
 
+from typing import Any
+
 import numpy as np
 
 from foreword.engine.core import draft_kernel
@@ -41,9 +43,10 @@ class DraftStream(Stream):
         self._engine.encoder.learnt += len(ids)
         while len(ids):
             count = table.room_for(ids)
-            own = table.history(self.number), past.text, past.size
+            own = *table.learning(), table.history(self.number), past.text, past.size
             row = mixer.states.row(self.number)
-            draft_kernel.learn(*table.learning(), *own, mixer.arrays(), row, ids[:count])
+            arrays: Any = *own, mixer.arrays(), row, ids[:count]
+            draft_kernel.learn(*arrays)
             ids, past.size = ids[count:], past.size + count
 
     def draft(self, most: int, least: float) -> tuple[Ids, Probs]:

@@ -91,7 +91,7 @@ def count_shards(
         scratch = tempfile.TemporaryDirectory(files.UNFINISHED, "parts-", state.absolute())
         folder = Path(stack.enter_context(scratch))
         parts = [folder / str(number) for number in range(len(shards))]
-        pairs = zip(map(os.path.abspath, shards), parts, strict=True)
+        pairs = zip(map(os.path.abspath, shards), map(str, parts), strict=True)
         done = Pool(place, Worker, setup, stack).map([[*map(os.fsencode, e)] for e in pairs])
         for part, _ in zip(Bar(parts, leave=False, disable=None, unit="shard"), done, strict=True):
             _merge(learner, files.read_tree(part, _KIND, 0))

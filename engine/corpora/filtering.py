@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import numpy as np
 from xopen import xopen
@@ -81,8 +81,8 @@ class Worker:
         def judge(lines: bytes, sentences: Ids) -> RecordFigures:
             nonlocal stored
             if stored:
-                found.append(RecordFigures(*(each[: len(sentences)] for each in stored)))
-                stored = RecordFigures(*(each[len(sentences) :] for each in stored))
+                found.append(RecordFigures._make(each[: len(sentences)] for each in stored))
+                stored = RecordFigures._make(each[len(sentences) :] for each in stored)
             else:
                 found.append(self._model._records(lines, sentences))
             return found[-1]
@@ -114,7 +114,7 @@ def _read(judge: Judge, job: Job, shard: Shard, out: BinaryIO | None) -> Iterato
     with ExitStack() as stack:
         if out and (suffix := Path(shard.target).suffix) in PACKED:
             packer = xopen(out, "wb", threads=0, format=suffix[1:])
-            out = cast(BinaryIO, stack.enter_context(packer))
+            out = stack.enter_context(packer)
         for block in byte_blocks(shard.source, int):
             if block.first == 1 and not job.plain:
                 check_form(shard.source, block.lines, job.field)

@@ -87,7 +87,7 @@ class _Run:
     def _can_draft(self, inputs: dict[str, Any]) -> bool:
         """Say whether this is a step of one sequence, with a cache that can be cut back."""
         given = {name for name, each in inputs.items() if each is not None and each is not False}
-        cache = inputs.get("cache")
+        cache: Any = inputs.get("cache")
         return (
             not self._plain
             and {"input_ids"} <= given <= _UNDERSTOOD

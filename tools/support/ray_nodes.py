@@ -23,7 +23,8 @@ def ray_nodes(workers: int) -> Iterator[Any]:
     from ray.cluster_utils import Cluster
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        head = {"num_cpus": 0, "temp_dir": folder, "_system_config": _QUICK_TO_MISS}
+        os.environ["RAY_TMPDIR"] = ENVIRONMENT["RAY_TMPDIR"] = folder  # Its address goes there too.
+        head = {"num_cpus": 0, "_system_config": _QUICK_TO_MISS}
         cluster = Cluster(True, head_node_args=NODE | head | {"include_dashboard": False})
         try:
             for _ in range(workers):

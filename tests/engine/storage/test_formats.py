@@ -6,6 +6,7 @@ before its snapshot and in its log.
 format-2 is format-1 after it gained `lbl`, lost `cache` and learnt a few lines.
 format-3 has a mask for numbers, and was saved by a `Model` without spelling.
 format-4 is a server of bytes that was killed with ids in its log, and has a named stream's spool.
+format-5 is a cluster of two that was killed after exchanging weights, and a drafter's tenant.
 released-* were written by those commits: a preset with tiny nets and a profile, and a merged model.
 """
 
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from foreword import Client, InputError, Model, Predictor
+from foreword import Client, Drafter, InputError, Model, Predictor
 from foreword.engine.config.settings import Settings
 from foreword.engine.core.checkpoint import learner_from, restored, snapshot_of
 from foreword.protocol.connection import Connection
@@ -94,6 +95,16 @@ def test_format_4_opens_whole(tmp_path):
         wait_until(lambda: client.stats()["tokens"] == 70)
         assert client.feed("", stream="piped")["position"] == 8
         assert client.stream("ids").predict(1) == [(0, pytest.approx(0.994, abs=0.005))]
+
+
+def test_format_5_opens_whole(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-5.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    assert Model(tmp_path).score("the last words") == pytest.approx(-3.311, abs=0.01)
+    with Server(tmp_path) as server, Client(server.endpoints["bind"]) as client:
+        assert client.stats()["tokens"] == 18208
+    with Drafter.open(tmp_path, 20, tenant="ann") as drafter, drafter.request([]) as request:
+        assert request.draft(3) == [3, 1, 4]
 
 
 @pytest.mark.parametrize(
