@@ -106,6 +106,9 @@ def speed(lines: list[str], experts: str, turns: int) -> None:
     two, one = ([e.stats["tokens"] / e.seconds for e in side] for side in zip(*runs, strict=True))
     row = [experts, *(f"{statistics.median(each):,.0f}" for each in (two, one)), ratios(two, one)]
     show("Tokens a second.", ["Experts", "Two servers", "One", "Ratio"], [row])
+    for name, side in zip(("two servers", "one"), zip(*runs, strict=True), strict=True):
+        cores = statistics.median(each.processor_seconds / each.seconds for each in side)
+        print(f"{name} kept {cores:.2f} cores busy")
 
 
 def main() -> None:

@@ -4,9 +4,10 @@ import logging
 import math
 import os
 import secrets
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 
 from foreword.protocol.errors import DeviceError, ForewordError, InputError, Unreachable
@@ -17,7 +18,10 @@ _PRIVATE = {"RAY_AUTH_MODE": "token", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 @contextmanager
 def ray_session(address: str | None, **options: Any) -> Iterator[Any]:
-    """Yield the `ray` module once it is connected. Its failures become a `ForewordError`."""
+    """Yield the `ray` module once it is connected. Its failures become a `ForewordError`.
+
+    Meanwhile what is printed goes to standard error, since Ray prints a report of each failure.
+    """
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     with ExitStack() as stack:
         if address is None:
@@ -28,6 +32,7 @@ def ray_session(address: str | None, **options: Any) -> Iterator[Any]:
             import ray  # It reads the environment now.
         except ImportError:
             raise InputError("this needs Ray: install Foreword's 'ray' extra") from None
+        stack.enter_context(redirect_stdout(sys.stderr))
         stack.callback(ray.shutdown)
         try:
             ray.init(address or "local", logging_level=logging.ERROR, **options)

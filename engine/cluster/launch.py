@@ -2,8 +2,9 @@
 
 import math
 import os
+import sys
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from functools import partial
 from typing import Any
 
@@ -61,7 +62,7 @@ def run_cluster(options: Options, count: int, address: str | None, announce: Ann
     if count > MAX_SERVERS:
         raise InputError(f"--servers: a cluster has at most {MAX_SERVERS}")
     with ExitStack() as stack, suppress(StopNow):
-        front = Front(options.sockets, stack)
+        front, stdout = Front(options.sockets, stack), sys.stdout
         with front.starting():
             lay_out(options, count, 1 if address else count, partial(_check_signals, front), stack)
             ray = stack.enter_context(ray_session(address, log_to_driver=False))
@@ -70,7 +71,8 @@ def run_cluster(options: Options, count: int, address: str | None, announce: Ann
             links = Downlinks(count, front, host, stack)
             runs = _start(ray, options, links, stack)
             (router := Router(options, front, links, partial(_check_runs, runs))).start()
-        announce(front.endpoints)
+        with redirect_stdout(stdout):
+            announce(front.endpoints)
         router.run()
 
 

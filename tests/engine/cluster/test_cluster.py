@@ -1,6 +1,7 @@
 """`foreword cluster`, through the clients that one server has."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -127,6 +128,7 @@ def test_nets_share_their_weights_and_nothing_is_lost_by_kills_or_another_size(t
     assert client.feed("goes on\n", stream=ON[1])["position"] == position + 3
     assert client.feed("waits\n", stream=ON[2])["position"] == 2
     assert client.stats()["servers"]["2"]["restarts"] == 1
+    assert not select.select([server.process.stdout], [], [], 0)[0]  # Ray reports the loss.
 
     client.snapshot()
     (snapshot := max(folder_of(state, 2).glob("snapshot-*"))).rename(aside := tmp_path / "aside")
