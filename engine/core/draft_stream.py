@@ -43,10 +43,10 @@ class DraftStream(Stream):
         self._engine.encoder.learnt += len(ids)
         while len(ids):
             count = table.room_for(ids)
-            own = *table.learning(), table.history(self.number), past.text, past.size
-            row = mixer.states.row(self.number)
-            arrays: Any = *own, mixer.arrays(), row, ids[:count]
-            draft_kernel.learn(*arrays)
+            own = table.history(self.number), past.text, past.size
+            rest: Any = *own, mixer.arrays(), mixer.states.row(self.number), ids[:count]
+            # A table whose rows are still held at its next change copies them.
+            draft_kernel.learn(*table.learning(), *rest)
             ids, past.size = ids[count:], past.size + count
 
     def draft(self, most: int, least: float) -> tuple[Ids, Probs]:

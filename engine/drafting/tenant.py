@@ -3,6 +3,8 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
+
 from foreword.engine.config.budget import ROW
 from foreword.engine.config.settings import Settings
 from foreword.engine.core.checkpoint import open_learner, save_learner, settings_of
@@ -10,7 +12,7 @@ from foreword.engine.core.draft_stream import DraftStream
 from foreword.engine.storage.directory import Directory
 from foreword.engine.storage.log import Record
 from foreword.protocol.errors import InputError
-from foreword.protocol.messages import Ids
+from foreword.protocol.messages import Forget, Ids
 
 _FIXED, _FOR_ID, _FOR_ROW = 2_400_000, 16, ROW + 16
 """Bytes for the mixer, and for each id and n-gram with the index of its followers."""
@@ -91,6 +93,15 @@ class Tenant:
             self._learner.totals.records += 1
             if self._unsaved > max(_LEAST_LOG, len(engine.experts.table or ()) // 16):
                 self.save()
+
+    def warm_up(self) -> None:
+        """Use every kernel, those of an eviction too. That spoils the model."""
+        ids, engine = np.zeros(2, np.int32), self._learner.engine
+        self.learn(stream := self.begin(ids), ids)
+        stream.draft(2, 0.0)
+        stream.past.cut(1)
+        engine.submit(Forget(ids[:0], 1.0), None)
+        engine.drain()
 
     def save(self) -> None:
         """Write a snapshot, if anything has been learnt since the last."""

@@ -5,8 +5,6 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
-
 from foreword.engine.config.budget import LEAST_MEMORY
 from foreword.engine.config.settings import Settings
 from foreword.engine.core.draft_stream import EXPERTS, DraftStream
@@ -42,10 +40,7 @@ class Tenants:
 
     def warm_up(self) -> None:
         """Load the kernels, so that no request waits for them."""
-        tenant, ids = Tenant(self._settings, self._folder / "none", False), np.zeros(2, np.int32)
-        tenant.learn(stream := tenant.begin(ids), ids)
-        stream.draft(2, 0.0)
-        stream.past.cut(1)
+        Tenant(self._settings, self._folder / "none", log=False).warm_up()
 
     def begin(self, name: str, prompt: Ids) -> "LocalRequest":
         with self.guard:

@@ -25,7 +25,7 @@ _LARGE, _MAX_SENT = 1 << 16, 8 << 20
 _MAX_FRAME = 64 << 20
 """A frame this large is not even received, so it gets no error."""
 _NEEDS_KEY = (
-    "over TCP, profiles and drafts need a key: connect through an ipc:// socket, "
+    "over TCP, {} need a key: connect through an ipc:// socket, "
     "or give the server --key and --allow (see 'foreword keygen')"
 )
 
@@ -67,7 +67,8 @@ class RequestSocket:
                 tag = request.get("id")
                 call = api.check(request)
                 if call.op in (*TYPING, "draft") and not self._knows_peers:
-                    raise Refused("forbidden", _NEEDS_KEY)
+                    what = "profiles" if call.op in TYPING else "drafts"
+                    raise Refused("forbidden", _NEEDS_KEY.format(what))
             except Refused as error:
                 self._reply(envelope, tag, error)
                 continue

@@ -149,7 +149,7 @@ def test_a_huge_line_of_noise_costs_what_it_holds(replay, folder, flag, size):
         ("a.txt --encoding rot13", "--encoding rot13: not a known text encoding"),
         (
             "a.txt --experts kn,lstm",
-            "unknown expert 'lstm': choose from kn, counts, cache, arpa, fofe, tfrbm, frbm",
+            "unknown expert 'lstm': choose from kn, counts, cache, copies, arpa, fofe, tfrbm, frbm",
         ),
         ("a.txt --order 0", "--order must be from 1 to 16"),
         ("a.txt --seed -1", "--seed must be from 0"),
