@@ -119,6 +119,9 @@ def page():
         page = playwright.chromium.launch(executable_path=CHROMIUM, args=flags).new_page()
         page.set_default_timeout(PATIENCE_MS)
         expect.set_options(timeout=PATIENCE_MS)
+        # A page learns a moment late that its requests are intercepted, and one sent in that
+        # moment escapes its route. With this route, they are intercepted from the start.
+        page.context.route("**/never-asked", lambda route: route.abort())
         yield page
 
 
