@@ -1,10 +1,9 @@
-"""The Python clients. Each operation is written once, as a generator of the futures it awaits."""
+"""The Python clients: one that blocks, and one for asyncio."""
 
-import asyncio
 import secrets
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
@@ -16,9 +15,10 @@ from foreword.protocol.errors import InputError, Refused
 from foreword.protocol.keys import PathLike, client_keys
 from foreword.protocol.lines import LONGEST_LINE, Masks, pieces
 from foreword.protocol.masking import NEW_LINE, OpenLine, mask_piece, mask_tokens
+from foreword.protocol.steps import Steps, awaited, wait_for
 
 if TYPE_CHECKING:
-    from foreword.protocol.remote_stream import RemoteStream
+    from foreword.protocol.remote_stream import AsyncRemoteStream, RemoteStream
 
 WINDOW = 4
 """Pieces of one feed that may await their acknowledgement."""
@@ -29,7 +29,6 @@ _IDS_PER_PIECE = 4096
 Text = Any
 """A string, a list of tokens, or token ids as a list, an array or bytes."""
 Tags = Sequence[str] | None
-Steps = Generator[Future[Reply], Reply, Reply]
 
 
 @dataclass
@@ -71,16 +70,6 @@ def _checked(text: Any, tags: Tags) -> Any:
     return own if isinstance(text, str) else tokens
 
 
-def _wait_for(steps: Steps) -> Reply:
-    try:
-        future = next(steps)
-        while True:
-            error = future.exception()
-            future = steps.throw(error) if error else steps.send(future.result())
-    except StopIteration as stop:
-        return dict(stop.value)
-
-
 class _Operations:
     def __init__(
         self,
@@ -103,7 +92,7 @@ class _Operations:
         """Send any text that the masks hold back. Calls still waiting fail with `Unreachable`."""
         try:
             for stream in list(self._lines):
-                _wait_for(self._flush_held(stream))
+                wait_for(self._flush_held(stream))
         finally:
             self._lines.clear()
             self._finish()
@@ -132,7 +121,7 @@ class _Operations:
             requests.append({"text": part, "masked": masked or None})
         return requests, line
 
-    def _flush_held(self, stream: str) -> Steps:
+    def _flush_held(self, stream: str) -> Steps[Reply]:
         """Feed what the masks hold back of a stream, as if its line ended here."""
         line = self._lines.get(stream, NEW_LINE)
         if line.withholds:
@@ -140,20 +129,20 @@ class _Operations:
         self._lines.pop(stream, None)
         return {}
 
-    def _close_stream(self, stream: str, whole: bool | None = None) -> Steps:
+    def _close_stream(self, stream: str, whole: bool | None = None) -> Steps[Reply]:
         yield from self._flush_held(stream)
         return (yield from self._write("close", [{"whole": whole}], stream=stream))
 
-    def _check_ids(self, inputs: list[dict[str, Any]], ids: Text) -> Steps:
+    def _check_ids(self, inputs: list[dict[str, Any]], ids: Text) -> Steps[Reply]:
         """Have the server refuse an id outside its alphabet before any piece is read."""
         if len(inputs) > 1 and "ids" in inputs[0]:
             yield self._connection.send("predict", ids=[int(ids.max())], k=1)
         return {}
 
-    def _call(self, op: str, **fields: Any) -> Steps:
+    def _call(self, op: str, **fields: Any) -> Steps[Reply]:
         return (yield self._connection.send(op, **fields))
 
-    def _write(self, op: str, requests: list[dict[str, Any]], **common: Any) -> Steps:
+    def _write(self, op: str, requests: list[dict[str, Any]], **common: Any) -> Steps[Reply]:
         try:
             producer = self._idle_producers.pop()
         except IndexError:
@@ -182,7 +171,7 @@ class _Operations:
 
     def _feed(
         self, text: Text, tags: Tags, stream: str, scores: bool, whole: bool = False
-    ) -> Steps:
+    ) -> Steps[Reply]:
         text = _checked(text, tags)
         api.check({"v": api.VERSION, "op": "close", "stream": stream})
         inputs, line = self._inputs(text, tags, self._lines.get(stream, NEW_LINE), False)
@@ -203,7 +192,7 @@ class _Operations:
         more: bool,
         cursor: int | None,
         whole: bool = False,
-    ) -> Steps:
+    ) -> Steps[Reply]:
         text = _checked(text, tags)
         inputs, parts = self._inputs(text, tags, NEW_LINE, True)[0], []
         inputs[-1]["whole"] = whole or None
@@ -215,7 +204,7 @@ class _Operations:
             cursor = reply["cursor"]
         return {"scores": join_scores(parts), "cursor": cursor}
 
-    def _predict(self, text: Text, tags: Tags, stream: str, k: int) -> Steps:
+    def _predict(self, text: Text, tags: Tags, stream: str, k: int) -> Steps[Reply]:
         if not isinstance(text := _checked(text, tags), str | list | tuple):
             return self._call("predict", ids=text[-_IDS_PER_PIECE:].tobytes(), stream=stream, k=k)
         if isinstance(text, str):
@@ -225,6 +214,18 @@ class _Operations:
         tokens, piece = mask_tokens(self._masks, NEW_LINE, text, last=True)
         given = {"tokens": tokens, "tags": tags} if tokens else {"text": piece.text}
         return self._call("predict", **given, stream=stream, k=k)
+
+    def _for_stream(self, op: str, **fields: Any) -> Steps[Reply]:
+        if op == "close" and not fields["cursor"]:
+            return self._close_stream(fields["stream"], whole=True)
+        if op in ("feed", "score"):
+            read: Callable[..., Steps[Reply]] = self._feed if op == "feed" else self._score
+            return read(tags=None, **fields)
+        return self._call(op, **fields)
+
+
+def _or_new(name: str | None) -> str:
+    return secrets.token_urlsafe(12) if name is None else name
 
 
 class Client(_Operations):
@@ -240,7 +241,7 @@ class Client(_Operations):
         self, text: Text, *, stream: str = DEFAULT_STREAM, scores: bool = False, tags: Tags = None
     ) -> Reply:
         """Learn text or a list of tokens, exactly once. Returns when it is on the server's disk."""
-        return _wait_for(self._feed(text, tags, stream, scores))
+        return wait_for(self._feed(text, tags, stream, scores))
 
     def score(
         self,
@@ -252,37 +253,29 @@ class Client(_Operations):
         tags: Tags = None,
     ) -> Reply:
         """Score lines as if they came next in `stream`, without learning them."""
-        return _wait_for(self._score(text, tags, stream, more, cursor))
+        return wait_for(self._score(text, tags, stream, more, cursor))
 
     def predict(
         self, text: Text = "", *, stream: str = DEFAULT_STREAM, k: int = 10, tags: Tags = None
     ) -> Reply:
         """Return the `k` likeliest tokens after `text`, a line's start, or else after `stream`."""
-        return _wait_for(self._predict(text, tags, stream, k))
+        return wait_for(self._predict(text, tags, stream, k))
 
     def stream(self, name: str | None = None) -> "RemoteStream":
         """Return the stream of this name, or else a new one, with the methods of a `Stream`."""
         from foreword.protocol.remote_stream import RemoteStream
 
-        return RemoteStream(self._for_stream, secrets.token_urlsafe(12) if name is None else name)
-
-    def _for_stream(self, op: str, **fields: Any) -> Reply:
-        if op == "close" and not fields["cursor"]:
-            return _wait_for(self._close_stream(fields["stream"], whole=True))
-        if op in ("feed", "score"):
-            read: Callable[..., Steps] = self._feed if op == "feed" else self._score
-            return _wait_for(read(tags=None, **fields))
-        return _wait_for(self._call(op, **fields))
+        return RemoteStream(self._for_stream, _or_new(name))
 
     def stats(self) -> Reply:
-        return _wait_for(self._call("stats"))
+        return wait_for(self._call("stats"))
 
     def close_stream(self, stream: str) -> Reply:
         """End a stream's last line and forget its context. What was learnt from it stays."""
-        return _wait_for(self._close_stream(stream))
+        return wait_for(self._close_stream(stream))
 
     def snapshot(self) -> Reply:
-        return _wait_for(self._call("snapshot"))
+        return wait_for(self._call("snapshot"))
 
 
 class AsyncClient(_Operations):
@@ -294,23 +287,10 @@ class AsyncClient(_Operations):
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
-    async def _run(self, steps: Steps) -> Reply:
-        try:
-            future = next(steps)
-            while True:
-                try:
-                    reply = await asyncio.wrap_future(future)
-                except Refused as error:
-                    future = steps.throw(error)
-                else:
-                    future = steps.send(reply)
-        except StopIteration as stop:
-            return dict(stop.value)
-
     async def feed(
         self, text: Text, *, stream: str = DEFAULT_STREAM, scores: bool = False, tags: Tags = None
     ) -> Reply:
-        return await self._run(self._feed(text, tags, stream, scores))
+        return await awaited(self._feed(text, tags, stream, scores))
 
     async def score(
         self,
@@ -321,18 +301,23 @@ class AsyncClient(_Operations):
         cursor: int | None = None,
         tags: Tags = None,
     ) -> Reply:
-        return await self._run(self._score(text, tags, stream, more, cursor))
+        return await awaited(self._score(text, tags, stream, more, cursor))
 
     async def predict(
         self, text: Text = "", *, stream: str = DEFAULT_STREAM, k: int = 10, tags: Tags = None
     ) -> Reply:
-        return await self._run(self._predict(text, tags, stream, k))
+        return await awaited(self._predict(text, tags, stream, k))
+
+    def stream(self, name: str | None = None) -> "AsyncRemoteStream":
+        from foreword.protocol.remote_stream import AsyncRemoteStream
+
+        return AsyncRemoteStream(self._for_stream, _or_new(name))
 
     async def stats(self) -> Reply:
-        return await self._run(self._call("stats"))
+        return await awaited(self._call("stats"))
 
     async def close_stream(self, stream: str) -> Reply:
-        return await self._run(self._close_stream(stream))
+        return await awaited(self._close_stream(stream))
 
     async def snapshot(self) -> Reply:
-        return await self._run(self._call("snapshot"))
+        return await awaited(self._call("snapshot"))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import Ids
@@ -23,17 +24,24 @@ def as_input(given: Any) -> tuple[str, Sequence[str] | Ids]:
         if not all(each == "\n" or (each and "\n" not in each) for each in given):
             raise InputError("no word may be empty, and each newline is a word of its own")
         return "", given
-    try:
-        ids = np.asarray(memoryview(given) if isinstance(given, bytes) else given)
-    except (TypeError, ValueError):
-        ids = np.empty(())
-    if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iu"):
+    if (ids := whole_numbers(given)) is None:
         raise InputError(
             "expected a string, a list of words, or a flat list or array of whole numbers as ids"
         )
     if len(outside := np.flatnonzero(((own := ids.astype(WIRE)) != ids) | (own < 0))):
         raise InputError(f"the id {ids[outside[0]]} is outside this model's alphabet")
     return "", own
+
+
+def whole_numbers(given: Any) -> NDArray[np.integer] | None:
+    """Return a flat list, array or tensor of whole numbers as an array, and None for all else."""
+    if isinstance(given, bytes):
+        given = memoryview(given)
+    try:
+        ids = np.asarray(given.cpu() if hasattr(given, "cpu") else given)
+    except (TypeError, ValueError):
+        return None
+    return ids if ids.ndim == 1 and (ids.dtype.kind in "iu" or not len(ids)) else None
 
 
 def _encodable(text: str) -> str:

@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from foreword.engine.commands import options
-from foreword.engine.commands.options import MODEL, Arguments, NewCommand, Parser, count, path
+from foreword.engine.commands.options import (
+    MODEL,
+    Arguments,
+    NewCommand,
+    Parser,
+    amount,
+    count,
+    path,
+)
 from foreword.engine.config.settings import Settings
 from foreword.engine.text.byte_lines import Block, byte_blocks
 from foreword.engine.text.reader import STDIN, Source, check_readable
@@ -20,12 +28,6 @@ from foreword.protocol.errors import InputError
 if TYPE_CHECKING:
     from foreword.engine.corpora.record_scores import Job
     from foreword.engine.corpora.shards import Place
-
-
-def bound(text: str) -> float:
-    if not float(text) >= 0:
-        raise argparse.ArgumentTypeError("must be a number of 0 or more")
-    return float(text)
 
 
 def share(text: str) -> float:
@@ -44,8 +46,8 @@ def add(new: NewCommand) -> None:
     either("--plain", action="store_true", help="score lines as text even if they are JSON")
     add("--json", action="store_true", help="write plain lines as JSON objects")
     add("--prefix", default="", metavar="TEXT", help="put this before the keys that are added")
-    add("--min", type=bound, default=0, metavar="P", help="keep only perplexities from P up")
-    add("--max", type=bound, default=math.inf, metavar="P", help="keep only those up to P")
+    add("--min", type=amount, default=0, metavar="P", help="keep only perplexities from P up")
+    add("--max", type=amount, default=math.inf, metavar="P", help="keep only those up to P")
     summary = "keep only records with at least so many words and sentence ends"
     add("--min-tokens", type=count, default=0, metavar="N", help=summary)
     add("--max-tokens", type=count, default=math.inf, metavar="N", help="or at most so many")

@@ -53,6 +53,12 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def amount(text: str) -> float:
+    if not float(text) >= 0:
+        raise argparse.ArgumentTypeError("must be a number of 0 or more")
+    return float(text)
+
+
 def count(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be 1 or more")

@@ -19,14 +19,14 @@ class DraftStream(Stream):
     What is added to its `past` can be copied from, but no other expert reads it.
     """
 
-    __slots__ = ("_copies", "_table", "past")
+    __slots__ = ("_table", "past")
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         table, copies = engine.experts.table, engine.experts.local[-1]
         assert table is not None
         assert isinstance(copies, Copies)
-        self._table, self._copies, self.past = table, copies, copies.past(self.number)
+        self._table, self.past = table, copies.past(self.number)
 
     def restart(self) -> None:
         """Have all but the `past` start afresh, as a new stream would."""

@@ -11,7 +11,7 @@ import numpy as np
 from foreword.engine.drafting.length import best_length
 from foreword.protocol.errors import InputError
 from foreword.protocol.messages import Ids, Probs
-from foreword.protocol.token_ids import WIRE
+from foreword.protocol.token_ids import WIRE, whole_numbers
 
 MOST = 256
 _LEAST = 0.02
@@ -27,11 +27,7 @@ class Backend(Protocol):
 
 def checked_ids(given: Any, vocab_size: int) -> Ids:
     """Return a list, an array or a tensor of ids as a new array."""
-    try:
-        ids = np.asarray(given.cpu() if hasattr(given, "cpu") else given)
-    except (TypeError, ValueError):
-        ids = np.empty(())
-    if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iu"):
+    if (ids := whole_numbers(given)) is None:
         raise InputError("expected a flat list, array or tensor of whole numbers as ids")
     if len(ids) and (outside := ids.astype(np.uint64))[at := outside.argmax()] >= vocab_size:
         raise InputError(f"the id {ids[at]} is outside the drafter's 0 to {vocab_size - 1}")
@@ -41,11 +37,11 @@ def checked_ids(given: Any, vocab_size: int) -> Ids:
 @lru_cache(8)
 def _costs(most: int, cost: float | tuple[float, ...]) -> tuple[Probs, float]:
     """Return a step's cost at each length, and the chance below which no id is worth guessing."""
+    if not (isinstance(cost, tuple) or 0 <= cost < np.inf):
+        raise ValueError
     given = cost[: most + 1] if isinstance(cost, tuple) else 1 + cost * np.arange(most + 1)
     costs = np.array(given, float)
     if not (costs.ndim == 1 and len(costs) and np.all((costs > 0) & (costs < np.inf))):
-        raise ValueError
-    if not isinstance(cost, tuple) and cost < 0:
         raise ValueError
     each = (costs[1:] / costs[0] - 1) / np.arange(1, len(costs))
     return costs, max(float(each.min(initial=1)), _LEAST)

@@ -16,6 +16,8 @@ from foreword.protocol.messages import Forget, Ids
 
 _FIXED, _FOR_ID, _FOR_ROW = 2_400_000, 16, ROW + 16
 """Bytes for the mixer, and for each id and n-gram with the index of its followers."""
+_UNBOUNDED = 256_000_000
+"""Stands for the budget where there is none, so that finished conversations still go in time."""
 _LEAST_LOG = 5000
 """Tokens between snapshots. They are further apart as the table grows."""
 
@@ -83,7 +85,7 @@ class Tenant:
         stream.restart()
         self._idle.append(stream)
         self._idle_bytes += stream.past.nbytes
-        while self._idle_bytes > engine.settings.memory // 4:
+        while self._idle_bytes > (engine.settings.memory or _UNBOUNDED) // 4:
             self._idle_bytes -= (oldest := self._idle.pop(0)).past.nbytes
             oldest.close()
         if self._directory and answer:

@@ -91,10 +91,10 @@ def test_one_tenants_text_never_changes_anothers_drafts(memory):
     assert sum(map(len, alone)) > 500
 
 
-@pytest.mark.parametrize("size", [500, 2 * REACH])
-def test_a_next_turn_reads_only_what_is_new_and_drafts_the_same(size, monkeypatch):
+@pytest.mark.parametrize(("size", "memory"), [(500, "none"), (500, "64MB"), (2 * REACH, "512MB")])
+def test_a_next_turn_reads_only_what_is_new_and_drafts_the_same(size, memory, monkeypatch):
     def second_turn(reuse):
-        drafter, prompt, read = Drafter(1000), phrase(0, size), []
+        drafter, prompt, read = Drafter(1000, memory=memory), phrase(0, size), []
         answer(drafter, prompt, said := prompt[-300:-200])
         with monkeypatch.context() as patch:
             add = Past.add

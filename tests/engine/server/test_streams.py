@@ -1,12 +1,14 @@
 """Streams and token ids through a server."""
 
+import asyncio
+
 import msgpack
 import numpy as np
 import pytest
 import zmq
 from numpy.testing import assert_allclose
 
-from foreword import Client, Model, Refused
+from foreword import AsyncClient, Client, Model, Refused
 from foreword.engine.storage.directory import read_state
 from tests.support import wait_until, zipf
 from tests.wire import ask, connect, run
@@ -39,6 +41,22 @@ def test_a_clients_stream_does_as_a_models(serve, flags, options, first, then):
         assert_allclose(ours.read(then), theirs.read(then))
         tokens = client.stats()["tokens"]
     assert (client.stats()["streams"], client.stats()["tokens"]) == (0, tokens)
+
+
+def test_an_async_clients_stream_does_as_a_models(serve):
+    server, client = serve("--vocab-size", 10)
+
+    async def compare(theirs):
+        async with AsyncClient(server.endpoints["bind"]) as other, other.stream() as ours:
+            assert_allclose(await ours.read([1, 2, 3] * 4), theirs.read([1, 2, 3] * 4))
+            async with await ours.fork() as trial:
+                assert_allclose(await trial.read([1, 2]), theirs.fork().read([1, 2]))
+            with pytest.raises(Refused, match="id 10 is outside"):
+                await ours.read([10])
+            same(await ours.predict(3), theirs.predict(3))
+
+    asyncio.run(compare(Model(experts=["kn", "cache"], vocab_size=10).stream()))
+    assert (client.stats()["streams"], client.stats()["tokens"]) == (0, 12)
 
 
 def test_ids_travel_as_a_list_or_an_array_and_outlive_a_kill(serve, stack):
