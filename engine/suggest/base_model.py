@@ -171,11 +171,11 @@ class BaseModel:
         missing = len(self.lexicon) - len(probs)
         return np.append(probs, np.zeros(missing, np.float32)) if missing else probs
 
-    def following(self, prediction: BasePrediction, key: str) -> Floats:
-        """Return roughly, without asking the shared model, the distribution after one more word."""
+    def following(self, prediction: BasePrediction, *keys: str) -> Floats:
+        """Return roughly, without asking the shared model, the distribution after more words."""
         if not self.starter:
             return prediction.prior
-        return self.starter.predict(prediction.languages, [*prediction.last_keys, key])
+        return self.starter.predict(prediction.languages, [*prediction.last_keys, *keys])
 
     def capitalised(self, numbers: Numbers) -> NDArray[np.bool_]:
         """Return which of some words the starter writes with a capital."""

@@ -29,11 +29,19 @@ def upper(word: str, turkic: bool) -> str:
 class Style:
     """The capitalisation that the text before the cursor calls for."""
 
-    def __init__(self, before: str, earlier: str, is_abbreviation: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        before: str,
+        earlier: str,
+        is_abbreviation: Callable[[str], bool],
+        is_acronym: Callable[[str], bool],
+    ) -> None:
         """`earlier` is the end of the profile's text, which counts until `before` shows a habit."""
         recent = before[-_RECENT:]
         last = before[-64:].split()[-2:]
         self.shouting = len(last) > 1 and all(map(str.isupper, last)) and len("".join(last)) > 4
+        if self.shouting and all(is_acronym(key(each).strip(".,;:!?")) for each in last):
+            self.shouting = before[-64:].isupper() and len(before[-64:].split()) > 2
         self._turkic = self.shouting and "İ" in recent
         self.starts_sentence = starts_sentence(before, is_abbreviation)
         opened = openings(recent)[len(before) > _RECENT :][-2:]
@@ -53,7 +61,7 @@ class Style:
             word = upper(word, turkic)
         elif typed.isupper() and len(typed) > 1:
             word = word if word.startswith(cursor.prefix) else upper(word, turkic)  # As in URLs.
-        elif word.islower():
+        elif word.partition("'")[0].islower():  # As in l'Italie.
             identifier = "@" in word or "_" in word
             if typed[0].isupper() if typed else self._capital and not identifier:
                 word = ("İ" if turkic and word[0] == "i" else word[0].title()) + word[1:]

@@ -13,9 +13,10 @@ from foreword.engine.suggest.history import Memory
 from foreword.engine.suggest.letters import next_letters
 from foreword.engine.suggest.personal_model import Ask, Asking
 from foreword.engine.suggest.personal_models import PersonalModels
+from foreword.engine.suggest.presses import suggest_for_presses
 from foreword.engine.suggest.profile import Profile
 from foreword.engine.suggest.profile_db import ADDED, BLOCKED, FORGOTTEN, KEPT, PHRASE, ProfileDb
-from foreword.engine.suggest.suggestions import suggest, suggest_for_presses
+from foreword.engine.suggest.suggestions import suggest
 from foreword.protocol.api import Call, Reply, presses
 from foreword.protocol.errors import Refused
 from foreword.protocol.lines import Masks
@@ -58,7 +59,9 @@ class ProfileHandlers:
             correction = yield from correct(ask, call.text)
             return {"correction": correction and vars(correction)}
         if call.keys:
-            found = yield from suggest_for_presses(ask, call.text, presses(call), call.k)
+            found = yield from suggest_for_presses(
+                ask, call.text, presses(call), call.k, call.phrases
+            )
         else:
             found = yield from suggest(ask, call.text, call.k, call.phrases, call.repeats)
         return {"suggestions": [vars(each) for each in found]}

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 
 import numpy as np
+import regex
 
 from foreword.engine.suggest import forgetting, sentences, words
 from foreword.engine.suggest.casing import is_turkic
@@ -35,6 +36,8 @@ _EXPLAINED_VOTE = 1e-6
 _OLDER_WORD_VOTE = 0.01
 _ADDED_WORD_VOTE = 5
 _LONGEST_ACRONYM = 4
+_HAN_TEXT = 50_000
+_han_runs = regex.compile(r"\p{Han}{2,}").findall
 
 
 class Latest:
@@ -70,6 +73,8 @@ class Memory:
         self.lexicon, self.history = Lexicon(), np.zeros(1, np.intp)
         self.lexicon.add(["\n"])
         self.latest_text = ""
+        self.han_text = ""
+        """The latest runs of Chinese characters, stored phrases' too, to search by pinyin."""
         self.spellings = defaultdict[str, dict[str, float]](dict)
         """Maps a word's key to votes for each way to spell it within a sentence."""
         self._written = ["\n"]
@@ -94,6 +99,8 @@ class Memory:
         text = "\n".join([*lines, ""])
         self.characters += len(text)
         self.latest_text = (self.latest_text + "\n".join([*texts[LINE], ""]))[-LATEST_TEXT:]
+        runs = _han_runs("\n".join([text, *texts[PHRASE]]))
+        self.han_text = " ".join([self.han_text, *runs])[-_HAN_TEXT:]
         pieces = PIECE.findall(text)
         votes = _votes(pieces, lines, added)
         parts = [

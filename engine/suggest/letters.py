@@ -1,53 +1,60 @@
 """The next character's distribution, as sums over the words and the marks that may come."""
 
 import string
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import lru_cache
 
 import numpy as np
 import regex
 
 from foreword.engine.suggest import words
+from foreword.engine.suggest.gaps import NUMBER, USUAL_MARK, WORD, next_in_gap, usual_gaps
 from foreword.engine.suggest.personal_model import Ask, Asking, PersonalModel
-from foreword.engine.suggest.sentences import ends_sentence
-from foreword.engine.suggest.starters.marks import GAPS, kind_of
 from foreword.engine.suggest.unknown_words import END
 from foreword.engine.suggest.words import Cursor
 
 Letters = defaultdict[str, float]
 
 FLOOR = 2e-4
-"""Probability that is shared among the characters of ASCII, so that each can always be written."""
+"""Probability that is shared among ASCII and the alphabet in use, so that all can be written."""
 _ALWAYS = string.ascii_letters + string.digits + string.punctuation + " \n"
+_IDEOGRAPHS = 0x3400  # From here on, scripts are too large for that.
 _WORTH_A_MIXTURE = 0.02  # The least chance of a word's end at which what follows is worked out.
-_USUAL_MARK = 0.15  # The chance that a mark follows a word, where it is not.
 _JOINS = {"'": 0.004, "-": 0.002}
 """The chance that a whole word goes on after one of these, in a way that no source knows."""
-_USUAL_GAPS = {" ": 200, ", ": 10, ". ": 6, ".\n": 8, "?\n": 2, "? ": 1, "!\n": 1, "\n": 2}
-"""For a language without a sample text."""
-_RARE_GAPS = ": ", "; ", " (", ") ", ' "', '" ', " - ", "...", "... ", ".  ", "?  ", "\n\n", "/"
-_GAPS_READ = 3000  # The latest characters of the user's text, which show their own punctuation.
-_USUAL_GAPS_WORTH = 60  # So many of the user's own.
 _CAPITALS = {True: (0.97, 0.93), None: (0.6, 0.6), False: (0.05, 0.15)}
 """By whether the user starts sentences with one: the chance of a capital there, and for a name."""
 _STRAY_CAPITAL = 0.01
 _CHECKED = 24  # The likeliest words, which are looked at one by one for capitals and for hiding.
-_last_gap = regex.compile(r"(?r)\W{0,8}").match
+_WITHIN_NUMBER = {".": 1.0, ",": 0.5, ":": 10.0, "/": 10.0}
+"""The odds that a number goes on after each of these."""
+_ends_in_word = regex.compile(r"(?r)\w").match
+_is_written = regex.compile(r"[\p{L}\p{M}\p{N}\p{P}]").match
 
 
 def next_letters(ask: Ask, text: str) -> Asking[dict[str, float]]:
     """Return the distribution of the character after a text, the likeliest first."""
     cursor, found = Cursor.after(text), Letters(float)
-    if not cursor.prefix:
+    if cluster := cursor.last_cluster():  # Its vowels and marks may be still to come.
+        found, ended = _of_words((yield from ask(cluster.before)), cluster)
+        yield from _add_after_word(ask, text, found, ended or float(not found))
+    elif not cursor.prefix:
         yield from _add_after_word(ask, text, found, 1.0)
     else:
         yield from _add_within_word(ask, cursor, found)
     total = sum(found.values()) or 1.0
     letters = {each: (1 - FLOOR) * weight / total for each, weight in found.items() if weight}
-    spare = 1 - sum(letters.values())
-    for each in _ALWAYS:
-        letters[each] = letters.get(each, 0) + spare / len(_ALWAYS)
+    spare, last = 1 - sum(letters.values()), text.rstrip(_ALWAYS[len(string.ascii_letters) :])[-1:]
+    for each in (always := _ALWAYS + _alphabet(ord(last or " ") // 128)):
+        letters[each] = letters.get(each, 0) + spare / len(always)
     return dict(sorted(letters.items(), key=lambda item: -item[1]))
+
+
+@lru_cache(16)
+def _alphabet(page: int) -> str:
+    """Return what is written among 128 code points. Most alphabets fit in one such page."""
+    is_alphabet = 0 < page < _IDEOGRAPHS // 128
+    return "".join(filter(_is_written, map(chr, range(128 * page, 128 * (page + is_alphabet)))))
 
 
 def _add_within_word(ask: Ask, cursor: Cursor, found: Letters) -> Asking[None]:
@@ -60,7 +67,9 @@ def _add_within_word(ask: Ask, cursor: Cursor, found: Letters) -> Asking[None]:
         _, whole = _of_words(personal, Cursor(cursor.before, head))
         joiner = part.before[-1]
         if not part.prefix and joiner not in _JOINS:
-            yield from _add_after_word(ask, text, found, whole * _USUAL_MARK)
+            yield from _add_after_word(ask, text, found, whole * USUAL_MARK)
+            odds = _WITHIN_NUMBER.get(joiner, 0) * head[-1:].isdigit()
+            _add_digits(found, whole * USUAL_MARK * odds)
             ended = 0
         else:
             more, over = _of_words((yield from ask(part.before)), part)
@@ -75,7 +84,7 @@ def _add_within_word(ask: Ask, cursor: Cursor, found: Letters) -> Asking[None]:
     if ended > _WORTH_A_MIXTURE * sum(found.values()):
         yield from _add_after_word(ask, text, found, ended)
     else:
-        for gap, chance in _gaps(personal, _USUAL_MARK).items():
+        for gap, chance in usual_gaps(personal, USUAL_MARK).items():
             found[gap[0]] += ended * chance
     if text.rfind("\u2019") > text.rfind("'"):
         found["\u2019"], found["'"] = found["'"], found["'"] * _STRAY_CAPITAL
@@ -83,71 +92,25 @@ def _add_within_word(ask: Ask, cursor: Cursor, found: Letters) -> Asking[None]:
 
 def _add_after_word(ask: Ask, text: str, found: Letters, weight: float) -> Asking[None]:
     """Add the marks and spaces that may yet come between two words, and the next word's start."""
-    begun = ending[0] if (ending := _last_gap(text)) else ""
-    is_unspaced = not begun and bool(words.is_unspaced(text[-1:]))
-    if begun or is_unspaced or not text:
-        personal = yield from ask(text)
-    else:  # That is the model that the next word will need too.
-        personal = yield from ask(text + " ")
+    # After a space, that is the model that the next word will need too.
+    is_spaced = _ends_in_word(text) and not Cursor(text, "").last_cluster()
+    personal = yield from ask(text + " " if is_spaced else text)
     marks = np.flatnonzero(~personal.text.are_words) + personal.base_size
-    marked = float(personal.probs[0] + personal.probs[marks].sum())
-    gaps = _gaps(personal, _USUAL_MARK if begun else marked)
-    if is_unspaced:
-        gaps = {gap: chance for gap, chance in gaps.items() if gap != " "} | {"": 1 - marked}
-    elif (len(begun) == len(text) and not text.strip()) or begun.endswith("\n"):
-        gaps = {begun: 0.98, begun + "\n": 0.015, begun + '"': 0.003, begun + "(": 0.002}
-    # A gap that is new as a whole goes by its end.
-    while begun and not any(gap.startswith(begun) for gap in gaps):
-        begun = begun[1:]
-    nexts = Letters(float)
-    for gap, chance in gaps.items():
-        if gap.startswith(begun):
-            nexts[gap[len(begun) : len(begun) + 1]] += chance
-    if ending and ending[0]:
-        nexts[""] += 1e-4
-        nexts[" "] += 1e-5
+    nexts = next_in_gap(personal, text, float(personal.probs[0] + personal.probs[marks].sum()))
     weight /= sum(nexts.values())
-    if starts := nexts.pop("", 0):
+    if starts := nexts.pop(WORD, 0):
         firsts, _ = _of_words(personal, Cursor(text, ""))
         scale = weight * starts / sum(firsts.values())
         for each, chance in firsts.items():
             found[each] += scale * chance
+    _add_digits(found, weight * nexts.pop(NUMBER, 0))
     for each, chance in nexts.items():
         found[each] += weight * chance
 
 
-@lru_cache(8)
-def _own_gaps(text: str) -> Counter[str]:
-    return Counter(GAPS.findall(text))
-
-
-def _gaps(personal: PersonalModel, marked: float) -> dict[str, float]:
-    """Return the distribution of what stands before the next word, given the chance of a mark."""
-    row, language = personal.base.language(personal.prediction) or (0, None)
-    marks, starter = language.marks if language else None, personal.base.starter
-    usual = marks.gaps if marks else _USUAL_GAPS
-    worth = _USUAL_GAPS_WORTH / sum(usual.values())
-    gaps = defaultdict(float, dict.fromkeys(_RARE_GAPS, 0.03))
-    written = personal.text.written[-_GAPS_READ:]
-    for counts, each in (
-        (usual, worth),
-        (_own_gaps(written[: written.rfind("\n") + 1] or written), 1),
-    ):
-        for gap, count in counts.items():
-            gaps[gap] += each * count
-    del gaps[" " if " " in gaps else ": "]
-    if marks and starter:
-        keys = personal.prediction.last_keys
-        last = max((at for at, key in enumerate(keys) if key[0].isalnum()), default=0)
-        first = max(
-            (at + 1 for at, key in enumerate(keys[:last]) if ends_sentence(key) or key == ","),
-            default=0,
-        )
-        factors = marks.kind_factors(*(starter.id_of(row, keys[at]) for at in (first, last)))
-        for gap in gaps:
-            gaps[gap] *= float(factors[kind_of(gap)])
-    scale = marked / sum(gaps.values())
-    return {gap: scale * weight for gap, weight in gaps.items()} | {" ": 1 - marked}
+def _add_digits(found: Letters, weight: float) -> None:
+    for each in string.digits if weight else ():
+        found[each] += weight / 10
 
 
 def _of_words(personal: PersonalModel, cursor: Cursor) -> tuple[Letters, float]:

@@ -41,15 +41,15 @@ class Texts:
 class PhraseBook:
     def __init__(self) -> None:
         self.stored = Texts()
-        self.abbreviations = dict[str, str]()
-        """Maps an abbreviation's key to its phrase."""
+        self.abbreviations = dict[str, tuple[str, str]]()
+        """Maps an abbreviation's key to how it is written, and its phrase."""
         self._sentences, self._unread = Texts(), list[str]()
 
     def add(self, entries: Iterable[str], lines: Iterable[str]) -> None:
         """Take in phrases, each after any abbreviation and a tab, and lines that were learnt."""
         pairs = [each.rpartition("\t")[::2] for each in entries]
         self.stored.add(phrase for _, phrase in pairs)
-        self.abbreviations |= {words.key(short): phrase for short, phrase in pairs if short}
+        self.abbreviations |= {words.key(pair[0]): pair for pair in pairs if pair[0]}
         self._unread += lines
 
     @property

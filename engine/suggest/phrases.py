@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import regex
+
 from foreword.engine.suggest import sentences, words
 from foreword.engine.suggest.personal_model import Ask, Asking, PersonalModel
 from foreword.engine.suggest.ranking import Suggestion, best
@@ -22,24 +24,37 @@ _SAID_AGAIN = 0.2  # The chance that a sentence is one that the user has written
 _LETTER = 0.3  # The rough chance of each letter of a new sentence.
 _ENDS_ANEW = 0.4  # Added to a sentence's uses, for its beginning as before and ending otherwise.
 _LEAST_FOR_SENTENCE = 0.35
+_starts_plainly = regex.compile(r"[\p{Ll}\p{M}'\u2019-]++(?![\w@/]|[.:][\w/])").match
 
 
 def like_typed(phrase: str, typed: str) -> str:
-    """Give a phrase the capital that its start was typed with."""
-    return phrase[0].upper() + phrase[1:] if typed[:1].isupper() else phrase
+    """Give a phrase the capital that was typed, unless it starts like iPhone or an address."""
+    is_plain = typed[:1].isupper() and _starts_plainly(phrase)
+    return phrase[0].upper() + phrase[1:] if is_plain else phrase
 
 
 def _is_allowed(personal: PersonalModel, text: str) -> bool:
     return not personal.memory.hides(words.key(text))
 
 
+def own_expansion(personal: PersonalModel, cursor: Cursor) -> str | None:
+    """Return the user's phrase for the prefix. An abbreviation with capitals needs them typed."""
+    short, phrase = personal.memory.phrase_book.abbreviations.get(
+        words.key(cursor.prefix), ("", "")
+    )
+    if phrase and short in (short.lower(), cursor.prefix) and _is_allowed(personal, phrase):
+        return like_typed(phrase, cursor.prefix) if short.islower() else phrase
+    return None
+
+
 def expansions(personal: PersonalModel, cursor: Cursor) -> Iterator[Suggestion]:
     """Yield what the prefix stands for, if it is an abbreviation, the user's or a common one."""
     key, known = words.key(cursor.prefix), personal.base.conventions(personal.prediction)
-    own = personal.memory.phrase_book.abbreviations.get(key)
-    phrase = own or next((each.shortcuts[key] for each in known if key in each.shortcuts), None)
-    if phrase and _is_allowed(personal, phrase):
-        chance = _OWN_ABBREVIATION if own else _COMMON_ABBREVIATION * _finished(personal, cursor)
+    phrase = next((each.shortcuts[key] for each in known if key in each.shortcuts), None)
+    if own := own_expansion(personal, cursor):
+        yield Suggestion(own, _OWN_ABBREVIATION, *cursor.span)
+    elif phrase and _is_allowed(personal, phrase):
+        chance = _COMMON_ABBREVIATION * _finished(personal, cursor)
         yield Suggestion(like_typed(phrase, cursor.prefix), chance, *cursor.span)
 
 

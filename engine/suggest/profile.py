@@ -13,6 +13,7 @@ from foreword.engine.suggest.profile_db import (
     ADDED,
     BLOCKED,
     FORGOTTEN,
+    KEPT,
     KINDS,
     LINE,
     PHRASE,
@@ -106,6 +107,9 @@ class Profile:
                 if kind == PHRASE and (short := words.key(each.partition("\t")[0])):
                     for number, _, old in writer.listed(PHRASE):
                         if old != each and words.key(old.partition("\t")[0]) == short:
+                            writer.change(number, None)
+                    for number, _, undone in writer.listed(KEPT):
+                        if words.key(undone) == short:
                             writer.change(number, None)
                 writer.add(kind, each)
 

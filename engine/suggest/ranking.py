@@ -1,21 +1,17 @@
 """Ranks the words that may complete a prefix, given the next word's distribution."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from math import prod
 
 import numpy as np
 
 from foreword.engine.suggest import respelling, words
-from foreword.engine.suggest.folding import plain
 from foreword.engine.suggest.lexicon import SHORTEST_TYPO, UNMARKED, Numbers, Weights
 from foreword.engine.suggest.personal_model import PersonalModel
 from foreword.engine.suggest.words import Cursor
 
 AS_TYPED = 0.01
 """Scales the claim of a word that has been typed in full to a place, since it saves nothing."""
-_UNKNOWN_LETTER = 0.1
-"""The chance that an unknown word has each letter of a key press."""
 _LIKELY = 5e-4  # With no prefix, words above this probability are tried before all the rest.
 _DOUBTFUL = 5e-6  # A prefix that is less likely than this may be a whole word with several slips.
 _OTHER_CASE = 0.2, 0.08
@@ -101,23 +97,13 @@ def _by_case(
     return np.where(capitals == first.isupper(), 1, _OTHER_CASE[first.isupper()])
 
 
-def best_for_presses(
-    personal: PersonalModel, cursor: Cursor, presses: Sequence[Mapping[str, float]], k: int
+def best_of(
+    personal: PersonalModel, cursor: Cursor, numbers: Numbers, fits: Weights, k: int, total: float
 ) -> Found:
-    """Return the best words for the prefix and then key presses, each with its alternatives."""
-    letters = list[dict[str, float]]()
-    for press in presses:
-        weights, total = dict[str, float](), sum(press.values())
-        for character, weight in press.items():
-            if letter := plain(words.key(character))[:1]:
-                weights[letter] = weights.get(letter, 0) + weight / total
-        letters += [weights] if weights else []  # An apostrophe or the like may be left out.
-    numbers, fits = personal.search(lambda lexicon, _: lexicon.pressed(cursor.prefix, letters))
+    """Return the best `k` of some words that fit the input so well. All readings weigh `total`."""
     hidden = personal.memory.hides
     ranked = _top(personal, cursor, numbers, fits, k, lambda key: not hidden(key, cursor.before))
-    unknown = prod(_UNKNOWN_LETTER * max(each.values()) for each in letters)
-    unknown *= personal.unknown_start(words.key(cursor.prefix))
-    return _suggestions(ranked, float(personal.probs[numbers] @ fits) + unknown, cursor, k)
+    return _suggestions(ranked, total, cursor, k)
 
 
 def written(personal: PersonalModel, keys: str, cursor: Cursor) -> str:

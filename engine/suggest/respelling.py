@@ -23,6 +23,9 @@ _SLIPS_AMONG_USES = 0.02, 0.1
 """The most of a word's uses that are slips for one other, and for one that it is confused with."""
 _TOO_COMMON = 10.0
 """A spelling that is so many times commoner than a slip would make it is probably meant."""
+_COMPOUND = 2.0
+"""The chance of a new compound, over the product of its parts' frequencies."""
+_SHORTEST_PART, _GRAMMATICAL = 3, 6e-4  # Shorter or commoner words are no parts of one.
 _NEW_WORD = 0.3
 """The weight of a learnt word's being meant as it was spelt, against its being a slip."""
 
@@ -50,7 +53,8 @@ def other_words(
     if language and personal.base.starter and seen < SURELY and len(typed) > 2:
         alike = personal.base.starter.sounding_like(language[0], typed)
         sounds_alike |= dict.fromkeys(alike[np.argsort(-probs[alike])[:3]].tolist(), True)
-    for key in (confused := slips.confused.get(typed, ())):
+    confused = slips.confused.get(typed, [])
+    for key in [*confused, slips.with_accents(typed)]:
         if (number := personal.number(key)) is not None and number < len(probs):
             sounds_alike[number] = False
     found = {}
@@ -58,14 +62,14 @@ def other_words(
         if (key := personal.key(number)) == typed or not key[0].isalpha():
             continue
         chance, usual = slips.chance(typed, key, by_sound), frequency(personal, key) or _RAREST_PART
-        only_marks = plain(key) == plain(typed)
+        only_marks = plain(key) == plain(typed) or key == slips.with_accents(typed)
         if seen == SURELY:
             ratio = frequency(personal, typed) / usual
             if not (only_marks or key in confused):
                 chance *= _INTO_WORD * (not (_inflects(typed, key) or are_variants(typed, key)))
             if not (only_marks and ratio < chance):  # Or else it is nearly always one, as cant.
                 chance = min(chance, _SLIPS_AMONG_USES[key in confused] * ratio)
-        elif seen > _TOO_COMMON * chance * usual and not only_marks:
+        elif seen > _TOO_COMMON * chance * usual and (key == plain(typed) or not only_marks):
             chance *= _TOO_COMMON * chance * usual / seen
         found[number] = float(probs[number]) * chance
     return found
@@ -101,6 +105,26 @@ def two_words(personal: PersonalModel, typed: str, finished: bool) -> dict[str, 
         chance = float(personal.probs[first] * chances.max())
         found[f"{typed[:cut]} {second}"] = CHANCES["omit space"] * chance
     return found
+
+
+def as_compound(personal: PersonalModel, typed: str) -> float:
+    """Return the chance of a word as two known ones, in a language that joins them freely."""
+    known = personal.base.conventions(personal.prediction)
+    if not (known and known[0].links and len(typed) <= _LONGEST):
+        return 0
+
+    def content(key: str) -> float:
+        return share if (share := frequency(personal, key)) < _GRAMMATICAL else 0
+
+    chance = 0.0
+    for cut in range(_SHORTEST_PART, len(typed) - _SHORTEST_PART + 1):
+        first, last = typed[:cut], typed[cut:]
+        if share := content(last):
+            is_noun = personal.spellings.within_sentence(last).istitle()
+            if is_noun or not known[0].capitalises_nouns:
+                stems = (first.removesuffix(link) for link in known[0].links)
+                chance += share * max(map(content, [*stems, first + "e", first + "en"]))
+    return _COMPOUND * chance
 
 
 def is_own(personal: PersonalModel, key: str) -> bool:

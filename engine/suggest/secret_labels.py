@@ -34,6 +34,8 @@ _LABELLED = regex.compile(
     rf"{_LABEL}s?{_WORDS}{{0,4}}?{_SIGN}(?P<value>(?:(?!\. (?-i:\p{{Lu}})).)*+)"
     rf"""|{_VAGUE_LABEL}{_SIGN}(?P<value>"[^"]*"|'[^']*'|(?:[).,;。]*+[^\s).,;。]++)++)"""
     rf"|{_LABEL}{_VERB}(?P<value>\s*$)"
+    r"|\b(?:мой|наш|твой|ваш|новый) пароль (?:(?:от|для) \S+ )?+"
+    r"(?!(?:не|был|слишком|уже|в|на|и)\b)(?P<value>[^\s.,;!?]++)"
     r"|--(?:password|passphrase|token)[ \t]++(?P<value>[^\s-]\S*)"
     rf"|{_LABEL}{_VERB}(?:(?<![a-zèé])| )(?: ?(?:now|still|just|simply) )?+ ?+"
     rf"(?!(?:{_NO_VALUE})(?![\w-]))"

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import regex
 
+from foreword.engine.suggest.starters.conventions import all_titles
 from foreword.engine.suggest.words import PIECE, key
 
 _STOP = r"(?:[\p{SB=STerm}…]|(?<!\b\p{L}{1,2}\.\p{L}{1,2})\.)"
@@ -12,10 +13,13 @@ _STOP = r"(?:[\p{SB=STerm}…]|(?<!\b\p{L}{1,2}\.\p{L}{1,2})\.)"
 _BREAK = rf"""(?:\A|\n|{_STOP}["'\u2019”»)\]]{{0,4}}\s)[\s"'\u2018“„«(\[¿¡*•\-]{{0,16}}"""
 _SENTENCE_START = regex.compile(rf"{_BREAK}\Z", regex.V1).search
 _OPENINGS = regex.compile(rf"{_BREAK}(?=[\p{{L}}\p{{N}}])", regex.V1).finditer
-_STOPPED = regex.compile(r"\b(\p{L}{1,12}+)\. +(?=(\p{Cased})|\Z)", regex.V1).findall
+_STOPPED = regex.compile(
+    r"\b(\p{L}{1,12}+|(?<![.,:])\d\d?)\. +(?=(\p{Cased})|\Z)", regex.V1
+).findall
 _BETWEEN = regex.compile(
     rf"""\s*\n\s*|(?<={_STOP}["'\u2019”»)\]]{{0,4}})\s+(?!\p{{Ll}})|(?<=[。！？])""", regex.V1
-).split
+).finditer
+_title_before = regex.compile(r"(?r)\b(\p{Lu}\p{Ll}{0,5})\.").match
 ends_sentence = regex.compile(r"[\p{SB=STerm}\p{SB=ATerm}…\n]").fullmatch
 """Whether a piece of text is a line end or the mark at a sentence's end."""
 
@@ -29,7 +33,13 @@ def starts_sentence(before: str, is_abbreviation: Callable[[str], bool]) -> bool
 
 def split(text: str) -> list[str]:
     """Cut a text into sentences, without the spaces between them. The last may be empty."""
-    return _BETWEEN(text)
+    found, start = [], 0
+    for gap in _BETWEEN(text):
+        title = "\n" not in gap[0] and _title_before(text, start, gap.start())
+        if not (title and key(title[1]) in all_titles()):
+            found.append(text[start : gap.start()])
+            start = gap.end()
+    return [*found, text[start:]]
 
 
 def openings(text: str) -> list[str]:

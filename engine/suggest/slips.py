@@ -28,6 +28,7 @@ CHANCES = {
     "confuse": 0.1,
     "omit marks": 0.1,
     "add marks": 5e-3,
+    "add accent": 5e-4,
     "omit space": 1e-3,
     "add space": 2e-4,
 }
@@ -37,7 +38,7 @@ _AT_START, _AGAIN = 0.25, 6.0
 _SOUND_EDIT = 0.2  # The factor for each edit past the second, in a word that is spelt by sound.
 _HARD_TO_SPELL = 8  # Letters. Shorter words are less often spelt by sound.
 _DESPITE_CARE = 0.02  # Scales a slip in a word whose accents were typed, though it has none.
-_VOWELS = "aeiouyаеиоуыэюяіїєαεηιουω"
+VOWELS = "aeiouyаеиоуыэюяіїєαεηιουω"
 _ROW_SHIFTS = 0, 0.5, 1.25  # In keys' widths, between a computer's keyboard and a phone's.
 
 
@@ -58,18 +59,25 @@ class Slips:
         }
         alike = (a + b for each in data.get("alike", "").split() for a, b in permutations(each, 2))
         self._replaced = dict.fromkeys(self._near, "near") | dict.fromkeys(alike, "alike")
-        self._replaced |= dict.fromkeys(map("".join, permutations(_VOWELS, 2)), "vowel")
+        self._replaced |= dict.fromkeys(map("".join, permutations(VOWELS, 2)), "vowel")
         rules = (
-            [*data["sounds"], [f"[{_VOWELS}]+", "a"], [r"(\w)\1+", r"\1"]]
+            [*data["sounds"], [f"[{VOWELS}]+", "a"], [r"(\w)\1+", r"\1"]]
             if "sounds" in data
             else []
         )
         self._sounds = [(re.compile(old), new) for old, new in rules]
+        self._spelt_out: dict[str, str] = data.get("spelt_out", {})
         self.confused = dict[str, list[str]]()
         """Maps a word's key to those of the words that it is often written for."""
         for group in data.get("confused", "").split():
             for typed, meant in permutations(group.split("/"), 2):
                 self.confused.setdefault(typed, []).append(meant)
+
+    def with_accents(self, typed: str) -> str:
+        """Return a word with the accents that it may have spelt out, as ae stands for ä."""
+        for letters, accented in self._spelt_out.items():
+            typed = typed.replace(letters, accented)
+        return typed
 
     def sounds(self, keys: str) -> str:
         """Respell a word, or one on each line, so that those that sound alike are the same."""
@@ -81,11 +89,15 @@ class Slips:
 
     def chance(self, typed: str, meant: str, sounds_alike: bool = False) -> float:
         """Return the chance of typing one key for another."""
+        bare, wanted = plain(typed), plain(meant)
+        if meant == bare and typed.isalpha():  # An accent is seldom typed for nothing.
+            return CHANCES["add accent"]
         if meant in self.confused.get(typed, ()):
             return CHANCES["confuse"]
-        bare, wanted = plain(typed), plain(meant)
         if bare == wanted:
             return CHANCES["omit marks" if typed == bare else "add marks"]
+        if meant == self.with_accents(typed):
+            return CHANCES["omit marks"]
         chance = self._by_edits(bare, wanted)
         if sounds_alike:
             further = max(OSA.distance(bare, wanted) - 2, 0)
@@ -128,7 +140,7 @@ class Slips:
         letter, beside = typed[at], typed[max(at - 1, 0) : at] + typed[at + 1 : at + 2]
         if letter in beside:
             return CHANCES["double"]
-        if letter in _VOWELS:
+        if letter in VOWELS:
             return CHANCES["add vowel"]
         return CHANCES["add near" if any(letter + each in self._near for each in beside) else "add"]
 

@@ -31,13 +31,19 @@ class Spellings:
         self._memory, self._typed = document.memory, document.written
         self._history, self._followers = columns.text.history, columns.followers
         self._chosen: dict[str, str] = {}
-        self.style = Style(before, self._memory.latest_text, self._is_abbreviation)
+        self.style = Style(
+            before, self._memory.latest_text, self._is_abbreviation, self._is_acronym
+        )
 
     def _is_abbreviation(self, key: str) -> bool:
         """Return whether lower case follows a word's dot. After a title such as Dr it does not."""
         known = self._base.conventions(self._prediction)
         listed = any(key in each.abbreviations and key not in each.titles for each in known)
         return self._memory.abbreviations[key] + 3 * listed > 0
+
+    def _is_acronym(self, key: str) -> bool:
+        votes = self._base.spellings(key, self._prediction, False)
+        return max(votes, key=votes.__getitem__, default=key).isupper()
 
     def written(self, key: str, cursor: Cursor) -> str:
         """Return a word as the user would write it at the cursor."""

@@ -1,13 +1,13 @@
 """Puts together the list that `suggest` returns, from words, their parts and phrases."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from foreword.engine.suggest import phrases, unspaced, words
 from foreword.engine.suggest.folding import plain
 from foreword.engine.suggest.passwords import is_secret
-from foreword.engine.suggest.personal_model import Ask, Asking
-from foreword.engine.suggest.ranking import Found, Suggestion, best, best_for_presses
+from foreword.engine.suggest.personal_model import Ask, Asking, PersonalModel
+from foreword.engine.suggest.ranking import Found, Suggestion, best
+from foreword.engine.suggest.respelling import frequency
 from foreword.engine.suggest.unspaced import scaled
 from foreword.engine.suggest.words import APOSTROPHES, HYPHENS, Cursor
 
@@ -15,7 +15,8 @@ COMPOUND = 0.7
 """After a hyphen or the like: the share of the words that are known whole, if any is."""
 _ELIDED_BEFORE = tuple("aeiouyh")
 """After an apostrophe these letters may start a word, as in l'école. Others start an ending."""
-_SPARE = 20  # Extra words to rank after an elided form, since some cannot follow it.
+_GRAMMATICAL = 5e-4  # Commoner words follow a hyphen only if their language lists them.
+_SPARE = 20  # Extra words to rank after an elided form or a hyphen, since some cannot follow it.
 
 
 def suggest(ask: Ask, text: str, k: int, longer: bool, repeats: bool) -> Asking[list[Suggestion]]:
@@ -28,7 +29,7 @@ def suggest(ask: Ask, text: str, k: int, longer: bool, repeats: bool) -> Asking[
     personal = yield from ask(cursor.before)
     expanded = [*phrases.expansions(personal, cursor)]
     found = [scaled(each, 1 - sum(one.probability for one in expanded)) for each in found]
-    placed = _best(text, [*expanded, *phrases.stored(personal, cursor)])
+    placed = best_first(text, [*expanded, *phrases.stored(personal, cursor)])
     if k == 1 and found and placed and found[0].probability > placed[0].probability:
         placed = []
     placed = placed[: max(k - 1, 1)]
@@ -38,17 +39,8 @@ def suggest(ask: Ask, text: str, k: int, longer: bool, repeats: bool) -> Asking[
             phrase = yield from phrases.likely_words(ask, text, found[0])
         placed += [phrase] if phrase else []
     # Phrases are sure of their places, since each saves many keys.
-    others = _best(text, [*found, *phrases.emoji(personal, cursor, longer)])
-    return _best(text, _distinct(text, [*placed, *others])[:k])
-
-
-def suggest_for_presses(
-    ask: Ask, text: str, presses: Sequence[Mapping[str, float]], k: int
-) -> Asking[list[Suggestion]]:
-    """Return the best `k` words for key presses that follow a text."""
-    cursor = Cursor.after(text)
-    personal = yield from ask(cursor.before)
-    return [*best_for_presses(personal, cursor, presses, k).values()]
+    others = best_first(text, [*found, *phrases.emoji(personal, cursor, longer)])
+    return best_first(text, _distinct(text, [*placed, *others])[:k])
 
 
 def _distinct(text: str, found: list[Suggestion]) -> list[Suggestion]:
@@ -61,7 +53,8 @@ def _distinct(text: str, found: list[Suggestion]) -> list[Suggestion]:
     return [*kept.values()]
 
 
-def _best(text: str, found: list[Suggestion]) -> list[Suggestion]:
+def best_first(text: str, found: list[Suggestion]) -> list[Suggestion]:
+    """Return suggestions in order, without those that would leave the same text."""
     return _distinct(text, sorted(found, key=lambda each: -each.probability))
 
 
@@ -96,11 +89,13 @@ def _compounds(ask: Ask, cursor: Cursor, part: Cursor, k: int, passed: set[str])
     share = COMPOUND if wholes else 0.0
     found = {key: scaled(each, share) for key, each in wholes.items()}
     personal = yield from ask(part.before)
-    for last, each in best(personal, part, k + len(passed) + _SPARE * is_elided, set(), "").items():
+    for last, each in best(personal, part, k + len(passed) + _SPARE, set(), "").items():
         key = words.key(head + each.text)
         if is_elided and not plain(last).startswith(_ELIDED_BEFORE):
             continue
         if is_elided and starter and not starter.may_follow(words.key(head[:-1]), last):
+            continue
+        if head[-1] in HYPHENS and not (part.prefix or _suits_hyphen(personal, last)):
             continue
         if head[-1] in APOSTROPHES + HYPHENS:
             if not words.is_word(key) or is_secret(key):
@@ -111,3 +106,9 @@ def _compounds(ask: Ask, cursor: Cursor, part: Cursor, k: int, passed: set[str])
             probability = known.probability + (1 - share) * each.probability
             found[key] = replace(known, probability=probability)
     return found
+
+
+def _suits_hyphen(personal: PersonalModel, key: str) -> bool:
+    known = personal.base.conventions(personal.prediction)
+    listed = any(key in each.after_hyphen for each in known)
+    return listed or not known or frequency(personal, key) < _GRAMMATICAL

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from foreword.engine.suggest import words
+from foreword.engine.suggest.history import LATEST_TEXT
 from foreword.engine.suggest.personal_model import Ask, Asking, PersonalModel
 from foreword.engine.suggest.ranking import Found, Suggestion, best
 from foreword.engine.suggest.starters import pinyin
 from foreword.engine.suggest.words import Cursor
 
 _SPARE = 5  # Extra first characters, since a likely one may share its chance among many words.
+_LISTS_WORTH = 5000  # So many characters of the user's own weigh as much as the word list.
 _LATIN = 0.1
 """The weight of a word in Latin letters beside pinyin, since that takes a change of keyboard."""
 
@@ -58,13 +60,16 @@ def with_pinyin(
     personal: PersonalModel, cursor: Cursor, found: Found, k: int, passed: set[str]
 ) -> Found:
     """Add to the words for a prefix the Chinese ones that it is the pinyin of."""
-    starter, typed = personal.base.starter, words.key(cursor.prefix).replace("ü", "v")
-    if not starter or not (typed := typed.replace("'", "")).isalpha() or not typed.isascii():
+    starter, typed = personal.base.starter, pinyin.as_read(words.key(cursor.prefix))
+    if not (starter and typed):
         return found
     for language, numbers in zip(starter.languages, starter.numbers, strict=True):
-        if language.pinyin and language.whole_words and len(typed) <= pinyin.LONGEST:
-            suiting = personal.probs[numbers] / np.maximum(language.whole_words.firsts, 1e-7)
-            read = language.pinyin.read(typed, language.whole_words, suiting, k + _SPARE)
+        if language.pinyin and (whole := language.whole_words):
+            suiting = personal.probs[numbers] / np.maximum(whole.firsts, 1e-7)
+            read = language.pinyin.read(typed, whole, suiting, k + _SPARE)
+            own = personal.memory.han_text + cursor.before[-LATEST_TEXT:]
+            for text, uses in language.pinyin.found_in(own, typed, whole).items():
+                read[text] = read.get(text, 0) + uses / (len(own) + _LISTS_WORTH)
             matches, fits = personal.match(cursor.prefix, typos=False)
             latin = float(personal.probs[matches] @ fits)
             latin *= _LATIN if len(starter.languages) == 1 else 1

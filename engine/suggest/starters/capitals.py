@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from foreword.engine.suggest import words
 from foreword.engine.suggest.starters.conventions import table
+from foreword.engine.suggest.starters.elisions import elided_forms
 
 _LABEL_VOTE = 2.5
 """How many uses in the sample the labels' or the dictionary's spelling is worth."""
@@ -42,7 +43,9 @@ def with_capitals(
                 votes[written] = votes.get(written, 0) + count
             usual = max(votes, key=votes.__getitem__)
         found.append(usual)
-    return found
+    spelt, elided = {words.key(word): word for word in found}, elided_forms(code)
+    parted = (word.partition("'") for word in found)
+    return [a + b + (spelt.get(c, c) if b and a in elided else c) for a, b, c in parted]
 
 
 def _by_dictionary(code: str, word: str, lemmas: Mapping[str, str], labelled: bool) -> str:

@@ -157,7 +157,7 @@ def _unspaced(code: str, text: str) -> Tree:
             shares[words.key(each)] += share
     tree = _word_list(code, dict(sorted(shares.items(), key=lambda item: -item[1])))
     ids = {key: number for number, key in enumerate(tree["keys"].split("\n"))}
-    whole = WholeWords.of(listed, ids, _PUNCTUATION)
+    whole = WholeWords.of(listed, ids, _PUNCTUATION, table(code)["bound"])
     tree["whole_words"] = whole.tree()
     if code == "zh":
         tree["pinyin"] = Pinyin.of(whole).tree()

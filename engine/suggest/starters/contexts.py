@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterable
 from foreword.engine.suggest import words
 from foreword.engine.suggest.sentences import ends_sentence
 from foreword.engine.suggest.starters.ngrams import (
+    ASKING,
     BOUNDARY,
     COMMA,
     LINE,
@@ -35,6 +36,8 @@ def context_ids(
                 )
         elif key in _PAUSES:
             ids += [] if ids[-1:] in ([COMMA], [BOUNDARY]) else [COMMA]
+        elif key == "¿":
+            ids.append(ASKING)
         elif key[0].isdigit():
             ids.append(NUMBER)
         elif key == words.GAP or any(map(str.isalpha, key)):

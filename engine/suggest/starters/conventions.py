@@ -3,7 +3,7 @@
 import re
 import tomllib
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -26,6 +26,13 @@ class Conventions:
     shortcuts: Mapping[str, str]
     """What omw and the like stand for."""
     emoji: Mapping[str, str]
+    common_names: frozenset[str]
+    """Names that have only one right spelling, such as those of months and countries."""
+    capitalises_nouns: bool
+    links: Sequence[str]
+    """What may stand between the parts of a compound, where those are written as one word."""
+    after_hyphen: frozenset[str]
+    """The grammatical words that may follow a hyphen."""
 
 
 def table(name: str) -> dict[str, Any]:
@@ -37,14 +44,32 @@ def table(name: str) -> dict[str, Any]:
 @cache
 def conventions(code: str) -> Conventions:
     found = table(code)
-    titles = frozenset(found.get("titles", "").split())
+
+    def listed(name: str) -> frozenset[str]:
+        return frozenset(found.get(name, "").split())
+
     emoji = {
         words.key(word): picture
         for picture, names in found.get("emoji", {}).items()
         for word in names.split()
     }
-    abbreviations = titles.union(found.get("abbreviations", "").split())
-    return Conventions(abbreviations, titles, found.get("shortcuts", {}), emoji)
+    return Conventions(
+        abbreviations=listed("titles") | listed("abbreviations"),
+        titles=listed("titles"),
+        shortcuts=found.get("shortcuts", {}),
+        emoji=emoji,
+        common_names=listed("common_names"),
+        capitalises_nouns=found.get("capitalises_nouns", False),
+        links=table("compounds").get(code, ()),
+        after_hyphen=listed("after_hyphen"),
+    )
+
+
+@cache
+def all_titles() -> frozenset[str]:
+    """Return the titles of every language."""
+    codes = (each.name[:2] for each in _FOLDER.iterdir() if re.fullmatch(r"..\.toml", each.name))
+    return frozenset().union(*(conventions(code).titles for code in codes))
 
 
 def _sample_files(code: str) -> list[Traversable]:

@@ -17,7 +17,7 @@ _RULES = {
         "j": "verb .*(?:e|[^enâî]s|iens|ai)$",
         "l": _ANY_WORD,
         "d": "word |infinitive ",
-        "s": "infinitive |verb (?!.*(?:ez|ons|ai|s)$)",
+        "s": "infinitive |verb (?!.*(?:ez|ons|ai|s)$|avai|aur|ayant)",
         "qu": "word |infinitive ",
         **dict.fromkeys(["m", "n", "t"], _VERB),
         **dict.fromkeys(["jusqu", "lorsqu", "puisqu"], "(?!)"),
@@ -30,6 +30,11 @@ _RULES = {
     },
 }
 """For each elided form, a pattern for the kind and the spelling of the words that may follow it."""
+_has_mute_h = re.compile(
+    "h(?:a(?:bi|leine|llu|meçon|rmon|ït)|e(?:bdo|ct|nri|rb|rm|ur(?!t)|xa)|é(?:b|gé|l[èi]|m|r[éi]|roï|si|t)"
+    "|i(?:ber|er$|lar|nd|ppo|ron|sp|st|ver)|o(?:lo|m(?!a)|nn|no|r[im]|rlo|rr|sp|st)|ô|u(?:il|iss|ît|m)|y)"
+).match
+"""Whether a French word's h lets the word before it be elided. That of la honte does not."""
 _ALSO_WORDS = "un"
 _GRAMMATICAL = 150
 """So many of the commonest words follow an elided form only if the sample has them there."""
@@ -48,7 +53,7 @@ class Elisions:
 
     def __init__(self, code: str, lemmas: Mapping[str, str], sample: Counter[str]) -> None:
         self._rules = {head: re.compile(rule).match for head, rule in _RULES[code].items()}
-        self._lemmas, self._sample = lemmas, sample
+        self._code, self._lemmas, self._sample = code, lemmas, sample
         ending = "aient" if code == "fr" else "avano"  # Only verbs have forms that end so.
         self._verbs = {lemmas[word] for word in lemmas if word.endswith(ending)}
 
@@ -66,6 +71,8 @@ class Elisions:
             if plain(key[0]).startswith((*"aeiouhy",)) and "'" not in key:
                 described = self._described(key)
                 by_rule = rank >= _GRAMMATICAL and key[0] != "y" and len(key) > 2
+                if self._code == "fr" and key[0] == "h" and not _has_mute_h(key):
+                    by_rule = False
                 for head, rule in self._rules.items():
                     found[head][rank] = f"{head}'{key}" in self._sample or bool(
                         by_rule and rule(described)

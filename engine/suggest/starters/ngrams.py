@@ -13,7 +13,7 @@ Keys = NDArray[np.int64]
 BOUNDARY = 0
 """The id of a sentence's start in a context, and of anything but a word in a prediction."""
 ID_BITS = 20  # For each word in a context's key.
-LINE, STOP, COMMA, NUMBER, UNLISTED = MARKERS = range((1 << ID_BITS) - 5, 1 << ID_BITS)
+ASKING, LINE, STOP, COMMA, NUMBER, UNLISTED = MARKERS = range((1 << ID_BITS) - 6, 1 << ID_BITS)
 """Ids that only contexts have. `LINE` or `STOP` comes before each `BOUNDARY`, and tells why."""
 _PLACE_BITS = 23  # For an n-gram's index, which is packed beside its key while they are sorted.
 

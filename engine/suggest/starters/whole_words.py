@@ -13,6 +13,7 @@ from foreword.protocol.trees import Tree
 
 LONGEST = 10  # Characters in a word.
 _READ = 14  # The latest characters that are cut into words.
+_BOUND_FIRST = 0.005  # Scales a particle where no word is before it.
 _UNLISTED = 1e-9  # The share of a character that is no word by itself.
 
 
@@ -31,10 +32,17 @@ class WholeWords:
     """A row for each place in a word, with the ids of the characters there, or 0 past its end."""
     firsts: Floats
     """The chance of each id where a word has just ended."""
+    openers: Floats
+    """The same after a mark, a line's start or を, where no particle can stand."""
 
     @classmethod
-    def of(cls, listed: Mapping[str, float], ids: Mapping[str, int], punctuation: float) -> Self:
-        """Take the words whose characters have ids. One in Latin letters has an id of its own."""
+    def of(
+        cls, listed: Mapping[str, float], ids: Mapping[str, int], punctuation: float, bound: str
+    ) -> Self:
+        """Take the words whose characters have ids. One in Latin letters has an id of its own.
+
+        `bound` lists those that need a word before them.
+        """
         words = sorted(
             word
             for word in listed
@@ -50,7 +58,12 @@ class WholeWords:
                 firsts[ids[word]] += share
         scale = (1 - punctuation) / firsts.sum()
         firsts = np.append(punctuation, scale * firsts[1:] + _UNLISTED)
-        return cls(words, (scale * shares).astype("f"), characters, firsts.astype("f"))
+        openers = firsts.astype(float)
+        for word in {*bound.split()}.intersection(words):
+            openers[ids[word[0]]] -= (1 - _BOUND_FIRST) * scale * listed[word]
+        openers /= openers.sum()
+        arrays = (scale * shares).astype("f"), characters, firsts.astype("f"), openers.astype("f")
+        return cls(words, *arrays)
 
     def tree(self) -> Tree:
         return vars(self) | {"words": "\n".join(self.words)}
@@ -77,7 +90,7 @@ class WholeWords:
 
     def next_characters(self, text: str) -> Floats:
         """Return the distribution of the next id, within the last word or after it."""
-        probs = self.firsts.copy()
+        probs = (self.firsts if text[-1:].isalnum() and text[-1] != "を" else self.openers).copy()
         for begun, chance in self._beginnings(text).items():
             if begun and (some := starting_with(self.words, begun)).stop > some.start:
                 ids = self.characters[len(begun), some]

@@ -104,3 +104,24 @@ def test_a_long_text_gives_the_place_in_all_of_it(typist):
 
 def test_a_small_vocabulary_corrects_nothing(profiles):
     assert profiles().correct("They thanked the pilto") is None
+
+
+@pytest.mark.parametrize(
+    ("language", "typed", "meant"),
+    [
+        *(("en", each, each) for each in ("I am going too.", "I am ready too!", "Me too\n")),
+        *(("en", each, each) for each in ("love youuu", "oh nooo", "thanksss")),
+        *(("en", each, each) for each in ("Hi Jessika", "Hi Cathrine", "ask oluwaseun")),
+        ("en", "I willl", "I will"),
+        ("en", "See you in Febuary", "See you in February"),
+        *(("fr", each, each) for each in ("Il est là.", "Il a dû", "C'est sûr")),
+        *(("de", each, each) for each in ("Wo ist der Handyakku", "Wo ist der Schulrucksack")),
+        ("de", "Das ist schoen", "Das ist schön"),
+        ("de", "Ich haette", "Ich hätte"),
+        ("de", "Schönes Wochenede", "Schönes Wochenende"),
+        ("de", "Ja, ichbin", "Ja, ich bin"),
+    ],
+)
+def test_what_was_written_on_purpose_is_told_from_a_slip(tmp_path, language, typed, meant):
+    with Predictor.open(tmp_path, language=language) as predictor:
+        assert corrected(predictor, typed) == meant

@@ -43,6 +43,11 @@ def test_an_abbreviations_dot_ends_no_sentence_and_a_title_wants_a_name(typist):
     assert not {"The", "And", "the"} & {*offered(typist, "I saw Dr. ")}
 
 
+def test_acronyms_are_no_shouting(typist):
+    assert offered(typist, "Watch BBC TV ")[0].islower()
+    assert offered(typist, "Oh COME ON ")[0].isupper()
+
+
 def test_a_finished_word_has_its_share_of_the_probability(typist):
     found = {each.text: each.probability for each in typist.suggest("I love you", 10)}
     assert found["you"] > 0.5 > found["your"]
@@ -68,8 +73,9 @@ def test_a_burmese_syllable_is_finished(typist):
 
 SUGGESTED = {
     "de": {"Guten M": "Morgen", "Vielen ": "Dank", "Ich möchte einen kaf": "Kaffee"},
-    "fr": {"j'": "j'ai", "Merci b": "beaucoup", "Je vais à pari": "Paris", "cest": "c'est"},
-    "es": {"Buenos ": "días", "Muchas ": "gracias", "Vivo en madr": "Madrid"},
+    "fr": {"j'": "j'ai", "Merci b": "beaucoup", "Je vais à pari": "Paris", "cest": "c'est"}
+    | {"Vive l'ita": "l'Italie", "L'afriq": "L'Afrique"},
+    "es": {"Buenos ": "días", "Muchas ": "gracias", "Vivo en madr": "Madrid", "¿C": "Cómo"},
     "it": {"Grazie m": "mille", "c'": "c'è", "Vado a mila": "Milano"},
     "ru": {"Доброе ": "утро", "Большое ": "спасибо", "Я живу в м": "Москве"},
     "zh": {"对不": "起", "nihao": "你好", "我想去beij": "北京", "woxiangchifan": "我想吃饭"},
@@ -82,7 +88,11 @@ CORRECTED = {
     "it": {"non lo so piu": "più", "grazei": "grazie"},
     "ru": {"спосибо": "спасибо", "превет": "привет"},
 }
-WRONG = {"de": ("Ich habe ", "ich"), "fr": ("j'ave", "j'avec"), "zh": ("谢谢", "谢谢谢")}
+WRONG = {
+    "de": {"Ich habe ": "ich", "Wir sehen uns am 12. ": "Ich"},
+    "fr": {"j'ave": "j'avec", "j'ha": "j'hais", "C'est l'hon": "l'honte", "a-t-": "a-t-mais"},
+    "zh": {"谢谢": "谢谢谢", "你好，": "的"},
+}
 
 
 @pytest.mark.parametrize(
@@ -94,6 +104,5 @@ def test_a_language_has_context_capitals_and_corrections(tmp_path, code):
         assert {text: offered(predictor, text)[0] for text in SUGGESTED[code]} == SUGGESTED[code]
         slips = CORRECTED.get(code, {})
         assert {text: predictor.correct(text).text for text in slips} == slips
-        if code in WRONG:
-            text, word = WRONG[code]
+        for text, word in WRONG.get(code, {}).items():
             assert word not in offered(predictor, text, phrases=True)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from foreword import InputError
+from foreword import InputError, Predictor
 
 
 def likeliest(predictor, text):
@@ -43,6 +43,25 @@ def test_a_question_ends_with_its_mark(typist):
     assert said["."] > said["?"]
 
 
+@pytest.mark.parametrize(
+    ("text", "letter"),
+    [
+        *(("I saw it (", "t"), ('He said "', "t"), ('He said "yes', '"'), ("(see above", ")")),
+        *(("It costs $", "5"), ("It is 3.", "5"), ("at 10:", "3"), ("Ask Mr.", " ")),
+    ],
+)
+def test_quotes_brackets_and_numbers_can_be_typed_with_ease(typist, text, letter):
+    assert typist.next_letters(text)[letter] > 0.04
+
+
+@pytest.mark.parametrize("line", ["ကျေးဇူးတင်ပါတယ်", "ฉันหิวน้ำ"])
+def test_a_script_without_spaces_can_be_written_and_is_learnt(typist, line):
+    assert all(typist.next_letters(line[:at])[line[at]] for at in range(1, len(line)))
+    for _ in range(3):
+        typist.learn(line)
+    assert bits(typist, line) < 1
+
+
 def test_a_word_that_nothing_knows_is_still_spelt_like_one(typist):
     letters = typist.next_letters("the zorvatin")
     assert letters["g"] > 20 * letters["q"]
@@ -73,6 +92,29 @@ def test_keys_may_stand_for_several_letters(typist):
     (found,) = typist.suggest("See you to", 1, keys=["mno", "mno", "pqrs"])
     assert (found.text, found.start, found.end) == ("tomorrow", 8, 10)
     assert typist.suggest("I ", 1, keys=["def", "mno", "mno", "tuv"])[0].text == "don't"
+
+
+def test_key_presses_give_abbreviations_phrases_and_mended_words(typist):
+    typist.add_phrase("be right there", "brt")
+    typist.add_phrase("New York")
+    for text, keys, meant in [
+        ("ok ", ["abc", "pqrs", "tuv"], "be right there"),
+        ("I love ", [*"new"], "New York"),
+        ("I am ", [*"tir", {"w": 0.9, "q": 0.1}, "d"], "tired"),
+    ]:
+        found = {each.text: each for each in typist.suggest(text, keys=keys)}[meant]
+        assert (found.start, found.end, found.probability > 0.1) == (len(text), len(text), True)
+
+
+def test_pinyin_comes_from_a_keypad_heeds_an_apostrophe_and_finds_own_words(tmp_path):
+    with Predictor.open(tmp_path, language="zh") as predictor:
+        assert predictor.suggest("", keys=["mno", "ghi", "ghi", "abc", "mno"])[0].text == "你好"
+        predictor.learn("请叫张伟明来")
+        predictor.add_phrase("王梓萱")
+        for typed, meant in ("xi'an", "西安"), ("zhangweiming", "张伟明"), ("wangzixu", "王梓萱"):
+            assert predictor.suggest(typed)[0].text == meant
+        predictor.forget("张伟明")
+        assert "张伟明" not in [each.text for each in predictor.suggest("zhangweiming")]
 
 
 def test_the_weights_of_a_key_press_decide(typist):

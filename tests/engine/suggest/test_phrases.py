@@ -91,3 +91,24 @@ def test_an_ordinary_number_is_no_secret(typist, number):
 def test_a_number_that_may_be_a_code_is_still_one(typist, line):
     typist.learn(line)
     assert line.split()[-1] not in typist.words()
+
+
+def test_an_undone_abbreviation_is_only_offered_until_it_is_stored_again(typist):
+    typist.add_phrase("be right there", "brt")
+    typist.undo_correction("brt")
+    assert (typist.correct("brt"), results(typist, "brt")[0]) == (None, "be right there")
+    typist.add_phrase("be right there", "brt")
+    assert typist.correct("brt").text == "be right there"
+
+
+def test_an_abbreviation_keeps_to_its_capitals_and_to_blocked_words(typist):
+    for phrase, short in ("United States", "US"), ("jo@example.org", "eml"), ("the loo", "wc"):
+        typist.add_phrase(phrase, short)
+    typist.block("loo")
+    found = map(typist.correct, ["come with us", "in the US", "Eml", "wc"])
+    assert [each and each.text for each in found] == [None, "United States", "jo@example.org", None]
+
+
+def test_the_rest_of_a_sentence_goes_on_past_a_title(typist):
+    typist.learn(line := "I would like to see Dr. Patel on Monday.")
+    assert line in results(typist, "I would like ", phrases=True)
