@@ -11,7 +11,7 @@ import numpy as np
 from foreword.engine.core.learner import Learner
 from foreword.engine.logwatch import evidence, explain
 from foreword.engine.logwatch.kinds import Kind, Kinds
-from foreword.engine.logwatch.levels import FATAL
+from foreword.engine.logwatch.levels import ERROR, FATAL
 from foreword.engine.logwatch.masks import Masked
 from foreword.engine.logwatch.monitor_kernel import UNTIMED
 from foreword.engine.logwatch.monitors import MOST_SOURCES, Batch, Monitors, Signal
@@ -198,7 +198,7 @@ class Detector:
             if signal.type <= evidence.SETTLED:
                 finding = self._of_series(signal, source, place)
             else:
-                finding = explain.of_field(signal, self.kinds, *place)
+                finding = explain.of_field(signal, self.kinds, *place, self.settings.comparing)
             if finding:
                 verdicts.found.append((signal.record, finding))
                 if finding.report == FLOOD and finding.kind and not finding.state:
@@ -266,11 +266,12 @@ class Detector:
         followers = before.rhythm.followers
         usual = self.kinds.by_number.get(max(followers, key=followers.__getitem__, default=0))
         settled = first_followed(followers, kind.number)
-        if self.sessions.name_in(record):  # Its order is that of its own session.
+        # A session's lines have an order of their own, and anything may follow an error.
+        if self.sessions.name_in(record) or before.level >= ERROR:
             return None
         if not settled or (misses := before.rhythm.count * kind.rhythm.count / now) < 1:
             return None
-        expected = [usual.message] if usual else []
+        expected = [usual.message] if usual and usual is not before else []
         why = f'never came after "{before.message}"'
         why += "".join(f'; expected "{each}"' for each in expected)
         found = Finding(ORDER, _BITS_PER_MISS * misses, why, [Mark((0, len(record)), expected)])

@@ -109,6 +109,8 @@ class Places:
         if any(map(is_alarming, edit.new)) and not any(map(is_alarming, edit.old)):
             return 1.0
         held, is_phrase = self.with_edit(edit), edit.size > 1 or edit.start <= header
+        if len(held) < MOST_FILLERS and 2 * sum(map(_is_event, held)) >= len(held):
+            return 1 - _DISCOUNT * min(len(held), _WORDS_TO_VARY)
         is_swap = VALUE not in words or max(len(edit.old), len(edit.new)) == 1
         sides = _filler(edit.old), _filler(edit.new)
         are_values = all(each in self.values and each.islower() for each in sides)
@@ -124,3 +126,8 @@ class Places:
 
 def _filler(words: Sequence[str]) -> str:
     return " ".join(words)[:_LONGEST_FILLER]
+
+
+def _is_event(filler: str) -> bool:
+    """Say whether a word tells what happened, as in "order shipped", and so names no value."""
+    return len(filler) > 4 and filler.endswith("ed") and filler.isalpha()

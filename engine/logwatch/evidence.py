@@ -17,11 +17,13 @@ DAY = 86400.0
 RISE, FALL = 0, 1
 CALM = -1
 """In place of a direction, where no incident is open."""
+WORSE, WORSE_AFTER = 8.0, 300.0
+"""An open incident is told again if it grows by this factor, after so many seconds at one size."""
 RAISED, RECOVERED, SETTLED, SHIFTED, SHIFTED_BACK, SHIFT_SETTLED, NOVEL, OUTLIER = range(8)
 """What a signal says. The first three are about a series, and the rest about a field."""
 
 SIGNAL = np.dtype(
-    [(name, "i8") for name in ("type", "record", "row", "slot", "way")]
+    [(name, "i8") for name in ("type", "record", "row", "slot", "way", "is_worse")]
     + [(name, "f8") for name in ("bits", "level", "usual", "now", "count", "seconds")]
 )
 """One thing that a monitor has noticed. `way` is a direction.
@@ -68,4 +70,5 @@ def signal(signals: Rows, run: Row, kind: int, row: int, way: int, bits: float) 
     run.signals += 1
     added.type, added.record, added.slot = kind, run.record, run.slot
     added.row, added.way, added.bits, added.level = row, way, bits, run.level
+    added.is_worse = False
     return added

@@ -1,10 +1,13 @@
 """Puts the compiled monitors' signals into words, as findings."""
 
+import re
+
 from foreword.engine.logwatch import evidence, units
 from foreword.engine.logwatch.clock import duration
 from foreword.engine.logwatch.evidence import RISE, Row
 from foreword.engine.logwatch.fields import LONGEST, Field
 from foreword.engine.logwatch.kinds import Kinds
+from foreword.engine.logwatch.layout import Slot
 from foreword.engine.logwatch.levels import ERROR, INFO, LEVELS, WARNING
 from foreword.engine.logwatch.masks import Masked
 from foreword.engine.logwatch.monitors import Signal
@@ -20,7 +23,7 @@ from foreword.engine.logwatch.reports import (
     listed,
 )
 from foreword.engine.logwatch.shapes import Shape
-from foreword.engine.logwatch.syntax import is_alarming
+from foreword.engine.logwatch.syntax import HOLE, is_alarming
 
 _STATES = {
     evidence.RECOVERED: RECOVERED,
@@ -28,6 +31,11 @@ _STATES = {
     evidence.SETTLED: SETTLED,
     evidence.SHIFT_SETTLED: SETTLED,
 }
+_FAILURES = r"(?:fail\w*|errors?|errs?|broken|crash\w*|vulnerabilit\w+|problems?|violations?)"
+_names_failures = re.compile(
+    rf"(?i)(?:{_FAILURES}|exit\w*|code|status|return\w*|\brc)[\"']?(?: with)?[ :=(\[]*\Z"
+).search
+_failures_follow = re.compile(rf"(?i) (?:\w+ )?{_FAILURES}\b(?![:=])").match
 _NEARLY_ALL = 0.7  # The share of a field's numbers from which a shift is said to be of them all.
 
 
@@ -41,20 +49,36 @@ def _marks(signal: Signal, masked: Masked, shape: Shape, expected: list[str]) ->
     return [Mark(span, expected)]
 
 
-def of_field(signal: Signal, kinds: Kinds, masked: Masked, shape: Shape) -> Finding | None:
-    """Explain a signal about a value in a record. The text of a new value is kept."""
+def _counts_failures(masked: Masked, signal: Signal, slot: Slot) -> bool:
+    """Say whether the words beside a number make it an exit code, or a count of what went wrong."""
+    text = masked.shape(signal.record)
+    before, after = text[: slot.span[0]].rpartition(HOLE)[2], text[slot.span[1] :]
+    return bool(_names_failures(before) or _failures_follow(after))
+
+
+def of_field(
+    signal: Signal, kinds: Kinds, masked: Masked, shape: Shape, comparing: bool
+) -> Finding | None:
+    """Explain a signal about a value in a record. The text of a new value is kept.
+
+    When `comparing` runs, there are too few of them to count on. But a number of failures, or an
+    exit code, that was 0 in each is no chance.
+    """
     field, record = kinds.fields.at(signal.row), masked.records[signal.record]
     lines, is_rise = f"as in {signal.amount:,.0f} lines like it", signal.way == RISE
     found = Finding(VALUE, signal.bits, "", kind=field.kind, state=_STATES.get(signal.type, ""))
     if signal.type == evidence.NOVEL:
         (slot, hole), expected = shape.slots[signal.slot], sorted(field.values)
-        if signal.bits > 1:
-            found.marks = _marks(signal, masked, shape, expected)
         value = masked.value(masked.firsts[signal.record] + hole) if hole >= 0 else slot.text
+        was_zero = comparing and [each.rstrip(".:") for each in expected] == ["0"]
+        failed = was_zero and value.rstrip(".:") != "0" and _counts_failures(masked, signal, slot)
+        found.score = max(found.score, signal.level * failed)
+        if found.score > 1:
+            found.marks = _marks(signal, masked, shape, expected)
         field.values.append(value[:LONGEST])
         found.why, found.key = f"expected {listed(expected)}, {lines}", _value_key(field, value)
         found.usual, found.now = listed(expected), value[:LONGEST]
-        found.level = ERROR if signal.usual else INFO
+        found.level = ERROR if signal.usual or failed else INFO
         return found if found.marks else None
     dimension = kinds.fields.rows[signal.row]["dimension"]
     found.key = f"{shape.kind.key}\n{field.label}\n{signal.way}"
@@ -73,7 +97,7 @@ def of_field(signal: Signal, kinds: Kinds, masked: Masked, shape: Shape) -> Find
         found.why += f"; usually {found.usual}"
         found.marks = _marks(signal, masked, shape, [found.usual])
         found.lasting, found.seconds = True, signal.seconds
-    return found
+    return _told_again(found, signal)
 
 
 def of_series(
@@ -116,6 +140,12 @@ def of_series(
             found.now = f"none for {duration(signal.seconds)}"
             change = f"no {name} for {duration(signal.seconds)}"
         found.why = f"{change}; usually {found.usual}"
+    return _told_again(found, signal)
+
+
+def _told_again(found: Finding, signal: Signal) -> Finding:
+    if signal.is_worse:
+        found.why, found.is_worse = f"it is worse: {found.why}", True
     return found
 
 

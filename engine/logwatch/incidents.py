@@ -10,6 +10,7 @@ from foreword.engine.logwatch.clock import duration, iso
 from foreword.engine.logwatch.digest import Digest, brief
 from foreword.engine.logwatch.levels import LEVELS, level_of
 from foreword.engine.logwatch.reports import (
+    FLOOD,
     NEW,
     ONGOING,
     RECOVERED,
@@ -73,6 +74,8 @@ class Incident:
     is_sent: bool = False
     """Whether it went out by itself, and was neither muted nor put in a digest."""
     since: float = 0.0
+    is_muted: bool = False
+    is_worse: bool = False
 
     @property
     def count(self) -> int:
@@ -99,6 +102,11 @@ class Incident:
 
     def explains(self, later: "Incident", others: int = 0) -> bool:
         """Say whether a later finding is a part of this incident. `others` are new with it."""
+        if later.is_worse:
+            is_alike = self.is_worse and self.is_muted == later.is_muted
+            return is_alike and abs(later.noticed - self.noticed) <= _NEAR
+        if self.is_muted != later.is_muted and not (self.is_muted and self._repeats(later)):
+            return False
         if "session" in self.event or "session" in later.event:
             return self.event["id"] == later.event["id"] and later.has_lasted
         if self.ended is not None and not later.noticed <= self.ended:
@@ -116,6 +124,12 @@ class Incident:
             )
         is_pair = {self.event["report"], later.event["report"]} == {NEW, VALUE}
         return is_timed and (go_on or is_pair) and self.is_near(later, _AT_ONCE)
+
+    def _repeats(self, other: "Incident") -> bool:
+        """Say whether two findings are about the same lines, so that muting one mutes the other."""
+        are_floods = self.event["report"] == other.event["report"] == FLOOD
+        is_same = self.kind == other.kind if self.kind and other.kind else are_floods
+        return is_same and other.level <= self.level
 
     def add(self, other: "Incident") -> None:
         self.going_on += other.going_on
@@ -179,6 +193,7 @@ class Incidents:
         incident = Incident(event, finding.kind, record, seconds - finding.seconds, seconds)
         incident.burst, incident.since = finding.burst, time.monotonic()
         incident.going_on, incident.has_lasted = [part] * finding.lasting, finding.lasting
+        incident.is_muted, incident.is_worse = finding.id in self._settings.muted, finding.is_worse
         return self._held.append(incident)
 
     def release(self, now: int, patience: float) -> None:
@@ -229,6 +244,10 @@ class Incidents:
         for earlier in reversed(self._past):
             if earlier.explains(incident) and earlier.level >= incident.level:
                 return self._join(earlier, incident)
+        for earlier in self._past if incident.is_worse else ():
+            if not {*earlier.going_on}.isdisjoint(incident.going_on):  # It ends only once.
+                incident.add(earlier)
+                incident.began, earlier.going_on = earlier.began, []
         self._past.append(incident)
         if len(self._past) > _MOST_REMEMBERED:
             self._past.remove(next((e for e in self._past if not e.going_on), self._past[0]))

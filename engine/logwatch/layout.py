@@ -103,8 +103,9 @@ class _Reader:
         if middle == end and (last := syntax.LAST_PHRASE.search(self._shape, start, end)):
             middle = last.start()
         values = _covered(syntax.IN_HEADER, self._shape, start, middle)
-        values |= _covered(syntax.HOST, self._shape, start, end)
+        values |= (host := _covered(syntax.HOST, self._shape, start, end))
         for token in syntax.TOKEN.finditer(self._shape, start, middle):
+            self._in_time &= token.start() not in host
             self._token(token, token.start() in values or bool(syntax.is_name(token[0])))
         self.layout.header = len(self.layout.words)
         self._text(middle, end)

@@ -28,7 +28,8 @@ _TRIGGER = _among(string.digits + "/\\@\0")
 _IN_VALUE = _among(string.ascii_letters + string.digits + "_.:@+-")
 _IN_PATH = ~_among(string.whitespace + "\"',;|()[]{}<>\0")
 _DASH, _POINT, _COLON, _SLASH, _BACKSLASH, _QUOTE, _ZERO, _AT = b'-.:/\\"0@'
-_MOST_DIGITS = 16
+_MOST_DIGITS, _MOST_DECIMALS = 16, 12
+_TIMERS = 4  # From so many numbers between slashes, the last is their total, as in HAProxy's log.
 
 
 class Masked:
@@ -107,7 +108,7 @@ def _quantity(data: bytes, at: int, end: int) -> tuple[float, float, int]:
             else:
                 number, scale = 10 * number + (data[at] - _ZERO), 10 * scale
             at += 1
-        if not 0 < at - start <= _MOST_DIGITS:
+        if at == start or at - start > _MOST_DIGITS + _MOST_DECIMALS * (scale > 0):
             return np.inf, 1.0, PLAIN
         letters, size, found = 0, 1.0, -1
         while _LETTER[data[at]]:
@@ -125,13 +126,26 @@ def _quantity(data: bytes, at: int, end: int) -> tuple[float, float, int]:
             return np.inf, 1.0, PLAIN
 
 
+@numba.njit(cache=CACHE, forceinline=True)
+def _last_timer(data: bytes, start: int, end: int) -> int:
+    """Return where the last number of 0/0/1/49/50 starts, or for any other value its own start."""
+    count, last = 1, start
+    for at in range(start, end):
+        if data[at] == _SLASH:
+            count, last = count + 1, at + 1
+        elif not (_DIGIT[data[at]] or data[at] == _DASH):
+            return start
+    return last if count >= _TIMERS else start
+
+
 @numba.njit(cache=CACHE, nogil=True)
 def _quantities(data: bytes, spans: Places) -> tuple[Probs, Probs, Places]:
     """Return each value's number or else infinity, its last digit's worth, and its dimension."""
     numbers, steps = np.empty(len(spans)), np.empty(len(spans))
     dimensions = np.empty(len(spans), np.int64)
     for at in range(len(spans)):
-        numbers[at], steps[at], dimensions[at] = _quantity(data, spans[at, 0], spans[at, 1])
+        start, end = _last_timer(data, spans[at, 0], spans[at, 1]), spans[at, 1]
+        numbers[at], steps[at], dimensions[at] = _quantity(data, start, end)
     return numbers, steps, dimensions
 
 

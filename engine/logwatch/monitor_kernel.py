@@ -31,6 +31,11 @@ SIGNALS = 256
 _UNTIMED_CHANCES = 20_000  # The lines that count as a day's where there is no clock.
 _STALE, _STALE_LINES = 60.0, 20
 """A clock is set back once so many lines in a row have been so many seconds behind it."""
+_ZONES, _AHEAD_LINES = 1800.0, (4, 40)
+"""Seconds between time zones, and the lines in a row that confirm a leap by whole zones or days.
+
+It takes more once a source has had such a leap that came to nothing.
+"""
 UNTIMED = 0.05
 """A source's *tick* is its elapsed seconds, or if it has no clock, this much for each line."""
 _UNTIMED_LOOK = 16  # Lines between looks at open incidents, where there is no clock.
@@ -53,9 +58,26 @@ def reindex(index: NDArray[np.int32], series: Rows) -> None:
 
 
 @numba.njit(cache=CACHE, forceinline=True)
+def _may_be_misdated(source: Row, gap: float) -> bool:
+    """Say whether a gap looks like a wrong date or another time zone, rather than a silence."""
+    if not (gap > _ZONES - _STALE and source.elapsed):
+        return False
+    usual = source.elapsed / source.lines
+    off_zone = abs(gap - _ZONES * round(gap / _ZONES))
+    return bool(usual < _STALE and (gap > DAY or off_zone < min(2 + 10 * usual, _STALE)))
+
+
+@numba.njit(cache=CACHE, forceinline=True)
 def _advance(source: Row, time: float, run: Row) -> None:
     """Move a source on by one line."""
     gap = time - source.time if source.time else 0.0
+    if _may_be_misdated(source, gap):
+        source.ahead += 1
+        if source.ahead < _AHEAD_LINES[source.misled]:
+            time, gap = np.nan, 0.0
+    elif source.ahead and not math.isnan(time):
+        source.misled |= source.ahead < _AHEAD_LINES[source.misled]
+        source.ahead = 0
     if not math.isnan(time):
         source.behind = source.behind + 1 if gap < -_STALE else 0
         if gap >= 0 or source.behind >= _STALE_LINES:

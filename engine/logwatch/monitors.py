@@ -32,6 +32,7 @@ class Signal(NamedTuple):
     row: int
     slot: int
     way: int
+    is_worse: int
     bits: float
     level: float
     usual: float

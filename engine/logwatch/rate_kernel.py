@@ -19,6 +19,8 @@ from foreword.engine.logwatch.evidence import (
     RECOVERED,
     RISE,
     SETTLED,
+    WORSE,
+    WORSE_AFTER,
     Row,
     Rows,
     signal,
@@ -30,24 +32,27 @@ ANY_LINE, LEVEL, KIND, VALUE = range(4)
 
 SOURCE = np.dtype(
     [(name, "f8") for name in ("time", "elapsed", "lines", "grave", "chances", "due")]
-    + [(name, "i8") for name in ("behind", "open")]
+    + [(name, "i8") for name in ("behind", "ahead", "misled", "open")]
 )
 """`elapsed` is a clock that never goes back, and `due` is when a series may next be silent."""
 _PAIRS = (
     "evidence peak began began_line came expected spread gaps gap_sum gap_squares highest second"
 )
 _TOTALS = "born last last_line count lines seconds recent_count recent_seconds calm raised"
+_PAUSES = "paused pause_squares"
+"""The sum of the gaps in which it had plainly stopped, and of their squares."""
 SERIES = np.dtype(
     [(name, "i8") for name in ("key", "source", "what", "subject", "cell", "alarm", "hour")]
-    + [(name, "f8") for name in (*_TOTALS.split(), "hour_count", "hour_seconds")]
+    + [(name, "f8") for name in (*_TOTALS.split(), *_PAUSES.split(), "hour_count", "hour_seconds")]
     + [(name, "f8", 2) for name in _PAIRS.split()]
     + [(name, "f4", 24) for name in ("hourly", "lowest", "busiest")]
-    + [("excused", "i4", 2), ("is_grave", "?")],
+    + [("surge", "f8", 6), ("excused", "i4", 2), ("is_grave", "?")],
     align=True,
 )
 """Pairs are by direction. `hourly` is the rate at each hour of earlier days, or -1.
 
-`lowest` and `busiest` are its extremes within an hour of each.
+`lowest` and `busiest` are its extremes within an hour of each. In an open rise, `surge` has its
+first size, and a second sum for growing from that, with that sum's start and counts.
 """
 
 _RATIO = 8.0
@@ -65,6 +70,7 @@ _FEWEST = 10  # Arrivals before a series can fall.
 _DOUBT, _BURSTY, _GRAVE = 10.0, 4.0, 2.0
 """Until it has had some gaps, a series is taken to be so dispersed, or if it is grave so."""
 _LONGEST_GAPS = 3.0, 20.0  # By direction, in expected arrivals, as far as the dispersion goes.
+_LONGEST_PAUSE = 3 * _HOUR  # Longer gaps are left to the rhythm of the day.
 _UNTIMED_DAY = 100_000.0  # Lines that stand for a day where there is no clock.
 
 
@@ -153,6 +159,21 @@ def _may_fall(series: Row, source: Row, began: float, now: float) -> bool:
 
 
 @numba.njit(cache=CACHE, forceinline=True)
+def _usual_pause(series: Row) -> float:
+    """Return the length of a series' pauses if it is mostly in one, as a batch job's lines are."""
+    is_mostly = 2 * series.paused > min(series.last - series.born, _LONG)
+    return float(series.pause_squares / series.paused) if is_mostly and series.paused else 0.0
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _learn_pause(series: Row, gap: float, fewest: float) -> None:
+    faded = _LONG / (_LONG + gap)
+    is_pause = LASTING <= gap <= _LONGEST_PAUSE and fewest >= _LONGEST_GAPS[FALL]
+    series.paused = faded * series.paused + is_pause * gap
+    series.pause_squares = faded * series.pause_squares + is_pause * gap * gap
+
+
+@numba.njit(cache=CACHE, forceinline=True)
 def _may_rise(series: Row, source: Row) -> bool:
     if series.is_grave or not source.elapsed:
         return bool(series.what != ANY_LINE)
@@ -188,18 +209,39 @@ def _raise(
 ) -> None:
     came, seconds = series.came[way], now - series.began[way]
     lines = source.lines - series.began_line[way]
-    if way == RISE:  # What was learnt from it is taken back.
+    if way == RISE and series.alarm == CALM:  # What was learnt from it is taken back.
         series.count = max(series.count - came, 1.0)
     told = signal(signals, run, RAISED, row, way, bits / series.spread[way])
-    told.count, told.seconds = came, seconds
+    told.count, told.seconds, told.is_worse = came, seconds, series.alarm != CALM
     if way == RISE and series.what != ANY_LINE:
         told.usual, told.now = series.count / series.lines, came / max(lines, 1.0)
     else:
         usual = series.recent_count / max(series.recent_seconds, 1.0)
         told.usual, told.now = usual, came / max(seconds, 1.0)
+    source.open += series.alarm == CALM
     series.alarm, series.calm = way, 0
     series.raised = now if source.elapsed else source.lines
-    source.open += 1
+    series.surge[:] = 0
+
+
+@numba.njit(cache=CACHE)
+def _follow_surge(
+    series: Row, row: int, expected: float, source: Row, run: Row, signals: Rows
+) -> None:
+    """Raise an open rise again once it is many times what it was in its first minutes."""
+    ratio, evidence, began, began_line, came, usual = series.surge
+    if source.elapsed - series.raised < WORSE_AFTER:
+        series.surge[0] = series.came[RISE] / max(series.expected[RISE], 1e-9)
+        return
+    if not evidence:
+        began, began_line, came, usual = series.last, series.last_line, 0.0, 0.0
+    evidence = max(evidence + _gain(WORSE, ratio * expected, 1), 0.0)
+    series.surge[1:] = evidence, began, began_line, came + 1, usual + expected
+    is_sure = evidence >= 2 * run.level * series.spread[RISE] and came > ratio * usual * WORSE / 2
+    if ratio and is_sure and source.elapsed - began >= LASTING:
+        series.began[RISE], series.began_line[RISE] = began, began_line
+        series.came[RISE], series.expected[RISE] = came + 1, usual + expected
+        _raise(series, row, RISE, evidence, source.elapsed, source, run, signals)
 
 
 @numba.njit(cache=CACHE)
@@ -216,6 +258,8 @@ def _follow_incident(
         series.calm = calm
         series.came[way] += 1
         series.expected[way] += expected
+        whole = _gain(_RATIO, series.expected[way], int(series.came[way]))
+        series.peak[RISE] = max(series.peak[RISE], whole * (way == RISE))
     age = source.elapsed - series.raised
     if not source.elapsed:
         age = (source.lines - series.raised) * DAY / _UNTIMED_DAY
@@ -235,7 +279,6 @@ def _follow_incident(
         series.lines = source.lines - series.began_line[way] + 1
         series.born = source.elapsed
     elif way == RISE and not series.is_grave:  # Bursts that are harmless may be its habit.
-        series.peak[way] = _gain(_RATIO, series.expected[way], int(series.came[way]))
         _close_excursion(series, way)
     series.evidence[:] = series.peak[:] = 0
     series.alarm = CALM
@@ -294,9 +337,16 @@ def arrive(series: Row, row: int, weight: float, source: Row, run: Row, signals:
     """
     most, fewest = _expected(series, source, 0.0)
     now = source.elapsed
+    is_resting = LASTING <= now - series.last < 2 * _usual_pause(series)
+    _learn_pause(series, now - series.last, fewest)
+    if is_resting:  # That was no fall.
+        fewest = 0.0
+        series.evidence[FALL] *= series.alarm != CALM
     if series.alarm != CALM:
         expected = most if series.alarm == RISE else fewest
         _follow_incident(series, row, expected, 1, source, run, signals)
+        if series.alarm == RISE and series.is_grave and now:
+            _follow_surge(series, row, expected, source, run, signals)
     else:
         for way in RISE, FALL:
             _open_excursion(series, way)
@@ -354,6 +404,9 @@ def look_at(series: Row, row: int, waited: float, source: Row, run: Row, signals
         way = series.alarm
         _follow_incident(series, row, most if way == RISE else fewest, 0, source, run, signals)
         return float(now if way == RISE else np.inf if series.what == ANY_LINE else now + _HOUR)
+    resumed = series.last + 2 * _usual_pause(series)
+    if now < resumed:
+        return float(resumed)
     _open_excursion(series, FALL)
     if series.excused[FALL] or not _may_fall(series, source, series.began[FALL], now):
         return np.inf

@@ -58,6 +58,8 @@ class Finding:
     """The least level of its alert. Its record may give a higher one."""
     lasting: bool = False
     """Whether it is a change that goes on, whose end will be found too."""
+    is_worse: bool = False
+    """Whether such a change, already found, has become many times larger."""
     seconds: float = 0.0
     """How long it had been going on."""
     usual: str = ""

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from foreword.engine.core.learner import Learner
-from foreword.engine.logwatch.evidence import level_for
+from foreword.engine.logwatch.evidence import level_for, novelty
 from foreword.engine.logwatch.kinds import Kinds
 from foreword.engine.logwatch.levels import WARNING
 from foreword.engine.logwatch.reports import SESSION, Finding, Settings, listed
@@ -98,6 +98,9 @@ class SessionJudge:
                 return self._report(session, index, *self._explained(session, sure))
         if session.reported or not is_over:
             return None
+        stopped = not silent and self._stopped(session, level)
+        if stopped and not self._is_habit(signature, _HABITS[2]):
+            return self._report(session, index, *stopped)
         self.usual.add(signature)
         self.count, session.learnt = self.count + 1, len(session.steps)
         firsts, last = [], END
@@ -110,6 +113,20 @@ class SessionJudge:
             last = kind
         self._ended.append(_Ended(index, session, [*session.steps], firsts, level))
         return None
+
+    def _stopped(self, session: Session, level: float) -> tuple[float, str, str, str] | None:
+        """Explain a session that has ended where none has before, though no count is odd.
+
+        That happens where sessions branch, since then no one step is sure to follow.
+        """
+        followers = self.followers.get(last := session.steps[-1], {})
+        counts = [*followers.values()]
+        bits = novelty(float(sum(counts)), float(len(counts)), float(counts.count(1)))
+        if END in followers or bits < level:
+            return None
+        usual = listed([*map(self._named, sorted(followers, key=lambda e: -followers[e]))])
+        why = f"never finished: it stopped at {self._named(last)}; expected {usual}"
+        return bits, why, usual, self._named(END)
 
     def _is_habit(self, signature: Signature, after: int) -> bool:
         if len(self.faults) >= _MOST_FAULTS:

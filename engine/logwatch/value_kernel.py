@@ -12,6 +12,7 @@ import numpy as np
 
 from foreword.engine.logwatch.evidence import (
     CALM,
+    DAY,
     FALL,
     NOVEL,
     OUTLIER,
@@ -19,6 +20,8 @@ from foreword.engine.logwatch.evidence import (
     SHIFT_SETTLED,
     SHIFTED,
     SHIFTED_BACK,
+    WORSE,
+    WORSE_AFTER,
     Row,
     Rows,
     novelty,
@@ -30,10 +33,11 @@ from foreword.workers.compiling import CACHE
 LISTED, CELLS = 64, 96
 """The most values that a field lists, and the half-octaves around its first number."""
 _COUNTS = "count singles changes expected_changes numbers total pending_count"
-_MOMENTS = "centre step last sum squares jumps first_time faded_at"
+_MOMENTS = "centre step last sum squares jumps recent anchor told grown"
+_TIMES = "first_time faded_at anchored_at told_at"
 FIELD = np.dtype(
     [(name, "i8") for name in ("id", "listed", "last_cell", "dimension", "alarm")]
-    + [(name, "f8") for name in (*_COUNTS.split(), *_MOMENTS.split())]
+    + [(name, "f8") for name in f"{_COUNTS} {_MOMENTS} {_TIMES}".split()]
     + [(name, "f8", 2) for name in ("evidence", "began", "came", "moved", "moved_sum", "jump")]
     + [(name, "f8", 2) for name in ("extreme", "next_extreme")]
     + [("codes", "i8", LISTED), ("uses", "f4", LISTED)]
@@ -58,6 +62,13 @@ _JITTER, _JITTER_RATIO = 0.002, 4
 """Times are judged with so many seconds added, or if that is less, so many times the first one.
 
 Any busy machine moves a time of half a millisecond fivefold, which is no incident.
+"""
+_RECENT = 50  # About so many of the latest numbers make `recent`, the mean of their logarithms.
+_DRIFT, _INDEPENDENT, _ANCHORED = 1.0, 0.3, 1200.0
+"""Numbers are not learnt while `recent` is so many doublings from its mean over the last day.
+
+Or a slow drift would always be usual. They must be worth so much each, unlike a gauge's, and the
+field must be so many seconds old.
 """
 _TAIL = 1.25  # Bits for each doubling by which a number passes the field's likely range.
 
@@ -155,6 +166,25 @@ def _weight(field: Row) -> float:
     return weight
 
 
+@numba.njit(cache=CACHE, forceinline=True)
+def _has_grown(field: Row, way: int, time: float) -> bool:
+    """Say whether an open shift has for some time been many times what was last told."""
+    is_larger = (field.recent - field.told) * (1 if way == RISE else -1) > math.log2(WORSE)
+    field.grown = field.grown + 1 if is_larger else 0
+    return bool(field.grown > 3 * _RECENT and time - field.told_at > WORSE_AFTER)
+
+
+@numba.njit(cache=CACHE)
+def _tell_shift(
+    field: Row, row: int, way: int, log: float, time: float, run: Row, signals: Rows
+) -> Row:
+    told = signal(signals, run, SHIFTED, row, way, field.evidence[way])
+    told.usual = max(2 ** (field.centre + field.sum / field.total) - _jitter(field), 0)
+    told.now = max(2**log - _jitter(field), 0)
+    field.told, field.told_at = log, time
+    return told
+
+
 @numba.njit(cache=CACHE)
 def _follow_shift(
     field: Row, row: int, cell: int, log: float, time: float, run: Row, signals: Rows
@@ -178,7 +208,7 @@ def _follow_shift(
         if gain > 0 and not (is_outside and field.jump[way] >= 1):  # A counter only creeps out.
             gain *= _weight(field)
         elif gain < 0 and field.alarm == way:
-            gain = min(gain, math.log2(1 - 0.9 * field.moved[way] / field.came[way]))
+            gain = min(gain, math.log2(1 - 0.6 * field.moved[way] / field.came[way]))
         evidence = field.evidence[way] = min(max(field.evidence[way] + gain, 0.0), 2 * level)
         field.came[way] += 1
         if gain > 0:
@@ -195,14 +225,16 @@ def _follow_shift(
                 signal(signals, run, SHIFT_SETTLED, row, way, 0.0)
                 field.cells[:] = field.total = field.sum = field.squares = 0
                 field.evidence[:] = field.jumps = 0
-                field.alarm = CALM
+                field.anchor, field.alarm = field.recent, CALM
                 return
+            elif is_timed and _has_grown(field, way, time):
+                told = _tell_shift(field, row, way, field.recent, time, run, signals)
+                told.count, told.seconds, told.is_worse = 1.0, 0.0, True
         elif field.alarm == CALM and evidence >= level and gain > 0 and not run.silent:
             many = _LASTING_SHARE * field.numbers
             if seconds >= _LASTING or came >= (max(many, 50) if is_timed else min(many, 500)):
-                told = signal(signals, run, SHIFTED, row, way, evidence)
-                told.usual = max(2 ** (field.centre + field.sum / total) - _jitter(field), 0)
-                told.now = max(2 ** (field.moved_sum[way] / field.moved[way]) - _jitter(field), 0)
+                mean = field.moved_sum[way] / field.moved[way]
+                told = _tell_shift(field, row, way, mean, time, run, signals)
                 told.count = field.moved[way] / came
                 told.seconds = seconds if is_timed else 0.0
                 field.alarm = way
@@ -228,6 +260,25 @@ def _learn_pending(field: Row, time: float) -> None:
         field.faded_at = time
 
 
+@numba.njit(cache=CACHE, forceinline=True)
+def _move_anchor(field: Row, time: float) -> None:
+    """Keep `anchor` the mean of `recent` over the last day, outside incidents."""
+    if field.numbers < 2 * _RECENT:
+        field.anchor = field.recent
+    elif field.alarm == CALM and time > field.anchored_at:
+        share = (time - field.anchored_at) / min(max(abs(time - field.first_time), 1.0), DAY)
+        field.anchor += min(share, 1.0) * (field.recent - field.anchor)
+    field.anchored_at = time
+
+
+@numba.njit(cache=CACHE, forceinline=True)
+def _is_drifting(field: Row, time: float) -> bool:
+    is_known = time - field.first_time > _ANCHORED and field.total >= 2 * _RECENT
+    return bool(
+        is_known and abs(field.recent - field.anchor) > _DRIFT and _weight(field) > _INDEPENDENT
+    )
+
+
 @numba.njit(cache=CACHE)
 def take_number(
     field: Row, row: int, number: float, step: float, time: float, run: Row, signals: Rows
@@ -237,7 +288,7 @@ def take_number(
     if not field.numbers:
         added = min(_JITTER, _JITTER_RATIO * size) if field.dimension == SECONDS else 0.0
         field.centre = field.last = math.log2(size + added)
-        field.first_time = field.faded_at = time
+        field.first_time = field.faded_at = field.anchored_at = time
     log = math.log2(size + _jitter(field))
     field.step = min(field.step, step) if field.step else step
     _judge_alone(field, row, number, run, signals)
@@ -245,11 +296,16 @@ def take_number(
     if field.total >= _FEWEST and (is_quantity(field) or field.listed > 4):
         _follow_shift(field, row, cell, log, time, run, signals)
     field.numbers += 1
+    field.recent += (log - field.recent) / min(field.numbers, _RECENT)
     field.pending[cell] += 1
     field.pending_count += 1
     if field.alarm == CALM:
         field.jumps += min((log - field.last) ** 2, 100.0)
         is_calm = not (field.evidence[RISE] or field.evidence[FALL])
         if is_calm or run.silent or field.pending_count > max(field.total / 4, 200):
-            _learn_pending(field, time)
+            if not run.silent and _is_drifting(field, time):
+                field.pending[:] = field.pending_count = 0
+            else:
+                _learn_pending(field, time)
+    _move_anchor(field, time)
     field.last = log

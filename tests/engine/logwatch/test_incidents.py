@@ -383,3 +383,95 @@ def test_an_id_that_serves_two_whole_sessions_is_no_fault_but_a_repeated_step_is
 
     assert story(requests("opened charged closed " * 2), session="order") == []
     assert story(requests("opened charged charged closed"), session="order") == ["session"]
+
+
+def alerts_of(lines, **options):
+    return [each for each in events_of(lines, **options) if each["shown"]]
+
+
+@pytest.mark.parametrize(
+    ("first", "then"), [({"errors": 0.04}, {"errors": 0.8}), ({"slow": 5}, {"slow": 500})]
+)
+def test_an_incident_that_gets_far_worse_is_told_again_and_recovers_once(first, then):
+    events = events_of(service(6000, [(2000, 4000, first), (4000, 5000, then)], lambda _: 2))
+    events = [each for each in events if each.get("state") != "ongoing"]
+    assert [each.get("state") for each in events] == [None, None, "recovered"]
+    assert len({each["id"] for each in events}) == 1
+    assert events[1]["why"].startswith("it is worse")
+
+
+def test_a_slow_drift_does_not_become_usual():
+    ramp = [(at, at + 60, {"slow": 8 ** (at / HOUR / 2 - 1)}) for at in range(7200, 14400, 60)]
+    (alert,) = alerts_of(service(4 * HOUR, ramp))
+    assert '"took" has risen' in alert["why"]
+
+
+@pytest.mark.parametrize(("lines", "gap"), [(60, 0.25), (300, 0.05)])
+def test_a_batch_job_soon_becomes_usual(lines, gap):
+    starts = range(2000, 6 * HOUR, 900)
+    job = [f"{stamp(at + i * gap)} INFO exported an invoice" for at in starts for i in range(lines)]
+    alerts = alerts_of(sorted(service(6 * HOUR, rate=lambda _: 0.5) + job))
+    assert alerts[0]["report"] == "new"
+    assert alerts[-1]["time"] < stamp(1.6 * HOUR)
+
+
+@pytest.mark.parametrize(("ahead", "every"), [(30 * DAY, 3000), (2 * HOUR, 10)])
+def test_a_wrong_date_or_another_zone_hides_no_silence(ahead, every):
+    lines = [(each[:24], each) for each in service(3000, [(2400, 3000, {"beats": False})])]
+    lines += [(stamp(at), f"{stamp(at + ahead)} INFO polled") for at in range(100, 3000, every)]
+    (alert,) = alerts_of([line for _, line in sorted(lines)], reports=frozenset(["silence"]))
+    assert "usually one every 30 s" in alert["why"]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{0:%m/%d/%Y %I:%M:%S %p} served",
+        "{0:%d.%m.%Y %H:%M:%S} served",
+        "[GIN] {0:%Y/%m/%d - %H:%M:%S} | served",
+        "{0:%Y-%m-%d\t%H:%M:%S}\tserved",
+        '{{"created_at":"2019-01-01T00:00:00Z","msg":"served","time":"{0:%Y-%m-%dT%H:%M:%S}Z"}}',
+    ],
+)
+def test_a_records_own_time_is_its_clock(form):
+    seconds = [*range(1000), *range(1300, 1400)]
+    lines = [form.format(START + timedelta(seconds=each)) for each in seconds]
+    assert [each["why"][:18] for each in alerts_of(lines)] == ["no lines for 5.02 "]
+
+
+@pytest.mark.parametrize("form", ["duration={0:.17f}", "0/0/1/{1}/{1} 200"])
+def test_long_fractions_and_haproxys_timers_are_numbers(form):
+    rng = random.Random(0)
+    times = [rng.lognormvariate(-3, 0.4) * (10 if at > 1000 else 1) for at in range(1200)]
+    lines = [f"{stamp(at)} served {form.format(e, round(1000 * e))}" for at, e in enumerate(times)]
+    assert ["has risen" in each["why"] for each in alerts_of(lines)] == [True]
+
+
+def test_one_host_that_stops_is_found_in_a_central_syslog():
+    lines = [
+        f"{START + timedelta(seconds=at):%b %d %H:%M:%S} web0{at % 3} app[9]: served"
+        for at in range(3000)
+        if at < 2500 or at % 3
+    ]
+    assert [each["why"][:19] for each in alerts_of(lines)] == ["no lines with web00"]
+
+
+def test_muting_a_nuisance_hides_no_other_trouble():
+    times = [*range(5, 3000, 25), *(3000 + each / 2 for each in range(1200))]
+    nuisance = [f"{stamp(at)} WARN deprecated header" for at in times]
+    (flood,) = alerts_of(sorted(service(3600) + nuisance))
+    muted = frozenset([flood["id"]])
+    assert not alerts_of(sorted(service(3600) + nuisance), muted=muted)
+    both = sorted(service(3600, [(3020, 3600, {"beats": False})]) + nuisance)
+    assert [each["report"] for each in alerts_of(both, muted=muted)] == ["silence"]
+
+
+def test_every_session_that_hangs_at_a_branch_is_reported():
+    lines, hung = [], [900, 1200, 1500]
+    names = [random.Random(at).randbytes(8).hex() for at in range(2000)]
+    for at in range(2000):
+        steps = ["received", "reserved", *(["paid", "shipped"] if at % 10 else ["declined"])]
+        for i, step in enumerate(steps[:2] if at in hung else steps):
+            lines.append(f"{stamp(at + i * 0.7)} INFO order {step} trace_id={names[at]}")
+    found = [(each["session"], each["why"][:14]) for each in alerts_of(sorted(lines))]
+    assert found == [(names[at], "never finished") for at in hung]

@@ -54,6 +54,19 @@ def test_only_what_every_good_run_has_can_be_missing(watch):
     assert [each["report"] for each in watch(*COMPARE, "run", status=3)] == ["missing"]
 
 
+@pytest.mark.parametrize(
+    ("line", "is_failure"),
+    [
+        *(("Tests run: 120, Failures: {}, Skipped: 1", True), ("Lint ended with {} errors", True)),
+        *(("Process completed with exit code {}.", True), ("Removed {} old files", False)),
+    ],
+)
+def test_failures_or_an_exit_code_that_were_zero_fail_a_run(watch, line, is_failure):
+    good, bad = (text([*BUILD, line.format(each)]) for each in (0, 17))
+    found = watch(*COMPARE, "bad", good=good, bad=bad, status=3 * is_failure)
+    assert [each["text"] for each in found] == [line.format(17)] * is_failure
+
+
 def test_a_failure_is_still_one_when_it_is_judged_again(watch):
     files = {"good": text(BUILD), "bad": text(FAILED), "copy": text(FAILED)}
     first = watch(*COMPARE, "bad", "--state", "state", **files, status=3)
