@@ -4,8 +4,10 @@ import logging
 import math
 import os
 import secrets
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
@@ -27,18 +29,22 @@ def ray_session(address: str | None, **options: Any) -> Iterator[Any]:
         if address is None:
             os.environ.update(_PRIVATE, RAY_AUTH_TOKEN=secrets.token_hex(), RAY_worker_niceness="0")
             folder = tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)
-            options |= {"_temp_dir": stack.enter_context(folder), "include_dashboard": False}
+            inner = os.path.join(stack.enter_context(folder), "r")  # Ray opens its own to everyone.
+            options |= {"_temp_dir": inner, "include_dashboard": False}
         try:
             import ray  # It reads the environment now.
         except ImportError:
             raise InputError("this needs Ray: install Foreword's 'ray' extra") from None
         stack.enter_context(redirect_stdout(sys.stderr))
         stack.callback(ray.shutdown)
+        on_term = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(address or "local", logging_level=logging.ERROR, **options)
         except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             failed = f"--ray {address}" if address else "Ray could not be started"
             raise Unreachable(f"{failed}: {error}") from None
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_term)  # Ray's own handler prints a stack and exits.
         try:
             yield ray
         except ray.exceptions.RayError as error:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import repeat
+from typing import Self
 
 import numpy as np
 
@@ -21,6 +22,10 @@ class _Copy:
     rows_of: dict[str | int, int]
     weights: Tree
 
+    @classmethod
+    def of(cls, weights: Tree) -> Self:
+        return cls({word: row for row, word in enumerate(weights["words"])}, weights)
+
     def places(self, words: list[str | int]) -> Ids:
         """Return each word's row, or -1."""
         return np.fromiter(map(self.rows_of.get, words, repeat(-1)), np.int32, len(words))
@@ -32,7 +37,7 @@ class Averager:
     A server's progress since then is added to the joint weights, which it then takes for its own.
     Servers that learn side by side make much the same progress, so each counts for less the smaller
     its share of the text is. None of this need be stored: a new averager starts from the weights
-    of the first server that asks.
+    of the first server that asks, and all servers have the same after a clean stop.
     """
 
     def __init__(self) -> None:
@@ -42,12 +47,18 @@ class Averager:
     def exchange(self, server: int, last: str, name: str, share: float, packed: bytes) -> bytes:
         """Return the packed shift that takes a server's packed weights to the joint ones.
 
-        `name` is new, and stands for this exchange. `last` is that of the server's last shift, if
-        it is sure to have added that, and `share` is its part of all the tokens since.
+        `name` is new, and stands for this exchange. `last` is that of the one before, and `share`
+        is the server's part of all the tokens since. A server that has just started has no `last`:
+        it only shows where its progress will start from, and gets no shift.
         """
+        nets, shift = trees.unpack(packed, copy=False), Tree()
+        if not last:
+            self._bases[server] = name, {net: _Copy.of(each) for net, each in nets.items()}
+            self._joint = self._bases[server][1] | self._joint
+            return b""
         known, bases = self._bases.get(server, ("", {}))
-        bases, shift = bases if known == last else {}, Tree()
-        for net, weights in trees.unpack(packed, copy=False).items():
+        bases = bases if known == last else {}
+        for net, weights in nets.items():
             shift[net], after = _join(weights, self._joint.get(net), bases.get(net), share**_POWER)
             self._joint[net] = bases[net] = after
         self._bases[server] = name, bases
@@ -56,26 +67,25 @@ class Averager:
 
 def _join(own: Tree, joint: _Copy | None, base: _Copy | None, gain: float) -> tuple[Tree, _Copy]:
     """Return one net's shift, and its weights after that."""
-    words = own["words"]
-    rows_of = {word: row for row, word in enumerate(words)}
-    joint = joint or _Copy(rows_of, own)
+    words, copy = own["words"], _Copy.of(own)
+    joint = joint or copy
     places = joint.places(words), base.places(words) if base else None
     shift: Tree = {"words": words, "rows": {}, "layers": {}}
     after: Tree = {"rows": {}, "layers": {}}
     for kind in "rows", "layers":
         for name, sent in own[kind].items():
             now = sent.astype(np.float32)
-            change = _aligned(joint.weights[kind][name], places[0] if kind == "rows" else None, now)
-            change -= now
-            if base:
+            shared = _aligned(joint.weights[kind][name], places[0] if kind == "rows" else None, now)
+            change = shared - now
+            if base:  # A word that it has met since is taken to have started at the joint row.
                 at = places[1] if kind == "rows" else None
-                progress = now - _aligned(base.weights[kind][name], at, now)
+                progress = now - _aligned(base.weights[kind][name], at, shared)
                 if kind == "rows":
                     progress[places[0] < 0] = 0
                 change += np.float32(gain) * progress
             shift[kind][name] = quantised(change)
             after[kind][name] = now + restored(shift[kind][name])
-    return shift, _Copy(rows_of, after)
+    return shift, _Copy(copy.rows_of, after)
 
 
 def _aligned(values: Floats, places: Ids | None, otherwise: Floats) -> Floats:

@@ -17,7 +17,7 @@ from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.trees import Tree
 
 PERIOD = 8000
-"""Tokens that each server learns between its exchanges, on average."""
+"""Between a server's exchanges, the cluster learns so many tokens for each of its servers."""
 _LEAST_SECONDS = 1.0
 
 Exchange = Callable[[str, str, float, bytes], bytes]
@@ -40,6 +40,7 @@ class Averaging:
         self._marks = self._counts()
         self._due = self._totals.tokens + PERIOD * server  # So that the servers take turns.
         self._not_before, self._last, self._away = 0.0, "", False
+        self._is_urgent, self._tokens_at_start = True, self._totals.tokens
         self._shift: tuple[str, bytes] | None = None
         self.bytes = 0
         """How much has been sent and received."""
@@ -51,12 +52,19 @@ class Averaging:
         if self._shift:
             return self._apply(*self._shift)
         due = self._totals.tokens >= self._due and time.monotonic() >= self._not_before
-        return self._share() if due and not self._away else None
+        return self._share() if (due or self._is_urgent) and not self._away else None
+
+    def hurry(self) -> None:
+        """Ask for one more exchange at once, if anything has been learnt since the start."""
+        self._is_urgent |= self._totals.tokens > self._tokens_at_start
+
+    def is_settled(self) -> bool:
+        return not (self._is_urgent or self._away)
 
     def _share(self) -> Job:
         own, every = np.subtract(marks := self._counts(), self._marks).tolist()
-        self._marks, self._away = marks, True
-        self._due += self._period * (1 + (marks[1] - self._due) // self._period)
+        self._marks, self._away, self._is_urgent = marks, True, False
+        self._due += self._period * max(1 + (marks[1] - self._due) // self._period, 0)
         share = min(max(own, 0) / max(every, 1), 1)
         sharing.share(
             self._service.learner.engine,
@@ -77,7 +85,8 @@ class Averaging:
         self._shift = future.result()
 
     def _apply(self, name: str, shift: bytes) -> Job:
-        record = self._service.handlers.append(Record(DEFAULT_STREAM, shift=shift))
+        record = shift and self._service.handlers.append(Record(DEFAULT_STREAM, shift=shift))
         self._last, self._shift, self._away = name, None, False
-        self._not_before = time.monotonic() + _LEAST_SECONDS
-        yield from self._service.learner.take(record)
+        if record:
+            self._not_before = time.monotonic() + _LEAST_SECONDS
+            yield from self._service.learner.take(record)

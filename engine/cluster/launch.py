@@ -66,7 +66,6 @@ def run_cluster(options: Options, count: int, address: str | None, announce: Ann
         with front.starting():
             lay_out(options, count, 1 if address else count, partial(_check_signals, front), stack)
             ray = stack.enter_context(ray_session(address, log_to_driver=False))
-            front.catch_signals()  # Ray has put in a handler of its own.
             host = ray.util.get_node_ip_address() if address else None
             links = Downlinks(count, front, host, stack)
             runs = _start(ray, options, links, stack)

@@ -29,7 +29,7 @@ from foreword.protocol.api import Reply
 from foreword.protocol.errors import InputError, Refused, StorageError
 
 _LAST_WORDS = 10.0
-"""Seconds for which a stopping server waits for the others' last records."""
+"""Seconds for which a stopping server waits for the others' last records, or for the averager."""
 _BEHIND = Refused("unavailable", "another server has been away for too long: try again")
 
 
@@ -90,7 +90,7 @@ class Member(Service):
         self._uplink.heard = self._hearing.count
         outbox.open(others, self._own_records(), self._hearing.count(server))
         self.handlers.log = self._log
-        for source in (self._hearing.job, self._averaging.job) if others else ():
+        for source in (self._averaging.job, self._hearing.job) if others else ():
             self.scheduler.add_source(source)
         learner, stats = self.learner, msgpack.packb(self.stats())
         kept = learner.producers.save(), [*learner.masks.sources], learner.totals.piped
@@ -129,11 +129,18 @@ class Member(Service):
         return pause
 
     def stop(self) -> None:
-        """Take the others' last records, so that the last snapshot has the whole model."""
+        """Take the others' last records and progress, so that the last snapshot has all."""
         self.drain(0)  # The router has waited already.
+        self._exchange_now()
         self.persistence.when_durable(self._outbox.close)
         self.serve_until(lambda: self._hearing.has_all_of(self._uplink.running), _LAST_WORDS)
+        self._exchange_now()  # Each of the others gave its progress before its last record.
         self.finish()
+
+    def _exchange_now(self) -> None:
+        if self._plan.servers > 1:
+            self._averaging.hurry()
+            self.serve_until(self._averaging.is_settled, _LAST_WORDS)
 
     def stats(self) -> Reply:
         return super().stats() | {

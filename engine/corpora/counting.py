@@ -1,6 +1,7 @@
 """Counts shards side by side, and merges them in order into the table that one pass would give."""
 
 import os
+import shutil
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,7 @@ from foreword.engine.core.checkpoint import learner_from, save_learner
 from foreword.engine.core.learner import Learner
 from foreword.engine.core.text_stream import Ends
 from foreword.engine.corpora import parquet
-from foreword.engine.corpora.shards import PARQUET, Place, Pool, find_shards
+from foreword.engine.corpora.shards import PARQUET, Place, Pool, find_shards, is_json
 from foreword.engine.evaluation.inputs import field_texts
 from foreword.engine.experts.kneser_ney import LIMIT
 from foreword.engine.progress import Bar
@@ -83,11 +84,15 @@ def count_shards(
 ) -> Learner:
     """Save a new state with the counts of some shards. `setup` is what `Worker` takes."""
     shards = [path for path, _ in find_shards(paths, of_records=setup[2] is not None)]
+    for shard in filter(is_json, shards if setup[2] is None else ()):
+        raise InputError(f"{shard}: is JSON: give the key of its text as --field")
     learner = learner_from(Settings(("kn",), setup[0], pretokenized=setup[1]), None)
     with ExitStack() as stack:
         directory = stack.enter_context(Directory(state))
         if holds_state(state):
             raise InputError(f"{state}: holds a state already")
+        for left in state.glob(f"parts-*{files.UNFINISHED}"):  # By a run that was killed.
+            shutil.rmtree(left)
         scratch = tempfile.TemporaryDirectory(files.UNFINISHED, "parts-", state.absolute())
         folder = Path(stack.enter_context(scratch))
         parts = [folder / str(number) for number in range(len(shards))]

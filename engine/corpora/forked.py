@@ -1,6 +1,7 @@
 """Runs a function over a stream of items in forked processes, which share what is loaded."""
 
 import multiprocessing
+import os
 import queue
 import signal
 import threading
@@ -69,6 +70,7 @@ def _serve(work: Callable[[Any], Any], pipe: Connection, parents_ends: list[Conn
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for each in parents_ends:  # Or the parent's death would go unnoticed.
         each.close()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):
         while True:
             item = msgpack.unpackb(pipe.recv_bytes(), use_list=False)
@@ -78,3 +80,10 @@ def _serve(work: Callable[[Any], Any], pipe: Connection, parents_ends: list[Conn
                 pipe.send_bytes(msgpack.packb((str(error), None)))
                 return
             pipe.send_bytes(msgpack.packb(reply))
+
+
+def _end_with_parent() -> None:
+    """End this process if its parent is killed, since one item may take hours."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foreword.engine.corpora.record_scores import (
     Job,
@@ -19,6 +20,7 @@ from foreword.engine.text.byte_lines import LONGEST
 from foreword.protocol.errors import InputError
 
 _ROWS = 1024
+_TEXT = "string", "large_string", "string_view"
 
 
 @contextmanager
@@ -30,13 +32,19 @@ def _opened(path: str, field: str) -> Iterator[Any]:
         raise InputError("Parquet needs pyarrow, which Foreword's 'ray' extra has") from None
     try:
         with pq.ParquetFile(path) as file:
-            kinds = {e.name: getattr(e.type, "value_type", e.type) for e in file.schema_arrow}
-            texts = [name for name, kind in kinds.items() if "string" in str(kind).split("_")]
+            schema = file.schema_arrow
+            kinds = (e.value_type if pa.types.is_dictionary(e) else e for e in schema.types)
+            pairs = zip(schema.names, map(str, kinds), strict=True)
+            texts = [name for name, kind in pairs if kind in _TEXT]
+            if schema.names.count(field) > 1:
+                raise InputError(f"{path}: has several columns named '{field}'")
             if field not in texts:
                 others = f", but has {', '.join(texts[:10])}" * bool(texts)
                 raise InputError(f"{path}: has no column of text '{field}'{others}")
             yield file
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError) as error:
+        if getattr(error, "errno", None):  # Arrow's errors about a file's content have no number.
+            raise
         raise InputError(f"{path}: cannot be read as Parquet: {error}") from None
 
 
@@ -65,6 +73,12 @@ def column_texts(path: str, field: str) -> Iterator[str]:
             yield from (each.decode().removesuffix("\n") + "\n" for each in texts.values())
 
 
+def _slices(batch: Any, places: NDArray[np.intp]) -> list[Any]:
+    """Return some rows of a batch, in runs. Arrow can slice any type of column, but not `take`."""
+    runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
+    return [batch.slice(run[0], len(run)) for run in runs]
+
+
 def score_rows(judge: Judge, job: Job, path: str, out: BinaryIO | None) -> Iterator[Result]:
     """Score a file, a batch at a time, and write the rows that are kept to `out`, if given."""
     assert job.field is not None
@@ -84,7 +98,7 @@ def score_rows(judge: Judge, job: Job, path: str, out: BinaryIO | None) -> Itera
             if texts:
                 *figures, kept = figures_of(judge, job, *as_sentences([*texts.values()]))
                 if writer and kept.any():
-                    rows = batch.take(np.array([*texts])[kept])
+                    rows = pa.Table.from_batches(_slices(batch, np.array([*texts])[kept]))
                     columns = [*rows.columns, *(each[kept] for each in figures)]
-                    writer.write_batch(pa.record_batch(columns, schema=schema))
+                    writer.write_table(pa.table(columns, schema=schema))
             yield Result(b"", problems, len(texts), renamed)

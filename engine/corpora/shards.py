@@ -39,17 +39,36 @@ def find_shards(paths: Sequence[str], of_records: bool) -> list[tuple[str, str]]
                 raise InputError("shards are files or folders, not standard input or a pipe")
             found.append((path, os.path.basename(path)))
             continue
-        names = sorted(e.relative_to(path) for e in Path(path).rglob("*") if not e.is_dir())
-        names = [name for name in names if not any(part[0] in "._" for part in name.parts)]
+        names = sorted(_files_in(path))
         wanted = [name for name in names if not of_records or _kind(name) in _RECORDS]
         for name in sorted({*names} - {*wanted}):
             log.warning(f"{Path(path, name)}: is left out, as it is not {', '.join(_RECORDS)}")
         if not wanted:
             raise InputError(f"{path}: has no shards")
         found += [(os.path.join(path, name), str(name)) for name in wanted]
-    if not of_records and (tables := [path for path, _ in found if path.endswith(PARQUET)]):
-        raise InputError(f"{tables[0]}: is Parquet: give its text's column as --field")
+    for path, _ in found if not of_records else ():
+        if path.endswith(PARQUET):
+            raise InputError(f"{path}: is Parquet: give its text's column as --field")
     return found
+
+
+def _files_in(top: str) -> Iterator[Path]:
+    """Yield the names of a folder's files. Links are followed, but to no folder twice."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}")
+
+    seen = set[str]()
+    for folder, inner, names in os.walk(top, onerror=refuse, followlinks=True):
+        is_new = (real := os.path.realpath(folder)) not in seen
+        seen.add(real)
+        inner[:] = sorted(each for each in inner if is_new and each[0] not in "._")
+        yield from (Path(folder, e).relative_to(top) for e in names if is_new and e[0] not in "._")
+
+
+def is_json(path: str) -> bool:
+    """Say whether a file's name is that of JSON lines."""
+    return _kind(Path(path)) in _RECORDS and not path.endswith(PARQUET)
 
 
 def _kind(name: Path) -> str:

@@ -24,10 +24,17 @@ class _Row(msgspec.Struct):
     tenant: Name | None = None
 
 
+def _part(part: dict[str, Any]) -> str:
+    """Return a part of a message as a model would read or write it. A picture has no text."""
+    if part.get("type") == "tool_use":
+        return json.dumps({"name": part["name"], "input": part["input"]}, ensure_ascii=False)
+    return str(part.get("text") or part.get("thinking") or _text(part))
+
+
 def _text(message: dict[str, Any]) -> str:
     content = message.get("content") or ""
     if not isinstance(content, str):
-        content = "".join(part["text"] for part in content if "text" in part)
+        content = "".join(map(_part, msgspec.convert(content, list[dict[str, Any]])))
     calls = (call["function"] for call in message.get("tool_calls") or ())
     return content + "".join(json.dumps(each, ensure_ascii=False) for each in calls)
 

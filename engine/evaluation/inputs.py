@@ -47,8 +47,9 @@ def json_lines(source: Source, what: str, convert: Callable[[Any], T]) -> Iterat
                 LookupError,
                 TypeError,
                 InputError,
-            ):
+            ) as error:
                 problem = f"is not a JSON object with {what}"
+                problem += f": {error}" * isinstance(error, msgspec.ValidationError)
                 raise InputError(f"{source.name}: line {number}: {problem}") from None
             yield from values
 

@@ -55,7 +55,7 @@ class Front:
         self.signals = 0
         """How many times it has been asked to stop."""
         self._began, self._stack = time.monotonic(), stack
-        self.catch_signals()
+        self._catch_signals()
         self.access_control = control = AccessControl(sockets.access, stack)
         self.endpoints = control.endpoints
         self._requests = RequestSocket(control, sockets.bind)
@@ -74,7 +74,7 @@ class Front:
             self.endpoints["metrics"] = metrics.endpoint
         self._early: list[Ticket] = []
 
-    def catch_signals(self) -> None:
+    def _catch_signals(self) -> None:
         def signalled(*_: object) -> None:
             self.signals += 1
 

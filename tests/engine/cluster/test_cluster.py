@@ -151,6 +151,27 @@ def test_nets_share_their_weights_and_nothing_is_lost_by_kills_or_another_size(t
         assert client.stats()["tokens"] == position + 8
 
 
+def test_a_clean_stop_saves_what_every_servers_net_has_learnt(tmp_path, stack):
+    (config := tmp_path / "config").write_text(
+        'experts = ["fofe"]\n[fofe]\nslots = 300\nwidth = 8\nhidden = 8\nnoise = 8\n'
+    )
+    server, client = cluster(stack, tmp_path / "state", 2, "--config", config, "--pretokenized")
+    client.feed(PROSE * 3, stream=ON[2])
+    (folder,) = (
+        each.split("=")[1]
+        for child in psutil.Process(server.process.pid).children()
+        if child.name() == "raylet"
+        for each in child.cmdline()
+        if each.startswith("--temp_dir=")
+    )
+    assert os.stat(os.path.dirname(folder)).st_mode & 0o777 == 0o700
+    assert server.stop() == 0
+    (text := tmp_path / "text").write_text(PROSE * 3)
+    run("replay", text, "--config", config, "--pretokenized", "--save", tmp_path / "alone")
+    expected = Model(tmp_path / "alone").score(PROSE[:1000])
+    assert Model(tmp_path / "state").score(PROSE[:1000]) == pytest.approx(expected, rel=0.01)
+
+
 def test_profiles_keep_their_owners_and_a_stop_keeps_piped_text(tmp_path, stack):
     for name in "server", "allowed/ann", "allowed/bob":
         keys.generate(str(tmp_path / name))

@@ -28,6 +28,7 @@ from foreword.engine.storage.servers import folder_of
 from foreword.protocol import trees
 from foreword.protocol.api import Call
 from foreword.protocol.errors import Refused, StorageError
+from foreword.protocol.weights import restored
 from tests.wire import PROSE
 
 TINY = {"slots": 300, "width": 8, "hidden": 8, "batch": 32, "noise": 8}
@@ -90,22 +91,36 @@ def test_an_exchange_gives_each_word_the_same_weights_whatever_its_id():
     before = {net: gap(net) for net in ("fofe", "tfrbm")}
     for server, learner in enumerate([first, second]):
         packed = b"".join(trees.pack(weights_of(learner)))
-        take(learner, Record("-", shift=averager.exchange(server, "", "x", 0.5, packed)))
+        take(learner, Record("-", shift=averager.exchange(server, "unknown", "x", 0.5, packed)))
     assert first.engine.alphabet.words != second.engine.alphabet.words
     assert all(gap(net) < before[net] / 100 for net in before)
 
 
-def test_the_averager_adds_progress_by_its_share_and_only_from_a_known_base():
-    def exchange(last, name, share, value):
-        net = {"words": [], "rows": {}, "layers": {"w": np.float32([[value]])}}
-        packed = averager.exchange(1, last, name, share, b"".join(trees.pack({"net": net})))
-        shift = trees.unpack(packed)["net"]["layers"]["w"]
-        return value + float((shift["steps"] * shift["scales"]).item())
+def exchanged(averager, server, last, name, share, layer, **rows):
+    """Return a layer's one weight after an exchange, and those of some words' rows."""
+    own = {"rows": {"w": np.float32([*rows.values()]).reshape(-1, 1)}}
+    own |= {"layers": {"w": np.float32([[layer]])}}
+    packed = b"".join(trees.pack({"net": own | {"words": [*rows]}}))
+    if shift := averager.exchange(server, last, name, share, packed):
+        for kind in own:
+            own[kind]["w"] += restored(trees.unpack(shift)["net"][kind]["w"])
+    return pytest.approx([own["layers"]["w"].item(), *own["rows"]["w"].ravel()], abs=1e-4)
 
+
+def test_the_averager_adds_progress_by_its_share_and_only_from_a_known_base():
     averager = Averager()
-    assert exchange("", "a", 1, 10) == 10
-    assert exchange("a", "b", 0.25, 14) == pytest.approx(12)
-    assert exchange("", "c", 0.25, 99) == pytest.approx(12, abs=1e-4)
+    assert exchanged(averager, 1, "", "a", 0, 10) == [10]
+    assert exchanged(averager, 1, "a", "b", 0.25, 14) == [12]
+    assert exchanged(averager, 1, "lost", "c", 0.25, 99) == [12]
+
+
+def test_an_idle_server_undoes_none_of_a_busy_ones_progress():
+    averager = Averager()
+    for server in 1, 2:
+        assert exchanged(averager, server, "", "a", 0, 10) == [10]
+    assert exchanged(averager, 1, "a", "b", 0, 10, new=0) == [10, 0]
+    assert exchanged(averager, 2, "a", "b", 1, 14, new=3) == [14, 3]
+    assert exchanged(averager, 1, "b", "c", 0, 10, new=0) == [14, 3]
 
 
 @given(st.permutations(range(1, 9)), st.integers(0, 8))

@@ -3,9 +3,12 @@
 import gzip
 import json
 import math
+import subprocess
+import sys
 from importlib.util import find_spec
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,8 +19,9 @@ from foreword.engine.config.settings import Settings
 from foreword.engine.core.checkpoint import learner_from, snapshot_of
 from foreword.engine.corpora import filtering
 from foreword.engine.corpora.counting import count_shards
-from foreword.engine.corpora.shards import Place
+from foreword.engine.corpora.shards import Place, find_shards
 from foreword.engine.storage.directory import read_state
+from tests.support import gone, wait_until
 from tests.wire import PROSE, run
 
 needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="needs Ray, which brings pyarrow")
@@ -128,6 +132,51 @@ def test_ray_filters_json_lines_and_parquet_alike(model, shards, sift, tmp_path)
     assert [(e["id"], e["text"], round(e["foreword_perplexity"], 4)) for e in rows] == [
         (each["id"], each["text"], each["perplexity"]) for each in expected
     ]
+
+
+def test_linked_folders_are_read_once(sift, shards, tmp_path):
+    expected = sift()
+    (shards / "deep").rename(tmp_path / "elsewhere")
+    (shards / "deep").symlink_to(tmp_path / "elsewhere")
+    (shards / "deep" / "loop").symlink_to(shards)
+    assert [name for _, name in find_shards([str(shards)], True)] == [
+        *("a.jsonl", "b.jsonl.gz", "deep/c.jsonl", "deep/empty.jsonl")
+    ]
+    assert sift() == expected
+
+
+@needs_ray
+def test_parquet_may_have_any_columns_and_a_bad_file_is_named(sift, shards, tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    views, file = pa.array(TEXTS, pa.string_view()), shards / "d.parquet"
+    pq.write_table(pa.table({"text": views, "copy": views}), file)
+    expected = [each["text"] for each in sift("--max-tokens", 9)]
+    assert pq.read_table(tmp_path / "out/d.parquet")["copy"].to_pylist() == expected
+    file.write_bytes((data := file.read_bytes())[:4] + bytes(200) + data[204:])
+    assert f"{file}: cannot be read as Parquet" in sift(status=1)
+    pq.write_table(pa.table([TEXTS, TEXTS], names=["text", "text"]), file)
+    assert "has several columns named 'text'" in sift(status=1)
+    pq.write_table(pa.table({"text": [TEXTS]}), file)
+    assert "has no column of text 'text'" in sift(status=1)
+
+
+def test_count_wants_a_field_of_json_and_clears_a_killed_runs_parts(shards, tmp_path, capsys):
+    (left := tmp_path / "state" / "parts-x.unfinished").mkdir(parents=True)
+    command = ["count", str(shards), "--save", str(left.parent), "--jobs", "1"]
+    assert (main(command), "--field" in capsys.readouterr().err) == (1, True)
+    assert (main([*command, "--field", "text"]), left.exists()) == (0, False)
+
+
+def test_workers_end_with_their_parent():
+    work = "lambda _: (print(os.getpid(), flush=True), time.sleep(600))"
+    code = f"import os, time, foreword.engine.corpora.forked as f; [*f.in_order({work}, [1, 2], 2)]"
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
+        assert parent.stdout.readline()
+        children = psutil.Process(parent.pid).children()
+        parent.kill()
+    wait_until(lambda: all(map(gone, children)))
 
 
 def same_counts(tree, other):

@@ -238,6 +238,9 @@ def test_the_command_estimates_the_gain_on_each_form_of_log(tmp_path):
         figures = json.loads(estimate(rows).stdout)
         assert (figures["requests"], figures["tokens"]) == (5, 500)
         assert figures["speedup"] > 3
+    call = {"role": "assistant", "content": [{"type": "tool_use", "name": "f", "input": texts[0]}]}
+    assert json.loads(estimate([{"messages": [call]}]).stdout)["tokens"] > 100
+    assert b"$.tenant" in estimate([{"prompt": "1", "response": "2", "tenant": 17}]).stderr
     unrelated = estimate([{"prompt": "", "response": each} for each in texts])
     assert json.loads(unrelated.stdout)["speedup"] < 1.05
     assert b"line 2: is not a JSON object with" in estimate([rows[0], {"prompt": "1"}]).stderr
