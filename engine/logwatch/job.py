@@ -33,6 +33,7 @@ SAVE_EVERY = 30.0  # Seconds.
 LONGEST_WARM_UP = 60.0  # Seconds after which a live log's warm-up ends, however few lines came.
 _PATIENCE = 1.0  # Seconds for which a live log's alert waits for its burst to be counted.
 _SEARCH_EVERY = 1.0  # Seconds between looks for new files.
+_KEY_EXPECTED = 4000  # Lines within which the key of `--session` should have come.
 
 log = logging.getLogger("foreword")
 
@@ -92,6 +93,7 @@ class _Run:
         self._news = 0
         """The watcher's `news` at the last save."""
         self._warming_since: float | None = None
+        self._unchecked_key = job.settings.session
         self._keys = {each: _key(each) for each in (*job.baselines, *job.files)}
 
     def _emit(self, event: Event) -> None:
@@ -127,6 +129,7 @@ class _Run:
             self._finish()
             raise failure.args[0] from None
         self._finish()
+        self._check_session_key(1)
         self._outbox.check(kept=bool(job.state))
         self._interrupts.check()
         if detector.warm_up:
@@ -215,6 +218,7 @@ class _Run:
                 self._save()
             sys.stdout.flush()
             self._outbox.retry()
+            self._check_session_key(_KEY_EXPECTED)
         self._watcher.settle()
         self._watcher.detector.open_bursts.clear()
 
@@ -259,6 +263,13 @@ class _Run:
                 log.warning(f"{item}; it is left out")
             elif item:
                 raise _ReadFailed(item)
+
+    def _check_session_key(self, lines: int) -> None:
+        """Say, once, if so many lines have come and `--session` has named a session in none."""
+        if self._unchecked_key and self._watcher.lines >= lines:
+            if not self._detector.sessions.any_named:
+                log.warning(f"--session: no line so far has an id after {self._unchecked_key!r}")
+            self._unchecked_key = None
 
     def _note_warm_up(self, is_live: bool) -> None:
         detector, now = self._detector, time.monotonic()

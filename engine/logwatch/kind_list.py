@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from foreword.engine.logwatch.clock import iso
 from foreword.engine.logwatch.kinds import Kinds
+from foreword.engine.logwatch.layout import VALUE
 from foreword.engine.logwatch.reports import id_of
 from foreword.engine.text.reader import printable
 
@@ -26,5 +27,6 @@ def kind_lines(kinds: Kinds, as_json: bool) -> Iterator[str]:
             times = {"first": first or None, "last": last or None}
             yield json.dumps({"id": name, "pattern": pattern, "count": count} | times)
         else:
+            note = "  (lines of values only, as in an access log)" * (pattern == VALUE)
             times_shown = "  ".join(f"{each or '-':{_TIME}.{_TIME}}" for each in (first, last))
-            yield f"{count:11,}  {times_shown}  {name}  {printable(pattern)}"
+            yield f"{count:11,}  {times_shown}  {name}  {printable(pattern)}{note}"

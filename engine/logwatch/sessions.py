@@ -33,7 +33,7 @@ class Sessions:
     """Until it knows which field names them, it keeps a sample of records to find that from."""
 
     def __init__(self, judge: SessionJudge, key: str | None) -> None:
-        self.judge, self.form = judge, ""
+        self.judge, self.form, self.any_named = judge, "", False
         self.sample, self.sampled = list[Sighting](), 0
         """`sampled` counts the records that have come while no form was known."""
         self.open, self.ended = OrderedDict[Key, Session](), OrderedDict[Key, Session]()
@@ -66,7 +66,7 @@ class Sessions:
             if tick >= self.due[source]:
                 self.close_idle(source, tick, index, silent)
             if found := self._search(record):
-                name = found[found.lastindex or 0]
+                name, self.any_named = found[found.lastindex or 0], True
                 session = self._step(source, digest(name), shape.kind.number, tick)
                 session.name, session.text, session.line = name[:_TEXT], record[:_TEXT], line
 

@@ -133,6 +133,12 @@ def test_bad_input_is_named(watch, flags, problem):
     assert problem in watch.notices
 
 
+@pytest.mark.parametrize(("key", "notices"), [("request", 0), ("reqeust", 1)])
+def test_a_session_key_that_no_line_has_is_named(watch, key, notices):
+    watch("log", "--session", key, log=GOOD)
+    assert watch.notices.count(f"no line so far has an id after {key!r}") == notices
+
+
 def test_what_came_before_the_damage_in_a_packed_file_is_shown(watch):
     packed = gzip.compress((GOOD + FAULT + GOOD * 20).encode())[:-20]
     assert places(watch("log", "--json", log=packed, status=1)) == [(LINES + 1, FAULT)]
