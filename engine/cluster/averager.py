@@ -1,6 +1,7 @@
 """Joins what the servers' nets have learnt, whenever one of them asks."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 from typing import Self
 
@@ -11,7 +12,7 @@ from foreword.protocol.messages import Floats, Ids
 from foreword.protocol.trees import Tree
 from foreword.protocol.weights import quantised, restored
 
-_POWER = 0.5
+_POWER = 0.3
 """A server's progress counts for its share of the text, to this power."""
 
 
@@ -35,9 +36,12 @@ class Averager:
     """Keeps the latest joint weights, and each server's weights as of its last exchange.
 
     A server's progress since then is added to the joint weights, which it then takes for its own.
-    Servers that learn side by side make much the same progress, so each counts for less the smaller
-    its share of the text is. None of this need be stored: a new averager starts from the weights
-    of the first server that asks, and all servers have the same after a clean stop.
+    Servers that learn side by side make much the same progress, and their sum would overshoot. So
+    what the others have added meanwhile is not added again, and the rest counts for less the
+    smaller the server's share of the text is.
+
+    None of this need be stored: a new averager starts from the weights of the first server that
+    asks, and all servers have the same after a clean stop.
     """
 
     def __init__(self) -> None:
@@ -82,10 +86,18 @@ def _join(own: Tree, joint: _Copy | None, base: _Copy | None, gain: float) -> tu
                 progress = now - _aligned(base.weights[kind][name], at, shared)
                 if kind == "rows":
                     progress[places[0] < 0] = 0
+                _remove_overlap(progress, change + progress, by_row=kind == "rows")
                 change += np.float32(gain) * progress
             shift[kind][name] = quantised(change)
             after[kind][name] = now + restored(shift[kind][name])
     return shift, _Copy(copy.rows_of, after)
+
+
+def _remove_overlap(progress: Floats, others: Floats, by_row: bool) -> None:
+    """Take from `progress` its projection on the `others`' progress, but no more than all that."""
+    dot = partial(np.einsum, "ij,ij->i" if by_row else "ij,ij->")
+    overlap = np.clip(dot(progress, others) / (dot(others, others) + np.float32(1e-20)), 0, 1)
+    progress -= np.reshape(overlap, (-1, 1)) * others
 
 
 def _aligned(values: Floats, places: Ids | None, otherwise: Floats) -> Floats:

@@ -17,8 +17,10 @@ from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.trees import Tree
 
 PERIOD = 8000
-"""Between a server's exchanges, the cluster learns so many tokens for each of its servers."""
-_LEAST_SECONDS = 1.0
+"""Between a server's exchanges, the cluster learns so many tokens for each of its servers, and a
+second passes."""
+_SHORTEST, _YOUTH = 1000, 1_500_000
+"""A new model changes fast, so both are less in proportion until it has learnt `_YOUTH` tokens."""
 
 Exchange = Callable[[str, str, float, bytes], bytes]
 """Calls `Averager.exchange` for this server, and waits for it."""
@@ -36,9 +38,9 @@ class Averaging:
         background: Background,
     ) -> None:
         self._service, self._exchange, self._background = service, exchange, background
-        self._totals, self._server, self._period = service.learner.totals, server, PERIOD * servers
+        self._totals, self._server, self._servers = service.learner.totals, server, servers
         self._marks = self._counts()
-        self._due = self._totals.tokens + PERIOD * server  # So that the servers take turns.
+        self._due = self._totals.tokens + self._period() * server  # So that the servers take turns.
         self._not_before, self._last, self._away = 0.0, "", False
         self._is_urgent, self._tokens_at_start = True, self._totals.tokens
         self._shift: tuple[str, bytes] | None = None
@@ -47,6 +49,9 @@ class Averaging:
 
     def _counts(self) -> tuple[int, int]:
         return self._totals.of_server(self._server)[1], self._totals.tokens
+
+    def _period(self) -> int:
+        return max(PERIOD * min(self._totals.tokens, _YOUTH) // _YOUTH, _SHORTEST)
 
     def job(self) -> Job | None:
         if self._shift:
@@ -64,7 +69,8 @@ class Averaging:
     def _share(self) -> Job:
         own, every = np.subtract(marks := self._counts(), self._marks).tolist()
         self._marks, self._away, self._is_urgent = marks, True, False
-        self._due += self._period * max(1 + (marks[1] - self._due) // self._period, 0)
+        turn = self._period() * self._servers
+        self._due += turn * max(1 + (marks[1] - self._due) // turn, 0)
         share = min(max(own, 0) / max(every, 1), 1)
         sharing.share(
             self._service.learner.engine,
@@ -88,5 +94,5 @@ class Averaging:
         record = shift and self._service.handlers.append(Record(DEFAULT_STREAM, shift=shift))
         self._last, self._shift, self._away = name, None, False
         if record:
-            self._not_before = time.monotonic() + _LEAST_SECONDS
+            self._not_before = time.monotonic() + self._period() / PERIOD
             yield from self._service.learner.take(record)

@@ -110,8 +110,21 @@ def exchanged(averager, server, last, name, share, layer, **rows):
 def test_the_averager_adds_progress_by_its_share_and_only_from_a_known_base():
     averager = Averager()
     assert exchanged(averager, 1, "", "a", 0, 10) == [10]
-    assert exchanged(averager, 1, "a", "b", 0.25, 14) == [12]
-    assert exchanged(averager, 1, "lost", "c", 0.25, 99) == [12]
+    assert exchanged(averager, 1, "a", "b", 2**-10, 18) == [11]
+    assert exchanged(averager, 1, "lost", "c", 0.25, 99) == [11]
+
+
+@pytest.mark.parametrize("servers", [2, 4, 8, 32])
+def test_servers_that_all_find_the_same_optimum_do_not_overshoot_it(servers):
+    averager = Averager()
+    for server in range(servers):
+        exchanged(averager, server, "", "a", 0, 0, word=0)
+    joint = [
+        exchanged(averager, server, "a", "a", 1 / servers, 1, word=1).expected
+        for server in [*range(servers)] * 8
+    ]
+    assert np.max(joint) < 1.01
+    assert joint[-1] == pytest.approx([1, 1], abs=0.01)
 
 
 def test_an_idle_server_undoes_none_of_a_busy_ones_progress():
