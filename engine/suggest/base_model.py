@@ -132,15 +132,13 @@ class BaseModel:
             return None
         read = window(before, *WINDOW)
         tokens = self._learner.empty.context(read)
-        variants = {each: self._known_variant(each) for each in {*tokens}}
-        return ["\n", *map(variants.__getitem__, tokens)]
-
-    def _known_variant(self, token: str) -> str:
-        """Return the token, or if it is unknown, its commonest variant in case or apostrophe."""
-        assert self._learner
-        vocabulary = self._learner.engine.vocabulary
-        ids = [] if token in vocabulary else [*self._ids(words.key(token))]
-        return vocabulary.words[max(ids, key=self._counts.__getitem__)] if ids else token
+        vocabulary, variants = self._learner.engine.vocabulary, {}
+        for token in {
+            *tokens
+        }:  # An unknown one becomes its commonest variant in case or apostrophe.
+            if token not in vocabulary and (ids := [*self._ids(words.key(token))]):
+                variants[token] = vocabulary.words[max(ids, key=self._counts.__getitem__)]
+        return ["\n", *map(variants.get, tokens, tokens)]
 
     def prediction(
         self, forecast: "Forecast | None", text: UserText

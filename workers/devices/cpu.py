@@ -10,6 +10,7 @@ from foreword.workers.devices.base import HostWork, Loss, Running
 from foreword.workers.kernels import loops, tiles
 
 _flat = np.ascontiguousarray
+_TALL = 1024  # Rows from which a product with a vector is kept from BLAS.
 
 
 def _tiled(a: Floats, b: Floats, transposed: bool) -> Floats:
@@ -63,6 +64,9 @@ class Cpu:
         work()
 
     def matmul(self, a: Floats, b: Floats) -> Floats:
+        if b.shape[1] == 1 and len(a) >= _TALL:
+            # A host program's BLAS would wake its threads, which takes milliseconds on busy cores.
+            return loops.row_dots(_flat(a), _flat(b[:, 0]))[:, None]
         return a @ b
 
     def product(self, a: Floats, b: Floats) -> Floats:

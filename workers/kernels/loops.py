@@ -275,6 +275,18 @@ def adagrad(
 
 
 @numba.njit(cache=CACHE, fastmath=True)
+def row_dots(table: Floats, vector: Floats) -> Floats:
+    """Return `table @ vector`."""
+    out = np.empty(len(table), np.float32)
+    for n in range(len(table)):
+        total = np.float32(0)
+        for k in range(len(vector)):
+            total += table[n, k] * vector[k]
+        out[n] = total
+    return out
+
+
+@numba.njit(cache=CACHE, fastmath=True)
 def rbm_products(on: tuple[float, ...], gain: Floats) -> Floats:
     """Return each word's product of 1 + on * gain. Given a tuple, the inner loop is unrolled."""
     out, flat = np.empty(len(gain), np.float32), gain.reshape(-1)

@@ -30,6 +30,12 @@ def test_kernel_equals_reference(device, kernel, tokens, words, width):
     assert kernel_error(device, kernel, tokens, words, width) < TOLERANCE
 
 
+@pytest.mark.parametrize("width", [1, 64, 77])
+def test_a_whole_table_times_a_vector_equals_reference(width):
+    table = np.random.default_rng(0).normal(size=(3000, width)).astype(np.float32)
+    assert_allclose(Cpu().matmul(table, table[:1].T), table @ table[:1].T, atol=1e-4)
+
+
 def test_every_kernel_is_checked():
     assert set(KERNELS) == {name for name in vars(Cpu) if name[0] != "_"} - {
         "rows_at_once",
