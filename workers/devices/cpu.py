@@ -91,9 +91,10 @@ class Cpu:
         return np.log(loops.rbm_products(tuple(on), _flat(gain)))
 
     def rbm_moments(self, on: Floats, gain: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        by_token, by_word = np.zeros(on.shape, np.float32), np.zeros(gain.shape, np.float32)
-        loops.rbm_moments(_flat(on), _flat(gain), _flat(weights), by_token, by_word)
-        return by_token, by_word
+        by_token, by_word, units = tiles.result(*on.shape), tiles.result(*gain.shape), on.shape[1]
+        by_word[:] = 0
+        tiles.rbm_moments(tiles.padded(on), tiles.padded(gain), _flat(weights), by_token, by_word)
+        return by_token[:, :units], by_word[:, :units]
 
     def rbm_filter(self, drive: Floats, link: Floats, runs: Running) -> Floats:
         out = np.empty(drive.shape, np.float32)

@@ -222,20 +222,6 @@ def cell_slopes(trace: Floats, back: Floats, d_outputs: Floats, steps: int, out:
             _add_rows(slopes, back, d_output)
 
 
-@numba.njit(cache=CACHE, error_model="numpy", fastmath={"contract"})
-def rbm_moments(
-    on: Floats, gain: Floats, weights: Floats, by_token: Floats, by_word: Floats
-) -> None:
-    for t in range(len(on)):
-        for w in range(len(gain)):
-            weight = weights[t, w]
-            for j in range(on.shape[1]):
-                lift = on[t, j] * gain[w, j]
-                share = weight * (on[t, j] + lift) / (_ONE + lift)
-                by_token[t, j] += share
-                by_word[w, j] += share
-
-
 @numba.njit(cache=CACHE)
 def collect(table: Floats, index: Ids, shares: Floats, out: Floats) -> None:
     for t in range(len(index)):

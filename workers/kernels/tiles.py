@@ -215,6 +215,13 @@ def result(rows: int, columns: int) -> Floats:
     return _aligned(rows * columns).reshape(rows, columns)
 
 
+def padded(values: Floats) -> Floats:
+    """Return a copy of a matrix that is laid out as a `result`, with zeros for padding."""
+    out: Floats = result(*values.shape)
+    out[:, : values.shape[1]], out[:, values.shape[1] :] = values, 0
+    return out
+
+
 @numba.njit(cache=CACHE)
 def panels(b: Floats, transposed: bool) -> Floats:
     """Lay out a kernel's right operand, padded with zeros: (K, N) -> (N / WIDTH, K, WIDTH).
@@ -324,6 +331,34 @@ def log_products(a: Floats, b: Floats, out: Floats, adding: bool) -> None:
                 store(out, i1 * stride + column, c1)
                 store(out, i2 * stride + column, c2)
                 store(out, i3 * stride + column, c3)
+
+
+@numba.njit(cache=CACHE)
+def rbm_moments(
+    on: Floats, gain: Floats, weights: Floats, by_token: Floats, by_word: Floats
+) -> None:
+    """Sum the hidden units' weighted posteriors over words, and add their sums over tokens.
+
+    All but `weights` are `padded`. Two tokens share each division, which is the slow part.
+    """
+    (tokens, width), words, one = on.shape, len(gain), full(1.0)
+    for j in range(0, width, WIDTH):
+        for t in range(0, tokens, 2):
+            u = min(t + 1, tokens - 1)  # Past the end, the last token comes again, with no weight.
+            a, b = load(on, t * width + j), load(on, u * width + j)
+            counted, sum_a, sum_b = mul(b, full(np.float32(u - t))), full(0.0), full(0.0)
+            for w in range(words):
+                at = w * width + j
+                g = load(gain, at)
+                below_a, below_b = fma(a, g, one), fma(b, g, one)
+                both = div(one, mul(below_a, below_b))
+                x = mul(mul(repeat(weights, t * words + w), fma(a, g, a)), mul(below_b, both))
+                y = mul(repeat(weights, u * words + w), fma(counted, g, counted))
+                y = mul(y, mul(below_a, both))
+                sum_a, sum_b = add(sum_a, x), add(sum_b, y)
+                store(by_word, at, add(load(by_word, at), add(x, y)))
+            store(by_token, u * width + j, sum_b)
+            store(by_token, t * width + j, sum_a)
 
 
 @numba.njit(cache=CACHE, error_model="numpy")
