@@ -118,7 +118,7 @@ def _of_words(personal: PersonalModel, cursor: Cursor) -> tuple[Letters, float]:
     start, style = words.key(cursor.prefix), personal.spellings.style
     numbers, codes = personal.search(lambda lexicon, _: lexicon.starting(start))
     weights = personal.probs[numbers]
-    capitalised = personal.base.capitalised(numbers) & (not start)
+    capitalised = np.zeros(len(numbers), np.bool_) if start else personal.base.capitalised(numbers)
     likely = np.flatnonzero(weights > weights.sum() / 200)
     for each in likely[np.argsort(-weights[likely])[:_CHECKED]].tolist():
         key = personal.key(numbers[each])

@@ -75,7 +75,8 @@ class Lexicon:
         self._near_starts = dict[bytes, Numbers]()
         """`_matches` and `_near_starts` cache recent searches, until a word is added."""
         self._text = np.empty(0, np.uint32)
-        self._starts = self._firsts = self._words = np.empty(0, np.intp)
+        self._starts = np.empty(0, np.intp)
+        self._by_first = dict[str, tuple[Numbers, Numbers]]()
         """For `starting`: all keys' characters, where each key starts, and its first character."""
 
     def __len__(self) -> int:
@@ -172,14 +173,26 @@ class Lexicon:
             self._starts = np.append(self._starts, len(self._text) + lengths.cumsum() - lengths)
             text = "\0".join([*new, ""]).encode("utf-32-le")
             self._text = np.append(self._text, np.frombuffer(text, "<u4"))
-            self._firsts = self._text[self._starts].astype(np.intp)
-            self._words = np.flatnonzero(self.are_words)
-        if not start:
-            return self._words, self._firsts[self._words]
-        numbers = np.flatnonzero((self._firsts == ord(start[0])) & self.are_words)
-        for place, each in enumerate(start[1:], 1):
-            numbers = numbers[self._text[self._starts[numbers] + place] == ord(each)]
-        return numbers, self._text[self._starts[numbers] + len(start)].astype(np.intp)
+            self._by_first.clear()
+        numbers, nexts = self._starting_with(start[:1])
+        for place, each in enumerate(start[1:], 2):
+            numbers = numbers[nexts == ord(each)]
+            nexts = self._letters_at(numbers, place)
+        return numbers, nexts
+
+    def _starting_with(self, first: str) -> tuple[Numbers, Numbers]:
+        """Do as `starting` for one character or none, and keep the answer."""
+        if first not in self._by_first:
+            if first:
+                numbers, firsts = self._starting_with("")
+                numbers = numbers[firsts == ord(first)]
+            else:
+                numbers = np.flatnonzero(self.are_words)
+            self._by_first[first] = numbers, self._letters_at(numbers, len(first))
+        return self._by_first[first]
+
+    def _letters_at(self, numbers: Numbers, place: int) -> Numbers:
+        return self._text[self._starts[numbers] + place].astype(np.intp)
 
     def pressed(
         self, start: str, presses: Sequence[Mapping[str, float]]

@@ -1,6 +1,7 @@
 """How words that no source knows are spelt: character n-grams, counted from those that are."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _DOUBT = 12.0  # The uses of a context at which it weighs as much as the shorter
 _AT_RANDOM, _ANY_LETTER = 0.05, 1 / 26  # For abbreviations and codes, which no spelling predicts.
 _ACCENTED = 0.05  # The least chance of a word with accents, for each of the word without.
 _COUNTED = 30_000  # The most words that are counted.
+_REMEMBERED = 128  # Contexts whose distributions are cached.
 _ALWAYS = [
     *map(str, range(0, 2000, 3)),
     *map(str, [*range(30)] * 30),
@@ -41,6 +43,7 @@ class UnknownWords:
         )
         self._grams = np.sort(grams)
         """In order, so that those that start alike are a range, whose length is their count."""
+        self._after_gram = lru_cache(_REMEMBERED)(self._next)
 
     def _chances(self, before: Sequence[int], came: Keys) -> Probs:
         """Return the chance of each of some characters, given the n-gram that comes before each."""
@@ -82,7 +85,10 @@ class UnknownWords:
             self.chance(key + END), _ACCENTED * self.chance(bare + END) if bare != key else 0
         )
 
-    def after(self, start: str) -> dict[str, float]:
+    def after(self, start: str) -> Mapping[str, float]:
         """Return the distribution of the next character of an unknown word, or of `END`."""
-        probs = self._chances(self._read(start)[-1:], np.arange(len(self.alphabet)))
+        return self._after_gram(self._read(start)[-1])
+
+    def _next(self, gram: int) -> Mapping[str, float]:
+        probs = self._chances([gram], np.arange(len(self.alphabet)))
         return dict(zip(self.alphabet, (probs / probs.sum()).tolist(), strict=True))
