@@ -32,6 +32,7 @@ from foreword.engine.logwatch.session_key import digest
 from foreword.engine.logwatch.sessions import Sessions
 from foreword.engine.logwatch.shapes import Shape
 from foreword.engine.logwatch.stamps import times_of
+from foreword.engine.logwatch.syntax import writer_of
 from foreword.engine.logwatch.token_model import new_model, surprises
 from foreword.engine.logwatch.wording import SURELY_NEW, Wording
 
@@ -80,6 +81,8 @@ class Trail:
     settled: int = 0
     """The record from which its order is judged again."""
     has_times: bool = False
+    writer: str = ""
+    """The process or thread that its last record named."""
 
 
 class Detector:
@@ -215,7 +218,10 @@ class Detector:
             if before and kind.number in (followers := before.rhythm.followers):
                 followers[kind.number] += 1
             elif before and (order := self._order(before, kind, now, records[index])):
-                verdicts.orders.append((index, *order))
+                # The lines of processes that run side by side have no order.
+                earlier = writer_of(records[index - 1]) if index > span.start else trail.writer
+                if earlier == writer_of(records[index]):
+                    verdicts.orders.append((index, *order))
             before, burst = kind, rhythm.burst
             if now - burst.last > GAP:
                 burst = rhythm.burst = Burst(now, now)
@@ -227,6 +233,8 @@ class Detector:
             rhythm.first_time, rhythm.last_time = rhythm.first_time or time, time
             score(rarity / rhythm.count)
         self.now, trail.last = now, before
+        if span:
+            trail.writer = writer_of(records[span[-1]])
         lines = (reading.lines or range(span.stop))[at]
         self.sessions.read(
             source,

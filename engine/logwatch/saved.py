@@ -99,7 +99,7 @@ def _tree_of(detector: Detector) -> Tree:
         "words": snapshot_of(detector.wording.model),
         "sequence": snapshot_of(detector.sequence),
         "trails": [
-            [name, each.last.number if each.last else 0, each.settled, each.has_times]
+            [name, each.last.number if each.last else 0, each.settled, each.has_times, each.writer]
             for name, each in detector.trails.items()
         ],
         "monitors": detector.monitors.tree(),

@@ -73,3 +73,14 @@ is_level_key = re.compile("level|lvl|severity(?:_?text)?|log.level|@l", re.IGNOR
 
 FRAME = re.compile(r"""\sat\s+([^\s(]+)(?=\s?\(|$)|\sFile "[^"]*", line \0(?:, in (\S+))?""")
 """A frame of a stack trace, with its function's name."""
+
+_WRITER = re.compile(
+    r"""\[(?:\d{1,7}|[A-Za-z][\w.-]*[- ]\d{1,7})\]|\b\d+#\d+:"""
+    r"""|\b(?:[pt]id|thread(?:_?(?:id|name))?)"?[=:] ?"?[\w.-]+""",
+    re.IGNORECASE,
+)
+
+
+def writer_of(record: str) -> str:
+    """Return the processes and threads that a record names near its start."""
+    return " ".join(_WRITER.findall(record, 0, 300))

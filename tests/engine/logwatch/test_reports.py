@@ -85,6 +85,19 @@ def test_a_swapped_order_is_reported_once(format):
     assert marks(alert)[0][1][0].startswith("reserved * items")
 
 
+@pytest.mark.parametrize("writer", ["[2508{}]", "[pool-1-thread-{}]", "pid=4{}", "7{}#0:"])
+def test_the_lines_of_processes_that_overlap_have_no_order(writer):
+    steps = "began the transaction", "read an account", "wrote the history", "committed it all"
+    turns = [(n % 2, step) for n in range(600) for step in steps]
+
+    def orders(last):
+        lines = [f"{writer.format(n)} {step}" for n, step in [*turns, (0, steps[0]), last]]
+        return summary("\n".join(lines), reports={"order"})
+
+    assert orders((1, steps[0])) == []
+    assert orders((0, steps[2])) == [("order", 2402, 1)]
+
+
 @formats
 def test_a_flood_of_a_rare_kind_is_reported_once_with_its_count(format):
     events = usual()
