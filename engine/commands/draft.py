@@ -1,6 +1,8 @@
 """`foreword draft`: what a `Drafter` would gain on recorded requests."""
 
+import argparse
 import json
+import math
 
 from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, amount, count, path
@@ -15,6 +17,12 @@ a step: {drafted_per_step:.2f} tokens drafted, {accepted:.0%} of them accepted, 
 the drafter's own time, not counted above: {us_per_step:.0f} microseconds a step"""
 
 
+def cost(text: str) -> float:
+    if (number := amount(text)) == math.inf:
+        raise argparse.ArgumentTypeError("must be finite")
+    return number
+
+
 def add(new: NewCommand) -> None:
     parser = new("draft", draft, "estimate what drafting would gain on a large model's requests")
     add = parser.add_argument
@@ -23,7 +31,7 @@ def add(new: NewCommand) -> None:
     summary = "the large model's: a name on Hugging Face, a folder or a tokenizer.json"
     add("--tokenizer", required=True, metavar="NAME", help=summary)
     summary = "what each drafted token adds to a step of 1 (default: %(default)s)"
-    add("--cost", type=amount, default=0.05, help=summary)
+    add("--cost", type=cost, default=0.05, help=summary)
     add("--most", type=count, default=16, metavar="N", help="longest draft (default: %(default)s)")
     add("--json", action="store_true")
     options.add_encoding(parser)

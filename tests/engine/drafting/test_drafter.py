@@ -216,6 +216,12 @@ def test_the_pacer_loses_little_to_guesses_that_are_sure_and_wrong():
     assert 1000 < spent < 1020
 
 
+@pytest.mark.parametrize("cost", ["inf", "nan", "-1"])
+def test_the_command_refuses_a_bad_cost_before_it_opens_anything(cost):
+    refused = run("draft", "no-log", "--tokenizer", "no-folder", f"--cost={cost}")
+    assert (refused.returncode, b"--cost: must be" in refused.stderr) == (2, True)
+
+
 def test_the_command_estimates_the_gain_on_each_form_of_log(tmp_path):
     from tokenizers import Tokenizer, models, pre_tokenizers
 
