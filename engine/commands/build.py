@@ -12,7 +12,7 @@ from foreword.engine.commands import options
 from foreword.engine.commands.options import Arguments, NewCommand, path
 from foreword.engine.config.loader import Flags
 from foreword.engine.interrupts import Interrupts
-from foreword.engine.text.reader import PACKED, Source, printable
+from foreword.engine.text.reader import PACKED, Source, printable, walk
 from foreword.protocol import api
 from foreword.protocol.api import DEFAULT_STREAM
 from foreword.protocol.errors import InputError
@@ -58,13 +58,10 @@ def _text_files(folder: str, suffixes: Sequence[str], encoding: str) -> Iterator
 
     from foreword.engine.suggest.secret_labels import is_secret_file
 
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: {error.strerror}")
-
     if os.path.isfile(folder):
         yield Source(folder, encoding, may_be_empty=True)
         return
-    for parent, folders, names in os.walk(folder, onerror=refuse):
+    for parent, folders, names in walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             file = Path(name.lower())

@@ -84,7 +84,7 @@ def count_shards(
 ) -> Learner:
     """Save a new state with the counts of some shards. `setup` is what `Worker` takes."""
     shards = [path for path, _ in find_shards(paths, of_records=setup[2] is not None)]
-    for shard in filter(is_json, shards if setup[2] is None else ()):
+    if setup[2] is None and (shard := next(filter(is_json, shards), None)):
         raise InputError(f"{shard}: is JSON: give the key of its text as --field")
     learner = learner_from(Settings(("kn",), setup[0], pretokenized=setup[1]), None)
     with ExitStack() as stack:

@@ -15,7 +15,7 @@ import msgpack
 import numpy as np
 
 from foreword.engine.corpora.forked import in_order
-from foreword.engine.text.reader import PACKED, STDIN, check_readable
+from foreword.engine.text.reader import PACKED, STDIN, check_readable, walk
 from foreword.protocol.errors import ForewordError, InputError
 from foreword.workers.ray_session import ray_session
 
@@ -46,20 +46,15 @@ def find_shards(paths: Sequence[str], of_records: bool) -> list[tuple[str, str]]
         if not wanted:
             raise InputError(f"{path}: has no shards")
         found += [(os.path.join(path, name), str(name)) for name in wanted]
-    for path, _ in found if not of_records else ():
-        if path.endswith(PARQUET):
-            raise InputError(f"{path}: is Parquet: give its text's column as --field")
+    if not of_records and (tables := [path for path, _ in found if path.endswith(PARQUET)]):
+        raise InputError(f"{tables[0]}: is Parquet: give its text's column as --field")
     return found
 
 
 def _files_in(top: str) -> Iterator[Path]:
     """Yield the names of a folder's files. Links are followed, but to no folder twice."""
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: {error.strerror}")
-
     seen = set[str]()
-    for folder, inner, names in os.walk(top, onerror=refuse, followlinks=True):
+    for folder, inner, names in walk(top, follow_links=True):
         is_new = (real := os.path.realpath(folder)) not in seen
         seen.add(real)
         inner[:] = sorted(each for each in inner if is_new and each[0] not in "._")

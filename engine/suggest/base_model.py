@@ -133,9 +133,8 @@ class BaseModel:
         read = window(before, *WINDOW)
         tokens = self._learner.empty.context(read)
         vocabulary, variants = self._learner.engine.vocabulary, {}
-        for token in {
-            *tokens
-        }:  # An unknown one becomes its commonest variant in case or apostrophe.
+        # An unknown token becomes its commonest variant in case or apostrophe.
+        for token in {*tokens}:
             if token not in vocabulary and (ids := [*self._ids(words.key(token))]):
                 variants[token] = vocabulary.words[max(ids, key=self._counts.__getitem__)]
         return ["\n", *map(variants.get, tokens, tokens)]

@@ -77,7 +77,7 @@ class Lexicon:
         self._text = np.empty(0, np.uint32)
         self._starts = np.empty(0, np.intp)
         self._by_first = dict[str, tuple[Numbers, Numbers]]()
-        """For `starting`: all keys' characters, where each key starts, and its first character."""
+        """For `starting`: all keys' characters, where each key starts, and the shortest answers."""
 
     def __len__(self) -> int:
         return len(self.keys)

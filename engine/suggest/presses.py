@@ -38,7 +38,7 @@ def suggest_for_presses(
     unknown = prod(_UNKNOWN_LETTER * max(each.values()) for each in letters)
     unknown *= personal.unknown_start(start)
     others = _abbreviations(personal, start, letters) | _pinyin(personal, start, letters)
-    others = dict(sorted(others.items(), key=lambda item: -item[1])[:_READ])
+    others = _likeliest(others, _READ)
     total += unknown + sum(others.values())
     if letters and all(max(each.values()) > 0.5 for each in letters):
         aimed = "".join(max(each, key=each.__getitem__) for each in letters)
@@ -52,6 +52,10 @@ def suggest_for_presses(
                 probability = each.probability * min(chance / total, 1)
                 found.append(replace(each, probability=probability, end=len(text)))
     return best_first(text, found)[:k]
+
+
+def _likeliest(chances: Mapping[str, float], most: int) -> dict[str, float]:
+    return dict(sorted(chances.items(), key=lambda item: -item[1])[:most])
 
 
 def _letters(presses: Letters) -> Letters:
@@ -87,12 +91,13 @@ def _pinyin(personal: PersonalModel, start: str, letters: Letters) -> dict[str, 
     language = personal.base.language(personal.prediction)
     if not (language and (pinyin := language[1].pinyin)):
         return {}
+
+    def chance(typed: str) -> float:
+        some = starting_with(pinyin.readings, start + typed)
+        return _fit(typed, letters) * float(pinyin.weights[some].sum())
+
     found = {"": 1.0}
     for press in letters:
-        longer = {typed + each: 0.0 for typed in found for each in press}
-        for typed in longer:
-            some = starting_with(pinyin.readings, start + typed)
-            longer[typed] = _fit(typed, letters) * float(pinyin.weights[some].sum())
-        found = dict(sorted(longer.items(), key=lambda item: -item[1])[:_BEAM])
-        found = {typed: chance for typed, chance in found.items() if chance}
+        found = _likeliest({a + b: chance(a + b) for a in found for b in press}, _BEAM)
+        found = {typed: each for typed, each in found.items() if each}
     return found

@@ -53,8 +53,8 @@ def other_words(
     if language and personal.base.starter and seen < SURELY and len(typed) > 2:
         alike = personal.base.starter.sounding_like(language[0], typed)
         sounds_alike |= dict.fromkeys(alike[np.argsort(-probs[alike])[:3]].tolist(), True)
-    confused = slips.confused.get(typed, [])
-    for key in [*confused, slips.with_accents(typed)]:
+    confused, accented = slips.confused.get(typed, []), slips.with_accents(typed)
+    for key in [*confused, accented]:
         if (number := personal.number(key)) is not None and number < len(probs):
             sounds_alike[number] = False
     found = {}
@@ -62,7 +62,7 @@ def other_words(
         if (key := personal.key(number)) == typed or not key[0].isalpha():
             continue
         chance, usual = slips.chance(typed, key, by_sound), frequency(personal, key) or _RAREST_PART
-        only_marks = plain(key) == plain(typed) or key == slips.with_accents(typed)
+        only_marks = plain(key) == plain(typed) or key == accented
         if seen == SURELY:
             ratio = frequency(personal, typed) / usual
             if not (only_marks or key in confused):

@@ -68,6 +68,15 @@ def check_readable(path: str) -> None:
             open(path, "rb").close()
 
 
+def walk(top: str, follow_links: bool = False) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Do as `os.walk`, but fail at a folder that cannot be read."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}")
+
+    return os.walk(top, onerror=refuse, followlinks=follow_links)
+
+
 def refuse_utf16(name: str, start: bytes, has_flag: bool = False) -> None:
     """Fail if a file starts with a UTF-16 or UTF-32 BOM. With `has_flag`, advise `--encoding`."""
     if (found := json.detect_encoding(start)) in ("utf-16", "utf-32"):
